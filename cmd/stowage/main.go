@@ -1,0 +1,87 @@
+// Command stowage is a storage resource provider for Mesos, and the tools around it.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// Headings under which the help lists commands.
+const (
+	groupVolumes  = "volumes"
+	groupServices = "services"
+	groupHosts    = "hosts"
+	groupDaemons  = "daemons"
+)
+
+// commands holds a constructor for each top-level command; each command's file adds its own.
+var commands []func() *cobra.Command
+
+func register(constructors ...func() *cobra.Command) { commands = append(commands, constructors...) }
+
+// exitStatus ends the program with a status, when all that there is to say has been printed.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The first signal asks for an orderly end; a second one is not caught.
+	context.AfterFunc(ctx, stop)
+	os.Exit(execute(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := newRootCommand()
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	err := root.ExecuteContext(ctx)
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	if err != nil {
+		fmt.Fprintln(stderr, "stowage:", err)
+		return 1
+	}
+	return 0
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "stowage",
+		Short:         "Storage for Apache Mesos: CSI volumes and local disks as disk resources",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddGroup(
+		&cobra.Group{ID: groupVolumes, Title: "Volumes:"},
+		&cobra.Group{ID: groupServices, Title: "Services:"},
+		&cobra.Group{ID: groupHosts, Title: "Hosts:"},
+		&cobra.Group{ID: groupDaemons, Title: "Daemons:"},
+	)
+	for _, construct := range commands {
+		root.AddCommand(construct())
+	}
+	refuseUnknownSubcommands(root)
+	return root
+}
+
+// refuseUnknownSubcommands keeps cobra from answering a mistyped verb with help and status 0.
+func refuseUnknownSubcommands(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
+		if cmd.HasSubCommands() && !cmd.Runnable() {
+			cmd.Args = cobra.NoArgs
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+		refuseUnknownSubcommands(cmd)
+	}
+}

@@ -1,0 +1,58 @@
+// Package csiclient is one client for CSI plugins, whichever version of the standard they speak.
+package csiclient
+
+import "github.com/container-storage-interface/spec/lib/go/csi"
+
+// Capabilities says which optional calls a plugin has.
+type Capabilities struct {
+	CreateDelete      bool
+	ControllerPublish bool
+	ListVolumes       bool
+	GetCapacity       bool
+	Stage             bool
+	VolumeStats       bool
+	// TargetMustExist means that the caller makes the target directory, as in CSI v0, and the plugin does not remove it.
+	TargetMustExist bool
+}
+
+// Class is what a volume is made with.
+type Class struct {
+	Capability *csi.VolumeCapability
+	Parameters map[string]string
+}
+
+// Volume is a volume as its plugin describes it.
+type Volume struct {
+	ID string
+	// Bytes is 0 when the plugin does not know the size.
+	Bytes   int64
+	Context map[string]string
+	// Problem is set when the plugin calls the volume abnormal.
+	Problem string
+}
+
+// Attachment names a volume on this node, with all that the publish and stage calls may need.
+type Attachment struct {
+	VolumeID       string
+	Capability     *csi.VolumeCapability
+	Context        map[string]string
+	PublishContext map[string]string
+	// StagingPath is empty for a plugin that does not stage.
+	StagingPath string
+	TargetPath  string
+}
+
+// Capacity is the free space for one class of volume.
+type Capacity struct {
+	Bytes int64
+	// MaxVolumeBytes is 0 when the plugin states no limit.
+	MaxVolumeBytes int64
+}
+
+// Stats describes a published volume.
+type Stats struct {
+	// UsedBytes is negative when the plugin does not say.
+	UsedBytes int64
+	// Problem is set when the plugin calls the volume abnormal.
+	Problem string
+}
