@@ -1,0 +1,122 @@
+package framework
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"github.com/stowage/stowage/mesos"
+)
+
+const (
+	// DefaultRole holds volumes unless the user names another.
+	DefaultRole = "storage"
+	// NameLabel is the label of the reservation that holds a volume's name, from before it has a disk until it is removed.
+	NameLabel = "stowage.volume"
+	// ServiceLabel is the label of a task that says in words what it is part of, such as "NFS server shared".
+	ServiceLabel = "stowage.service"
+	// MaxNameLength is the longest name of a volume.
+	MaxNameLength = 128
+)
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+
+// CheckName refuses a name that a new volume may not have.
+func CheckName(name string) error {
+	if len(name) > MaxNameLength {
+		return fmt.Errorf("the volume name %.20q... has %d characters, and the limit is %d", name, len(name), MaxNameLength)
+	}
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("the volume name %q must start with a letter or digit, and hold only those, '.', '_' and '-'", name)
+	}
+	return nil
+}
+
+// CheckRole refuses a role to which Mesos would reserve nothing.
+func CheckRole(role string) error {
+	for part := range strings.SplitSeq(role, "/") {
+		unfit := strings.ContainsFunc(part, func(c rune) bool { return unicode.IsSpace(c) || unicode.IsControl(c) || c == '\\' })
+		if unfit || part == "" || part == "." || part == ".." || part == "*" || part[0] == '-' {
+			return fmt.Errorf("%q is not a role that can hold volumes: use a name such as %s or team/storage", role, DefaultRole)
+		}
+	}
+	return nil
+}
+
+// Owner is who holds volumes: a role, and the authenticated principal, if there is one.
+type Owner struct{ Role, Principal string }
+
+// ChildRole is where a name goes when Role cannot take it: a resource is reserved to a role only once.
+// A framework in this role is offered everything that one in Role is, and so sees all of the owner's volumes.
+func (o Owner) ChildRole() string { return o.Role + "/volumes" }
+
+// Info describes a framework in the given roles that is offered disks even without CPUs or memory.
+func (o Owner) Info(name, user string, roles ...string) *mesos.FrameworkInfo {
+	info := &mesos.FrameworkInfo{
+		Name: &name, User: &user, Roles: roles, Principal: o.principal(), Checkpoint: new(true),
+		OfferFilters: map[string]*mesos.OfferFilters{},
+	}
+	for _, role := range roles {
+		info.OfferFilters[role] = &mesos.OfferFilters{MinAllocatableResources: &mesos.OfferFilters_MinAllocatableResources{}}
+	}
+	for _, capability := range []mesos.FrameworkInfo_Capability_Type{
+		mesos.FrameworkInfo_Capability_MULTI_ROLE,
+		mesos.FrameworkInfo_Capability_RESERVATION_REFINEMENT,
+		mesos.FrameworkInfo_Capability_PARTITION_AWARE,
+		mesos.FrameworkInfo_Capability_REGION_AWARE,
+		// Without this, nothing at all is offered from an agent that has a GPU.
+		mesos.FrameworkInfo_Capability_GPU_RESOURCES,
+	} {
+		info.Capabilities = append(info.Capabilities, &mesos.FrameworkInfo_Capability{Type: capability.Enum()})
+	}
+	return info
+}
+
+func (o Owner) principal() *string {
+	if o.Principal == "" {
+		return nil
+	}
+	return &o.Principal
+}
+
+// NameOf is the name of the volume that a provider's disk is or is becoming, or "".
+func NameOf(r *mesos.Resource) string {
+	if Labelled(r) {
+		return r.LastReservation().GetLabels().Get(NameLabel)
+	}
+	if r.GetProviderId() == nil {
+		return ""
+	}
+	return r.GetDisk().GetPersistence().GetId()
+}
+
+// Labelled reports whether a reservation holds the disk's name. A volume that another framework made has none.
+func Labelled(r *mesos.Resource) bool {
+	return r.GetProviderId() != nil && r.LastReservation().GetLabels().Get(NameLabel) != ""
+}
+
+// Owns reports whether r is one of the owner's named volumes, finished or not.
+func (o Owner) Owns(r *mesos.Resource) bool {
+	role := r.LastReservation().GetRole()
+	return NameOf(r) != "" && (role == o.Role || role == o.ChildRole() && Labelled(r))
+}
+
+// CanUse reports whether r is unreserved, or reserved to the owner's role or one above it.
+func (o Owner) CanUse(r *mesos.Resource) bool {
+	last := r.LastReservation()
+	return last == nil || strings.HasPrefix(o.Role+"/", last.GetRole()+"/")
+}
+
+// CanName reports whether r is a pool, or a pre-existing volume, that the owner could give a name.
+func (o Owner) CanName(r *mesos.Resource) bool {
+	return r.GetProviderId() != nil && r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW && !Labelled(r) && o.CanUse(r)
+}
+
+// NamingRole is the highest of the owner's two roles to which r can still be reserved.
+func (o Owner) NamingRole(r *mesos.Resource) string {
+	if r.LastReservation().GetRole() == o.Role {
+		return o.ChildRole()
+	}
+	return o.Role
+}
