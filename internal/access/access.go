@@ -1,0 +1,136 @@
+// Package access makes HTTP transports that carry TLS settings and credentials.
+// Every secret comes from a file, which is read again from time to time so that it can be rotated.
+package access
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+// Files names the files with which a client proves who it is. The zero value is a client without any.
+type Files struct {
+	// CA, Cert and Key apply to Mesos and to Stowage's own APIs alike.
+	CA, Cert, Key string
+	// Credential, or else Token, is sent to Mesos and nowhere else.
+	Credential, Token string
+	// AdminToken is sent to Stowage's own APIs and nowhere else.
+	AdminToken string
+}
+
+// BindMesos adds the flags for reaching a master or an agent.
+func (f *Files) BindMesos(cmd *cobra.Command) {
+	bindFile(cmd, &f.CA, "ca-file", "PEM `file` of the authorities to trust, in place of the system's")
+	bindFile(cmd, &f.Cert, "cert-file", "PEM `file` with this client's certificate")
+	bindFile(cmd, &f.Key, "key-file", "PEM `file` with that certificate's key")
+	bindFile(cmd, &f.Credential, "credential-file", "`file` with a Mesos principal and its secret")
+	bindFile(cmd, &f.Token, "token-file", "`file` with a bearer token for Mesos")
+}
+
+// BindAdmin adds the flag for reaching Stowage's own APIs over TCP.
+func (f *Files) BindAdmin(cmd *cobra.Command) {
+	bindFile(cmd, &f.AdminToken, "admin-token-file", "`file` with the token of Stowage's own APIs")
+}
+
+func bindFile(cmd *cobra.Command, path *string, name, usage string) {
+	variable := "STOWAGE_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+	cmd.Flags().StringVar(path, name, os.Getenv(variable), fmt.Sprintf("%s (or %s)", usage, variable))
+}
+
+// Mesos returns a transport for masters and agents. It adds its credentials to
+// every request, so they survive a redirect to the leading master.
+func (f Files) Mesos() (http.RoundTripper, error) {
+	switch {
+	case f.Credential != "" && f.Token != "":
+		return nil, errors.New("give --credential-file or --token-file, not both")
+	case f.Credential != "":
+		return f.authorized(func() (string, error) { return basicHeader(f.Credential) }, false)
+	case f.Token != "":
+		return f.authorized(func() (string, error) { return bearerHeader(f.Token) }, false)
+	}
+	return f.anonymous()
+}
+
+// Admin returns a transport for the admin and scheduler APIs. Their addresses
+// come from the cluster, so it will not send its token over a network in the clear.
+func (f Files) Admin() (http.RoundTripper, error) {
+	if f.AdminToken == "" {
+		return f.anonymous()
+	}
+	return f.authorized(func() (string, error) { return bearerHeader(f.AdminToken) }, true)
+}
+
+// Containers returns a transport for an agent whose --jwt_secret_key is keyFile.
+// Its token gives power over the standalone containers whose IDs start with prefix, and over nothing else.
+func (f Files) Containers(keyFile, prefix string) (http.RoundTripper, error) {
+	return f.authorized(func() (string, error) { return containerHeader(keyFile, prefix) }, false)
+}
+
+// Principal is the name in the credential file, or "" without one.
+// Mesos wants it repeated in a framework's info, its reservations and its volumes.
+func (f Files) Principal() (string, error) {
+	if f.Credential == "" {
+		return "", nil
+	}
+	credential, err := readCredential(f.Credential)
+	return credential.Principal, err
+}
+
+func (f Files) anonymous() (http.RoundTripper, error) {
+	config, err := f.clientTLS()
+	if err != nil {
+		return nil, err
+	}
+	return &http.Transport{
+		DialContext:         (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 15 * time.Second}).DialContext,
+		TLSClientConfig:     config,
+		TLSHandshakeTimeout: 30 * time.Second,
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: 16,
+		IdleConnTimeout:     90 * time.Second,
+	}, nil
+}
+
+func (f Files) authorized(read func() (string, error), needsTLS bool) (http.RoundTripper, error) {
+	next, err := f.anonymous()
+	if err != nil {
+		return nil, err
+	}
+	header, err := Refreshed(read)
+	if err != nil {
+		return nil, err
+	}
+	return &authorizer{next: next, header: header, needsTLS: needsTLS}, nil
+}
+
+type authorizer struct {
+	next     http.RoundTripper
+	header   func() string
+	needsTLS bool
+}
+
+func (a *authorizer) RoundTrip(request *http.Request) (*http.Response, error) {
+	if a.needsTLS && request.URL.Scheme != "https" && !IsLoopback(request.URL.Hostname()) {
+		if request.Body != nil {
+			_ = request.Body.Close()
+		}
+		return nil, fmt.Errorf("the admin token is not sent to %s without TLS: use an https address", request.URL.Host)
+	}
+	request = request.Clone(request.Context())
+	request.Header.Set("Authorization", a.header())
+	return a.next.RoundTrip(request)
+}
+
+// CloseIdleConnections lets an http.Client reach the transport underneath.
+func (a *authorizer) CloseIdleConnections() { (&http.Client{Transport: a.next}).CloseIdleConnections() }
+
+// IsLoopback reports whether a host, without its port, is this machine as only this machine can name it.
+func IsLoopback(host string) bool {
+	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
+}
