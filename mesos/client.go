@@ -27,9 +27,11 @@ const (
 const (
 	protobufType   = "application/x-protobuf"
 	streamIDHeader = "Mesos-Stream-Id"
-	maxRedirects   = 5
-	maxReplyBytes  = 256 << 20
-	maxErrorBytes  = 4 << 10
+	// messageHeader lets stowage standalone tell a master's call from an agent's. Mesos ignores it.
+	messageHeader = "Stowage-Message"
+	maxRedirects  = 5
+	maxReplyBytes = 256 << 20
+	maxErrorBytes = 4 << 10
 )
 
 // Client calls one master or agent in protobuf. It follows a redirect to the
@@ -120,7 +122,7 @@ func (c *Client) postToLeader(ctx context.Context, route Route, call proto.Messa
 	target := c.base
 	target.Path += string(route)
 	for range maxRedirects {
-		response, err := c.post(ctx, target.String(), "", body)
+		response, err := c.post(ctx, target.String(), messageHeader, string(proto.MessageName(call)), body)
 		if err != nil {
 			return nil, "", err
 		}
@@ -138,16 +140,14 @@ func (c *Client) postToLeader(ctx context.Context, route Route, call proto.Messa
 	return nil, "", fmt.Errorf("no leading master after %d redirects from %s", maxRedirects, c.URL())
 }
 
-func (c *Client) post(ctx context.Context, target, streamID string, body []byte) (*http.Response, error) {
+func (c *Client) post(ctx context.Context, target, header, value string, body []byte) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Content-Type", protobufType)
 	request.Header.Set("Accept", protobufType)
-	if streamID != "" {
-		request.Header.Set(streamIDHeader, streamID)
-	}
+	request.Header.Set(header, value)
 	response, err := c.transport.RoundTrip(request)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach %s: %w", request.URL.Host, err)

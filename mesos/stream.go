@@ -40,7 +40,7 @@ func (s *Stream) Send(ctx context.Context, call proto.Message) error {
 
 // SendEncoded is Send for a call that is in protobuf already.
 func (s *Stream) SendEncoded(ctx context.Context, call []byte) error {
-	response, err := s.client.post(ctx, s.target, s.id, call)
+	response, err := s.client.post(ctx, s.target, streamIDHeader, s.id, call)
 	if err != nil {
 		return err
 	}
