@@ -1,0 +1,99 @@
+package operations
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/mesos"
+)
+
+// AgentID is the agent to which ProviderID belongs.
+func (l *Ledger) AgentID() string { return l.head.GetAgentId() }
+
+// ProviderID is empty until the agent has given one.
+func (l *Ledger) ProviderID() string { return l.head.GetProviderId() }
+
+// SetProviderID records the ID that the agent gave.
+func (l *Ledger) SetProviderID(id string) {
+	l.head.ProviderId = id
+	l.saveHead()
+}
+
+// StartOver readies the ledger for a new provider ID on the agent. Reservations and
+// persistent volumes ended with the old ID, so each disk becomes a pre-existing
+// volume. No speculative operation may be pending.
+func (l *Ledger) StartOver(agentID string) {
+	for _, op := range l.Unacknowledged() {
+		l.retire(op)
+	}
+	for _, op := range l.Pending() {
+		op.Abandoned = true
+		l.saveOperation(op)
+	}
+	kept := slices.DeleteFunc(l.Volumes(), l.isClaimed)
+	for _, r := range slices.Concat(l.Pools(), l.Volumes()) {
+		l.remove(r)
+	}
+	l.claimed = mesos.ResourceSet{}
+	l.keepVolumesOf(kept)
+	l.head = &record.Head{AgentId: agentID, Vendor: l.head.GetVendor(), DefaultReservations: l.head.GetDefaultReservations()}
+	l.saveHead()
+}
+
+func (l *Ledger) isClaimed(r *mesos.Resource) bool { return l.claimed.Get(r.Kind()) != nil }
+
+// keepVolumesOf offers the volumes among the resources as pre-existing ones.
+func (l *Ledger) keepVolumesOf(resources []*mesos.Resource) {
+	for _, r := range resources {
+		if id := r.VolumeID(); id != "" {
+			l.add(l.plainVolume(id, r.GetScalar().GetValue(), r.Source().GetMetadata()))
+		}
+	}
+}
+
+// Vendor names the plugin to which the resources belong.
+func (l *Ledger) Vendor() string { return l.head.GetVendor() }
+
+// SetDefaults changes what new resources are made from, and with them those that
+// no one has reserved or converted. Mesos must not know the provider meanwhile.
+func (l *Ledger) SetDefaults(vendor string, reservations []*mesos.Resource_ReservationInfo) {
+	samePlugin := vendor == l.Vendor()
+	if samePlugin && sameReservations(reservations, l.head.GetDefaultReservations()) {
+		return
+	}
+	var untouched []*mesos.Resource
+	for _, r := range slices.Concat(l.Pools(), l.Volumes()) {
+		if !l.isPlain(r) && samePlugin {
+			continue
+		}
+		if free := r.Quantity() - l.claimed.Get(r.Kind()).Quantity(); free > 0 {
+			l.remove(r.WithQuantity(free))
+			untouched = append(untouched, r)
+		}
+	}
+	l.head.Vendor, l.head.DefaultReservations = vendor, reservations
+	l.saveHead()
+	if samePlugin {
+		l.keepVolumesOf(untouched)
+	}
+}
+
+func sameReservations(a, b []*mesos.Resource_ReservationInfo) bool {
+	return len(a) == len(b) && (&mesos.Resource{Reservations: a}).Kind() == (&mesos.Resource{Reservations: b}).Kind()
+}
+
+// IsCurrent reports whether version is the resource version.
+func (l *Ledger) IsCurrent(version []byte) bool {
+	return len(version) > 0 && bytes.Equal(version, l.head.GetResourceVersion())
+}
+
+// UpdateOwed reports whether Mesos may have applied an operation that the ledger has not.
+func (l *Ledger) UpdateOwed() bool { return l.head.GetUpdateOwed() }
+
+// Doubtful reports whether Mesos takes the volume for the result of an operation that failed.
+func (l *Ledger) Doubtful(id string) bool {
+	return slices.ContainsFunc(l.head.GetDoubtfulVolumes(), func(doubtful []byte) bool { return string(doubtful) == id })
+}
+
+func (l *Ledger) saveHead() { l.journal.Put(record.Heads, record.HeadKey, l.head) }

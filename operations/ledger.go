@@ -1,0 +1,150 @@
+// Package operations is a provider's ledger: its total resources, the operations
+// that change them, and their statuses. It makes no calls. Each change is staged
+// in the journal as it is made, at a cost that does not depend on the number of volumes.
+package operations
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/stowage/stowage/checkpoint"
+	"github.com/stowage/stowage/internal/journal"
+	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/mesos"
+)
+
+// Ledger is used only by tasks of its runner. The resources that it keeps have
+// neither provider ID nor allocation, and must not be modified.
+type Ledger struct {
+	run     turn.Runner
+	journal *journal.Journal
+	head    *record.Head
+
+	pools   mesos.ResourceSet
+	volumes map[string]*mesos.Resource
+	// claimed is the part of the total that running operations will consume.
+	claimed mesos.ResourceSet
+
+	operations   map[string]*record.Operation
+	speculating  int
+	lastSequence uint64
+	history      history
+}
+
+// Load reads the ledger that is in the store.
+func Load(run turn.Runner, store journal.Store, j *journal.Journal) (*Ledger, error) {
+	l := &Ledger{
+		run: run, journal: j, head: &record.Head{},
+		volumes: map[string]*mesos.Resource{}, operations: map[string]*record.Operation{},
+		history: history{uuids: map[string]bool{}},
+	}
+	err := errors.Join(
+		journal.Load(store, record.Heads, func(head *record.Head) { l.head = head }),
+		journal.Load(store, record.Resources, func(r *mesos.Resource) {
+			if r.IsPool() {
+				l.pools.Add(r)
+			} else {
+				l.volumes[r.VolumeID()] = r
+			}
+		}),
+		journal.Load(store, record.History, func(s *record.Summary) {
+			l.history.add(s)
+			l.lastSequence = max(l.lastSequence, s.GetSequence())
+		}),
+		journal.Load(store, record.Operations, l.index),
+	)
+	if err != nil {
+		return nil, err
+	}
+	for _, op := range l.Pending() {
+		if !op.GetBegun() || op.GetAbandoned() {
+			continue
+		}
+		if err := l.claim(op); err != nil {
+			return nil, fmt.Errorf("%w: operation %s has begun, but %w", checkpoint.ErrDamaged, op.GetUuid().Text(), err)
+		}
+	}
+	return l, nil
+}
+
+func (l *Ledger) index(op *record.Operation) {
+	l.operations[string(op.GetUuid().GetValue())] = op
+	l.lastSequence = max(l.lastSequence, op.GetSequence())
+	if op.Status == nil && op.GetInfo().Speculative() {
+		l.speculating++
+	}
+}
+
+// Volume returns the resource with the volume ID, or nil.
+func (l *Ledger) Volume(id string) *mesos.Resource { return l.volumes[id] }
+
+// Volumes returns every resource that has a volume ID, in the order of those.
+func (l *Ledger) Volumes() []*mesos.Resource {
+	list := make([]*mesos.Resource, 0, len(l.volumes))
+	for _, id := range slices.Sorted(maps.Keys(l.volumes)) {
+		list = append(list, l.volumes[id])
+	}
+	return list
+}
+
+// Pools returns the storage pools, one for each profile and reservation.
+func (l *Ledger) Pools() []*mesos.Resource { return l.pools.List() }
+
+func (l *Ledger) held(r *mesos.Resource) *mesos.Resource {
+	if r.IsPool() {
+		return l.pools.Get(r.Kind())
+	}
+	return l.volumes[r.VolumeID()]
+}
+
+func (l *Ledger) add(r *mesos.Resource) {
+	if r.Quantity() <= 0 {
+		return
+	}
+	if r.IsPool() {
+		l.pools.Add(r)
+	} else {
+		l.volumes[r.VolumeID()] = r
+	}
+	l.save(r)
+}
+
+// remove takes away a resource that the caller knows to be in the total.
+func (l *Ledger) remove(r *mesos.Resource) {
+	if !r.IsPool() {
+		delete(l.volumes, r.VolumeID())
+	} else if err := l.pools.Subtract(r); err != nil {
+		panic(fmt.Sprintf("the ledger does not add up: %v", err))
+	}
+	l.save(r)
+}
+
+func (l *Ledger) save(r *mesos.Resource) {
+	if held := l.held(r); held != nil {
+		l.journal.Put(record.Resources, record.ResourceKey(r), held)
+	} else {
+		l.journal.Delete(record.Resources, record.ResourceKey(r))
+	}
+}
+
+// bare returns copies in the form that the ledger keeps.
+func bare(resources []*mesos.Resource) []*mesos.Resource {
+	copies := make([]*mesos.Resource, len(resources))
+	for i, r := range resources {
+		copies[i] = r.Unallocated()
+		copies[i].ProviderId = nil
+	}
+	return copies
+}
+
+// newUUID draws from the runner, so that a simulated run can be repeated.
+func (l *Ledger) newUUID() *mesos.UUID {
+	random := l.run.Rand()
+	value := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, random.Uint64()), random.Uint64())
+	value[6], value[8] = value[6]&0x0f|0x40, value[8]&0x3f|0x80
+	return &mesos.UUID{Value: value}
+}

@@ -1,0 +1,57 @@
+package provider
+
+import (
+	"context"
+	"errors"
+
+	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/resourceprovider"
+)
+
+// ErrTurnedAway means that the agent ended a subscription without a single event,
+// which is its way of saying that it does not know the provider's ID.
+var ErrTurnedAway = errors.New("the agent closed the subscription without admitting the provider")
+
+// Agent is the way to a Mesos agent. A subscription may outlive the provider that opened it.
+type Agent interface {
+	// ID returns the agent's own ID.
+	ID(context.Context) (string, error)
+	// Resume returns the subscription that an earlier run left open, or nil.
+	Resume(context.Context) (Subscription, error)
+	// Subscribe returns once the agent has admitted the provider.
+	Subscribe(context.Context, *mesos.ResourceProviderInfo) (Subscription, error)
+}
+
+// Subscription is an open stream of events, and the calls made under it.
+type Subscription interface {
+	Opening() Opening
+	// Receive waits for at least one event. An error means that the subscription has ended.
+	Receive(context.Context) ([]Delivery, error)
+	// Send queues messages in order. If they cannot be delivered, the subscription ends.
+	Send(context.Context, []Message)
+	// Close ends the subscription, after the messages that are queued.
+	Close(context.Context)
+}
+
+// Opening is the state of a subscription when a provider takes it.
+type Opening struct {
+	// Info is what was subscribed with, plus the provider's ID.
+	Info *mesos.ResourceProviderInfo
+	// Version is that of the last UPDATE_STATE under the subscription, if there was one.
+	Version []byte
+	// Unsettled holds the events that an earlier run may not have dealt with.
+	Unsettled []Delivery
+}
+
+// Delivery is an event. It comes again after a restart, until it is settled.
+type Delivery struct {
+	// Number is never 0.
+	Number uint64
+	Event  *resourceprovider.Event
+}
+
+// Message is a call, the settling of an event, or both at once.
+type Message struct {
+	Call    *resourceprovider.Call
+	Settles uint64
+}

@@ -1,0 +1,79 @@
+package provider
+
+import (
+	"time"
+
+	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/mesos/resourceprovider"
+)
+
+// A speculative operation that crosses an UPDATE_STATE can abort the agent, so an
+// update waits for a lull in them. It does not wait for ever.
+const (
+	lull = 300 * time.Millisecond
+	// maxHold applies while operations still go through.
+	maxHold = 30 * time.Second
+	// maxHoldStale applies after a failure, when every operation is dropped until the update.
+	maxHoldStale = 2 * time.Second
+	// companionWait lets a listing and a capacity share one update, since each update rescinds offers.
+	companionWait = 250 * time.Millisecond
+)
+
+// announceChanges sends UPDATE_STATE when, and only when, there is something to correct.
+func (p *Provider) announceChanges(s *session) {
+	var since time.Time
+	for s.ended == nil {
+		stale := !p.ledger.IsCurrent(s.version)
+		if !stale && !p.ledger.UpdateOwed() && (s.outdated || p.plan().Empty()) {
+			if !s.outdated {
+				p.useFindings()
+			}
+			since = turn.Never
+			p.changed.Wait(p.run, turn.Never)
+			continue
+		}
+		if since.IsZero() {
+			since = p.run.Now()
+		}
+		switch due := p.announceAt(since, stale); {
+		case p.run.Now().Before(due):
+			p.awaitMoment(s, since, due)
+		case p.ledger.Speculating():
+			p.changed.Await(p.run, turn.Never, func() bool { return s.ended != nil || !p.ledger.Speculating() })
+		default:
+			p.announce(s)
+		}
+	}
+}
+
+// awaitMoment sleeps until due, or until an update is due sooner. It spares a busy provider a plan for each operation.
+func (p *Provider) awaitMoment(s *session, since, due time.Time) {
+	p.changed.Await(p.run, due, func() bool {
+		return s.ended != nil || p.announceAt(since, !p.ledger.IsCurrent(s.version)).Before(due)
+	})
+}
+
+func (p *Provider) announceAt(since time.Time, stale bool) time.Time {
+	due, limit := p.lastSpeculation.Add(lull), since.Add(maxHold)
+	if stale {
+		limit = since.Add(maxHoldStale)
+	}
+	if together := since.Add(companionWait); (p.survey.listing.asking || p.survey.capacity.asking) && due.Before(together) {
+		due = together
+	}
+	if limit.Before(due) {
+		return limit
+	}
+	return due
+}
+
+func (p *Provider) announce(s *session) {
+	if !s.outdated {
+		p.ledger.Revise(p.plan())
+		p.useFindings()
+	}
+	state := p.ledger.Announce()
+	p.send(s, &resourceprovider.Call{Type: resourceprovider.Call_UPDATE_STATE.Enum(), UpdateState: state}, 0)
+	s.version = state.GetResourceVersionUuid().GetValue()
+	p.log.WithField("resources", len(state.GetResources())).WithField("operations", len(state.GetOperations())).Info("Sent the provider's state")
+}

@@ -1,0 +1,106 @@
+package provider
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+
+	"github.com/stowage/stowage/csiclient"
+	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/mesos"
+)
+
+func profileOf(create *mesos.Offer_Operation_CreateDisk) string {
+	return cmp.Or(create.GetSource().Source().GetProfile(), create.GetTargetProfile())
+}
+
+func (p *Provider) classFor(create *mesos.Offer_Operation_CreateDisk) (*record.Class, error) {
+	name, target := profileOf(create), create.GetTargetType()
+	class := p.profiles[name]
+	switch {
+	case create.GetSource().Source().GetType() != mesos.Resource_DiskInfo_Source_RAW:
+		return nil, fmt.Errorf("CREATE_DISK needs a RAW source, not %s", create.GetSource().Describe())
+	case name == "":
+		return nil, errors.New("importing a volume needs a target profile")
+	case class == nil:
+		return nil, fmt.Errorf("this provider has no profile %q", name)
+	case target == mesos.Resource_DiskInfo_Source_MOUNT && class.GetCapability().GetMount() != nil,
+		target == mesos.Resource_DiskInfo_Source_BLOCK && class.IsBlock():
+		return class, nil
+	default:
+		return nil, fmt.Errorf("the access type of profile %q cannot give a %s disk", name, target)
+	}
+}
+
+func (p *Provider) createDisk(op *record.Operation, resumed bool) ([]*mesos.Resource, error) {
+	create := op.GetInfo().GetCreateDisk()
+	disk := create.GetSource().Clone()
+	source := disk.Source()
+	if disk.IsPool() {
+		// A resumed operation may have its volume already, and must find out.
+		if err := p.checkSize(op); err != nil && !resumed {
+			return nil, err
+		}
+		taken := func(id string) bool { return p.ledger.Volume(id) != nil || p.lanes.busy(id) }
+		made, err := p.volumes.Create(op.GetUuid().Text(), disk.Bytes(), op.GetClass(), taken)
+		if err != nil {
+			return nil, err
+		}
+		source.Id, source.Metadata = &made.ID, mesos.LabelsOf(made.Context)
+	} else if err := p.volumes.Import(disk.VolumeID(), source.GetMetadata().Map(), op.GetClass()); err != nil {
+		return nil, err
+	}
+	source.Type, source.Profile = create.TargetType, new(profileOf(create))
+	if create.GetTargetType() == mesos.Resource_DiskInfo_Source_MOUNT {
+		plugin := p.config.Info.GetStorage().GetPlugin()
+		source.Mount = &mesos.Resource_DiskInfo_Source_Mount{Root: new("./" + path.Join("csi", plugin.GetType(), plugin.GetName(), "mounts"))}
+	}
+	return []*mesos.Resource{disk}, nil
+}
+
+// checkSize refuses a disk above the plugin's limit. The limit may have risen since the last survey.
+func (p *Provider) checkSize(op *record.Operation) error {
+	source := op.GetInfo().GetCreateDisk().GetSource()
+	exceeds := func(limit int64) bool { return limit > 0 && source.Bytes() > limit }
+	if !exceeds(p.survey.maxVolumeBytes[source.Source().GetProfile()]) {
+		return nil
+	}
+	capacity, err := p.getCapacity(op.GetClass())
+	if err == nil && exceeds(capacity.MaxVolumeBytes) {
+		return fmt.Errorf("the plugin makes no volume of more than %d bytes, and %d were asked for", capacity.MaxVolumeBytes, source.Bytes())
+	}
+	return nil
+}
+
+func (p *Provider) getCapacity(class *record.Class) (csiclient.Capacity, error) {
+	wanted := class.CSI()
+	return turn.Call(p.run, func(ctx context.Context) (csiclient.Capacity, error) { return p.config.Plugin.GetCapacity(ctx, wanted) })
+}
+
+func (p *Provider) destroyDisk(op *record.Operation) ([]*mesos.Resource, error) {
+	raw := op.GetInfo().GetDestroyDisk().GetSource().Clone()
+	imported := p.volumes.Imported(raw.VolumeID())
+	deleted, err := p.volumes.Destroy(raw.VolumeID())
+	if err != nil {
+		return nil, err
+	}
+	source := raw.Source()
+	source.Type, source.Mount = mesos.Resource_DiskInfo_Source_RAW.Enum(), nil
+	if !deleted {
+		source.Profile = nil
+		return []*mesos.Resource{raw}, nil
+	}
+	known := p.profiles[source.GetProfile()] != nil
+	if imported || !known {
+		// Only the plugin can say where this space went.
+		p.Reconcile()
+	}
+	if !known {
+		return nil, nil
+	}
+	source.Id, source.Metadata = nil, nil
+	return []*mesos.Resource{raw}, nil
+}

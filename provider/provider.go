@@ -1,0 +1,128 @@
+// Package provider is one storage resource provider: it turns an agent's events
+// into work on the ledger and on volumes, and their outcomes into calls.
+//
+// All of its methods are called by tasks of its runner. Nothing is sent to the
+// agent, or asked of the plugin, before the writes that led to it are durable.
+package provider
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/stowage/stowage/csiclient"
+	"github.com/stowage/stowage/internal/journal"
+	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/operations"
+	"github.com/stowage/stowage/volume"
+)
+
+// Plugin is what a provider needs of a csiclient.Client.
+type Plugin interface {
+	volume.Plugin
+	ListVolumes(context.Context) ([]csiclient.Volume, error)
+	GetCapacity(context.Context, csiclient.Class) (csiclient.Capacity, error)
+}
+
+// Config is what a provider works with.
+type Config struct {
+	// Info is the provider's config, which has no ID.
+	Info   *mesos.ResourceProviderInfo
+	Runner turn.Runner
+	Store  journal.Store
+	Agent  Agent
+	Plugin Plugin
+	Host   volume.Host
+	BootID string
+	Log    logrus.FieldLogger
+	// Profiles is nil while they have never been loaded, and pools are then left as they are.
+	Profiles map[string]*record.Class
+	// Ended, if set, is told of each operation that gets its terminal status.
+	Ended func(*record.Summary)
+}
+
+// Provider is a running provider. It ends with its runner.
+type Provider struct {
+	config   Config
+	run      turn.Runner
+	log      logrus.FieldLogger
+	journal  *journal.Journal
+	ledger   *operations.Ledger
+	volumes  *volume.Manager
+	lanes    lanes
+	profiles map[string]*record.Class
+	survey   survey
+
+	// session is nil between subscriptions.
+	session *session
+	// trouble is why there is no session.
+	trouble error
+	retired bool
+	// lastSpeculation is when a speculative operation last arrived.
+	lastSpeculation time.Time
+	// changed is broadcast when an operation ends, a survey has findings, or a session ends.
+	changed turn.Signal
+}
+
+// Start recovers the provider's state, and sets it to work.
+func Start(config Config) (*Provider, error) {
+	p := &Provider{config: config, run: config.Runner, log: config.Log, profiles: config.Profiles}
+	p.journal = journal.New(p.run, config.Store)
+	var err error
+	if p.ledger, err = operations.Load(p.run, config.Store, p.journal); err != nil {
+		return nil, err
+	}
+	p.volumes, err = volume.Load(volume.Config{
+		Runner: p.run, Store: config.Store, Journal: p.journal,
+		Plugin: config.Plugin, Host: config.Host, BootID: config.BootID, Log: p.log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	pending := p.ledger.Pending()
+	if was := p.ledger.Vendor(); was != "" && was != vendor(config.Info) && p.volumes.Len()+len(pending) > 0 {
+		return nil, fmt.Errorf("the config names the plugin %s, but the provider still has disks of %s: "+
+			"name that plugin again, or give the new one a provider of its own", vendor(config.Info), was)
+	}
+	p.startSurveys()
+	for _, op := range pending {
+		p.enqueue(op)
+	}
+	p.volumes.Restore()
+	p.run.Go(p.stayConnected)
+	return p, nil
+}
+
+// SetProfiles replaces the profiles that select this provider.
+func (p *Provider) SetProfiles(profiles map[string]*record.Class) {
+	if p.profiles == nil || !maps.EqualFunc(p.profiles, profiles, (*record.Class).Equal) {
+		p.profiles = profiles
+		p.survey.capacity.request()
+	}
+}
+
+// Reconcile asks the plugin for its volumes and capacity now, whatever the interval.
+func (p *Provider) Reconcile() {
+	p.survey.listing.request()
+	p.survey.capacity.request()
+}
+
+// Retire closes the subscription at a quiet moment, and opens no other. It returns once that is done.
+func (p *Provider) Retire() {
+	p.retired = true
+	if s := p.session; s != nil {
+		p.closeWhenQuiet(s)
+	}
+	p.changed.Await(p.run, turn.Never, func() bool { return p.session == nil })
+	p.journal.Sync()
+}
+
+func vendor(info *mesos.ResourceProviderInfo) string {
+	plugin := info.GetStorage().GetPlugin()
+	return plugin.GetType() + "." + plugin.GetName()
+}

@@ -1,0 +1,139 @@
+package provider
+
+import (
+	"math"
+
+	"github.com/stowage/stowage/csiclient"
+	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/operations"
+)
+
+// plan works out what the findings at hand would change. Planning again gives
+// the plan for that later moment; nothing is used up until useFindings.
+func (p *Provider) plan() *operations.Revision {
+	revision := &operations.Revision{}
+	if p.survey.listing.answered {
+		p.planVolumes(revision)
+	}
+	if p.survey.capacity.answered {
+		p.planPools(revision)
+	}
+	return revision
+}
+
+func (p *Provider) useFindings() {
+	if s := &p.survey; s.listing.answered {
+		for _, v := range s.volumes {
+			if p.undisturbed(v.ID) {
+				p.volumes.SetContext(v.ID, v.Context)
+			}
+		}
+		s.volumes, s.touched = nil, nil
+		s.listing.used()
+	}
+	if p.survey.capacity.answered {
+		p.survey.capacity.used()
+	}
+}
+
+// undisturbed reports whether what the listing says of a volume can still be believed.
+func (p *Provider) undisturbed(id string) bool { return !p.survey.touched[id] && !p.lanes.busy(id) }
+
+func (p *Provider) planVolumes(revision *operations.Revision) {
+	s := &p.survey
+	listed, strangers := make(map[string]bool, len(s.volumes)), map[string]uint64{}
+	s.missing, s.abnormal, s.unusable = nil, map[string]string{}, nil
+	oldestCreate := p.oldestCreate()
+	for _, v := range s.volumes {
+		if listed[v.ID] {
+			continue
+		}
+		listed[v.ID] = true
+		if v.Problem != "" {
+			s.abnormal[v.ID] = v.Problem
+		}
+		if !p.undisturbed(v.ID) {
+			s.listing.inconclusive = s.listing.inconclusive || p.ledger.Volume(v.ID) == nil && !p.lanes.busy(v.ID)
+			continue
+		}
+		if p.ledger.Volume(v.ID) == nil && !p.admit(v, oldestCreate, strangers) {
+			continue
+		}
+		p.ledger.PlanListed(revision, v.ID, mesos.QuantityOfBytes(v.Bytes), v.Context)
+	}
+	s.strangers = strangers
+	for _, r := range p.ledger.Volumes() {
+		if id := r.VolumeID(); !listed[id] && p.undisturbed(id) && p.ledger.PlanUnlisted(revision, id) {
+			s.missing = append(s.missing, id)
+		}
+	}
+}
+
+// admit decides on a listed volume that the total lacks. One that an unfinished create
+// could explain is held back: offered twice, it could be deleted under its owner.
+func (p *Provider) admit(v csiclient.Volume, oldestCreate uint64, strangers map[string]uint64) bool {
+	s := &p.survey
+	if _, err := mesos.VolumeDirName(v.ID); err != nil {
+		s.unusable = err
+		return false
+	}
+	firstSeenAfter, seen := s.strangers[v.ID]
+	if !seen {
+		firstSeenAfter = s.listedAfter
+	}
+	strangers[v.ID] = firstSeenAfter
+	if oldestCreate <= firstSeenAfter {
+		s.guessing = true
+		return false
+	}
+	return true
+}
+
+// oldestCreate is the sequence number of the oldest operation that may be making a volume.
+func (p *Provider) oldestCreate() uint64 {
+	oldest := uint64(math.MaxUint64)
+	for op := range p.survey.running {
+		if op.GetInfo().GetCreateDisk().GetSource().IsPool() {
+			oldest = min(oldest, op.GetSequence())
+		}
+	}
+	return oldest
+}
+
+func (p *Provider) planPools(revision *operations.Revision) {
+	s := &p.survey
+	free := map[string]mesos.Quantity{}
+	offered := map[string]mesos.Quantity{}
+	for _, pool := range p.ledger.Pools() {
+		name := pool.Source().GetProfile()
+		offered[name] += pool.Quantity()
+		if p.profiles != nil && p.profiles[name] == nil {
+			free[name] = 0
+		}
+	}
+	returning, believable := p.stuckDeletes()
+	if !believable {
+		s.capacity.inconclusive = true
+	}
+	for name, capacity := range s.free {
+		if measured := mesos.QuantityOfBytes(capacity.Bytes); believable && p.profiles[name] != nil {
+			// Space that a stuck delete may have freed joins the pool when that finishes, not twice.
+			free[name] = max(measured-returning, min(measured, offered[name]))
+		}
+	}
+	s.guessing = s.guessing || believable && len(s.running) > 0
+	p.ledger.PlanPools(revision, free)
+}
+
+// stuckDeletes adds up the disks that are being destroyed. The capacity is not believable
+// if it overlapped a disk operation, unless that one has run for a whole interval.
+func (p *Provider) stuckDeletes() (size mesos.Quantity, believable bool) {
+	interval, _ := p.interval()
+	for op, began := range p.survey.running {
+		if p.run.Now().Sub(began) < min(interval, defaultInterval) {
+			return 0, false
+		}
+		size += op.GetInfo().GetDestroyDisk().GetSource().Quantity()
+	}
+	return size, !p.survey.disturbed
+}

@@ -1,0 +1,177 @@
+package provider
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/stowage/stowage/csiclient"
+	"github.com/stowage/stowage/internal/backoff"
+	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/mesos"
+)
+
+const (
+	defaultInterval = 10 * time.Second
+	firstResurvey   = 100 * time.Millisecond
+	// An interval is kept between these, so that it can neither spin nor overflow.
+	minInterval, maxInterval = 10 * time.Millisecond, 10 * 365 * 24 * time.Hour
+)
+
+// survey is what the provider learns by asking its plugin. It never holds up an
+// operation: it notes what operations did meanwhile, and believes the rest.
+type survey struct {
+	listing, capacity question
+
+	// volumes and free are findings that wait for a moment at which the total may change.
+	volumes []csiclient.Volume
+	free    map[string]csiclient.Capacity
+
+	// touched holds the volumes on which an operation has ended since the listing began.
+	touched map[string]bool
+	// listedAfter is the latest operation at the end of the listing.
+	listedAfter uint64
+	// strangers maps each listed volume that is held back to the listedAfter of its first sighting.
+	strangers map[string]uint64
+	// running maps each disk operation to when it began.
+	running map[*record.Operation]time.Time
+	// disturbed means that a disk operation began or ended since the capacity was asked for.
+	disturbed bool
+	// guessing means that a finding was used although an operation was stuck.
+	guessing bool
+
+	maxVolumeBytes map[string]int64
+	// missing, abnormal and unusable are what the last listing found wrong.
+	missing  []string
+	abnormal map[string]string
+	unusable error
+}
+
+// question is one of the two things that are asked again and again.
+type question struct {
+	requested bool
+	asking    bool
+	// answered holds from the answer until it has been used.
+	answered bool
+	// inconclusive has the question asked again soon.
+	inconclusive bool
+	err          error
+	wake         turn.Signal
+}
+
+func (q *question) request() {
+	q.requested = true
+	q.wake.Broadcast()
+}
+
+func (q *question) used() {
+	q.answered = false
+	q.wake.Broadcast()
+}
+
+func (p *Provider) startSurveys() {
+	p.survey.running, p.survey.maxVolumeBytes = map[*record.Operation]time.Time{}, map[string]int64{}
+	p.run.Go(func() { p.keepAsking(&p.survey.listing, p.list) })
+	p.run.Go(func() { p.keepAsking(&p.survey.capacity, p.measure) })
+}
+
+// interval also returns whether the timer is on.
+func (p *Provider) interval() (time.Duration, bool) {
+	storage := p.config.Info.GetStorage()
+	if storage.ReconciliationIntervalSeconds == nil {
+		return defaultInterval, true
+	}
+	seconds := storage.GetReconciliationIntervalSeconds()
+	if seconds <= 0 || math.IsNaN(seconds) {
+		return defaultInterval, false
+	}
+	return max(time.Duration(min(seconds, maxInterval.Seconds())*float64(time.Second)), minInterval), true
+}
+
+func (p *Provider) keepAsking(q *question, ask func() (answered bool, err error)) {
+	interval, timed := p.interval()
+	delays := backoff.Delays{First: firstResurvey, Limit: min(interval, defaultInterval), Rand: p.run.Rand()}
+	for {
+		q.requested, q.inconclusive, q.asking = false, false, true
+		answered, err := ask()
+		if err != nil && (q.err == nil || q.err.Error() != err.Error()) {
+			p.log.WithError(err).Warn("Cannot reconcile with the plugin; will retry")
+		}
+		q.asking, q.answered, q.err = false, answered, err
+		p.changed.Broadcast()
+		q.wake.Await(p.run, turn.Never, func() bool { return !q.answered })
+
+		next := turn.Never
+		if err != nil || q.inconclusive {
+			next = p.run.Now().Add(delays.Next())
+		} else if delays.Reset(); timed {
+			next = p.run.Now().Add(interval)
+		}
+		q.wake.Await(p.run, next, func() bool { return q.requested })
+	}
+}
+
+func (p *Provider) list() (answered bool, err error) {
+	can, err := turn.Call(p.run, p.config.Plugin.Capabilities)
+	if err != nil || !can.ListVolumes {
+		return false, err
+	}
+	p.survey.touched = map[string]bool{}
+	if p.survey.volumes, err = turn.Call(p.run, p.config.Plugin.ListVolumes); err != nil {
+		p.survey.touched = nil
+	}
+	p.survey.listedAfter = p.ledger.LastSequence()
+	return err == nil, err
+}
+
+// measure always answers, since a withdrawn profile loses its pool whatever the plugin says.
+func (p *Provider) measure() (answered bool, err error) {
+	profiles := p.profiles
+	p.survey.free = map[string]csiclient.Capacity{}
+	can, err := turn.Call(p.run, p.config.Plugin.Capabilities)
+	if err != nil {
+		return true, err
+	}
+	p.survey.disturbed = false
+	for _, name := range slices.Sorted(maps.Keys(profiles)) {
+		var capacity csiclient.Capacity
+		if can.GetCapacity {
+			var failure error
+			if capacity, failure = p.getCapacity(profiles[name]); failure != nil {
+				err = errors.Join(err, fmt.Errorf("profile %q: %w", name, failure))
+				continue
+			}
+		}
+		p.survey.free[name], p.survey.maxVolumeBytes[name] = capacity, capacity.MaxVolumeBytes
+	}
+	return true, err
+}
+
+func (s *survey) began(op *record.Operation, now time.Time) {
+	if !op.GetInfo().Speculative() {
+		s.running[op], s.disturbed = now, true
+	}
+}
+
+func (s *survey) ended(op *record.Operation) {
+	if s.touched != nil {
+		for _, r := range slices.Concat(op.GetInfo().Consumed(), op.GetStatus().GetConvertedResources()) {
+			s.touched[r.VolumeID()] = true
+		}
+	}
+	if _, ran := s.running[op]; !ran {
+		return
+	}
+	delete(s.running, op)
+	s.disturbed = true
+	// A call that failed may have had its effect all the same.
+	if s.guessing || op.GetAbandoned() || op.GetStatus().GetState() != mesos.OperationState_OPERATION_FINISHED {
+		s.guessing = s.guessing && len(s.running) > 0
+		s.listing.request()
+		s.capacity.request()
+	}
+}

@@ -1,0 +1,50 @@
+package volume
+
+import (
+	"context"
+	"time"
+
+	"github.com/stowage/stowage/csiclient"
+	"github.com/stowage/stowage/internal/admin"
+	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/internal/turn"
+)
+
+// statsPatience is short, because the volume's sequence waits meanwhile.
+const statsPatience = 2 * time.Second
+
+// Describe tells what is known of a volume, without asking the plugin.
+func (m *Manager) Describe(id string) admin.Volume {
+	described := admin.Volume{ID: id}
+	v := m.volumes[id]
+	if v == nil {
+		return described
+	}
+	described.State, described.FormerName = v.GetState().String(), string(v.GetFormerName())
+	if v.GetState() == record.State_PUBLISHED {
+		_, described.Path = m.config.Host.Paths(id)
+	}
+	if v.problem != nil {
+		described.Problem = v.problem.Error()
+	}
+	return described
+}
+
+// Stats asks the plugin about a published volume. It returns false if the
+// plugin cannot tell, or if other work on the volume is running.
+func (m *Manager) Stats(id string, can csiclient.Capabilities) (csiclient.Stats, bool) {
+	v := m.volumes[id]
+	if !can.VolumeStats || v == nil || v.busy || v.GetState() != record.State_PUBLISHED {
+		return csiclient.Stats{}, false
+	}
+	attachment := m.attachment(v, can)
+	v.busy = true
+	stats, err := turn.Call(m.run, func(ctx context.Context) (csiclient.Stats, error) {
+		ctx, cancel := context.WithTimeout(ctx, statsPatience)
+		defer cancel()
+		return m.config.Plugin.VolumeStats(ctx, attachment)
+	})
+	v.busy = false
+	v.idle.Broadcast()
+	return stats, err == nil
+}

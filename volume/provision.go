@@ -1,0 +1,120 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/stowage/stowage/csiclient"
+	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/mesos"
+)
+
+// Create has the plugin make a volume. Repeating it with the same name makes no second one.
+// taken reports whether an ID belongs to a volume that the caller knows already.
+func (m *Manager) Create(name string, bytes int64, class *record.Class, taken func(id string) bool) (made csiclient.Volume, err error) {
+	can, err := m.capabilities(turn.Never)
+	if err != nil {
+		return made, err
+	}
+	if !can.CreateDelete {
+		return made, errors.New("the plugin cannot create volumes: import one of its own instead")
+	}
+	wanted := class.CSI()
+	err = m.insist(func(ctx context.Context) (err error) {
+		made, err = m.config.Plugin.CreateVolume(ctx, name, bytes, wanted)
+		return err
+	})
+	if err != nil {
+		return made, err
+	}
+	if m.volumes[made.ID] != nil || taken(made.ID) {
+		return made, fmt.Errorf("the plugin answered CreateVolume with the ID %q, which another volume has", made.ID)
+	}
+	if _, err := mesos.VolumeDirName(made.ID); err != nil {
+		// An ID that is empty or looks like a path is not sent back: the plugin might delete more than a volume.
+		if len(made.ID) > len("..") {
+			err = errors.Join(err, m.delete(made.ID))
+		}
+		return made, fmt.Errorf("the plugin made a volume that Mesos cannot use: %w", err)
+	}
+	m.track(&record.Volume{Id: made.ID, State: record.State_CREATED, Class: class, Context: made.Context})
+	return made, nil
+}
+
+// Import adopts a pre-existing volume, with its data.
+func (m *Manager) Import(id string, volumeContext map[string]string, class *record.Class) error {
+	if v := m.volumes[id]; v != nil {
+		if !v.GetClass().Equal(class) {
+			return fmt.Errorf("volume %q was made with another capability or other parameters: use a profile like its first", id)
+		}
+		v.MayHoldData = true
+		m.save(v)
+		return nil
+	}
+	if _, err := mesos.VolumeDirName(id); err != nil {
+		return err
+	}
+	wanted := class.CSI()
+	err := m.repeat(turn.Never, func(ctx context.Context) error {
+		return m.config.Plugin.ValidateVolume(ctx, id, volumeContext, wanted)
+	})
+	if err != nil {
+		return err
+	}
+	m.track(&record.Volume{Id: id, State: record.State_CREATED, Class: class, Context: volumeContext, MayHoldData: true, Imported: true})
+	return nil
+}
+
+// Imported reports whether the volume was adopted rather than made.
+func (m *Manager) Imported(id string) bool {
+	return m.volumes[id] != nil && m.volumes[id].GetImported()
+}
+
+// Destroy takes a volume off this node and forgets it. It reports whether the plugin could delete it too.
+func (m *Manager) Destroy(id string) (deleted bool, err error) {
+	can, err := m.capabilities(turn.Never)
+	if err != nil {
+		return false, err
+	}
+	remove := func() error {
+		if can.CreateDelete {
+			return m.delete(id)
+		}
+		return nil
+	}
+	if m.volumes[id] == nil {
+		return can.CreateDelete, remove()
+	}
+	return can.CreateDelete, m.inSequence(id, func(v *tracked) error {
+		if err := m.tearDown(v); err != nil {
+			return err
+		}
+		if err := remove(); err != nil {
+			return err
+		}
+		delete(m.volumes, id)
+		m.config.Journal.Delete(record.Volumes, id)
+		return nil
+	})
+}
+
+func (m *Manager) tearDown(v *tracked) error {
+	if v.GetPublishRequired() && !v.GetClass().IsBlock() {
+		if err := m.wipe(v, turn.Never); err != nil {
+			return err
+		}
+	}
+	v.PublishRequired = false
+	if err := m.walk(v, goalCreated, turn.Never); err != nil {
+		return err
+	}
+	m.config.Journal.Sync()
+	id := v.GetId()
+	return turn.Do(m.run, func(context.Context) error { return m.config.Host.Release(id) })
+}
+
+func (m *Manager) delete(id string) error {
+	return goneIsDone(m.insist(func(ctx context.Context) error { return m.config.Plugin.DeleteVolume(ctx, id) }))
+}
