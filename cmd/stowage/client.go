@@ -1,15 +1,19 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/stowage/stowage/internal/access"
+	"github.com/stowage/stowage/internal/admin"
 	"github.com/stowage/stowage/internal/cluster"
 	"github.com/stowage/stowage/internal/framework"
 )
@@ -24,6 +28,7 @@ type clientFlags struct {
 	master, role, admin string
 	timeout             time.Duration
 	output              outputFormat
+	access              access.Files
 }
 
 func (f *clientFlags) bind(cmd *cobra.Command) {
@@ -33,6 +38,8 @@ func (f *clientFlags) bind(cmd *cobra.Command) {
 	flags.StringVar(&f.admin, "admin", os.Getenv("STOWAGE_ADMIN"), "`URL` of the admin API of a host that advertises none (env STOWAGE_ADMIN)")
 	flags.DurationVar(&f.timeout, "timeout", defaultTimeout, "how long to wait; 0 means for ever")
 	f.output.bind(cmd)
+	f.access.BindMesos(cmd)
+	f.access.BindAdmin(cmd)
 }
 
 // connect checks the flags. It makes no call.
@@ -43,7 +50,23 @@ func (f *clientFlags) connect() (*cluster.Cluster, error) {
 	if f.timeout < 0 {
 		return nil, fmt.Errorf("--timeout %s is negative; 0 means for ever", f.timeout)
 	}
-	c, err := cluster.New(cluster.Options{Master: f.master, Admin: f.admin, Owner: framework.Owner{Role: f.role}})
+	options := cluster.Options{Master: f.master, Admin: f.admin, Owner: framework.Owner{Role: f.role}}
+	var err error
+	if options.Owner.Principal, err = f.access.Principal(); err != nil {
+		return nil, err
+	}
+	if options.MesosTransport, err = f.access.Mesos(); err != nil {
+		return nil, err
+	}
+	if options.AdminTransport, err = f.access.Admin(); err != nil {
+		return nil, err
+	}
+	if f.admin != "" {
+		if _, err := admin.NewClient(f.admin, nil); err != nil {
+			return nil, fmt.Errorf("--admin: %w", err)
+		}
+	}
+	c, err := cluster.New(options)
 	if err != nil {
 		return nil, fmt.Errorf("--master: %w", err)
 	}
@@ -64,6 +87,10 @@ type clientCall struct {
 	cmd     *cobra.Command
 	args    []string
 	cluster *cluster.Cluster
+
+	flags   *clientFlags
+	limited context.Context
+	cancel  context.CancelFunc
 }
 
 // attach binds the flags to cmd and makes body its action, under --timeout.
@@ -74,11 +101,12 @@ func (f *clientFlags) attach(cmd *cobra.Command, body func(context.Context, *cli
 		if err != nil {
 			return err
 		}
-		ctx, cancel := f.limit(cmd.Context())
-		defer cancel()
-		call := &clientCall{printer: newPrinter(cmd, f.output), cmd: cmd, args: args, cluster: c}
+		call := &clientCall{printer: newPrinter(cmd, f.output), cmd: cmd, args: args, cluster: c, flags: f}
+		call.limited, call.cancel = f.limit(cmd.Context())
+		defer func() { call.cancel() }()
 		defer call.endProgress()
-		return call.explain(ctx, body(ctx, call))
+		err = body(call.limited, call)
+		return call.explain(call.limited, err)
 	}
 	return cmd
 }
@@ -96,4 +124,49 @@ func (c *clientCall) explain(ctx context.Context, err error) error {
 		return fmt.Errorf("%w while %s", cause, doing)
 	}
 	return fmt.Errorf("%w: %w", cause, err)
+}
+
+// restartTimeout returns a context with the whole of --timeout ahead, for use after a person has been asked.
+func (c *clientCall) restartTimeout() context.Context {
+	c.cancel()
+	c.limited, c.cancel = c.flags.limit(c.cmd.Context())
+	return c.limited
+}
+
+// confirm asks a question if stdin is a terminal, and returns an error unless the answer is yes.
+func (c *clientCall) confirm(ctx context.Context, question string) error {
+	if !isTerminal(c.cmd.InOrStdin()) {
+		return nil
+	}
+	c.endProgress()
+	fmt.Fprintf(c.stderr, "%s [y/N] ", question)
+	answers := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(c.cmd.InOrStdin()).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+		fmt.Fprintln(c.stderr)
+	}
+	return errors.New("not confirmed, so nothing was done")
+}
+
+// answered warns of each host that could not be asked, and returns the answers of the others.
+// A host with no sign of Stowage is passed over in silence.
+func answered[T any](p *printer, answers []cluster.Answer[T]) []cluster.Answer[T] {
+	var good []cluster.Answer[T]
+	for _, answer := range answers {
+		switch {
+		case answer.Err == nil:
+			good = append(good, answer)
+		case !errors.Is(answer.Err, cluster.ErrNoAdmin) || len(answer.Host.Providers) > 0:
+			p.warn("%s: %v", answer.Host.Name, answer.Err)
+		}
+	}
+	return good
 }

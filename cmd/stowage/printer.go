@@ -127,17 +127,18 @@ func (p *printer) warn(format string, args ...any) {
 }
 
 // progress says what the command is doing, as in "waiting for db-0". A terminal shows it on one line
-// that the next replaces, and the error after a timeout quotes it.
+// that the next replaces, and the error after a timeout quotes it. The empty string ends it.
 func (p *printer) progress(doing string) {
+	p.endProgress()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.doing = doing
-	if file, ok := p.stderr.(*os.File); ok && isTerminal(file) {
+	if file, ok := p.stderr.(*os.File); ok && doing != "" && isTerminal(file) {
 		line := []rune(oneLine(doing) + "...")
 		if width, _, err := term.GetSize(int(file.Fd())); err == nil && width > 1 {
 			line = line[:min(len(line), width-1)]
 		}
-		fmt.Fprint(p.stderr, "\r\x1b[K", string(line))
+		fmt.Fprint(p.stderr, string(line))
 		p.shown = true
 	}
 }

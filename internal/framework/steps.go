@@ -1,7 +1,10 @@
 package framework
 
 import (
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/google/uuid"
 
@@ -128,4 +131,26 @@ func (o Owner) Concerns(op *mesos.Offer_Operation, name string) bool {
 		}
 	}
 	return false
+}
+
+// DefaultProfile picks, from the profiles that a cluster has, the one for a volume that names none:
+// the one called default, or the only one.
+func DefaultProfile(profiles []string) (string, error) {
+	profiles = slices.Compact(slices.Sorted(slices.Values(profiles)))
+	switch {
+	case len(profiles) == 0:
+		return "", errors.New("no provider has a storage pool")
+	case slices.Contains(profiles, "default"):
+		return "default", nil
+	case len(profiles) > 1:
+		return "", fmt.Errorf("no profile is called default, so name one of these: %s", strings.Join(profiles, ", "))
+	default:
+		return profiles[0], nil
+	}
+}
+
+// SizeOf rounds a volume's size up to a whole MiB, which Mesos counts exactly.
+func SizeOf(bytes int64) mesos.Quantity {
+	const mib = 1 << 20
+	return mesos.Quantity(((bytes-1)/mib + 1) * 1000)
 }

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/oneshot"
+	"github.com/stowage/stowage/internal/size"
+	"github.com/stowage/stowage/mesos"
+)
+
+func init() { register(newRunCommand) }
+
+const (
+	// interruptedStatus is what a shell reports for a command that Ctrl-C ended.
+	interruptedStatus exitStatus = 130
+	fewestCPUs                   = 0.001
+)
+
+func newRunCommand() *cobra.Command {
+	var flags clientFlags
+	var job oneshot.Job
+	var mounts, variables []string
+	mem := size.Bytes(128 << 20)
+	cmd := &cobra.Command{
+		Use:     "run --volume NAME:PATH -- COMMAND [ARGUMENT...]",
+		Short:   "Run a command on a volume, as a task on the volume's host",
+		GroupID: groupVolumes,
+		Long: `Run a command as a task on the volume's host, print its output, and exit with its status.
+
+The volume appears as PATH in the task's working directory. Arguments reach the command as
+they are; for pipes or variables, run "sh -c". The task has no standard input. Ctrl-C kills it.
+--timeout limits the wait for the task to start, not how long it runs.`,
+		Example: "  stowage run --volume media:data -- ls -l data\n  stowage run -v old:from -v new:to -- sh -c 'cp -a from/. to/'",
+		Args:    argsLike(1, math.MaxInt),
+	}
+	cmd.Flags().SetInterspersed(false)
+	cmd.Flags().StringArrayVarP(&mounts, "volume", "v", nil, "a volume and where the task finds it, as `NAME:PATH`; may be repeated")
+	_ = cmd.RegisterFlagCompletionFunc("volume", flags.completion(completeVolumes))
+	cmd.Flags().StringArrayVarP(&variables, "env", "e", nil, "an environment variable, as `NAME=VALUE`; may be repeated")
+	cmd.Flags().StringVar(&job.User, "user", "", "user that the task runs as; without this, your own name")
+	cmd.Flags().Float64Var(&job.CPUs, "cpus", 0.1, "CPUs for the task")
+	cmd.Flags().Var(&mem, "mem", "memory for the task")
+	flags.bindHost(cmd, &job.Host, "look for the volumes only on this host")
+	flags.attach(cmd, func(starting context.Context, call *clientCall) error {
+		job.Argv, job.MemBytes, job.Stdout, job.Stderr = call.args, int64(mem), call.stdout, call.stderr
+		if err := completeJob(&job, mounts, variables); err != nil {
+			return err
+		}
+		status, err := call.oneshot().Run(cmd.Context(), starting, job)
+		switch {
+		case err != nil && cmd.Context().Err() != nil:
+			return interruptedStatus
+		case status != 0:
+			return exitStatus(status)
+		default:
+			return err
+		}
+	})
+	_ = cmd.Flags().MarkHidden("output")
+	return cmd
+}
+
+func completeJob(job *oneshot.Job, mounts, variables []string) error {
+	switch {
+	case len(mounts) == 0:
+		return errors.New("name a volume, as in --volume NAME:PATH, before the command")
+	case !(job.CPUs >= fewestCPUs) || job.CPUs > math.MaxInt32:
+		return fmt.Errorf("--cpus %v: give a number of CPUs from %v up", job.CPUs, fewestCPUs)
+	case job.MemBytes <= 0:
+		return errors.New("--mem must be above zero")
+	}
+	for _, text := range mounts {
+		mount, err := oneshot.ParseMount(text)
+		if err != nil {
+			return fmt.Errorf("--volume %s: %w", text, err)
+		}
+		job.Mounts = append(job.Mounts, mount)
+	}
+	for _, text := range variables {
+		name, value, ok := strings.Cut(text, "=")
+		if !ok || name == "" {
+			return fmt.Errorf("--env %s: write it as NAME=VALUE", text)
+		}
+		job.Env = append(job.Env, &mesos.Environment_Variable{Name: &name, Value: &value})
+	}
+	return nil
+}

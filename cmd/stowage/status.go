@@ -1,0 +1,101 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/health"
+)
+
+func init() { register(newStatusCommand) }
+
+func newStatusCommand() *cobra.Command {
+	var flags clientFlags
+	var host string
+	cmd := &cobra.Command{
+		Use:     "status",
+		Short:   "Show each provider and its plugin, and why one is not ready",
+		GroupID: groupHosts,
+		Long: `Show each provider and its plugin, and why one is not ready.
+
+The exit status is 1 if one is not ready, or if there is none. With --admin,
+that host is asked even if the master is down or does not know it.`,
+		Args: cobra.NoArgs,
+	}
+	flags.bindHost(cmd, &host, "show only this host")
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+		surveys, masterErr := surveyHosts(ctx, call, host)
+		if len(surveys) == 0 && masterErr != nil {
+			return masterErr
+		}
+		var rows []health.Provider
+		for _, survey := range surveys {
+			rows = append(rows, survey.Providers()...)
+		}
+		header := []string{"HOST", "PROVIDER", "STATE", "VOLUMES", "PLUGIN", "VERSION", "CSI", "DETAIL"}
+		if err := printList(call.printer, rows, header, providerStatusRow); err != nil {
+			return err
+		}
+		switch {
+		case masterErr != nil:
+			return masterErr
+		case len(rows) == 0:
+			return errors.New("no host has a provider: start stowage serve on one, or, if it runs, name its admin API with --admin to learn why")
+		case slices.ContainsFunc(rows, func(p health.Provider) bool { return !p.Ready }):
+			return exitStatus(1)
+		default:
+			return nil
+		}
+	})
+}
+
+func providerStatusRow(p health.Provider) []string {
+	state, volumes, plugin, version, csi := "not ready", "", "", "", ""
+	if p.Ready {
+		state = "ready"
+	}
+	if p.Name != "" {
+		volumes = strconv.Itoa(p.Volumes)
+	}
+	if p.Plugin != nil {
+		plugin, version, csi = p.Plugin.Type, p.Plugin.Version, p.Plugin.CSIVersion
+	}
+	return []string{p.Host, p.Name, state, volumes, plugin, version, csi, cmp.Or(p.Reason, strings.Join(p.Warnings, "; "))}
+}
+
+// surveyHosts returns the master's error, if any, together with what --admin alone could tell.
+func surveyHosts(ctx context.Context, call *clientCall, host string) ([]health.Survey, error) {
+	hosts, err := call.cluster.HostsNamed(ctx, host)
+	surveys := health.Take(ctx, call.cluster, hosts)
+	address := call.flags.admin
+	if address == "" || host != "" && err == nil {
+		return surveys, err
+	}
+	named := health.TakeAt(ctx, call.cluster, address)
+	if !slices.ContainsFunc(surveys, func(s health.Survey) bool {
+		return s.NodeErr == nil && named.NodeErr == nil && s.Node.Greeting.AgentID == named.Node.Greeting.AgentID
+	}) {
+		surveys = append(surveys, named)
+	}
+	return surveys, err
+}
+
+// warnOfHiddenDisks keeps a listing from looking complete, or a volume lost, while a provider is down.
+func warnOfHiddenDisks(ctx context.Context, call *clientCall, hosts []*cluster.Host) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	empty := slices.DeleteFunc(slices.Clone(hosts), func(h *cluster.Host) bool { return len(h.Providers) > 0 })
+	for _, survey := range health.Take(ctx, call.cluster, empty) {
+		if !survey.Bare() {
+			call.warn("%s has no provider running, so its disks are not listed; see stowage status", survey.Host.Name)
+		}
+	}
+}

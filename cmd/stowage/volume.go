@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/oneshot"
+)
+
+func init() { register(newVolumeCommand) }
+
+func newVolumeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "volume", Aliases: []string{"volumes"}, Short: "Create, list and remove volumes", GroupID: groupVolumes}
+	cmd.AddCommand(newVolumeCreateCommand(), newVolumeImportCommand(), newVolumeListCommand(), newVolumeInspectCommand(), newVolumeRemoveCommand())
+	return cmd
+}
+
+func (c *clientCall) oneshot() *oneshot.Client {
+	return &oneshot.Client{Cluster: c.cluster, Progress: c.progress}
+}
+
+// argsLike accepts between least and most arguments, and otherwise shows the command's form.
+func argsLike(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("got %d arguments, but the form is: %s", len(args), cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// completion offers the words that the cluster yields, or none if the master is slow to answer.
+func (f *clientFlags) completion(words func(*cluster.Cluster, []*cluster.Host) []string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
+		defer cancel()
+		c, err := f.connect()
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		hosts, _ := c.Hosts(ctx)
+		found := slices.DeleteFunc(words(c, hosts), func(word string) bool {
+			return word == "" || !strings.HasPrefix(word, prefix) || slices.Contains(args, word)
+		})
+		slices.Sort(found)
+		return slices.Compact(found), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func completeVolumes(c *cluster.Cluster, hosts []*cluster.Host) (names []string) {
+	for _, d := range cluster.Disks(hosts) {
+		if c.Owner.Owns(d.Resource) {
+			names = append(names, framework.NameOf(d.Resource))
+		}
+	}
+	return names
+}
+
+func completeProfiles(_ *cluster.Cluster, hosts []*cluster.Host) (names []string) {
+	for _, pool := range cluster.Pools(hosts) {
+		names = append(names, pool.Profile)
+	}
+	return names
+}
+
+func completeHosts(_ *cluster.Cluster, hosts []*cluster.Host) (names []string) {
+	for _, host := range hosts {
+		names = append(names, host.Name)
+	}
+	return names
+}
+
+// bindHost adds --host.
+func (f *clientFlags) bindHost(cmd *cobra.Command, host *string, usage string) {
+	cmd.Flags().StringVar(host, "host", "", usage)
+	_ = cmd.RegisterFlagCompletionFunc("host", f.completion(completeHosts))
+}

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/oneshot"
+	"github.com/stowage/stowage/internal/size"
+)
+
+func newVolumeCreateCommand() *cobra.Command {
+	var flags clientFlags
+	var request oneshot.Request
+	var bytes size.Bytes
+	cmd := &cobra.Command{
+		Use:   "create NAME --size SIZE",
+		Short: "Create a volume from a pool",
+		Long: `Create a volume from the pool with the most room.
+
+If the command is interrupted, run it again to finish, or use "volume rm" to undo it.
+Running it for a volume that exists with that size and profile changes nothing.`,
+		Example:           "  stowage volume create media --size 10GiB\n  stowage volume create wal --size 512MiB --profile fast --host node2",
+		Args:              argsLike(1, 1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	cmd.Flags().Var(&bytes, "size", "size with a unit, such as 512MiB or 1.5GB; rounded up to a whole MiB")
+	bindVolumeRequest(cmd, &flags, &request)
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+		if bytes <= 0 {
+			return errors.New("give the volume a size above zero, as in --size 1GiB")
+		}
+		request.Name, request.Bytes = call.args[0], int64(bytes)
+		return makeVolume(ctx, call, request, "created")
+	})
+}
+
+func newVolumeImportCommand() *cobra.Command {
+	var flags clientFlags
+	var request oneshot.Request
+	cmd := &cobra.Command{
+		Use:   "import NAME ID",
+		Short: "Give a name to a volume that a plugin has already, keeping its data",
+		Long: `Give a name to a volume that a plugin has already, keeping its data.
+
+"volume ls" lists such volumes as importable, with their IDs.`,
+		Example:           "  stowage volume import media 7c1f0a52-6c0e-4b7e-9a53-0d1c2b3a4f5e --profile default",
+		Args:              argsLike(2, 2),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	bindVolumeRequest(cmd, &flags, &request)
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+		if request.Name, request.VolumeID = call.args[0], call.args[1]; request.VolumeID == "" {
+			return errors.New("the volume's ID is empty")
+		}
+		return makeVolume(ctx, call, request, "imported")
+	})
+}
+
+func bindVolumeRequest(cmd *cobra.Command, flags *clientFlags, request *oneshot.Request) {
+	cmd.Flags().StringVar(&request.Profile, "profile", "", "disk profile; without this, the one called default, or the only one")
+	_ = cmd.RegisterFlagCompletionFunc("profile", flags.completion(completeProfiles))
+	flags.bindHost(cmd, &request.Host, "use only this host")
+	cmd.Flags().StringVar(&request.Provider, "provider", "", "use only a provider of this name")
+	cmd.Flags().BoolVar(&request.Block, "block", false, "the profile is for raw devices; needed only if the host's admin API is out of reach")
+}
+
+func makeVolume(ctx context.Context, call *clientCall, request oneshot.Request, verb string) error {
+	disk, changed, err := call.oneshot().Create(ctx, request)
+	if err != nil && ctx.Err() != nil && call.lastProgress() != "" {
+		return fmt.Errorf("%s\nRun the command again to finish, or undo it with: stowage volume rm %s", call.explain(ctx, err).Error(), request.Name)
+	}
+	if err != nil {
+		return err
+	}
+	if !changed {
+		verb = "exists already"
+	}
+	v := cluster.Describe(disk)
+	return call.printResult(v, "volume %s %s: %s of profile %s on %s", v.Name, verb, size.Format(v.Size), v.Profile, v.Host)
+}
