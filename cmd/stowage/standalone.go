@@ -1,0 +1,85 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/size"
+	"github.com/stowage/stowage/internal/standalone"
+)
+
+func init() { register(newStandaloneCommand) }
+
+func newStandaloneCommand() *cobra.Command {
+	var (
+		options standalone.Options
+		logging logFlags
+	)
+	cmd := &cobra.Command{
+		Use:     "standalone",
+		GroupID: groupDaemons,
+		Short:   "Run everything on one host, without Mesos",
+		Long: `Stand in for a Mesos master and agent on one host, and run the provider, the built-in
+plugin and the scheduler. The provider's config and profiles are in config/ under the work
+directory, and may be edited.
+
+Anyone who can reach the port can run commands as this user, so it listens on loopback only.`,
+		Example: `  stowage standalone
+  stowage standalone --work-dir /srv/stowage --capacity 100GiB`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if options.Log, err = logging.logger(cmd); err != nil {
+				return err
+			}
+			options.Output = cmd.ErrOrStderr()
+			options.LogArgs = []string{"--log-level", logging.level, "--log-format", logging.format}
+			for _, name := range []string{"device-scope", "discover-interval"} {
+				if flag := cmd.Flags().Lookup(name); flag.Changed {
+					options.ServeArgs = append(options.ServeArgs, "--"+name+"="+flag.Value.String())
+				}
+			}
+			if options.Capacity != "" {
+				if _, err := size.Parse(options.Capacity); err != nil {
+					return fmt.Errorf("--capacity: %w", err)
+				}
+			}
+			if _, err := regexp.Compile(cmd.Flags().Lookup("device-scope").Value.String()); err != nil {
+				return fmt.Errorf("--device-scope: %w", err)
+			}
+			if options.WorkDir == "" {
+				return errors.New("there is no home directory to keep state in: give --work-dir")
+			}
+			return standalone.Run(cmd.Context(), options)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Listen, "listen", "127.0.0.1:5050", "loopback `address` to listen on; port 0 picks a free one")
+	flags.StringVar(&options.WorkDir, "work-dir", defaultStandaloneDir(), "`directory` for state, sandboxes and volumes")
+	flags.BoolVar(&options.NoProvider, "no-provider", false, "run neither the provider nor the scheduler")
+	flags.StringVar(&options.Capacity, "capacity", "", "most space that volumes may take, as a `size` such as 100GiB (default: what is free)")
+	flags.String("device-scope", "", "`regexp` of the kernel names of the block devices that the provider may see")
+	flags.Duration("discover-interval", time.Hour, "time between scans of the block devices")
+	for _, name := range []string{"capacity", "device-scope", "discover-interval"} {
+		cmd.MarkFlagsMutuallyExclusive("no-provider", name)
+	}
+	logging.bind(cmd)
+	return cmd
+}
+
+func defaultStandaloneDir() string {
+	state, home := os.Getenv("XDG_STATE_HOME"), os.Getenv("HOME")
+	switch {
+	case os.Geteuid() == 0:
+		return "/var/lib/stowage/standalone"
+	case state == "" && home == "":
+		return ""
+	}
+	return filepath.Join(cmp.Or(state, filepath.Join(home, ".local", "state")), "stowage", "standalone")
+}

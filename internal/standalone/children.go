@@ -1,0 +1,86 @@
+package standalone
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/stowage/stowage/internal/backoff"
+	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/standalone/process"
+)
+
+const (
+	childGrace = 10 * time.Second
+	// A child that lasted this long is restarted without delay.
+	steadyAfter = 10 * time.Second
+)
+
+func (h *host) serveArgs() []string {
+	return slices.Concat([]string{
+		"--agent", h.url(), "--work-dir", h.WorkDir, "--config-dir", providersDir(h.WorkDir),
+		"--profiles", profilesFile(h.WorkDir), "--profiles-poll", "2s",
+	}, h.LogArgs, h.ServeArgs)
+}
+
+func (h *host) schedulerArgs() []string {
+	return append([]string{"--master", h.url(), "--work-dir", filepath.Join(h.WorkDir, "scheduler")}, h.LogArgs...)
+}
+
+// supervise keeps a stowage command running until the returned function stops it.
+// An earlier run's children are gone by now, and their locks with them.
+func (h *host) supervise(command string, args []string) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		delays := backoff.Delays{First: 100 * time.Millisecond, Limit: 5 * time.Second}
+		for {
+			started := time.Now()
+			if h.runChild(ctx, command, args); time.Since(started) > steadyAfter {
+				delays.Reset()
+			}
+			if delays.Wait(ctx) != nil {
+				return
+			}
+		}
+	}()
+	return func() {
+		cancel()
+		<-stopped
+	}
+}
+
+func (h *host) runChild(ctx context.Context, command string, args []string) {
+	log := h.Log.WithField("process", command)
+	cmd := exec.Command(h.executable, append([]string{command}, args...)...)
+	cmd.Stdout, cmd.Stderr = h.Output, h.Output
+	// The service manager's socket is for the process that it started.
+	cmd.Env = append(os.Environ(), "NOTIFY_SOCKET=")
+	child, err := h.runner.Start(process.Spec{Name: command, Cmd: cmd, Tied: true})
+	if err != nil {
+		log.WithError(err).Error("cannot start")
+		return
+	}
+	log.WithField("pid", child.PID).Info("started")
+	pidFile := PIDFile(h.WorkDir, command)
+	if err := durable.WriteFile(pidFile, fmt.Appendln(nil, child.PID), 0o644); err != nil {
+		log.WithError(err).Warn("cannot write the PID file")
+	}
+	defer os.Remove(pidFile)
+	select {
+	case <-child.Done():
+		log.Warnf("ended with %s, and will be restarted", cmd.ProcessState)
+	case <-ctx.Done():
+		child.Stop(childGrace)
+	}
+}
+
+// PIDFile holds the PID of the child that runs a command, serve or scheduler.
+func PIDFile(workDir, command string) string {
+	return filepath.Join(workDir, "standalone", command+".pid")
+}

@@ -1,0 +1,66 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/resourceprovider"
+)
+
+var errProviderLeft = errors.New("the resource provider disconnected")
+
+// publish is a PUBLISH_RESOURCES that awaits its one answer.
+type publish struct {
+	resources []*mesos.Resource
+	answer    chan error
+}
+
+// requestPublish asks each provider that t uses for all that any task uses of it, as an agent does.
+func (e *Engine) requestPublish(t *task) (answers []<-chan error) {
+	var asked []string
+	for _, wanted := range t.info.GetResources() {
+		id := providerOf(wanted)
+		if id == "" || slices.Contains(asked, id) {
+			continue
+		}
+		asked = append(asked, id)
+		request := &publish{answer: make(chan error, 1)}
+		answers = append(answers, request.answer)
+		p := e.providers[id]
+		if p == nil {
+			request.answer <- errProviderLeft
+			continue
+		}
+		for _, user := range e.tasks {
+			for _, r := range user.info.GetResources() {
+				if providerOf(r) == id && !user.state.Terminal() {
+					request.resources = append(request.resources, r)
+				}
+			}
+		}
+		uuid := mesos.NewUUID()
+		p.publishes[string(uuid.GetValue())] = request
+		p.stream.send(&resourceprovider.Event{
+			Type: resourceprovider.Event_PUBLISH_RESOURCES.Enum(), PublishResources: &resourceprovider.Event_PublishResources{Uuid: uuid, Resources: request.resources},
+		})
+	}
+	return answers
+}
+
+func (e *Engine) published(p *provider, update *resourceprovider.Call_UpdatePublishResourcesStatus) error {
+	key := string(update.GetUuid().GetValue())
+	request := p.publishes[key]
+	if request == nil {
+		return nil
+	}
+	delete(p.publishes, key)
+	if update.GetStatus() != resourceprovider.Call_UpdatePublishResourcesStatus_OK {
+		request.answer <- fmt.Errorf("resource provider %s answered %s", p.info.GetName(), update.GetStatus())
+		return nil
+	}
+	err := e.checkPublished(request.resources)
+	request.answer <- err
+	return err
+}

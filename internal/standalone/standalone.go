@@ -1,0 +1,209 @@
+// Package standalone stands in for a Mesos master and agent on one host, and runs
+// the provider and the scheduler beside them.
+package standalone
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/stowage/stowage/checkpoint"
+	"github.com/stowage/stowage/internal/backoff"
+	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/standalone/api"
+	"github.com/stowage/stowage/internal/standalone/engine"
+	"github.com/stowage/stowage/internal/standalone/process"
+	"github.com/stowage/stowage/mesos"
+)
+
+const (
+	firstPort, lastPort = 31000, 32000
+	// leftoverGrace is how long the processes of a killed run get to stop by themselves.
+	leftoverGrace = 3 * time.Second
+	// lockWait covers the moment in which a killed run still holds its store and port.
+	lockWait = 2 * time.Second
+)
+
+// Options configure Run.
+type Options struct {
+	Listen  string
+	WorkDir string
+	// NoProvider leaves out serve, the scheduler and their default files.
+	NoProvider bool
+	// Capacity limits the built-in plugin's pool, in the words of its flag.
+	Capacity string
+	// LogArgs go to serve and the scheduler, ServeArgs to serve alone.
+	LogArgs, ServeArgs []string
+	Log                logrus.FieldLogger
+	// Output takes the children's logs.
+	Output io.Writer
+}
+
+// URLFile holds the address at which the standalone in workDir listens, while it does.
+func URLFile(workDir string) string { return filepath.Join(workDir, "standalone", "url") }
+
+// Run serves until ctx ends, and then stops all that it started.
+func Run(ctx context.Context, options Options) error {
+	address, err := loopback(options.Listen)
+	if err != nil {
+		return err
+	}
+	if options.WorkDir, err = makeWorkDir(options.WorkDir); err != nil {
+		return fmt.Errorf("--work-dir: %w", err)
+	}
+	storePath := filepath.Join(options.WorkDir, "standalone", "state.db")
+	store, err := patiently(ctx, checkpoint.ErrLocked, func() (*checkpoint.Store, error) { return checkpoint.Open(storePath) })
+	if errors.Is(err, checkpoint.ErrLocked) {
+		return fmt.Errorf("another stowage standalone is running in %s", options.WorkDir)
+	} else if err != nil {
+		return err
+	}
+	defer store.Close()
+	if err := engine.CheckFormat(store); err != nil {
+		return fmt.Errorf("%s: %w", storePath, err)
+	}
+	_ = os.Remove(URLFile(options.WorkDir)) // A killed run leaves it.
+	listener, err := patiently(ctx, unix.EADDRINUSE, func() (*net.TCPListener, error) { return net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address)) })
+	if err != nil {
+		return fmt.Errorf("%w: choose another address with --listen", err)
+	}
+	defer listener.Close()
+
+	h := &host{Options: options}
+	if h.executable, err = os.Executable(); err != nil {
+		return err
+	}
+	if h.address, err = netip.ParseAddrPort(listener.Addr().String()); err != nil {
+		return err
+	}
+	resources, err := hostResources()
+	if err != nil {
+		return err
+	}
+	if h.runner, err = process.Recover(store, leftoverGrace, h.Log); err != nil {
+		return fmt.Errorf("%s: %w", storePath, err)
+	}
+	h.engine, err = engine.New(engine.Config{
+		WorkDir: h.WorkDir, Address: h.address, Resources: resources, Env: h.containerEnv(), Store: store, Runner: h.runner, Log: h.Log,
+	})
+	if err != nil {
+		return fmt.Errorf("%s: %w", storePath, err)
+	}
+	return h.serve(ctx, listener)
+}
+
+// host is one run.
+type host struct {
+	Options
+	executable string
+	address    netip.AddrPort
+	runner     *process.Runner
+	engine     *engine.Engine
+}
+
+func (h *host) url() string { return "http://" + h.address.String() }
+
+func (h *host) serve(ctx context.Context, listener net.Listener) (err error) {
+	server := &http.Server{Handler: api.Handler(h.engine), ReadHeaderTimeout: time.Minute}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	go func() { fail(server.Serve(listener)) }()
+
+	// The deferred steps run upwards: scheduler, tasks, provider, plugins, server, mounts.
+	if !h.NoProvider {
+		defer func() { err = errors.Join(err, Release(h.WorkDir)) }()
+	}
+	defer func() {
+		const lastEvents = time.Second
+		h.engine.Close()
+		flushing, cancel := context.WithTimeout(context.Background(), lastEvents)
+		defer cancel()
+		_, _ = server.Shutdown(flushing), server.Close() // Whoever is still connected loses nothing.
+	}()
+	if !h.NoProvider {
+		if err := writeDefaults(h.WorkDir); err != nil {
+			return err
+		}
+		defer h.supervise("serve", h.serveArgs())()
+		defer h.engine.StopTasks()
+		defer h.supervise("scheduler", h.schedulerArgs())()
+	}
+	if err := durable.WriteFile(URLFile(h.WorkDir), []byte(h.url()+"\n"), 0o644); err != nil {
+		return err
+	}
+	defer os.Remove(URLFile(h.WorkDir))
+	h.Log.WithField("work_dir", h.WorkDir).Infof("listening on %s", h.url())
+	<-ctx.Done()
+	h.Log.Info("stopping")
+	if failure, ok := errors.AsType[*net.OpError](context.Cause(ctx)); ok {
+		return failure
+	}
+	return nil
+}
+
+func loopback(listen string) (netip.AddrPort, error) {
+	literal := listen
+	if port, ok := strings.CutPrefix(listen, "localhost:"); ok {
+		literal = "127.0.0.1:" + port
+	}
+	address, err := netip.ParseAddrPort(literal)
+	if err != nil || !address.Addr().IsLoopback() {
+		return address, fmt.Errorf("--listen %q: give a loopback address and a port, such as 127.0.0.1:5050: standalone runs commands for whoever reaches it", listen)
+	}
+	return address, nil
+}
+
+// makeWorkDir returns the directory's path as the mount table spells it.
+func makeWorkDir(dir string) (string, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return "", err
+	}
+	if err := durable.MkdirAll(filepath.Join(dir, "standalone"), 0o755); err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+func patiently[T any](ctx context.Context, passing error, try func() (T, error)) (T, error) {
+	for deadline := time.Now().Add(lockWait); ; {
+		result, err := try()
+		if !errors.Is(err, passing) || time.Now().After(deadline) || backoff.Sleep(ctx, 20*time.Millisecond) != nil {
+			return result, err
+		}
+	}
+}
+
+func hostResources() ([]*mesos.Resource, error) {
+	var system unix.Sysinfo_t
+	if err := unix.Sysinfo(&system); err != nil {
+		return nil, err
+	}
+	ports := &mesos.Resource{Name: new("ports"), Type: mesos.Value_RANGES.Enum(), Ranges: &mesos.Value_Ranges{
+		Range: []*mesos.Value_Range{{Begin: new(uint64(firstPort)), End: new(uint64(lastPort))}},
+	}}
+	memoryMB := float64(system.Totalram>>10) * float64(system.Unit) / (1 << 10)
+	return []*mesos.Resource{mesos.Scalar("cpus", float64(runtime.NumCPU())), mesos.Scalar("mem", float64(int64(memoryMB))), ports}, nil
+}
+
+// containerEnv passes on none of the environment but PATH. The default config reads the other variables.
+func (h *host) containerEnv() []string {
+	path := append([]string{filepath.Dir(h.executable)}, filepath.SplitList(os.Getenv("PATH"))...)
+	path = append(path, "/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+	return []string{
+		"PATH=" + strings.Join(path, ":"), "STOWAGE_BIN=" + h.executable,
+		"STOWAGE_POOL=" + poolDir(h.WorkDir), "STOWAGE_POOL_CAPACITY=" + h.Capacity,
+	}
+}
