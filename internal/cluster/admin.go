@@ -90,7 +90,7 @@ func (c *Cluster) greet(ctx context.Context, host *Host, address string) (Node, 
 		return Node{}, err
 	}
 	status, err := client.Status(ctx)
-	foreign := strings.HasPrefix(address, socketScheme) && address != c.options.Admin && !host.local()
+	foreign := strings.HasPrefix(address, socketScheme) && address != c.options.Admin && !host.Local()
 	switch {
 	case err == nil && status.AgentID == host.ID.GetValue():
 	case foreign:
@@ -114,8 +114,8 @@ func adminAttribute(attributes []*mesos.Attribute) string {
 	return ""
 }
 
-// local reports whether the agent runs on this machine.
-func (h *Host) local() bool {
+// Local reports whether the agent runs on this machine.
+func (h *Host) Local() bool {
 	if hostname, _ := os.Hostname(); strings.EqualFold(hostname, h.Info.GetHostname()) {
 		return true
 	}
@@ -130,7 +130,7 @@ func (h *Host) local() bool {
 
 // defaultSocket is where stowage serve listens by default, if the host is this machine and serve has ever run on it.
 func (c *Cluster) defaultSocket(ctx context.Context, host *Host) string {
-	if !host.local() {
+	if !host.Local() {
 		return ""
 	}
 	flags, err := c.AgentFlags(ctx, host)

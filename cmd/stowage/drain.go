@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/cluster"
+)
+
+func init() { register(newDrainCommand, newResumeCommand) }
+
+type drainResult struct {
+	Host    string `json:"host"`
+	Drained bool   `json:"drained"`
+}
+
+func newDrainCommand() *cobra.Command {
+	var flags clientFlags
+	return flags.attach(&cobra.Command{
+		Use:     "drain [HOST]",
+		Short:   "Stop offers from a host, so that stowage serve can stop safely",
+		GroupID: groupHosts,
+		Long: `Stop offers from a host, and wait until no operation is in flight on it.
+
+Mesos can abort when a provider disconnects while an operation is on its way, so drain a host
+before you stop stowage serve on it. Running tasks go on and keep their volumes, but no framework
+can start a task there until "stowage resume". "stowage reload" needs no drain.`,
+		Example:           "  stowage drain node2 && systemctl restart stowage && stowage resume node2",
+		Args:              argsLike(0, 1),
+		ValidArgsFunction: flags.completion(completeHosts),
+	}, func(ctx context.Context, call *clientCall) error {
+		host, err := hostArgument(ctx, call)
+		if err != nil {
+			return err
+		}
+		err = call.cluster.Drain(ctx, host, call.progress)
+		if err != nil && call.lastProgress() != "" {
+			return fmt.Errorf("%s\nThe host gets no offers, but is not quiet yet. Drain it again, or run: stowage resume %s", call.explain(ctx, err).Error(), host.Name)
+		}
+		if err != nil {
+			return err
+		}
+		return call.printResult(drainResult{host.Name, true}, "%s is drained and quiet; afterwards, run: stowage resume %[1]s", host.Name)
+	})
+}
+
+func newResumeCommand() *cobra.Command {
+	var flags clientFlags
+	return flags.attach(&cobra.Command{
+		Use:               "resume [HOST]",
+		Short:             "Let a drained host be offered again",
+		GroupID:           groupHosts,
+		Args:              argsLike(0, 1),
+		ValidArgsFunction: flags.completion(completeHosts),
+	}, func(ctx context.Context, call *clientCall) error {
+		host, err := hostArgument(ctx, call)
+		if err != nil {
+			return err
+		}
+		if !host.Drained {
+			return call.printResult(drainResult{host.Name, false}, "%s was not drained", host.Name)
+		}
+		if err := call.cluster.Resume(ctx, host); err != nil {
+			return err
+		}
+		return call.printResult(drainResult{host.Name, false}, "%s is offered again", host.Name)
+	})
+}
+
+// hostArgument is the host that the one optional argument names, or else the only host.
+func hostArgument(ctx context.Context, call *clientCall) (*cluster.Host, error) {
+	hosts, err := call.cluster.Hosts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return cluster.FindHost(hosts, strings.Join(call.args, ""))
+}
