@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -42,7 +43,8 @@ func (d *decoder) fields(n *node, path string, known []string, visit func(field 
 		field := indexOfKey(known, e.key)
 		if field < 0 {
 			if len(d.unknown) < maxWarnings {
-				d.unknown = append(d.unknown, errorAt(d.file, e.position, path, "unknown key %.60q%s", e.key, Suggest(e.key, known)))
+				hint := Suggest(e.key, slices.Concat(known, n.elsewhere))
+				d.unknown = append(d.unknown, errorAt(d.file, e.position, path, "unknown key %.60q%s", e.key, hint))
 			}
 			continue
 		}

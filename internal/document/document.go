@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -150,10 +151,10 @@ func (d *Document) Keys() []string {
 	return keys
 }
 
-// Without is the document less some of its own keys.
+// Without is the document less some of its own keys, which are still suggested for a slip.
 func (d *Document) Without(keys ...string) *Document {
 	rest := *d.root
-	rest.entries = nil
+	rest.entries, rest.elsewhere = nil, append(slices.Clone(rest.elsewhere), keys...)
 	for _, e := range d.root.entries {
 		if indexOfKey(keys, e.key) < 0 {
 			rest.entries = append(rest.entries, e)

@@ -29,6 +29,8 @@ type node struct {
 	quoted  bool
 	items   []*node
 	entries []entry
+	// elsewhere are known keys that the caller reads by other means.
+	elsewhere []string
 }
 
 type entry struct {
