@@ -14,6 +14,17 @@ const (
 	ProfilesRoute   = "/v1/profiles"   // []Profile
 )
 
+// Other routes.
+const (
+	// ReloadRoute takes a POST, and answers once a new worker is up.
+	ReloadRoute = "/v1/reload"
+	// StoreRoute answers GET with a copy of the store that its query's "name" gives, relative to the state directory.
+	StoreRoute = "/v1/store"
+	// HealthRoute answers 200 while the worker runs, and ReadyRoute while every provider is ready too.
+	HealthRoute = "/healthz"
+	ReadyRoute  = "/readyz"
+)
+
 // Status is the health of one node.
 type Status struct {
 	Version   string     `json:"version"`
