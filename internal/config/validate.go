@@ -177,9 +177,6 @@ func (v *validator) container(path string, c *mesos.CSIPluginContainerInfo) {
 			v.warn(path, "%.60s looks like a secret, and the master shows it to whoever may list agents: use %s", variable.GetName(), secretsKey)
 		}
 	}
-	if len(c.Resources) == 0 {
-		v.warn(path, "a Mesos agent launches no container without resources: add cpus and mem")
-	}
 	for i, r := range c.Resources {
 		path := fmt.Sprintf("%s.resources[%d]", path, i)
 		v.valueOfType(path, r.GetType(), map[mesos.Value_Type]bool{
@@ -188,8 +185,8 @@ func (v *validator) container(path string, c *mesos.CSIPluginContainerInfo) {
 		if r.GetScalar().GetValue() < 0 {
 			v.refuse(path+".scalar", "the amount is negative")
 		}
-		if r.Upgraded().LastReservation() != nil {
-			v.warn(path, "a Mesos agent launches no plugin with reserved resources")
+		if r.Upgraded().LastReservation() != nil || r.Revocable != nil || r.IsPersistent() {
+			v.refuse(path, "a plugin's resources may not be reserved, revocable or persistent")
 		}
 	}
 }

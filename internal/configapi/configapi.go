@@ -1,0 +1,110 @@
+// Package configapi is the part of the admin API that lists and edits provider configs.
+package configapi
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/stowage/stowage/internal/admin"
+	"github.com/stowage/stowage/internal/config"
+)
+
+// Route answers GET with []Item. POST adds the config in its body, PUT updates
+// it, and DELETE of Route/NAME removes one; these answer with a Result.
+const Route = "/v1/providers"
+
+// Item is a config in force.
+type Item struct {
+	Type string `json:"type"`
+	Name string `json:"name"`
+	// Plugin is TYPE.NAME.
+	Plugin   string          `json:"plugin"`
+	File     string          `json:"file"`
+	Config   json.RawMessage `json:"config"`
+	Warnings []string        `json:"warnings"`
+}
+
+// Result says whether an edit had anything to do.
+type Result struct {
+	Name    string `json:"name"`
+	Changed bool   `json:"changed"`
+}
+
+// Server edits a directory for the daemon that follows it.
+type Server struct {
+	Dir *config.Dir
+	// Rescan has the daemon read the directory now.
+	Rescan func()
+	// Users lists the tasks that use the named provider's disks.
+	Users func(ctx context.Context, name string) ([]string, error)
+}
+
+// Routes adds the handlers.
+func (s Server) Routes(mux *http.ServeMux) {
+	mux.HandleFunc("GET "+Route, s.list)
+	mux.HandleFunc("POST "+Route, s.edit(s.Dir.Add))
+	mux.HandleFunc("PUT "+Route, s.edit(s.Dir.Update))
+	mux.HandleFunc("DELETE "+Route+"/{name}", s.remove)
+}
+
+func (s Server) list(w http.ResponseWriter, _ *http.Request) {
+	items := []Item{}
+	for _, c := range s.Dir.Read().Configs {
+		text, err := c.JSON()
+		if err != nil {
+			admin.WriteError(w, err)
+			return
+		}
+		items = append(items, Item{
+			Type: c.Info.GetType(), Name: c.Info.GetName(), Plugin: c.Vendor(), File: c.Path, Config: text, Warnings: append([]string{}, c.Warnings...),
+		})
+	}
+	admin.WriteJSON(w, items)
+}
+
+func (s Server) edit(apply func(config.Config) (bool, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var body json.RawMessage
+		if err := admin.ReadJSON(r, &body); err != nil {
+			admin.WriteError(w, err)
+			return
+		}
+		c, err := config.Parse("request", body)
+		if err != nil {
+			admin.WriteError(w, admin.Refusal(http.StatusBadRequest, "%w", err))
+			return
+		}
+		changed, err := apply(c)
+		s.answer(w, Result{Name: c.Info.GetName(), Changed: changed}, err)
+	}
+}
+
+func (s Server) remove(w http.ResponseWriter, r *http.Request) {
+	name := r.PathValue("name")
+	switch users, err := s.Users(r.Context(), name); {
+	case err != nil:
+		admin.WriteError(w, admin.Refusal(http.StatusServiceUnavailable, "cannot tell whether tasks use the provider %q, so it stays: %w", name, err))
+	case len(users) > 0:
+		admin.WriteError(w, admin.Refusal(http.StatusConflict, "the provider %q is in use: first stop %s", name, strings.Join(users, ", ")))
+	default:
+		changed, err := s.Dir.Remove(config.ProviderType + "." + name)
+		s.answer(w, Result{Name: name, Changed: changed}, err)
+	}
+}
+
+func (s Server) answer(w http.ResponseWriter, result Result, err error) {
+	switch {
+	case errors.Is(err, config.ErrConflict):
+		admin.WriteError(w, admin.Refusal(http.StatusConflict, "%w", err))
+	case err != nil:
+		admin.WriteError(w, err)
+	default:
+		if result.Changed {
+			s.Rescan()
+		}
+		admin.WriteJSON(w, result)
+	}
+}
