@@ -10,3 +10,5 @@ test:
 
 generate:
 	$(GO) tool protogen $(shell find . -name '*.proto' | cut -c3- | sort)
+
+-include packaging/packaging.mk

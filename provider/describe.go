@@ -118,3 +118,6 @@ func (p *Provider) Operations() []admin.Operation {
 	}
 	return described
 }
+
+// AgentID is the agent that the provider last found.
+func (p *Provider) AgentID() string { return p.ledger.AgentID() }

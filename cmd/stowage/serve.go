@@ -1,0 +1,185 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stowage/stowage/checkpoint"
+	"github.com/stowage/stowage/internal/admin"
+	"github.com/stowage/stowage/internal/daemon"
+	"github.com/stowage/stowage/internal/keeper"
+	"github.com/stowage/stowage/internal/workdir"
+	"github.com/stowage/stowage/mesos"
+)
+
+func init() { register(newServeCommand) }
+
+const workerFlag = "worker"
+
+type serveFlags struct {
+	options daemon.Options
+	workDir string
+	listen  admin.ListenOptions
+	log     logFlags
+	worker  bool
+}
+
+func newServeCommand() *cobra.Command {
+	var f serveFlags
+	cmd := &cobra.Command{
+		Use:     "serve --work-dir DIR --config-dir DIR --profiles PATH_OR_URL",
+		GroupID: groupDaemons,
+		Short:   "Run the storage resource providers of one Mesos agent",
+		Long: `Run one storage resource provider for each file in --config-dir.
+
+The process that you start holds the subscriptions to the agent. The providers
+run in its child, which it restarts after a crash, and replaces on SIGHUP or
+stowage reload. To stop it under load, run stowage drain first.`,
+		Example: `  stowage serve --agent http://127.0.0.1:5051 --work-dir /var/lib/mesos \
+    --config-dir /etc/stowage/providers --profiles /etc/stowage/profiles.json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if f.options.Log, err = f.log.logger(cmd); err != nil {
+				return err
+			}
+			if f.options.WorkDir, err = workdir.New(f.workDir); err != nil {
+				return fmt.Errorf("--work-dir: %w", err)
+			}
+			if f.worker {
+				return f.work(cmd.Context())
+			}
+			return f.keep(cmd.Context())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.options.Agent, "agent", "http://127.0.0.1:5051", "`URL` of the Mesos agent on this host")
+	flags.StringVar(&f.workDir, "work-dir", "", "the agent's own --work_dir; state is kept in `DIR`/stowage")
+	flags.StringVar(&f.options.ConfigDir, "config-dir", "", "`DIR` with one provider config in each file")
+	flags.StringVar(&f.options.Profiles, "profiles", "", "`path or URL` of the disk profiles")
+	flags.DurationVar(&f.options.ProfilesPoll, "profiles-poll", 10*time.Second, "time between fetches of the profiles; 0 fetches them once")
+	flags.StringVar(&f.options.JWTSecretKey, "jwt-secret-key", "", "`file` that is the agent's --jwt_secret_key, for launching plugin containers")
+	flags.BoolVar(&f.worker, workerFlag, false, "")
+	_ = flags.MarkHidden(workerFlag)
+	_ = cmd.MarkFlagRequired("work-dir")
+	_ = cmd.MarkFlagRequired("config-dir")
+	f.listen.Bind(cmd, "unix://WORK_DIR/stowage/admin.sock")
+	f.options.Access.BindMesos(cmd)
+	f.options.Devices.Bind(cmd)
+	f.log.bind(cmd)
+	return cmd
+}
+
+func (f *serveFlags) work(ctx context.Context) error {
+	link, err := keeper.Inherit()
+	if err != nil {
+		return err
+	}
+	return daemon.Run(ctx, f.options, link)
+}
+
+// check finds the mistakes that would otherwise show only as a worker that keeps crashing.
+func (f *serveFlags) check() (*mesos.Client, error) {
+	if f.workDir == "" {
+		return nil, errors.New("--work-dir is empty: give the agent's work directory")
+	}
+	if _, err := os.ReadDir(f.options.ConfigDir); err != nil {
+		return nil, fmt.Errorf("--config-dir: %w", err)
+	}
+	if f.options.ProfilesPoll < 0 {
+		return nil, fmt.Errorf("--profiles-poll %s is negative; 0 fetches the profiles once", f.options.ProfilesPoll)
+	}
+	if key := f.options.JWTSecretKey; key != "" {
+		if _, err := f.options.Access.Containers(key, ""); err != nil {
+			return nil, err
+		}
+	}
+	if f.listen.Address == "" {
+		f.listen.Address = "unix://" + f.options.WorkDir.AdminSocket()
+	}
+	if err := errors.Join(f.listen.Check(), f.options.Devices.Check()); err != nil {
+		return nil, err
+	}
+	transport, err := f.options.Access.Mesos()
+	if err != nil {
+		return nil, err
+	}
+	agent, err := mesos.NewClient(f.options.Agent, transport)
+	if err != nil {
+		return nil, fmt.Errorf("--agent: %w", err)
+	}
+	return agent, nil
+}
+
+func (f *serveFlags) keep(ctx context.Context) error {
+	agent, err := f.check()
+	if err != nil {
+		return err
+	}
+	binary, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	unlock, err := f.options.WorkDir.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if store, err := checkpoint.OpenReadOnly(f.options.WorkDir.ProfileStore()); err == nil {
+		_ = store.Close()
+	} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, checkpoint.ErrLocked) {
+		return daemon.Explain(err)
+	}
+	listener, err := admin.Listen(f.listen)
+	if err != nil {
+		return err
+	}
+	k := keeper.New(keeper.Config{
+		Agent: agent, Binary: invokedAs(binary), WorkerArgs: append(os.Args[1:], "--"+workerFlag),
+		WorkerSocket: f.options.WorkDir.WorkerSocket(), AdminAddress: listener.Address(), Log: f.options.Log,
+	})
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	// A log reader that goes away must not take the subscriptions with it.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return k.Run(ctx) })
+	group.Go(func() error { return listener.Serve(ctx, k.Handler()) })
+	group.Go(func() error {
+		for {
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-hangups:
+				if err := k.Reload(ctx); err != nil {
+					f.options.Log.WithError(err).Error("The reload failed")
+				}
+			}
+		}
+	})
+	return group.Wait()
+}
+
+// invokedAs prefers the path by which the program was run, so that an upgrade that moves a link is seen.
+func invokedAs(binary string) string {
+	path, err := exec.LookPath(os.Args[0])
+	if err != nil {
+		return binary
+	}
+	path, _ = filepath.Abs(path)
+	named, _ := os.Stat(path)
+	if running, _ := os.Stat(binary); os.SameFile(named, running) {
+		return path
+	}
+	return binary
+}

@@ -1,0 +1,105 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/stowage/stowage/internal/backoff"
+	"github.com/stowage/stowage/internal/config"
+	"github.com/stowage/stowage/internal/keeper"
+	"github.com/stowage/stowage/internal/launcher"
+	"github.com/stowage/stowage/internal/wire/agentpb"
+	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/provider"
+)
+
+const (
+	agentPatience = 30 * time.Second
+	// blindPause is the time that the agent gets to notice a closed stream, when it cannot be asked.
+	blindPause = time.Second
+)
+
+// agent is one provider's way to the Mesos agent: subscriptions go through the keeper, questions directly.
+type agent struct {
+	link                 *keeper.Link
+	key                  string
+	operator, containers *mesos.Client
+	// blind means that the only credential is the container token, to which the agent shows neither tasks nor providers.
+	blind bool
+}
+
+func (d *daemon) newAgent(c config.Config) (*agent, error) {
+	transport, err := d.Access.Mesos()
+	if err != nil {
+		return nil, err
+	}
+	a := &agent{link: d.link, key: c.Key()}
+	if a.operator, err = mesos.NewClient(d.Agent, transport); err != nil {
+		return nil, err
+	}
+	if a.containers = a.operator; d.JWTSecretKey == "" {
+		return a, nil
+	}
+	if transport, err = d.Access.Containers(d.JWTSecretKey, launcher.Prefix(c.Info)); err != nil {
+		return nil, err
+	}
+	a.containers, err = mesos.NewClient(d.Agent, transport)
+	if a.blind = d.Access.Credential == "" && d.Access.Token == ""; a.blind {
+		a.operator = a.containers
+	}
+	return a, err
+}
+
+func (a *agent) get(ctx context.Context, what agentpb.Call_Type) (*agentpb.Response, error) {
+	ctx, cancel := context.WithTimeout(ctx, agentPatience)
+	defer cancel()
+	reply := &agentpb.Response{}
+	return reply, a.operator.Call(ctx, &agentpb.Call{Type: &what}, reply)
+}
+
+func (a *agent) ID(ctx context.Context) (string, error) {
+	reply, err := a.get(ctx, agentpb.Call_GET_AGENT)
+	id := reply.GetGetAgent().GetAgentInfo().GetId().GetValue()
+	if err == nil && id == "" {
+		err = fmt.Errorf("%s is no agent, or has not yet registered with a master", a.operator.URL())
+	}
+	return id, err
+}
+
+func (a *agent) Resume(ctx context.Context) (provider.Subscription, error) {
+	return a.link.Resume(ctx, a.key)
+}
+
+// Subscribe first makes sure that the agent holds no stream for the provider: a second one would abort it.
+func (a *agent) Subscribe(ctx context.Context, info *mesos.ResourceProviderInfo) (provider.Subscription, error) {
+	if a.blind && info.Id != nil {
+		if err := backoff.Sleep(ctx, blindPause); err != nil {
+			return nil, err
+		}
+	}
+	reply, err := a.get(ctx, agentpb.Call_GET_RESOURCE_PROVIDERS)
+	if err != nil {
+		return nil, err
+	}
+	for _, other := range reply.GetGetResourceProviders().GetResourceProviders() {
+		if theirs := other.GetResourceProviderInfo(); theirs.GetType() == info.GetType() && theirs.GetName() == info.GetName() {
+			return nil, errors.New("the agent still has a provider of this type and name; if that is Mesos' built-in one, " +
+				"take its config out of the agent's --resource_provider_config_dir and restart the agent")
+		}
+	}
+	return a.link.Subscribe(ctx, a.key, info)
+}
+
+func (a *agent) tasksUsing(ctx context.Context, providerID string) (names []string, err error) {
+	reply, err := a.get(ctx, agentpb.Call_GET_TASKS)
+	tasks := reply.GetGetTasks()
+	for _, task := range slices.Concat(tasks.GetPendingTasks(), tasks.GetQueuedTasks(), tasks.GetLaunchedTasks()) {
+		if slices.ContainsFunc(task.GetResources(), func(r *mesos.Resource) bool { return r.ProviderId != nil && r.GetProviderId().GetValue() == providerID }) {
+			names = append(names, task.GetName())
+		}
+	}
+	return names, err
+}

@@ -1,0 +1,5 @@
+package daemon
+
+import "net/http"
+
+func (d *daemon) configRoutes(*http.ServeMux) {}

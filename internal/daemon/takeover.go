@@ -1,0 +1,5 @@
+package daemon
+
+import "context"
+
+func (i *instance) takeOver(context.Context, *agent) error { return nil }
