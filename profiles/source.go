@@ -25,6 +25,12 @@ type source struct {
 	fetch func(context.Context) ([]byte, error)
 }
 
+// CheckSource reports what Open would refuse in Options.Source. It reads nothing.
+func CheckSource(location string) error {
+	_, err := newSource(location, nil)
+	return err
+}
+
 func newSource(location string, transport http.RoundTripper) (source, error) {
 	if location == "" {
 		return source{name: "no document", fetch: func(context.Context) ([]byte, error) { return []byte("{}"), nil }}, nil

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"strings"
 
 	"github.com/stowage/stowage/internal/admin"
 	"github.com/stowage/stowage/internal/config"
@@ -38,15 +37,16 @@ type Server struct {
 	Dir *config.Dir
 	// Rescan has the daemon read the directory now.
 	Rescan func()
-	// Users lists the tasks that use the named provider's disks.
-	Users func(ctx context.Context, name string) ([]string, error)
+	// MayUpdate and MayRemove say why a provider must stay as it is, if it must.
+	MayUpdate func(ctx context.Context, c config.Config) error
+	MayRemove func(ctx context.Context, key string) error
 }
 
 // Routes adds the handlers.
 func (s Server) Routes(mux *http.ServeMux) {
 	mux.HandleFunc("GET "+Route, s.list)
-	mux.HandleFunc("POST "+Route, s.edit(s.Dir.Add))
-	mux.HandleFunc("PUT "+Route, s.edit(s.Dir.Update))
+	mux.HandleFunc("POST "+Route, s.edit(s.add))
+	mux.HandleFunc("PUT "+Route, s.edit(s.update))
 	mux.HandleFunc("DELETE "+Route+"/{name}", s.remove)
 }
 
@@ -65,7 +65,7 @@ func (s Server) list(w http.ResponseWriter, _ *http.Request) {
 	admin.WriteJSON(w, items)
 }
 
-func (s Server) edit(apply func(config.Config) (bool, error)) http.HandlerFunc {
+func (s Server) edit(apply func(context.Context, config.Config) (bool, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var body json.RawMessage
 		if err := admin.ReadJSON(r, &body); err != nil {
@@ -77,22 +77,29 @@ func (s Server) edit(apply func(config.Config) (bool, error)) http.HandlerFunc {
 			admin.WriteError(w, admin.Refusal(http.StatusBadRequest, "%w", err))
 			return
 		}
-		changed, err := apply(c)
+		changed, err := apply(r.Context(), c)
 		s.answer(w, Result{Name: c.Info.GetName(), Changed: changed}, err)
 	}
 }
 
+func (s Server) add(_ context.Context, c config.Config) (bool, error) { return s.Dir.Add(c) }
+
+func (s Server) update(ctx context.Context, c config.Config) (bool, error) {
+	if err := s.MayUpdate(ctx, c); err != nil {
+		return false, admin.Refusal(http.StatusConflict, "the provider %q stays as it is: %w", c.Info.GetName(), err)
+	}
+	return s.Dir.Update(c)
+}
+
 func (s Server) remove(w http.ResponseWriter, r *http.Request) {
 	name := r.PathValue("name")
-	switch users, err := s.Users(r.Context(), name); {
-	case err != nil:
-		admin.WriteError(w, admin.Refusal(http.StatusServiceUnavailable, "cannot tell whether tasks use the provider %q, so it stays: %w", name, err))
-	case len(users) > 0:
-		admin.WriteError(w, admin.Refusal(http.StatusConflict, "the provider %q is in use: first stop %s", name, strings.Join(users, ", ")))
-	default:
-		changed, err := s.Dir.Remove(config.ProviderType + "." + name)
-		s.answer(w, Result{Name: name, Changed: changed}, err)
+	key := config.ProviderType + "." + name
+	if err := s.MayRemove(r.Context(), key); err != nil {
+		admin.WriteError(w, admin.Refusal(http.StatusConflict, "the provider %q stays: %w", name, err))
+		return
 	}
+	changed, err := s.Dir.Remove(key)
+	s.answer(w, Result{Name: name, Changed: changed}, err)
 }
 
 func (s Server) answer(w http.ResponseWriter, result Result, err error) {

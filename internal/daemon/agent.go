@@ -11,6 +11,7 @@ import (
 	"github.com/stowage/stowage/internal/config"
 	"github.com/stowage/stowage/internal/keeper"
 	"github.com/stowage/stowage/internal/launcher"
+	"github.com/stowage/stowage/internal/metrics"
 	"github.com/stowage/stowage/internal/wire/agentpb"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/provider"
@@ -28,7 +29,8 @@ type agent struct {
 	key                  string
 	operator, containers *mesos.Client
 	// blind means that the only credential is the container token, to which the agent shows neither tasks nor providers.
-	blind bool
+	blind   bool
+	metrics metrics.Provider
 }
 
 func (d *daemon) newAgent(c config.Config) (*agent, error) {
@@ -36,7 +38,7 @@ func (d *daemon) newAgent(c config.Config) (*agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &agent{link: d.link, key: c.Key()}
+	a := &agent{link: d.link, key: c.Key(), metrics: d.metricsFor(c.Key())}
 	if a.operator, err = mesos.NewClient(d.Agent, transport); err != nil {
 		return nil, err
 	}
@@ -70,7 +72,7 @@ func (a *agent) ID(ctx context.Context) (string, error) {
 }
 
 func (a *agent) Resume(ctx context.Context) (provider.Subscription, error) {
-	return a.link.Resume(ctx, a.key)
+	return a.counted(a.link.Resume(ctx, a.key))
 }
 
 // Subscribe first makes sure that the agent holds no stream for the provider: a second one would abort it.
@@ -90,7 +92,11 @@ func (a *agent) Subscribe(ctx context.Context, info *mesos.ResourceProviderInfo)
 				"take its config out of the agent's --resource_provider_config_dir and restart the agent")
 		}
 	}
-	return a.link.Subscribe(ctx, a.key, info)
+	subscription, err := a.counted(a.link.Subscribe(ctx, a.key, info))
+	if err == nil {
+		a.metrics.Subscribed()
+	}
+	return subscription, err
 }
 
 func (a *agent) tasksUsing(ctx context.Context, providerID string) (names []string, err error) {

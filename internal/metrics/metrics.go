@@ -13,8 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/stowage/stowage/internal/record"
-	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/internal/admin"
 )
 
 // Route is where the admin API serves the metrics.
@@ -100,14 +99,12 @@ func (p Provider) Forget() {
 	}
 }
 
-// OperationEnded is for provider.Config.Ended.
-func (p Provider) OperationEnded(s *record.Summary) {
-	operation := strings.ToLower(mesos.Offer_Operation_Type(s.GetType()).String())
-	state := mesos.OperationState(s.GetState())
-	p.m.operations.WithLabelValues(p.name, operation, strings.ToLower(strings.TrimPrefix(state.String(), "OPERATION_"))).Inc()
-	if state != mesos.OperationState_OPERATION_DROPPED && s.GetAcceptedUnixNanos() != 0 {
-		took := time.Duration(max(s.GetEndedUnixNanos()-s.GetAcceptedUnixNanos(), 0))
-		p.m.operationSeconds.WithLabelValues(p.name, operation).Observe(took.Seconds())
+// OperationEnded counts an operation that has its terminal status.
+func (p Provider) OperationEnded(o admin.Operation) {
+	operation, result := strings.ToLower(o.Type), strings.ToLower(o.State)
+	p.m.operations.WithLabelValues(p.name, operation, result).Inc()
+	if result != "dropped" {
+		p.m.operationSeconds.WithLabelValues(p.name, operation).Observe(max(o.Ended.Sub(o.Started), 0).Seconds())
 	}
 }
 
