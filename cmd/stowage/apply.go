@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/document"
+	"github.com/stowage/stowage/internal/scheduler/api"
+	"github.com/stowage/stowage/internal/scheduler/spec"
+)
+
+func init() { register(newApplyCommand) }
+
+func newApplyCommand() *cobra.Command {
+	var flags clientFlags
+	var files []string
+	var dryRun, wait bool
+	cmd := &cobra.Command{
+		Use:     "apply -f FILE",
+		Short:   "Create or change stateful sets, NFS servers and drive groups",
+		GroupID: groupServices,
+		Long: `Create or change stateful sets, NFS servers and drive groups.
+
+A file is YAML or JSON, and may hold several documents of any kind. If one is
+refused, none is applied.
+
+  kind: StatefulSet
+  name: db
+  replicas: 3
+  command: ./serve.sh
+  cpus: 0.1
+  mem: 64MiB
+  volumeClaimTemplates:
+    - {name: data, size: 64MiB, path: data}
+  ---
+  kind: NFS
+  name: shared
+  exports:
+    - volume: media
+      size: 1GiB
+      path: /media
+      clients:
+        - {addresses: [10.0.0.0/24], access: rw}`,
+		Example: "  stowage apply -f db.yaml --wait\n  stowage ls --export | stowage apply -f - --dry-run",
+		Args:    argsLike(0, 0),
+	}
+	cmd.Flags().StringArrayVarP(&files, "file", "f", nil, "`file` of specs, or - for standard input; may be repeated")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check the specs against the cluster and say what would change, but change nothing")
+	bindWait(cmd, &wait)
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+		if len(files) == 0 {
+			return errors.New("name the specs with -f FILE, or -f - for standard input")
+		}
+		var specs specFiles
+		for _, file := range files {
+			if err := specs.read(file, cmd.InOrStdin()); err != nil {
+				return err
+			}
+		}
+		changes, err := specs.apply(ctx, call, dryRun)
+		if err != nil {
+			return err
+		}
+		if err := printChanges(call.printer, changes, dryRun); err != nil || dryRun || !wait || len(specs.services) == 0 {
+			return err
+		}
+		var names []string
+		for _, service := range specs.services {
+			names = append(names, service.Name())
+		}
+		return call.awaitServices(ctx, names...)
+	})
+}
+
+// specFiles holds what was read, with the document of each service for placing the scheduler's refusals.
+type specFiles struct {
+	services  []spec.Service
+	documents []*document.Document
+}
+
+func (s *specFiles) read(file string, stdin io.Reader) error {
+	var data []byte
+	var err error
+	if file == "-" {
+		file = "standard input"
+		data, err = document.Read(file, stdin)
+	} else {
+		data, err = document.ReadFile(file)
+	}
+	if err != nil {
+		return err
+	}
+	documents, err := document.Parse(file, data)
+	if err != nil {
+		return err
+	}
+	for _, doc := range documents {
+		if err := s.decode(doc); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *specFiles) decode(doc *document.Document) error {
+	service, err := spec.Decode(doc)
+	s.services, s.documents = append(s.services, service), append(s.documents, doc)
+	return err
+}
+
+func (s *specFiles) apply(ctx context.Context, call *clientCall, dryRun bool) ([]api.Change, error) {
+	return s.applyServices(ctx, call, dryRun)
+}
+
+func (s *specFiles) applyServices(ctx context.Context, call *clientCall, dryRun bool) ([]api.Change, error) {
+	if len(s.services) == 0 {
+		return nil, nil
+	}
+	client, err := call.scheduler(ctx)
+	if err != nil {
+		return nil, err
+	}
+	applied, err := client.Apply(ctx, api.Apply{Specs: s.services, DryRun: dryRun})
+	if refusal := applied.Refusal; refusal != nil {
+		return nil, s.documents[min(max(refusal.Index, 0), len(s.documents)-1)].Errorf(refusal.Field, "%s", refusal.Cause)
+	}
+	return applied.Changes, err
+}
+
+func printChanges(p *printer, changes []api.Change, dryRun bool) error {
+	if p.format != formatTable {
+		return p.encode(changes)
+	}
+	var lines []string
+	for _, change := range changes {
+		action := change.Action
+		if dryRun && action != api.Unchanged {
+			action = "would be " + action
+		}
+		lines = append(lines, fmt.Sprintf("%s %s %s", change.Kind, change.Name, action))
+		for _, note := range change.Notes {
+			lines = append(lines, "  "+oneLine(note))
+		}
+	}
+	return p.printResult(nil, "%s", strings.Join(lines, "\n"))
+}

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+
+	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/health"
+	"github.com/stowage/stowage/internal/overview"
+	"github.com/stowage/stowage/internal/scheduler/api"
+)
+
+func init() { register(newListCommand) }
+
+func newListCommand() *cobra.Command {
+	var flags clientFlags
+	var kind string
+	var export bool
+	cmd := &cobra.Command{
+		Use:     "ls",
+		Short:   "List every service: providers, plugins, drive groups, stateful sets and NFS servers",
+		GroupID: groupServices,
+		Example: "  stowage ls\n  stowage ls --kind StatefulSet --export > sets.yaml",
+		Args:    argsLike(0, 0),
+	}
+	bindKind(cmd, &kind, "show only this `kind`", overview.Kinds)
+	cmd.Flags().BoolVar(&export, "export", false, "print the specs, in the form that apply takes")
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+		kind, err := kindNamed(kind, overview.Kinds)
+		if err != nil {
+			return err
+		}
+		hosts, err := call.cluster.Hosts(ctx)
+		if err != nil {
+			return err
+		}
+		services, err := listServices(ctx, call, hosts, export)
+		if err != nil {
+			return err
+		}
+		services = slices.DeleteFunc(services, func(s overview.Service) bool { return kind != "" && s.Kind != kind })
+		if export {
+			return exportSpecs(call.printer, services)
+		}
+		return printList(call.printer, services, []string{"NAME", "KIND", "PORTS", "RUNNING", "AGE", "PLACEMENT"}, func(s overview.Service) []string {
+			running := fmt.Sprintf("%d/%d", s.Running, s.Size)
+			if s.Removing {
+				running += " (removing)"
+			}
+			return []string{s.Name, s.Kind, portsText(s.Ports), running, age(s.Created), s.Placement}
+		})
+	})
+}
+
+func bindKind(cmd *cobra.Command, kind *string, usage string, kinds []string) {
+	cmd.Flags().StringVar(kind, "kind", "", usage+": "+strings.Join(kinds, ", "))
+	_ = cmd.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func kindNamed(word string, kinds []string) (string, error) {
+	for _, kind := range kinds {
+		if strings.EqualFold(word, kind) {
+			return kind, nil
+		}
+	}
+	if word == "" {
+		return "", nil
+	}
+	return "", fmt.Errorf("--kind %q: use one of %s", word, strings.Join(kinds, ", "))
+}
+
+// listServices warns of what could not be asked. If the list must be whole, that is an error instead.
+func listServices(ctx context.Context, call *clientCall, hosts []*cluster.Host, whole bool) ([]overview.Service, error) {
+	nodes := overview.Nodes(health.Take(ctx, call.cluster, hosts))
+	client, err := api.Find(ctx, call.cluster)
+	var scheduled []api.Service
+	switch {
+	case errors.Is(err, api.ErrNoScheduler):
+		return overview.Sorted(nodes), nil
+	case client.Framework == nil:
+		return nil, err
+	case err == nil:
+		scheduled, err = client.Services(ctx)
+	}
+	own := append(overview.Scheduled(scheduled), overview.Scheduler(client.Framework, err))
+	if err == nil || whole {
+		return overview.Sorted(nodes, own), err
+	}
+	call.warn("only members that have a task are shown, because %v", err)
+	tasks, err := call.cluster.Tasks(ctx)
+	return overview.Sorted(nodes, own, overview.FromTasks(client.Framework, tasks, hosts)), err
+}
+
+func exportSpecs(p *printer, services []overview.Service) error {
+	specs := []any{}
+	for _, service := range services {
+		if service.Spec != nil {
+			specs = append(specs, service.Spec)
+		}
+	}
+	if p.format == formatJSON {
+		return p.encode(specs)
+	}
+	var documents []string
+	for _, spec := range specs {
+		text, err := yaml.Marshal(spec)
+		if err != nil {
+			return err
+		}
+		documents = append(documents, string(text))
+	}
+	_, err := fmt.Fprint(p.stdout, strings.Join(documents, "---\n"))
+	return err
+}
+
+// portsText joins sorted ports, and shows a run of them as a range.
+func portsText(ports []uint16) string {
+	var runs []string
+	for first := 0; first < len(ports); {
+		last := first
+		for last+1 < len(ports) && ports[last+1] == ports[last]+1 {
+			last++
+		}
+		run := strconv.Itoa(int(ports[first]))
+		if last > first {
+			run += "-" + strconv.Itoa(int(ports[last]))
+		}
+		runs, first = append(runs, run), last+1
+	}
+	return strings.Join(runs, ",")
+}

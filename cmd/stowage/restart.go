@@ -1,0 +1,28 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/scheduler/api"
+)
+
+func init() { register(newRestartCommand) }
+
+func newRestartCommand() *cobra.Command {
+	var flags clientFlags
+	var wait bool
+	cmd := &cobra.Command{
+		Use:               "restart NAME|MEMBER",
+		Short:             "Restart one member, or a service's members one at a time",
+		GroupID:           groupServices,
+		Example:           "  stowage restart db --wait\n  stowage restart db-1",
+		Args:              argsLike(1, 1),
+		ValidArgsFunction: flags.completeServices(true, true),
+	}
+	bindWait(cmd, &wait)
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+		return call.changeService(ctx, api.RestartRoute, api.Target{Name: call.args[0]}, wait)
+	})
+}

@@ -1,0 +1,37 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/scheduler/api"
+)
+
+func init() { register(newScaleCommand) }
+
+func newScaleCommand() *cobra.Command {
+	var flags clientFlags
+	var wait bool
+	cmd := &cobra.Command{
+		Use:     "scale NAME N",
+		Short:   "Change the number of a stateful set's members",
+		GroupID: groupServices,
+		Long: `Change the number of a stateful set's members.
+
+The volumes of members that stop are kept for their return, unless the spec says whenScaled: Delete.`,
+		Example:           "  stowage scale db 5 --wait",
+		Args:              argsLike(2, 2),
+		ValidArgsFunction: flags.completeServices(true, false),
+	}
+	bindWait(cmd, &wait)
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+		replicas, err := strconv.Atoi(call.args[1])
+		if err != nil {
+			return fmt.Errorf("%q is not a number of replicas", call.args[1])
+		}
+		return call.changeService(ctx, api.ScaleRoute, api.Target{Name: call.args[0], Replicas: replicas}, wait)
+	})
+}

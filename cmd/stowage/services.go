@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/backoff"
+	"github.com/stowage/stowage/internal/scheduler/api"
+)
+
+// A scheduler that is restarting is back within this time.
+const schedulerPatience = 5 * time.Second
+
+// scheduler finds the scheduler, and gives one that is restarting a moment.
+func (c *clientCall) scheduler(ctx context.Context) (api.Client, error) {
+	for began := time.Now(); ; {
+		client, err := api.Find(ctx, c.cluster)
+		if !errors.Is(err, api.ErrSchedulerDown) || time.Since(began) > schedulerPatience {
+			return client, err
+		}
+		c.progress("waiting for the scheduler")
+		if err := backoff.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return client, err
+		}
+	}
+}
+
+func (c *clientCall) scheduledServices(ctx context.Context) ([]api.Service, error) {
+	client, err := c.scheduler(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return client.Services(ctx)
+}
+
+func (c *clientCall) tellScheduler(ctx context.Context, route string, target api.Target) (api.Outcome, error) {
+	client, err := c.scheduler(ctx)
+	if err != nil {
+		return api.Outcome{}, err
+	}
+	return client.Command(ctx, route, target)
+}
+
+// changeService sends a command, prints its outcome and, if asked, waits for the service.
+func (c *clientCall) changeService(ctx context.Context, route string, target api.Target, wait bool) error {
+	outcome, err := c.tellScheduler(ctx, route, target)
+	if err != nil {
+		return err
+	}
+	if err := c.printResult(outcome, "%s", outcome.Message); err != nil || !wait {
+		return err
+	}
+	return c.awaitServices(ctx, outcome.Service)
+}
+
+// awaitServices waits until each of the services has settled or is gone. It outlasts a restart of the scheduler.
+func (c *clientCall) awaitServices(ctx context.Context, names ...string) error {
+	for delays := (backoff.Delays{First: 20 * time.Millisecond, Limit: 250 * time.Millisecond}); ; {
+		services, err := c.scheduledServices(ctx)
+		switch doing := unsettled(services, names); {
+		case ctx.Err() != nil:
+		case err != nil:
+			c.progress("waiting for the scheduler: " + err.Error())
+		case doing == "":
+			return nil
+		default:
+			c.progress(doing)
+		}
+		if err := delays.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// unsettled says what is being waited for: the member that is furthest from running.
+func unsettled(services []api.Service, names []string) string {
+	doing := ""
+	for _, service := range services {
+		for _, m := range service.Members {
+			if m.Settled || !slices.Contains(names, service.Name) {
+				continue
+			}
+			doing = strings.TrimSuffix(fmt.Sprintf("waiting for %s, which is %s: %s", m.Name, m.Status, m.Reason), ": ")
+			if m.Status != api.Running {
+				return doing
+			}
+		}
+	}
+	return doing
+}
+
+func bindWait(cmd *cobra.Command, wait *bool) {
+	cmd.Flags().BoolVar(wait, "wait", false, "return only when every member runs as its spec says, or at --timeout")
+}
+
+// completeServices offers, for the first argument, the names of services, of their members, or of both.
+func (f *clientFlags) completeServices(services, members bool) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
+		defer cancel()
+		c, err := f.connect()
+		if err != nil || len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		var known []api.Service
+		if client, err := api.Find(ctx, c); err == nil {
+			known, _ = client.Services(ctx)
+		}
+		for _, service := range known {
+			if services {
+				names = append(names, service.Name)
+			}
+			for _, m := range service.Members {
+				if members {
+					names = append(names, m.Name)
+				}
+			}
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+}

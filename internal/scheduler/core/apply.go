@@ -1,0 +1,220 @@
+package core
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/stowage/stowage/internal/scheduler/api"
+	"github.com/stowage/stowage/internal/scheduler/spec"
+)
+
+// Apply stores all of the specs or, if one is refused, none. It judges volumes by the last survey, which should be fresh.
+func (c *Core) Apply(request api.Apply) api.Applied {
+	var applied api.Applied
+	for i, next := range request.Specs {
+		if err := next.Validate(); err != nil {
+			return refuse(i, err)
+		}
+	}
+	for i, next := range request.Specs {
+		if err := c.admit(next, request.Specs[:i], request.Specs[i+1:]); err != nil {
+			return refuse(i, err)
+		}
+		applied.Changes = append(applied.Changes, c.describe(next))
+	}
+	if request.DryRun {
+		return applied
+	}
+	for i, next := range request.Specs {
+		if action := applied.Changes[i].Action; action != api.Unchanged {
+			c.store(next)
+			c.report("%s the %s", action, next)
+		}
+	}
+	return applied
+}
+
+func refuse(index int, err error) api.Applied {
+	fault, ok := errors.AsType[*spec.Fault](err)
+	if !ok {
+		fault = &spec.Fault{Cause: err.Error()}
+	}
+	return api.Applied{Refusal: &api.Refusal{Index: index, Fault: *fault}}
+}
+
+func (c *Core) store(next spec.Service) {
+	s := c.services[next.Name()]
+	if s == nil {
+		s = newService(serviceRecord{Spec: next, Created: c.Now(), Generation: 1})
+		c.services[next.Name()] = s
+	} else {
+		s.set(serviceRecord{Spec: next, Created: s.Created, Generation: s.Generation + 1})
+	}
+	c.saveService(s)
+	c.adoptTasks()
+	c.reshape(s)
+	c.pace = retry{}
+	if s.shape.Placement.Label != "" {
+		c.WantSurvey()
+	}
+}
+
+// admit checks a spec against the others of its request, the stored ones that they do not replace, and the volumes that exist.
+func (c *Core) admit(next spec.Service, before, after []spec.Service) error {
+	for _, other := range before {
+		if other.Name() == next.Name() {
+			return spec.Faultf("name", "%s is the name of an earlier document", next.Name())
+		}
+		if err := next.Clash(other); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.services)) {
+		var err error
+		switch s := c.services[name]; {
+		case name == next.Name() && s.Removing:
+			err = spec.Faultf("name", "the %s is being removed: wait until stowage ls no longer shows it", s.Spec)
+		case name == next.Name():
+			err = next.Follows(s.Spec)
+		case !slices.ContainsFunc(slices.Concat(before, after), func(other spec.Service) bool { return other.Name() == name }):
+			err = next.Clash(s.Spec)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := c.admitClaims(next); err != nil {
+		return err
+	}
+	return c.admitVolumes(next)
+}
+
+// admitClaims keeps a set from inheriting, by an accident of names, what another one left.
+func (c *Core) admitClaims(next spec.Service) error {
+	for _, name := range slices.Sorted(maps.Keys(c.claims)) {
+		claim := c.claims[name]
+		ordinal, ours := next.Owner(name)
+		if !ours || claim.Member == spec.MemberName(next.Name(), ordinal) {
+			continue
+		}
+		volumes := next.Volumes(ordinal)
+		field := volumes[slices.IndexFunc(volumes, func(v spec.Volume) bool { return v.Name == name })].Field
+		switch {
+		case claim.Doomed:
+			return spec.Faultf(field, "the volume %s of %s is being deleted", name, claim.Member)
+		case next.StatefulSet != nil && claim.Kind == spec.KindStatefulSet:
+			return spec.Faultf(field, "the volume name %s would collide with the volume that was kept from %s", name, claim.Member)
+		}
+	}
+	return nil
+}
+
+// admitVolumes checks the volumes that a service would adopt.
+func (c *Core) admitVolumes(next spec.Service) error {
+	for ordinal := range next.Shape().Replicas {
+		var places []string
+		hosts := map[string]bool{}
+		for _, volume := range next.Volumes(ordinal) {
+			host, err := c.admitVolume(next, volume)
+			if err != nil {
+				return err
+			}
+			if host != "" {
+				hosts[host], places = true, append(places, volume.Name+" is on "+host)
+			}
+			if len(hosts) > 1 {
+				return spec.Faultf(volume.Field, "one member's volumes must be on one host, but %s", strings.Join(places, " and "))
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Core) admitVolume(next spec.Service, volume spec.Volume) (host string, err error) {
+	claim, copies := c.claims[volume.Name], c.copies[volume.Name]
+	switch {
+	case claim != nil && (claim.Doomed || c.copyOf(claim) == nil):
+		return claim.Host, nil
+	case claim == nil && len(copies) == 0 && volume.Size == 0:
+		return "", spec.Faultf(volume.Field+".volume", "there is no volume %s: give it a size to have it made", volume.Name)
+	case claim == nil && len(copies) != 1:
+		return "", nil
+	}
+	disk, host := copies[0].Resource, copies[0].Host.Name
+	if claim != nil {
+		disk, host = c.copyOf(claim), claim.Host
+	}
+	switch profile := disk.Source().GetProfile(); {
+	case unfit(disk) != "":
+		err = spec.Faultf(volume.Field, "the volume %s %s", volume.Name, unfit(disk))
+	case volume.Profile != "" && volume.Profile != profile:
+		err = spec.Faultf(volume.Field+".profile", "is %s, but the volume %s exists with the profile %s", volume.Profile, volume.Name, profile)
+	case next.StatefulSet != nil && wholeMB(volume.Size) > disk.Quantity():
+		err = spec.Faultf(volume.Field+".size", "is %s, but the volume %s exists with %s, and Mesos cannot grow it", volume.Size, volume.Name, spaced(disk.Bytes()))
+	}
+	return host, err
+}
+
+func (c *Core) describe(next spec.Service) api.Change {
+	shape := next.Shape()
+	change := api.Change{Kind: shape.Kind, Name: shape.Name, Action: api.Created}
+	note := func(format string, args ...any) { change.Notes = append(change.Notes, fmt.Sprintf(format, args...)) }
+	s := c.services[shape.Name]
+	if s != nil && sameSpec(s.Spec, next) {
+		change.Action = api.Unchanged
+		return change
+	}
+	for ordinal := range shape.Replicas {
+		for _, volume := range next.Volumes(ordinal) {
+			if s != nil && s.members[ordinal] != nil && s.members[ordinal].needs(volume.Name) || len(c.copies[volume.Name]) == 0 {
+				continue
+			}
+			disk := c.copies[volume.Name][0]
+			note("adopts the volume %s, of %s on %s", volume.Name, spaced(disk.Bytes()), disk.Host.Name)
+		}
+	}
+	if s == nil {
+		return change
+	}
+	change.Action = api.Updated
+	if shape.Replicas != s.shape.Replicas {
+		note("%s", describeScaling(s.shape.Replicas, shape))
+	}
+	switch restarts := next.Revision() != s.revision; {
+	case restarts && next.NFS != nil:
+		note("restarts the server")
+	case restarts:
+		note("restarts the members, one at a time")
+	case next.NFS != nil:
+		note("changes client rules without a restart")
+	}
+	for _, volume := range s.Spec.Volumes(0) {
+		if _, still := next.Owner(volume.Name); !still {
+			note("no longer uses volumes such as %s, and keeps them", volume.Name)
+		}
+	}
+	return change
+}
+
+func describeScaling(from int, to spec.Shape) string {
+	text := fmt.Sprintf("scales from %d to %d", from, to.Replicas)
+	switch {
+	case to.Replicas >= from:
+		return text
+	case to.DeleteWhenScaled:
+		return text + ", and deletes the volumes of the members that stop"
+	default:
+		return text + ", and keeps all volumes"
+	}
+}
+
+func sameSpec(a, b spec.Service) bool {
+	first, _ := json.Marshal(a) // a valid spec always has a JSON form
+	second, _ := json.Marshal(b)
+	return bytes.Equal(first, second)
+}

@@ -1,0 +1,216 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/scheduler/api"
+	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/mesos"
+)
+
+// Services describes every service, in the order of their names.
+func (c *Core) Services() []api.Service {
+	c.planAll()
+	byName := map[string]api.Service{}
+	free := map[string]stock{}
+	for agent, host := range c.hosts {
+		left := newStock(c.Owner, host.Total)
+		left.remove(host.Allocated)
+		free[agent] = left
+	}
+	for name, s := range c.services {
+		described := api.Service{Name: name, Spec: new(s.Spec), Created: s.Created, Removing: s.Removing, Members: []api.Member{}}
+		for _, m := range s.inOrder() {
+			described.Members = append(described.Members, c.describeMember(m, free))
+		}
+		byName[name] = described
+	}
+	for _, stray := range c.strays() {
+		name, _, _ := spec.SplitMember(stray.GetName())
+		t := &task{taskRecord: c.recordOf(stray), state: stray.GetState(), confirmed: true}
+		member := c.describeTask(stray.GetName(), t)
+		member.Reason = "its spec is lost: apply it again, or remove the service"
+		byName[name] = api.Service{Name: name, Members: append(byName[name].Members, member)}
+	}
+	return slices.SortedFunc(maps.Values(byName), func(a, b api.Service) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+func (c *Core) describeTask(name string, t *task) api.Member {
+	described := api.Member{Name: name, Host: t.Host, TaskID: t.ID, Started: t.Started, Ports: t.Ports, Version: t.Version}
+	switch host := c.hosts[t.Agent]; {
+	case t.outOfReach() || host != nil && !host.Connected:
+		described.Status = api.Unreachable
+		described.Reason = fmt.Sprintf("it may still be running on %s; if that host is lost for good: stowage replace %s --force", t.Host, name)
+	case t.Stopping:
+		described.Status = api.Stopping
+	case !t.confirmed:
+		described.Status, described.Reason = api.Waiting, "the master has yet to say whether it runs"
+	case !t.running():
+		described.Status = api.Starting
+	case t.healthy != nil && !*t.healthy:
+		described.Status, described.Reason = api.Unhealthy, "it fails its health check"
+	default:
+		described.Status = api.Running
+	}
+	return described
+}
+
+func (c *Core) describeMember(m *member, free map[string]stock) api.Member {
+	described := api.Member{Name: m.name, Status: api.Waiting}
+	if m.Task != nil {
+		described = c.describeTask(m.name, m.Task)
+	} else if home := c.home(m); home != nil {
+		described.Host = home.Host
+	}
+	for _, volume := range m.volumes {
+		described.Volumes = append(described.Volumes, volume.Name)
+	}
+	if m.service.shape.KeepsPort {
+		// The other port of an NFS server is no client's business.
+		if described.Ports = described.Ports[:min(1, len(described.Ports))]; m.Task == nil && c.demandOf(m).ports[0] != 0 {
+			described.Ports = c.demandOf(m).ports[:1]
+		}
+	}
+	described.Settled = described.Status == api.Running && c.settled(m)
+	switch {
+	case described.Settled || described.Reason != "":
+	case m.Task == nil && m.wanted():
+		described.Reason = c.whyWaiting(m, free)
+	case m.Task == nil:
+		described.Status, described.Reason = api.Stopping, c.volumeWork(m)
+	case described.Status == api.Running && !m.up():
+		described.Status, described.Reason = api.Starting, "it has yet to pass its health check"
+	case described.Status == api.Running:
+		described.Reason = cmp.Or(whyUnsettled(m), c.volumeWork(m))
+	}
+	if m.setback != "" && !described.Settled && m.wanted() {
+		described.Reason = strings.TrimPrefix(described.Reason+"; last time, "+m.setback, "; ")
+	}
+	return described
+}
+
+func whyUnsettled(m *member) string {
+	switch {
+	case !m.wanted():
+		return "it stops after the members above it"
+	case m.drifted():
+		return "it restarts in its turn, once the other members are ready"
+	case m.owesRules():
+		return strings.TrimSuffix("its new client rules are not in force yet: "+m.Task.pushProblem, ": ")
+	}
+	return ""
+}
+
+func (c *Core) whyWaiting(m *member, free map[string]stock) string {
+	now := c.Now()
+	switch {
+	case !c.connected || !c.surveyed:
+		return "the scheduler is out of touch with the master"
+	case !m.inTurn():
+		return "it starts once " + m.service.frontier.name + " is ready"
+	case !m.restart.due(now):
+		return fmt.Sprintf("it starts again in %s", (m.restart.notBefore.Sub(now) + time.Second - 1).Truncate(time.Second))
+	}
+	if reason := cmp.Or(c.obstacle(m), c.volumeWork(m)); reason != "" {
+		return reason
+	}
+	if home := c.home(m); home != nil {
+		if _, _, short := free[home.Agent].take(c.demandOf(m), c.portsToAvoid()); short != nil {
+			return fmt.Sprintf("%s, the host of its volumes, does not have %s%s", home.Host, short, c.remedy(short, c.hosts[home.Agent]))
+		}
+		return "it needs an offer from " + home.Host + ", on which its volumes are not in use"
+	}
+	return c.whyUnplaced(m, free)
+}
+
+func (c *Core) whyUnplaced(m *member, free map[string]stock) string {
+	var nearest *shortage
+	var nearestHost *cluster.Host
+	for _, host := range c.Hosts {
+		if !host.Connected || host.Drained || !c.admits(m.service, host) {
+			continue
+		}
+		_, _, short := free[host.ID.GetValue()].take(c.demandOf(m), c.portsToAvoid())
+		if short == nil {
+			return "it needs an offer from " + host.Name
+		}
+		if nearest == nil || short.kind > nearest.kind {
+			nearest, nearestHost = short, host
+		}
+	}
+	if nearest == nil {
+		return "no available host matches the placement " + m.service.shape.Placement.String()
+	}
+	return fmt.Sprintf("no host has %s%s", nearest, c.remedy(nearest, nearestHost))
+}
+
+func (c *Core) remedy(short *shortage, host *cluster.Host) string {
+	if short.kind == noPool && len(c.profiles) > 0 && !slices.Contains(c.profiles, short.profile) {
+		return "; the profiles on offer are " + strings.Join(c.profiles, ", ")
+	}
+	if short.kind != noPort || short.port == 0 || host == nil {
+		return ""
+	}
+	if total := newStock(c.Owner, host.Total); total.takePort(uint64(short.port)) != nil {
+		return ": another task holds it"
+	}
+	return fmt.Sprintf(": it is not among the agent's ports, so choose one that is (31000 to 32000 by default), or start the agent with --resources='ports:[%d-%[1]d,31000-32000]'", short.port)
+}
+
+// obstacle says what keeps a member from starting, however many resources there are.
+func (c *Core) obstacle(m *member) string {
+	home := c.home(m)
+	for _, volume := range m.volumes {
+		claim := c.claims[volume.Name]
+		switch {
+		case claim == nil && len(c.copies[volume.Name]) > 0 && len(c.candidates(m, volume.Name)) > 0:
+			return fmt.Sprintf("several volumes are named %s: remove the wrong ones with stowage volume rm --host", volume.Name)
+		case claim == nil && volume.Size == 0:
+			return "there is no volume " + volume.Name
+		case claim == nil && c.recovering != nil:
+			return fmt.Sprintf("%s has not come back since the master restarted, and may have the volume %s", c.recovering.Name, volume.Name)
+		case claim == nil:
+		case !c.available(claim):
+			return c.outOfReach(claim)
+		case claim.Agent != home.Agent:
+			return fmt.Sprintf("its volumes are on different hosts: %s on %s, and %s on %s", home.name, home.Host, claim.name, claim.Host)
+		case c.copyOf(claim) != nil && unfit(c.copyOf(claim)) != "":
+			return "the volume " + claim.name + " " + unfit(c.copyOf(claim))
+		}
+	}
+	if len(m.volumes) == 0 && c.recovering != nil && !m.Ran {
+		return fmt.Sprintf("%s has not come back since the master restarted, and may be running it", c.recovering.Name)
+	}
+	return ""
+}
+
+func (c *Core) outOfReach(claim *claim) string {
+	what := "which is out of reach"
+	if host := c.hosts[claim.Agent]; host != nil && host.Connected {
+		what = "whose provider is down"
+	}
+	return fmt.Sprintf("the volume %s is on %s, %s; to give it up for good: stowage replace %s --force", claim.name, claim.Host, what, claim.Member)
+}
+
+// volumeWork says what is being done to a member's volumes, if anything.
+func (c *Core) volumeWork(m *member) string {
+	for _, claim := range c.claimsOf[m.name] {
+		verb := "making"
+		switch {
+		case claim.resting():
+			continue
+		case !c.available(claim):
+			return c.outOfReach(claim)
+		case claim.Doomed || claim.Step == mesos.Offer_Operation_UNRESERVE:
+			verb = "deleting"
+		}
+		return strings.TrimSuffix(fmt.Sprintf("%s the volume %s on %s: %s", verb, claim.name, claim.Host, claim.problem), ": ")
+	}
+	return ""
+}

@@ -1,0 +1,153 @@
+package core
+
+import (
+	"slices"
+	"time"
+
+	"github.com/stowage/stowage/internal/nfs"
+	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/mesos"
+)
+
+// A server that cannot be given its new rules for this long is restarted with them.
+const pushPatience = 20 * time.Second
+
+func (c *Core) planAll() {
+	for _, s := range slices.Clone(c.active.values) {
+		if s.dirty {
+			c.plan(s)
+		}
+	}
+}
+
+// plan decides which of a service's members stop, and which may start.
+func (c *Core) plan(s *service) {
+	now := c.Now()
+	s.frontier, s.hungry = nil, false
+	var lastSurplus, lastDrifted *member
+	calm := true
+	for _, m := range slices.Clone(s.unsettled.values) {
+		switch {
+		case c.settled(m):
+			c.index(m)
+		case m.wanted():
+			if s.frontier == nil && !s.shape.Parallel && !m.ready(now) {
+				s.frontier = m
+			}
+			calm = calm && m.steady(now)
+			if m.drifted() {
+				lastDrifted = m
+			}
+			// A member that is down loses nothing by going out of turn, and this is what lets a revert through.
+			if m.drifted() && m.Task.confirmed && !m.Task.outOfReach() && !m.up() {
+				c.stop(m, "its spec has changed")
+			}
+		case m.Task == nil:
+			c.retire(m)
+		case s.shape.Parallel:
+			c.stop(m, "it is no longer wanted")
+		default:
+			lastSurplus = m
+		}
+	}
+	if lastSurplus != nil {
+		c.stop(lastSurplus, "it is no longer wanted")
+	}
+	if lastDrifted != nil && calm && c.connected {
+		c.stop(lastDrifted, "it is next to be updated")
+	}
+	for _, m := range s.unsettled.values {
+		c.tend(m, now)
+	}
+	if s.Removing && len(s.members) == 0 {
+		delete(c.services, s.shape.Name)
+		c.save(serviceBucket, s.shape.Name, nil)
+		c.claimedPorts = nil
+		c.report("removed the %s", s.Spec)
+	}
+	s.dirty = false
+	c.active.keep(s.shape.Name, s, len(s.unsettled.values) > 0)
+}
+
+// tend does for one member whatever has become due.
+func (c *Core) tend(m *member, now time.Time) {
+	hungry := m.mayStart(now)
+	for _, claim := range c.claimsOf[m.name] {
+		hungry = hungry || !claim.resting()
+		if due := claim.Operation == "" && claim.retry.due(now); due != claim.wasDue {
+			claim.wasDue, c.revive = due, c.revive || due
+		}
+	}
+	c.revive = c.revive || hungry && !m.hungry
+	m.hungry, m.service.hungry = hungry, m.service.hungry || hungry
+
+	t := m.Task
+	if t == nil || !c.connected {
+		return
+	}
+	if (t.Stopping || !t.running()) && t.poll.due(now) {
+		t.poll.postpone(now, pollDelays)
+		c.pollTask(t)
+		if t.Stopping {
+			c.kill(t.ID, t.Agent)
+		}
+	}
+	if m.owesRules() && !m.drifted() && t.state == mesos.TaskState_TASK_RUNNING && !t.Stopping && !t.pushing && t.push.due(now) {
+		t.pushing = true
+		update := nfs.Update{Format: nfs.Format, Task: t.ID, Generation: m.service.Generation, Exports: m.service.Spec.NFS.Settings().Exports}
+		c.out.Pushes = append(c.out.Pushes, Push{Address: spec.ControlAddress(t.Address, t.Ports), Update: update})
+	}
+}
+
+// Pushed takes the result of a Push.
+func (c *Core) Pushed(update nfs.Update, err error) {
+	m := c.byTask[update.Task]
+	if m == nil {
+		return
+	}
+	t, now := m.Task, c.Now()
+	t.pushing = false
+	if err == nil {
+		t.Generation, t.push, t.pushProblem = update.Generation, retry{}, ""
+		c.saveMember(m)
+		c.report("%s applies its new client rules", m.name)
+	} else {
+		if t.push.attempts == 0 {
+			t.failingSince = now
+		}
+		t.push.postpone(now, pushDelays)
+		if t.pushProblem = err.Error(); now.Sub(t.failingSince) >= pushPatience {
+			c.stop(m, "it cannot be given its new client rules: "+t.pushProblem)
+		}
+	}
+	c.refile(m)
+}
+
+func (c *Core) stop(m *member, why string) {
+	if m.Task.Stopping {
+		return
+	}
+	m.Task.Stopping, m.Task.poll = true, retry{}
+	c.saveMember(m)
+	c.refile(m)
+	c.report("stopping %s, because %s", m.name, why)
+}
+
+// retire forgets a member that has stopped and is not wanted, once its volumes are as the spec says.
+func (c *Core) retire(m *member) {
+	s := m.service
+	if s.Removing && s.shape.DeleteWhenRemoved || !s.Removing && s.shape.DeleteWhenScaled {
+		for _, volume := range m.volumes {
+			if claim := c.claims[volume.Name]; claim != nil && claim.Member == m.name && !claim.Doomed {
+				claim.Doomed = true
+				c.saveClaim(claim)
+				c.report("deleting the volume %s, as the spec of %s says", claim.name, s.shape.Name)
+			}
+		}
+	}
+	if c.tidy(m) {
+		s.unsettled.keep(m.ordinal, m, false)
+		delete(s.members, m.ordinal)
+		c.save(memberBucket, m.name, nil)
+	}
+}

@@ -1,0 +1,182 @@
+package core
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/stowage/stowage/checkpoint"
+	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/mesos"
+)
+
+// Each bucket holds JSON records of the type of its name, keyed by name or, for abandoned tasks, by task ID.
+// Their format's version is kept by the caller, with the framework's ID.
+const (
+	serviceBucket   checkpoint.Bucket = "services"
+	memberBucket    checkpoint.Bucket = "members"
+	claimBucket     checkpoint.Bucket = "claims"
+	abandonedBucket checkpoint.Bucket = "abandoned"
+)
+
+type serviceRecord struct {
+	Spec    spec.Service `json:"spec"`
+	Created time.Time    `json:"created"`
+	// Generation counts the changes to Spec.
+	Generation uint64 `json:"generation"`
+	Removing   bool   `json:"removing,omitempty"`
+}
+
+type memberRecord struct {
+	Task *task `json:"task,omitempty"`
+	// Ran is true once the member has had a task, from when on no other can be running unknown.
+	Ran bool `json:"ran,omitempty"`
+	// Port is the one that an NFS server keeps.
+	Port uint16 `json:"port,omitempty"`
+	// Shunned lists the providers whose copies of the member's volumes were given up by a forced replacement.
+	Shunned []string `json:"shunned,omitempty"`
+}
+
+type taskRecord struct {
+	ID      string    `json:"id"`
+	Agent   string    `json:"agent"`
+	Host    string    `json:"host"`
+	Address string    `json:"address,omitempty"`
+	Hash    string    `json:"hash"`
+	Version string    `json:"version"`
+	Ports   []uint16  `json:"ports,omitempty"`
+	Started time.Time `json:"started,omitzero"`
+	// Generation is that of the client rules which an NFS server is known to apply.
+	Generation uint64 `json:"generation,omitempty"`
+	// Stale asks for a restart in its turn, and Stopping for one now.
+	Stale    bool `json:"stale,omitempty"`
+	Stopping bool `json:"stopping,omitempty"`
+}
+
+type claimRecord struct {
+	// Member and Kind say who had the volume last.
+	Member   string `json:"member"`
+	Kind     string `json:"kind"`
+	Agent    string `json:"agent"`
+	Host     string `json:"host"`
+	Provider string `json:"provider"`
+	// Made is true once the persistent volume is known to exist.
+	Made bool `json:"made,omitempty"`
+	// Doomed is true from when the volume is to be deleted.
+	Doomed bool `json:"doomed,omitempty"`
+	// Operation is the ID of the one that is pending, and Step is its type, or that of the last one.
+	Operation string                     `json:"operation,omitempty"`
+	Step      mesos.Offer_Operation_Type `json:"step,omitempty"`
+	// Unsure is true if the last step was speculative and did not finish: the master may show an effect that the provider will undo.
+	Unsure bool `json:"unsure,omitempty"`
+}
+
+// abandonedTask is no member's task any more, and is killed as soon as that can be done.
+type abandonedTask struct {
+	Agent string `json:"agent"`
+	poll  retry
+}
+
+type recordKey struct {
+	bucket checkpoint.Bucket
+	key    string
+}
+
+// save has a record written at the next Drain, as it is then. Nil deletes it.
+func (c *Core) save(bucket checkpoint.Bucket, key string, record any) {
+	c.unsaved[recordKey{bucket, key}] = record
+}
+
+func (c *Core) writes() []checkpoint.Write {
+	if len(c.unsaved) == 0 {
+		return nil
+	}
+	var writes []checkpoint.Write
+	for key, record := range c.unsaved {
+		write := checkpoint.Write{Bucket: key.bucket, Key: key.key}
+		if record != nil {
+			write.Value, _ = json.Marshal(record) // these records always have a JSON form
+		}
+		writes = append(writes, write)
+	}
+	c.unsaved = map[recordKey]any{}
+	return writes
+}
+
+// Records is what a Core wrote before.
+type Records interface {
+	Scan(bucket checkpoint.Bucket, visit func(key string, value []byte) error) error
+}
+
+// Load returns a disconnected Core.
+func Load(config Config, records Records) (*Core, error) {
+	c := &Core{
+		Config: config, services: map[string]*service{}, claims: map[string]*claim{}, abandoned: map[string]*abandonedTask{},
+		claimsOf: map[string][]*claim{}, byTask: map[string]*member{}, byOperation: map[string]*claim{},
+		waitingOn: map[string]*sorted[string, *member]{}, unsaved: map[recordKey]any{},
+	}
+	c.ended = map[string]uint64{}
+	err := scan(records, serviceBucket, func(name string, record serviceRecord) error {
+		if err := record.Spec.Validate(); err != nil {
+			return err
+		}
+		c.services[name] = newService(record)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	err = errors.Join(scan(records, claimBucket, c.loadClaim), scan(records, memberBucket, c.loadMember),
+		scan(records, abandonedBucket, func(id string, task abandonedTask) error {
+			c.abandoned[id] = &task
+			return nil
+		}))
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.services)) {
+		c.reshape(c.services[name])
+	}
+	return c, nil
+}
+
+func (c *Core) loadClaim(name string, record claimRecord) error {
+	claim := c.addClaim(name, record)
+	claim.trustedAt = c.Now().Add(speculationLasts)
+	if claim.Operation != "" {
+		c.byOperation[claim.Operation] = claim
+	}
+	if !claim.resting() {
+		c.summon(claim.Member)
+	}
+	return nil
+}
+
+func (c *Core) loadMember(name string, record memberRecord) error {
+	m := c.summon(name)
+	if m == nil {
+		return errors.New("it belongs to no service")
+	}
+	if m.memberRecord = record; m.Task != nil {
+		m.Task.state = mesos.TaskState_TASK_STAGING
+		c.byTask[m.Task.ID] = m
+	}
+	return nil
+}
+
+func scan[T any](records Records, bucket checkpoint.Bucket, visit func(string, T) error) error {
+	return records.Scan(bucket, func(key string, value []byte) error {
+		var record T
+		err := json.Unmarshal(value, &record)
+		if err == nil {
+			err = visit(key, record)
+		}
+		if err != nil {
+			return fmt.Errorf("the record %s/%s is damaged: %w", bucket, key, err)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,125 @@
+package core
+
+import (
+	"strings"
+	"time"
+
+	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/mesos"
+)
+
+// A task that has run this long starts the series of restart delays afresh.
+const forgiveAfter = time.Minute
+
+func (c *Core) taskUpdated(status *mesos.TaskStatus) {
+	id, terminal := status.GetTaskId().GetValue(), status.GetState().Terminal()
+	if terminal {
+		c.noteEnd(id)
+	}
+	switch m, abandoned := c.byTask[id], c.abandoned[id]; {
+	case m != nil && terminal:
+		c.taskEnded(m, status)
+	case m != nil:
+		c.observe(m, status)
+	case abandoned != nil && terminal:
+		delete(c.abandoned, id)
+		c.save(abandonedBucket, id, nil)
+		c.revive = true
+	case abandoned != nil && status.GetState() == mesos.TaskState_TASK_RUNNING:
+		c.kill(id, abandoned.Agent)
+	case abandoned == nil && !terminal:
+		c.WantSurvey()
+	}
+	if len(status.GetUuid()) > 0 {
+		c.send(&schedulerpb.Call{
+			Type:        schedulerpb.Call_ACKNOWLEDGE.Enum(),
+			Acknowledge: &schedulerpb.Call_Acknowledge{AgentId: status.GetAgentId(), TaskId: status.GetTaskId(), Uuid: status.GetUuid()},
+		})
+	}
+}
+
+// observe takes a state that is not terminal. UNREACHABLE and UNKNOWN are among those: the task may well be running.
+func (c *Core) observe(m *member, status *mesos.TaskStatus) {
+	t := m.Task
+	if t.outOfReach() && status.GetState() == mesos.TaskState_TASK_RUNNING {
+		t.poll = retry{}
+	}
+	changed := t.state != status.GetState()
+	t.state, t.confirmed = status.GetState(), true
+	if status.Healthy != nil {
+		t.healthy = status.Healthy
+	}
+	if t.running() && t.Started.IsZero() {
+		t.Started = c.Now()
+		c.saveMember(m)
+		c.report("%s is running on %s", m.name, t.Host)
+	}
+	if changed && t.outOfReach() {
+		c.report("%s is unreachable on %s, and keeps its identity", m.name, t.Host)
+	}
+	c.refile(m)
+}
+
+func (c *Core) taskEnded(m *member, status *mesos.TaskStatus) {
+	t, now := m.Task, c.Now()
+	if t.Stopping || !t.Started.IsZero() && now.Sub(t.Started) >= forgiveAfter {
+		m.restart, m.setback = retry{}, ""
+	}
+	if t.Stopping {
+		c.report("%s has stopped", m.name)
+	} else {
+		m.setback = "its task " + describeEnd(status)
+		c.report("%s: %s", m.name, m.setback)
+		if t.Hash == m.hash {
+			m.restart.postpone(now, restartDelays)
+		}
+	}
+	c.detach(m)
+}
+
+func describeEnd(status *mesos.TaskStatus) string {
+	state := strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(status.GetState().String(), "TASK_"), "_", " "))
+	switch status.GetState() {
+	case mesos.TaskState_TASK_FINISHED, mesos.TaskState_TASK_FAILED:
+	case mesos.TaskState_TASK_ERROR:
+		state = "was refused"
+	default:
+		state = "was " + state
+	}
+	if status.Healthy != nil && !status.GetHealthy() {
+		state += " for failing its health check"
+	}
+	return strings.TrimSuffix(state+": "+status.GetMessage(), ": ")
+}
+
+func (c *Core) attach(m *member, t *task) {
+	m.Task, m.Ran, m.Shunned, c.byTask[t.ID] = t, true, nil, m
+	if m.service.shape.KeepsPort && len(t.Ports) > 0 && m.Port != t.Ports[0] {
+		m.Port, c.claimedPorts = t.Ports[0], nil
+	}
+	c.saveMember(m)
+}
+
+func (c *Core) detach(m *member) {
+	delete(c.byTask, m.Task.ID)
+	m.Task, c.revive = nil, true
+	c.saveMember(m)
+	c.refile(m)
+}
+
+func (c *Core) abandon(id, agent string) {
+	task := &abandonedTask{Agent: agent}
+	task.poll.postpone(c.Now(), pollDelays)
+	c.abandoned[id] = task
+	c.save(abandonedBucket, id, task)
+	c.kill(id, agent)
+}
+
+// kill also serves as a reconciliation: the master answers for a task that it does not know.
+func (c *Core) kill(id, agent string) {
+	c.send(&schedulerpb.Call{Type: schedulerpb.Call_KILL.Enum(), Kill: &schedulerpb.Call_Kill{TaskId: &mesos.TaskID{Value: &id}, AgentId: agentID(agent)}})
+}
+
+func (c *Core) pollTask(t *task) {
+	c.queries.tasks = append(c.queries.tasks, &schedulerpb.Call_Reconcile_Task{TaskId: &mesos.TaskID{Value: new(t.ID)}, AgentId: agentID(t.Agent)})
+}

@@ -1,0 +1,111 @@
+// Package scheduler is stowage scheduler, the long-running framework that keeps stateful sets
+// and NFS servers running. Package core decides; this one stores, sends and serves the API.
+package scheduler
+
+import (
+	"context"
+	"crypto/ed25519"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/google/uuid"
+	"github.com/sirupsen/logrus"
+
+	"github.com/stowage/stowage/checkpoint"
+	"github.com/stowage/stowage/internal/admin"
+	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/scheduler/core"
+)
+
+// Options are those of stowage scheduler.
+type Options struct {
+	Cluster *cluster.Cluster
+	WorkDir string
+	Listen  admin.ListenOptions
+	// Binary is the path of stowage on the agents.
+	Binary string
+	Log    logrus.FieldLogger
+}
+
+type scheduler struct {
+	Options
+	store *checkpoint.Store
+	key   ed25519.PrivateKey
+	// jobs run on the loop, which alone may touch the fields below.
+	jobs    chan func()
+	workers sync.WaitGroup
+
+	core    *core.Core
+	session *framework.Session
+	// replies are closed once what their jobs did is durable.
+	replies []chan struct{}
+	// surveyWaiters are told, each by the number of a survey, whether it succeeded.
+	surveyWaiters map[chan error]uint64
+}
+
+// Run serves until ctx ends, the store fails, or another scheduler takes the framework over.
+func Run(ctx context.Context, options Options) error {
+	dir := filepath.Join(options.WorkDir, "stowage")
+	if options.Listen.Address == "" {
+		options.Listen.Address = "unix://" + filepath.Join(dir, "scheduler.sock")
+	}
+	if err := options.Listen.Check(); err != nil {
+		return err
+	}
+	if err := durable.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	lock := flock.New(filepath.Join(dir, "scheduler.lock"))
+	if held, err := lock.TryLock(); err != nil {
+		return err
+	} else if !held {
+		return fmt.Errorf("another stowage scheduler is using %s", options.WorkDir)
+	}
+	defer lock.Close()
+	path := filepath.Join(dir, "scheduler.db")
+	store, err := checkpoint.Open(path)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+
+	s := &scheduler{Options: options, store: store, jobs: make(chan func(), jobsAtOnce), surveyWaiters: map[chan error]uint64{}}
+	self, err := s.load()
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	listener, err := admin.Listen(options.Listen)
+	if err != nil {
+		return err
+	}
+	return s.run(ctx, listener, self)
+}
+
+func (s *scheduler) load() (identity, error) {
+	self, err := loadIdentity(s.store, s.Cluster.Owner.Role)
+	if err != nil {
+		return self, err
+	}
+	s.key = ed25519.NewKeyFromSeed(self.Seed)
+	s.core, err = core.Load(core.Config{
+		Owner: s.Cluster.Owner, Now: time.Now, NewID: uuid.NewString, Binary: s.Binary, Key: s.key.Public().(ed25519.PublicKey),
+	}, s.store)
+	return self, err
+}
+
+func (s *scheduler) run(outer context.Context, listener *admin.Listener, self identity) error {
+	ctx, end := context.WithCancelCause(outer)
+	s.workers.Go(func() { end(listener.Serve(ctx, s.handler())) })
+	s.workers.Go(func() { end(s.stayConnected(ctx, self, listener.Address())) })
+	end(s.loop(ctx))
+	s.workers.Wait()
+	if outer.Err() != nil {
+		return nil
+	}
+	return context.Cause(ctx)
+}

@@ -1,0 +1,70 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/stowage/stowage/internal/admin"
+	"github.com/stowage/stowage/internal/scheduler/api"
+	"github.com/stowage/stowage/internal/scheduler/core"
+)
+
+const (
+	// A listing explains itself from a survey that is this fresh, if it can have one within listingPatience.
+	listingAge      = time.Second
+	listingPatience = 3 * time.Second
+)
+
+func (s *scheduler) handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET "+api.ServicesRoute, s.list)
+	mux.Handle("POST "+api.ApplyRoute, command(s, func(request api.Apply) (api.Applied, error) { return s.core.Apply(request), nil }))
+	mux.Handle("POST "+api.ScaleRoute, command(s, s.core.Scale))
+	mux.Handle("POST "+api.RestartRoute, command(s, s.core.Restart))
+	mux.Handle("POST "+api.ReplaceRoute, command(s, s.core.Replace))
+	mux.Handle("POST "+api.RemoveRoute, command(s, s.core.Remove))
+	return mux
+}
+
+func (s *scheduler) list(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithTimeout(r.Context(), listingPatience)
+	defer cancel()
+	_ = s.awaitSurvey(ctx, listingAge) // an older survey will do
+	services := []api.Service{}
+	if err := s.do(r.Context(), func() { services = append(services, s.core.Services()...) }); err != nil {
+		admin.WriteError(w, err)
+		return
+	}
+	admin.WriteJSON(w, services)
+}
+
+// command serves a change. It is judged against a fresh survey, and is durable before it is answered.
+func command[Request, Reply any](s *scheduler, change func(Request) (Reply, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var request Request
+		if err := admin.ReadJSON(r, &request); err != nil {
+			admin.WriteError(w, err)
+			return
+		}
+		var reply Reply
+		var refusal error
+		err := s.awaitSurvey(r.Context(), 0)
+		if err == nil {
+			err = s.do(r.Context(), func() { reply, refusal = change(request) })
+		}
+		if err != nil {
+			admin.WriteError(w, admin.Refusal(http.StatusServiceUnavailable, "%w", err))
+			return
+		}
+		switch _, unknown := errors.AsType[*core.UnknownError](refusal); {
+		case unknown:
+			admin.WriteError(w, admin.Refusal(http.StatusNotFound, "%w", refusal))
+		case refusal != nil:
+			admin.WriteError(w, admin.Refusal(http.StatusConflict, "%w", refusal))
+		default:
+			admin.WriteJSON(w, reply)
+		}
+	}
+}

@@ -1,0 +1,74 @@
+package scheduler
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/stowage/stowage/internal/placement"
+	"github.com/stowage/stowage/internal/scheduler/core"
+	"github.com/stowage/stowage/mesos"
+)
+
+func (s *scheduler) beginSurvey(ctx context.Context) {
+	session, labels := s.session, s.core.UsesLabels()
+	s.workers.Go(func() {
+		survey, err := s.survey(ctx, session.ID().GetValue(), labels)
+		if err != nil && ctx.Err() == nil {
+			s.Log.WithError(err).Warn("cannot read the cluster's state from the master")
+		}
+		s.post(ctx, func() {
+			if s.session != session {
+				return
+			}
+			number := s.core.Surveyed(survey)
+			for waiter, wanted := range s.surveyWaiters {
+				if wanted <= number {
+					waiter <- err
+					delete(s.surveyWaiters, waiter)
+				}
+			}
+		})
+	})
+}
+
+func (s *scheduler) survey(ctx context.Context, frameworkID string, withLabels bool) (*core.Survey, error) {
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
+	hosts, err := s.Cluster.Hosts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tasks, err := s.Cluster.Tasks(ctx)
+	if err != nil {
+		return nil, err
+	}
+	survey := &core.Survey{Hosts: hosts, Labels: map[string][]string{}}
+	survey.Tasks = slices.DeleteFunc(tasks, func(task *mesos.Task) bool { return task.GetFrameworkId().GetValue() != frameworkID })
+	for _, host := range hosts {
+		survey.Labels[host.ID.GetValue()] = placement.AttributeLabels(host.Info.GetAttributes())
+	}
+	_ = withLabels
+	return survey, nil
+}
+
+// awaitSurvey returns once the core has a survey that began no longer ago than maxAge.
+func (s *scheduler) awaitSurvey(ctx context.Context, maxAge time.Duration) error {
+	waiter := make(chan error, 1)
+	s.post(ctx, func() {
+		switch {
+		case s.session == nil:
+			waiter <- errDisconnected
+		case s.core.SurveyAge() < maxAge:
+			waiter <- nil
+		default:
+			s.surveyWaiters[waiter] = s.core.WantSurvey()
+		}
+	})
+	select {
+	case err := <-waiter:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
