@@ -9,15 +9,18 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/stowage/stowage/internal/admin"
 	"github.com/stowage/stowage/internal/backoff"
 	"github.com/stowage/stowage/internal/cluster"
 	"github.com/stowage/stowage/internal/config"
 	"github.com/stowage/stowage/internal/configapi"
+	"github.com/stowage/stowage/mesos"
 )
 
 func init() { register(newProviderCommand) }
@@ -44,7 +47,8 @@ These commands edit the host's --config-dir through its admin API. Editing the f
 			Short: "Replace a provider's config, and wait until it is in effect",
 			Long: `Replace the config of the provider that FILE names, and wait until it is in effect.
 
-The provider keeps its ID. It subscribes anew once its operations have paused; tasks run on.`,
+The provider keeps its ID, and tasks run on. A change to its attributes, its default reservations
+or its plugin's name waits until operations have paused.`,
 			Example: "  stowage provider update lvm.json --host node2",
 		}, http.MethodPut, "updated"),
 		newProviderRemoveCommand(), newProviderListCommand())
@@ -128,7 +132,7 @@ func newProviderEditCommand(cmd *cobra.Command, method, done string) *cobra.Comm
 			return err
 		}
 		if !noWait {
-			if err := e.awaitReady(ctx, outcome.Changed); err != nil {
+			if err := e.awaitReady(ctx, c.Info); err != nil {
 				return err
 			}
 		}
@@ -155,19 +159,30 @@ func readProviderConfig(call *clientCall) (config.Config, json.RawMessage, error
 	return c, body, err
 }
 
-func (e providerEdit) awaitReady(ctx context.Context, changed bool) error {
-	before, _ := e.find(e.node.Greeting)
+func (e providerEdit) awaitReady(ctx context.Context, wanted *mesos.ResourceProviderInfo) error {
 	return e.await(ctx, "be ready", func(p admin.Provider, listed bool) string {
-		switch {
-		case !listed:
-			return "it has not started"
-		case changed && p.Started.Equal(before.Started):
-			return "its operations have not paused"
-		case !p.Ready || !p.Plugin.Ready:
-			return cmp.Or(p.Plugin.Reason, p.Reason, "it is starting")
+		if !listed || !p.Ready {
+			return cmp.Or(p.Reason, "it has not started")
+		}
+		hosts, err := e.cluster.HostsNamed(ctx, e.host.ID.GetValue())
+		if err != nil {
+			return err.Error()
+		}
+		if !slices.ContainsFunc(hosts[0].Providers, func(p *cluster.Provider) bool { return proto.Equal(offeredAs(p.Info), offeredAs(wanted)) }) {
+			return "the master learns of the change once operations have paused"
 		}
 		return ""
 	})
+}
+
+// offeredAs is the part of a config that shows in offers, and so takes a new subscription to change.
+func offeredAs(info *mesos.ResourceProviderInfo) *mesos.ResourceProviderInfo {
+	plugin := info.GetStorage().GetPlugin()
+	return &mesos.ResourceProviderInfo{
+		Type: info.Type, Name: info.Name, DefaultReservations: info.DefaultReservations,
+		Attributes: slices.DeleteFunc(slices.Clone(info.Attributes), func(a *mesos.Attribute) bool { return a.GetName() == admin.Attribute }),
+		Storage:    &mesos.ResourceProviderInfo_Storage{Plugin: &mesos.CSIPluginInfo{Type: new(plugin.GetType()), Name: new(plugin.GetName())}},
+	}
 }
 
 func newProviderRemoveCommand() *cobra.Command {
@@ -221,7 +236,7 @@ func (e providerEdit) awaitGone(ctx context.Context) error {
 		if !listed {
 			return ""
 		}
-		return cmp.Or(p.Reason, "its operations have not paused")
+		return cmp.Or(strings.Join(p.Warnings, "; "), p.Reason, "its operations have not paused")
 	})
 }
 

@@ -63,6 +63,16 @@ func (c *container) report(problem string) {
 	c.problem = problem
 }
 
+// reportUnlessListening is for when the agent cannot be asked: the plugin's client will tell if a socket is dead.
+func (c *container) reportUnlessListening(problem string) {
+	if socket, ok := c.files.adoptable(); ok {
+		if _, err := os.Lstat(socket); err == nil {
+			problem = ""
+		}
+	}
+	c.report(problem)
+}
+
 func (c *container) locate(socket string) {
 	c.l.mu.Lock()
 	c.socket = socket

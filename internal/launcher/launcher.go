@@ -117,7 +117,7 @@ func (l *Launcher) Run(ctx context.Context) {
 			break
 		}
 		for _, c := range l.containers {
-			c.report(err.Error())
+			c.reportUnlessListening(err.Error())
 		}
 		if delays.Wait(ctx) != nil {
 			return

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+const packagedExamples = "../../packaging/examples/"
+
+func runCheck(t *testing.T, stdin string, args ...string) (code int, stdout, stderr string) {
+	var out, errs bytes.Buffer
+	code = execute(t.Context(), append([]string{"check"}, args...), strings.NewReader(stdin), &out, &errs)
+	return code, out.String(), errs.String()
+}
+
+func TestCheckPrintsANormalFormThatIsItsOwn(t *testing.T) {
+	for _, name := range []string{"local.json", "external.yaml", "profiles.json"} {
+		code, normal, stderr := runCheck(t, "", "--strict", packagedExamples+name)
+		if _, again, _ := runCheck(t, normal, "-"); code != 0 || stderr != "" || !json.Valid([]byte(normal)) || again != normal {
+			t.Errorf("%s: status %d, %s\n%s\n%s", name, code, stderr, normal, again)
+		}
+	}
+	const command = `a && b > '\u0026'`
+	config, _ := os.ReadFile(packagedExamples + "local.json")
+	quoted := `"` + strings.ReplaceAll(command, `\`, `\\`) + `"`
+	if _, normal, _ := runCheck(t, strings.Replace(string(config), `"/usr/bin/stowage"`, quoted, 1), "-"); !strings.Contains(normal, quoted) {
+		t.Errorf("the command is garbled in %s", normal)
+	}
+}
+
+func TestCheckVerdicts(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "bad.json"), []byte(`{"type": 1`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		stdin  string
+		args   []string
+		code   int
+		stderr string
+	}{
+		{"nmae: a\ntype: t", []string{"-"}, 1, `stdin:1:1: the key "name" is missing; is "nmae" a slip for it?`},
+		{"profile_matrix: {a: {}}", []string{"-"}, 1, "stdin:1:18: profile_matrix.a: a profile needs"},
+		{"kind: Deployment", []string{"-"}, 1, `stdin:1:1: kind: unknown kind "Deployment"`},
+		{"profile_matrix: {}\nname: x", []string{"-"}, 0, `warning: stdin:2:1: unknown key "name"`},
+		{"profile_matrix: {}\nname: x", []string{"--strict", "-"}, 1, "warning: "},
+		{"", []string{dir}, 1, "bad.json:1:11: bad JSON"},
+		{"", []string{t.TempDir()}, 0, "holds no provider config"},
+		{"", []string{dir + "/absent", packagedExamples + "local.json"}, 1, "no such file"},
+		{"", []string{packagedExamples + "local.json", packagedExamples + "local.json"}, 0, "already defined"},
+		{"", []string{packagedExamples + "external.yaml", packagedExamples + "profiles.json"}, 0, "none of these profiles selects"},
+	} {
+		if code, _, stderr := runCheck(t, c.stdin, c.args...); code != c.code || !strings.Contains(stderr, c.stderr) {
+			t.Errorf("%q %q: status %d, %s", c.stdin, c.args, code, stderr)
+		}
+	}
+
+	var verdicts []checked
+	code, stdout, _ := runCheck(t, "", "-o", "json", dir, packagedExamples+"profiles.json")
+	if err := json.Unmarshal([]byte(stdout), &verdicts); err != nil || code != 1 || len(verdicts) != 2 || verdicts[0].Error == "" || verdicts[1].Kind != "Profiles" {
+		t.Errorf("status %d, %v: %s", code, err, stdout)
+	}
+}
