@@ -88,7 +88,7 @@ func (l *Ledger) IsCurrent(version []byte) bool {
 	return len(version) > 0 && bytes.Equal(version, l.head.GetResourceVersion())
 }
 
-// UpdateOwed reports whether Mesos may have applied an operation that the ledger has not.
+// UpdateOwed reports whether Mesos' total may differ from the ledger's in a way that no status corrects.
 func (l *Ledger) UpdateOwed() bool { return l.head.GetUpdateOwed() }
 
 // Doubtful reports whether Mesos takes the volume for the result of an operation that failed.

@@ -118,6 +118,9 @@ func (l *Ledger) end(op *record.Operation, status *mesos.OperationStatus) {
 	status.Uuid = l.newUUID()
 	op.Status, op.Class, op.EndedUnixNanos = l.addressed(op, status), nil, l.run.Now().UnixNano()
 	if op.GetAbandoned() {
+		// No status will tell Mesos of the volume that it may have left in the total.
+		l.head.UpdateOwed = true
+		l.saveHead()
 		l.retire(op)
 	} else {
 		l.saveOperation(op)

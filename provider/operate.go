@@ -139,7 +139,7 @@ func (p *Provider) ended(op *record.Operation) {
 	if !op.GetAbandoned() {
 		p.report(op)
 	}
-	if op.GetInfo().Speculative() {
+	if op.GetInfo().Speculative() || op.GetAbandoned() {
 		p.changed.Broadcast()
 	}
 }

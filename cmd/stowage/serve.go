@@ -21,6 +21,7 @@ import (
 	"github.com/stowage/stowage/internal/keeper"
 	"github.com/stowage/stowage/internal/workdir"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/profiles"
 )
 
 func init() { register(newServeCommand) }
@@ -107,7 +108,7 @@ func (f *serveFlags) check() (*mesos.Client, error) {
 	if f.listen.Address == "" {
 		f.listen.Address = "unix://" + f.options.WorkDir.AdminSocket()
 	}
-	if err := errors.Join(f.listen.Check(), f.options.Devices.Check()); err != nil {
+	if err := errors.Join(profiles.CheckSource(f.options.Profiles), f.listen.Check(), f.options.Devices.Check()); err != nil {
 		return nil, err
 	}
 	transport, err := f.options.Access.Mesos()

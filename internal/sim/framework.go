@@ -1,0 +1,170 @@
+package sim
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/resourceprovider"
+)
+
+const role = "storage"
+
+// launch is a task on one persistent volume.
+type launch struct {
+	uuid   *mesos.UUID
+	volume *mesos.Resource
+	// sabotaged means that someone unmounted the volume while it was being published.
+	sabotaged      bool
+	running, ended bool
+}
+
+// write is a file that a task left on a volume.
+type write struct {
+	persistenceID string
+	// inherited data is older than the provider's ID, and goes to whoever imports the volume.
+	inherited bool
+}
+
+func (op *operation) String() string {
+	return fmt.Sprintf("%s(%s)", op.info.GetType(), op.info.GetId().GetValue())
+}
+
+type resourceList []*mesos.Resource
+
+func (l resourceList) String() string {
+	var parts []string
+	for _, r := range l {
+		parts = append(parts, r.Describe())
+	}
+	return "[" + strings.Join(parts, "; ") + "]"
+}
+
+func (c *cluster) newUUID() *mesos.UUID {
+	c.world.serial++
+	return &mesos.UUID{Value: binary.BigEndian.AppendUint64([]byte{0, 0, 0, 0, 0, 0, 0x40, 0}, uint64(c.world.serial))}
+}
+
+// offer is what a framework may use now: the total, less what operations and tasks hold.
+func (c *cluster) offer() (resources []*mesos.Resource) {
+	var free mesos.ResourceSet
+	free.Add(c.total.List()...)
+	for _, op := range c.operations {
+		if op.unapplied {
+			c.world.require(free.Subtract(op.info.Consumed()...) == nil, "the source of the pending %s has left the total", op)
+		}
+	}
+	for _, r := range free.List() {
+		if !slices.ContainsFunc(c.tasks, func(l *launch) bool { return l.volume.VolumeID() == r.VolumeID() }) {
+			resources = append(resources, r.AllocatedTo(role))
+		}
+	}
+	return resources
+}
+
+// apply sends an operation, and applies a speculative one at once, as Mesos does.
+func (c *cluster) apply(info *mesos.Offer_Operation) *operation {
+	op := &operation{uuid: c.newUUID(), info: info, providerID: c.providerID, unapplied: !info.Speculative()}
+	info.Id = &mesos.OperationID{Value: new(fmt.Sprint(c.world.serial))}
+	c.world.note("a framework sends %s on %s", op, resourceList(info.Consumed()))
+	if info.Speculative() {
+		c.world.require(c.total.Subtract(info.Consumed()...) == nil, "the scenario's %s does not fit the offer", op)
+		c.total.Add(info.Converted()...)
+	}
+	for _, r := range info.GetDestroy().GetVolumes() {
+		if v := c.world.plugin.volumes[r.VolumeID()]; v != nil {
+			op.doomed = append(op.doomed, v.data...)
+		}
+	}
+	delete(c.owned, info.GetDestroyDisk().GetSource().VolumeID())
+	c.operations = append(c.operations, op)
+	c.emit(&resourceprovider.Event{
+		Type: resourceprovider.Event_APPLY_OPERATION.Enum(),
+		ApplyOperation: &resourceprovider.Event_ApplyOperation{
+			FrameworkId: &mesos.FrameworkID{Value: new("framework")}, Info: info, OperationUuid: op.uuid, ResourceVersionUuid: c.version,
+		},
+	})
+	return op
+}
+
+// createDisk makes a disk from part of a pool, or imports a volume under the profile.
+func (c *cluster) createDisk(source *mesos.Resource, target mesos.Resource_DiskInfo_Source_Type, profile string) *operation {
+	create := &mesos.Offer_Operation_CreateDisk{Source: source, TargetType: &target}
+	if !source.IsPool() {
+		create.TargetProfile = &profile
+	}
+	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_CREATE_DISK.Enum(), CreateDisk: create})
+}
+
+func (c *cluster) destroyDisk(disk *mesos.Resource) *operation {
+	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_DESTROY_DISK.Enum(), DestroyDisk: &mesos.Offer_Operation_DestroyDisk{Source: disk}})
+}
+
+// reserve refines the reservation of each resource to a child role.
+func (c *cluster) reserve(resources ...*mesos.Resource) *operation {
+	reserve := &mesos.Offer_Operation_Reserve{}
+	for _, r := range resources {
+		r = r.Clone()
+		r.Reservations = append(r.Reservations, &mesos.Resource_ReservationInfo{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new(role + "/child")})
+		reserve.Resources = append(reserve.Resources, r)
+	}
+	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: reserve})
+}
+
+func (c *cluster) unreserve(resources ...*mesos.Resource) *operation {
+	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_UNRESERVE.Enum(), Unreserve: &mesos.Offer_Operation_Unreserve{Resources: resources}})
+}
+
+// persist is CREATE.
+func (c *cluster) persist(disk *mesos.Resource) *operation {
+	disk = disk.Clone()
+	disk.Disk.Persistence = &mesos.Resource_DiskInfo_Persistence{Id: new(fmt.Sprint("p", c.world.serial+1))}
+	disk.Disk.Volume = &mesos.Volume{ContainerPath: new("data"), Mode: mesos.Volume_RW.Enum()}
+	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_CREATE.Enum(), Create: &mesos.Offer_Operation_Create{Volumes: []*mesos.Resource{disk}}})
+}
+
+// unpersist is DESTROY.
+func (c *cluster) unpersist(volumes ...*mesos.Resource) *operation {
+	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_DESTROY.Enum(), Destroy: &mesos.Offer_Operation_Destroy{Volumes: volumes}})
+}
+
+// launch starts a task that checks the volume's files and adds one. The event names the volumes of all tasks.
+func (c *cluster) launch(volume *mesos.Resource) *launch {
+	l := &launch{uuid: c.newUUID(), volume: volume}
+	c.tasks = append(c.tasks, l)
+	c.world.note("a task needs %s", resourceList{volume})
+	publish := &resourceprovider.Event_PublishResources{Uuid: l.uuid}
+	for _, task := range c.tasks {
+		publish.Resources = append(publish.Resources, task.volume)
+	}
+	c.emit(&resourceprovider.Event{Type: resourceprovider.Event_PUBLISH_RESOURCES.Enum(), PublishResources: publish})
+	return l
+}
+
+func (c *cluster) published(answer *resourceprovider.Call_UpdatePublishResourcesStatus) {
+	at := slices.IndexFunc(c.tasks, func(l *launch) bool { return !l.running && l.uuid.Text() == answer.GetUuid().Text() })
+	if at < 0 {
+		return
+	}
+	l := c.tasks[at]
+	c.world.note("publishing %s: %s", l.volume.VolumeID(), answer.GetStatus())
+	if answer.GetStatus() != resourceprovider.Call_UpdatePublishResourcesStatus_OK || l.sabotaged {
+		c.endTask(l)
+		return
+	}
+	l.running = true
+	if v := c.world.checkLaunch(l); v != nil {
+		v.data = append(v.data, &write{persistenceID: l.volume.GetDisk().GetPersistence().GetId()})
+	}
+}
+
+func (c *cluster) endTask(l *launch) {
+	l.ended = true
+	c.tasks = slices.DeleteFunc(c.tasks, func(other *launch) bool { return other == l })
+}
+
+func (c *cluster) inUse(id string) bool {
+	return slices.ContainsFunc(c.tasks, func(l *launch) bool { return l.running && l.volume.VolumeID() == id })
+}

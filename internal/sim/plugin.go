@@ -1,0 +1,196 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/stowage/stowage/csiclient"
+)
+
+const megabyte = 1 << 20
+
+// plugin is a CSI plugin that reports each request which breaks the standard's order.
+type plugin struct {
+	world   *world
+	can     csiclient.Capabilities
+	free    int64
+	volumes map[string]*pluginVolume
+	made    int
+	// madeAs counts the volumes ever made under each name.
+	madeAs map[string]int
+	calls  map[string]int
+	// running maps a volume's ID, or its name while it is made, to the process whose call is at work on it.
+	running map[string]*process
+	faults  []*fault
+}
+
+type pluginVolume struct {
+	id, name string
+	bytes    int64
+	context  map[string]string
+	data     []*write
+	// These three are the plugin's own belief.
+	attached, staged, published bool
+	// These are the truth: the staging path and the target show the volume, and Prepare was called.
+	atStaging, atTarget, prepared bool
+	// mount changes with each mount, as a device number would.
+	mount uint64
+}
+
+func (p *plugin) add(name string, bytes int64) *pluginVolume {
+	p.made++
+	v := &pluginVolume{id: fmt.Sprint("vol-", p.made), name: name, bytes: bytes, context: map[string]string{"slot": fmt.Sprint(p.made)}}
+	p.volumes[v.id] = v
+	return v
+}
+
+func (p *plugin) sorted() (all []*pluginVolume) {
+	for _, id := range slices.Sorted(maps.Keys(p.volumes)) {
+		all = append(all, p.volumes[id])
+	}
+	return all
+}
+
+func (v *pluginVolume) described() csiclient.Volume {
+	return csiclient.Volume{ID: v.id, Bytes: v.bytes, Context: v.context}
+}
+
+func (p *plugin) Capabilities(context.Context) (csiclient.Capabilities, error) {
+	if f := p.takeFault("Capabilities", true); f != nil {
+		return csiclient.Capabilities{}, status.Error(codes.Unavailable, "not ready")
+	}
+	return p.can, nil
+}
+
+func (p *plugin) CreateVolume(_ context.Context, name string, bytes int64, _ csiclient.Class) (made csiclient.Volume, err error) {
+	err = p.call("CreateVolume", name, func(bool) error {
+		p.world.checkCreate(name, bytes)
+		for _, v := range p.volumes {
+			if v.name == name {
+				made = v.described()
+				return nil
+			}
+		}
+		if bytes > p.free {
+			return status.Error(codes.ResourceExhausted, "the pool is full")
+		}
+		p.madeAs[name]++
+		p.world.require(p.madeAs[name] == 1, "the volume named %s was made twice", name)
+		p.free -= bytes
+		made = p.add(name, bytes).described()
+		return nil
+	})
+	return made, err
+}
+
+func (p *plugin) DeleteVolume(_ context.Context, id string) error {
+	p.world.checkDelete(id)
+	return p.call("DeleteVolume", id, func(bool) error {
+		if v := p.volumes[id]; v != nil {
+			p.world.require(!v.attached && !v.staged && !v.published, "DeleteVolume on %s while it is on the node", id)
+			p.free += v.bytes
+			delete(p.volumes, id)
+		}
+		return nil
+	})
+}
+
+func (p *plugin) ValidateVolume(_ context.Context, id string, _ map[string]string, _ csiclient.Class) error {
+	return p.on("ValidateVolume", id, func(*pluginVolume, bool) {})
+}
+
+func (p *plugin) ListVolumes(context.Context) (listed []csiclient.Volume, err error) {
+	err = p.call("ListVolumes", "", func(lie bool) error {
+		for _, v := range p.sorted() {
+			listed = append(listed, v.described())
+			if lie {
+				listed[len(listed)-1].Context = nil
+				listed = append(listed, csiclient.Volume{ID: v.id, Bytes: 2 * v.bytes}, csiclient.Volume{ID: "..", Bytes: megabyte})
+			}
+		}
+		return nil
+	})
+	return listed, err
+}
+
+func (p *plugin) GetCapacity(context.Context, csiclient.Class) (capacity csiclient.Capacity, err error) {
+	err = p.call("GetCapacity", "", func(bool) error {
+		capacity.Bytes = p.free
+		return nil
+	})
+	return capacity, err
+}
+
+func (p *plugin) ControllerPublish(_ context.Context, a csiclient.Attachment) (map[string]string, error) {
+	return map[string]string{"lun": a.VolumeID}, p.on("ControllerPublish", a.VolumeID, func(v *pluginVolume, _ bool) {
+		p.world.require(p.can.ControllerPublish, "ControllerPublish without the capability")
+		v.attached = true
+	})
+}
+
+func (p *plugin) ControllerUnpublish(_ context.Context, a csiclient.Attachment) error {
+	return p.on("ControllerUnpublish", a.VolumeID, func(v *pluginVolume, _ bool) {
+		p.world.require(p.can.ControllerPublish && !v.staged && !v.published, "ControllerUnpublish on %s while it is staged or published", v.id)
+		v.attached = false
+	})
+}
+
+func (p *plugin) requireAttached(call string, v *pluginVolume, a csiclient.Attachment) {
+	p.world.require(v.prepared, "%s on %s before its directories and their guard exist", call, v.id)
+	p.world.require(!p.can.ControllerPublish || v.attached && a.PublishContext["lun"] == v.id, "%s on %s without its attachment", call, v.id)
+}
+
+func (p *plugin) NodeStage(_ context.Context, a csiclient.Attachment) error {
+	return p.on("NodeStage", a.VolumeID, func(v *pluginVolume, _ bool) {
+		p.world.require(p.can.Stage, "NodeStage without the capability")
+		p.requireAttached("NodeStage", v, a)
+		v.staged, v.atStaging = true, true
+	})
+}
+
+func (p *plugin) NodeUnstage(_ context.Context, a csiclient.Attachment) error {
+	return p.on("NodeUnstage", a.VolumeID, func(v *pluginVolume, _ bool) {
+		p.world.require(p.can.Stage && !v.published, "NodeUnstage on %s while it is published", v.id)
+		v.staged, v.atStaging = false, false
+	})
+}
+
+func (p *plugin) NodePublish(_ context.Context, a csiclient.Attachment) error {
+	return p.on("NodePublish", a.VolumeID, func(v *pluginVolume, lie bool) {
+		p.requireAttached("NodePublish", v, a)
+		p.world.require(!p.can.Stage || v.staged, "NodePublish on %s while it is not staged", v.id)
+		// Like many real plugins, it trusts its own record that the volume is published.
+		if !v.published && !lie && (v.atStaging || !p.can.Stage) {
+			v.atTarget = true
+			v.mount++
+		}
+		v.published = true
+	})
+}
+
+func (p *plugin) NodeUnpublish(_ context.Context, a csiclient.Attachment) error {
+	return p.on("NodeUnpublish", a.VolumeID, func(v *pluginVolume, _ bool) {
+		p.world.require(!v.atTarget || !p.world.mesos.inUse(v.id), "NodeUnpublish on %s while a task uses it", v.id)
+		v.published, v.atTarget = false, false
+	})
+}
+
+func (p *plugin) VolumeStats(_ context.Context, a csiclient.Attachment) (stats csiclient.Stats, err error) {
+	err = p.on("VolumeStats", a.VolumeID, func(v *pluginVolume, _ bool) { stats.UsedBytes = int64(len(v.data)) })
+	return stats, err
+}
+
+func (p *plugin) on(method, id string, effect func(v *pluginVolume, lie bool)) error {
+	return p.call(method, id, func(lie bool) error {
+		if p.volumes[id] == nil {
+			return status.Errorf(codes.NotFound, "no volume %s", id)
+		}
+		effect(p.volumes[id], lie)
+		return nil
+	})
+}
