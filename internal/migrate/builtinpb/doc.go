@@ -1,0 +1,2 @@
+// Package builtinpb holds the messages in the files of Mesos' built-in storage provider.
+package builtinpb
