@@ -1,10 +1,11 @@
 #!/bin/sh
 # Lays out an installation: stage.sh BINARY PREFIX [DESTDIR]. Run it from the top of the repository.
-# BINARY may be for another architecture; the completions come from bin/stowage.
+# BINARY may be for another architecture; the completions come from STOWAGE_BIN, by default bin/stowage.
 set -eu
 umask 022
 
 binary=$1
+native=${STOWAGE_BIN:-bin/stowage}
 case $2 in
 /*) prefix=${2%/} ;;
 "~"/*) prefix=$HOME/${2#"~"/} ;;
@@ -12,8 +13,8 @@ case $2 in
 esac
 root=${3:-}$prefix
 
-if [ ! -x bin/stowage ]; then
-	echo "bin/stowage is missing: run make build first" >&2
+if [ ! -x "$native" ]; then
+	echo "$native is missing: run make build first" >&2
 	exit 1
 fi
 
@@ -37,11 +38,11 @@ done
 
 completion() {
 	mkdir -p "$root/share/${2%/*}"
-	bin/stowage completion "$1" >"$root/share/$2"
+	"$native" completion "$1" >"$root/share/$2"
 }
 completion bash bash-completion/completions/stowage
 completion fish fish/vendor_completions.d/stowage.fish
-if [ "$prefix" = /usr ] && [ -n "${DEBIAN_LAYOUT:-}" ]; then
+if [ -n "${DEBIAN_LAYOUT:-}" ]; then
 	completion zsh zsh/vendor-completions/_stowage
 else
 	completion zsh zsh/site-functions/_stowage

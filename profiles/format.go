@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 
 	"github.com/stowage/stowage/internal/document"
@@ -14,6 +15,8 @@ const (
 	matrixKey         = "profile_matrix"
 	maxMountFlagBytes = 4096
 )
+
+var filesystemName = regexp.MustCompile(`^[a-z0-9]+([._-][a-z0-9]+)*$`)
 
 // file is the document. People's files are decoded with a message for the capability, and the store's with raw JSON.
 type file[Capability any] struct {
@@ -77,6 +80,10 @@ func fromDocument(doc *document.Document) (Matrix, []string, error) {
 		}
 		if m.Capability.AccessType == nil {
 			warnings = append(warnings, doc.Errorf(path+".volume_capabilities", "with neither mount nor block, no disk can be made from this profile").Error())
+		}
+		if fs := m.Capability.GetMount().GetFsType(); fs != "" && !filesystemName.MatchString(fs) {
+			warnings = append(warnings, doc.Errorf(path+".volume_capabilities.mount.fs_type",
+				"%.40q goes to the plugin as it is, and Linux spells its filesystems like ext4 and xfs", fs).Error())
 		}
 		matrix[name] = m.definition(m.Capability)
 	}

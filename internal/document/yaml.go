@@ -10,9 +10,20 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-var yamlPlace = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+var (
+	yamlPlace = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	// YAML takes a no-break space for a letter, so one in the layout moves keys without a word.
+	noBreakLayout = regexp.MustCompile(`(?m)^[ -]*(?:[\w.-]+:)?\x{a0}`)
+)
 
 func parseYAML(name, text string) ([]*node, error) {
+	if match := noBreakLayout.FindStringIndex(text); match != nil {
+		at := newCursor(text).at(match[1] - len("\u00a0"))
+		return nil, errorAt(name, at, "", "bad YAML: this is a no-break space (U+00A0), as web pages have them: type a plain one")
+	}
+	if strings.HasPrefix(text, "```") {
+		return nil, errorAt(name, position{1, 1}, "", "this is a Markdown fence: remove the lines of backticks")
+	}
 	documents := yaml.NewDecoder(strings.NewReader(text))
 	r := yamlReader{file: name}
 	var roots []*node
