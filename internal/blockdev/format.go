@@ -1,0 +1,113 @@
+package blockdev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// The filesystems that Stowage makes.
+const (
+	Ext4 = "ext4"
+	XFS  = "xfs"
+)
+
+// Below this size, ext4 has room for a journal only with 1 KiB blocks.
+const smallExt4 = 16 * MiB
+
+// MinBytes returns the size of the smallest journalled filesystem of a type.
+func MinBytes(fsType string) int64 {
+	if fsType == XFS {
+		return 300 * MiB
+	}
+	return 2 * MiB
+}
+
+// SectorSize returns the sector size that a loop device needs for a filesystem of this size, or 0 if any will do.
+func SectorSize(bytes int64) uint32 {
+	if bytes < smallExt4 {
+		return 512
+	}
+	return 0
+}
+
+// Filesystem describes a filesystem to make.
+type Filesystem struct {
+	Type string
+	UUID string
+	// Zeroed promises that the whole image reads as zeros, which spares writing them.
+	Zeroed bool
+	// FewFiles trades inodes for space.
+	FewFiles bool
+}
+
+// FormatImage makes a filesystem in an open image, durably, and discards nothing.
+func FormatImage(ctx context.Context, image *os.File, fs Filesystem) error {
+	size, err := Size(image)
+	if err != nil {
+		return err
+	}
+	if fs.Type == XFS {
+		err = makeXFS(ctx, image, fs)
+	} else {
+		// Left to the kernel, the zeroing of inode tables would punch holes through the loop device.
+		extended := "lazy_itable_init=0"
+		if fs.Zeroed {
+			extended = "assume_storage_prezeroed=1"
+		}
+		err = makeExt4(ctx, image, size, fs, extended)
+		if fs.Zeroed && err != nil && strings.Contains(err.Error(), "Bad option") { // e2fsprogs before 1.47
+			err = makeExt4(ctx, image, size, fs, "lazy_itable_init=0")
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return image.Sync()
+}
+
+// FormatDevice makes a filesystem on a device that the caller holds exclusively, durably, and keeps the label.
+func FormatDevice(ctx context.Context, device *os.File, fs Filesystem) error {
+	size, err := Size(device)
+	if err != nil {
+		return err
+	}
+	sector, err := unix.IoctlGetUint32(int(device.Fd()), unix.BLKSSZGET)
+	if err != nil {
+		return fmt.Errorf("read the sector size of %s: %w", device.Name(), err)
+	}
+	// mkfs wants an exclusive hold of its own. It gets one on a loop device, so that the caller's never lapses.
+	loop, err := Attach(device, LoopOptions{SectorSize: sector, Bytes: LabelOffset(size)})
+	if err != nil {
+		return err
+	}
+	if fs.Type == XFS {
+		err = makeXFS(ctx, loop.File, fs)
+	} else {
+		err = makeExt4(ctx, loop.File, size, fs, "lazy_itable_init=1")
+	}
+	return errors.Join(err, loop.Sync(), loop.Close(), device.Sync())
+}
+
+func makeExt4(ctx context.Context, f *os.File, size int64, fs Filesystem, extended string) error {
+	block := "4096"
+	if size < smallExt4 {
+		block = "1024"
+	}
+	args := []string{"-q", "-F", "-m", "0", "-b", block, "-U", fs.UUID, "-E", "nodiscard," + extended}
+	if fs.FewFiles {
+		args = append(args, "-i", "524288")
+	}
+	_, err := runTool(ctx, f, "mkfs.ext4", args...)
+	return err
+}
+
+func makeXFS(ctx context.Context, f *os.File, fs Filesystem) error {
+	// With the largest sector size, an image mounts whatever disk lies under it.
+	_, err := runTool(ctx, f, "mkfs.xfs", "-q", "-f", "-K", "-s", "size=4096", "-m", "uuid="+fs.UUID)
+	return err
+}
