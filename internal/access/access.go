@@ -50,26 +50,26 @@ func (f Files) Mesos() (http.RoundTripper, error) {
 	case f.Credential != "" && f.Token != "":
 		return nil, errors.New("give --credential-file or --token-file, not both")
 	case f.Credential != "":
-		return f.authorized(func() (string, error) { return basicHeader(f.Credential) }, false)
+		return f.authorized(func() (string, error) { return basicHeader(f.Credential) }, toMesos)
 	case f.Token != "":
-		return f.authorized(func() (string, error) { return bearerHeader(f.Token) }, false)
+		return f.authorized(func() (string, error) { return bearerHeader(f.Token) }, toMesos)
 	}
-	return f.anonymous()
+	return f.anonymous(toMesos)
 }
 
 // Admin returns a transport for the admin and scheduler APIs. Their addresses
 // come from the cluster, so it will not send its token over a network in the clear.
 func (f Files) Admin() (http.RoundTripper, error) {
 	if f.AdminToken == "" {
-		return f.anonymous()
+		return f.anonymous(toAdmin)
 	}
-	return f.authorized(func() (string, error) { return bearerHeader(f.AdminToken) }, true)
+	return f.authorized(func() (string, error) { return bearerHeader(f.AdminToken) }, toAdmin)
 }
 
 // Containers returns a transport for an agent whose --jwt_secret_key is keyFile.
 // Its token gives power over the standalone containers whose IDs start with prefix, and over nothing else.
 func (f Files) Containers(keyFile, prefix string) (http.RoundTripper, error) {
-	return f.authorized(func() (string, error) { return containerHeader(keyFile, prefix) }, false)
+	return f.authorized(func() (string, error) { return containerHeader(keyFile, prefix) }, toMesos)
 }
 
 // Principal is the name in the credential file, or "" without one.
@@ -82,8 +82,19 @@ func (f Files) Principal() (string, error) {
 	return credential.Principal, err
 }
 
-func (f Files) anonymous() (http.RoundTripper, error) {
-	config, err := f.clientTLS()
+type peer int
+
+const (
+	toMesos peer = iota
+	toAdmin
+)
+
+func (f Files) anonymous(to peer) (http.RoundTripper, error) {
+	var ciphers []uint16
+	if to == toMesos {
+		ciphers = mesosCiphers()
+	}
+	config, err := f.clientTLS(ciphers)
 	if err != nil {
 		return nil, err
 	}
@@ -97,8 +108,8 @@ func (f Files) anonymous() (http.RoundTripper, error) {
 	}, nil
 }
 
-func (f Files) authorized(read func() (string, error), needsTLS bool) (http.RoundTripper, error) {
-	next, err := f.anonymous()
+func (f Files) authorized(read func() (string, error), to peer) (http.RoundTripper, error) {
+	next, err := f.anonymous(to)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +117,7 @@ func (f Files) authorized(read func() (string, error), needsTLS bool) (http.Roun
 	if err != nil {
 		return nil, err
 	}
-	return &authorizer{next: next, header: header, needsTLS: needsTLS}, nil
+	return &authorizer{next: next, header: header, needsTLS: to == toAdmin}, nil
 }
 
 type authorizer struct {

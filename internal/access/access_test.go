@@ -3,8 +3,11 @@ package access
 import (
 	"crypto/hmac"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/base64"
 	"errors"
+	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -73,6 +76,32 @@ func TestEachSecretGoesToItsOwnSide(t *testing.T) {
 	}
 	if got := headerAtLeader(t, Files{Credential: file(t, "ops hunter2")}.Admin); got != "" {
 		t.Errorf("the admin API gets %q", got)
+	}
+}
+
+func TestOnlyMesosMayUseItsOldDefaultCiphers(t *testing.T) {
+	ca := testpki.NewAuthority(t)
+	certificate, err := tls.LoadX509KeyPair(ca.Issue("server"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := httptest.NewUnstartedServer(http.NotFoundHandler())
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, MaxVersion: tls.VersionTLS12, CipherSuites: []uint16{tls.TLS_RSA_WITH_AES_128_CBC_SHA}}
+	server.StartTLS()
+	defer server.Close()
+	for to, want := range map[peer]bool{toMesos: true, toAdmin: false} {
+		transport, err := Files{CA: ca.File}.anonymous(to)
+		if err != nil {
+			t.Fatal(err)
+		}
+		response, err := (&http.Client{Transport: transport}).Get(server.URL)
+		if err == nil {
+			_ = response.Body.Close()
+		}
+		if (err == nil) != want {
+			t.Errorf("peer %d: %v", to, err)
+		}
 	}
 }
 

@@ -10,8 +10,19 @@ import (
 	"github.com/stowage/stowage/internal/document"
 )
 
-func (f Files) clientTLS() (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
+// mesosCiphers adds to the sound ciphers the only two that Go has in common with a Mesos whose
+// LIBPROCESS_SSL_CIPHERS is unset. They lack forward secrecy, and are offered last.
+func mesosCiphers() []uint16 {
+	var ids []uint16
+	for _, suite := range tls.CipherSuites() {
+		ids = append(ids, suite.ID)
+	}
+	return append(ids, tls.TLS_RSA_WITH_AES_128_CBC_SHA, tls.TLS_RSA_WITH_AES_256_CBC_SHA)
+}
+
+// clientTLS takes nil for Go's own choice of ciphers.
+func (f Files) clientTLS(ciphers []uint16) (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12, CipherSuites: ciphers}
 	if f.CA != "" {
 		var err error
 		if config.RootCAs, err = ReadAuthorities(f.CA); err != nil {

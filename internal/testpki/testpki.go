@@ -2,9 +2,8 @@
 package testpki
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -21,7 +20,7 @@ type Authority struct {
 
 	t           testing.TB
 	certificate *x509.Certificate
-	key         *ecdsa.PrivateKey
+	key         *rsa.PrivateKey
 }
 
 func NewAuthority(t testing.TB) *Authority {
@@ -37,7 +36,7 @@ func NewAuthority(t testing.TB) *Authority {
 func (a *Authority) Issue(name string) (certFile, keyFile string) {
 	a.t.Helper()
 	certificate, key := template(name), a.newKey()
-	certificate.KeyUsage = x509.KeyUsageDigitalSignature
+	certificate.KeyUsage = x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment
 	certificate.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 	certificate.DNSNames, certificate.IPAddresses = []string{"localhost"}, []net.IP{net.IPv4(127, 0, 0, 1)}
 	der, err := x509.MarshalPKCS8PrivateKey(key)
@@ -49,13 +48,14 @@ func template(name string) *x509.Certificate {
 	return &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour)}
 }
 
-func (a *Authority) newKey() *ecdsa.PrivateKey {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+// newKey is RSA because the default ciphers of Mesos take nothing else.
+func (a *Authority) newKey() *rsa.PrivateKey {
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	a.must(err)
 	return key
 }
 
-func (a *Authority) sign(certificate *x509.Certificate, key *ecdsa.PrivateKey) string {
+func (a *Authority) sign(certificate *x509.Certificate, key *rsa.PrivateKey) string {
 	der, err := x509.CreateCertificate(rand.Reader, certificate, a.certificate, key.Public(), a.key)
 	a.must(err)
 	return a.write("CERTIFICATE", der)
