@@ -101,7 +101,7 @@ func (i *instance) supervise(ctx context.Context) {
 		case errors.Is(err, journal.ErrCommit):
 			i.daemon.fail(err)
 			return
-		case errors.Is(err, errRemoved) || i.isLeaving():
+		case errors.Is(err, errRemoved) || i.isLeaving() && i.checkUnused(ctx) == nil:
 			i.forget(ctx)
 			return
 		}

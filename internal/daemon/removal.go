@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/stowage/stowage/internal/admin"
 	"github.com/stowage/stowage/internal/backoff"
 	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/wire/agentpb"
+	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/provider"
 )
 
@@ -46,15 +49,15 @@ func (i *instance) retireWhenRemoved(ctx context.Context, l *live) {
 
 // checkUnused returns an error if tasks use the provider, or if that cannot be ruled out.
 func (i *instance) checkUnused(ctx context.Context) error {
-	l, _ := i.current()
-	if l == nil {
+	volumes, notRunning := ask(ctx, i, func(p *provider.Provider) []admin.Volume { return p.Volumes(false) })
+	if notRunning == nil && len(volumes) == 0 {
 		return nil
 	}
-	volumes, err := ask(ctx, i, func(p *provider.Provider) []admin.Volume { return p.Volumes(false) })
-	if err != nil || len(volumes) == 0 {
+	agent, err := i.daemon.newAgent(i.config)
+	if err != nil {
 		return err
 	}
-	if l.agent.blind {
+	if agent.blind {
 		for _, v := range volumes {
 			if v.Path != "" {
 				return fmt.Errorf("volume %q is published, and without --credential-file the agent does not say whether a task uses it", v.ID)
@@ -62,12 +65,21 @@ func (i *instance) checkUnused(ctx context.Context) error {
 		}
 		return nil
 	}
-	tasks, err := l.agent.tasksUsing(ctx, volumes[0].ProviderID)
+	reply, err := agent.get(ctx, agentpb.Call_GET_TASKS)
 	if err != nil {
 		return fmt.Errorf("cannot tell whether tasks use it: %w", err)
 	}
-	if len(tasks) > 0 {
-		return fmt.Errorf("tasks still use its volumes: %s", strings.Join(tasks, ", "))
+	// A provider that cannot run does not know its ID, but its disks name its plugin.
+	ours := func(r *mesos.Resource) bool { return r.Source().GetVendor() == i.config.Vendor() }
+	var users []string
+	tasks := reply.GetGetTasks()
+	for _, task := range slices.Concat(tasks.GetPendingTasks(), tasks.GetQueuedTasks(), tasks.GetLaunchedTasks()) {
+		if slices.ContainsFunc(task.GetResources(), ours) {
+			users = append(users, task.GetName())
+		}
+	}
+	if len(users) > 0 {
+		return fmt.Errorf("tasks still use its volumes: %s", strings.Join(users, ", "))
 	}
 	return nil
 }

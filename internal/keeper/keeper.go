@@ -18,6 +18,8 @@ import (
 const (
 	firstRestart = 10 * time.Millisecond
 	slowRestart  = 2 * time.Second
+	// A worker that got work done for usefulAfter is replaced at once.
+	usefulAfter = time.Second
 	// A worker that lasts for steadyAfter ends a series of crashes, and crashesInLoop in one series are a loop.
 	steadyAfter   = 10 * time.Second
 	crashesInLoop = 3
@@ -121,7 +123,7 @@ func (k *Keeper) supervise(ctx context.Context) {
 		case <-trial.timeout:
 			_ = k.worker.cmd.Process.Kill()
 		case <-gone:
-			if time.Since(k.worker.started) >= steadyAfter {
+			if time.Since(k.worker.started) >= usefulAfter {
 				delays.Reset()
 			}
 			failure = errors.New(k.worker.exit)

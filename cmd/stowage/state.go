@@ -1,0 +1,150 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/backup"
+	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/workdir"
+)
+
+func init() { register(newStateCommand) }
+
+// stateCall is one run of a command that works on a host's own files.
+type stateCall struct {
+	*printer
+	cmd  *cobra.Command
+	args []string
+	dir  workdir.Dir
+}
+
+func newStateCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "state", Short: "Check, show, back up and restore this host's stores", GroupID: groupHosts}
+	var all bool
+	restore := stateCommand("restore FILE", "Replace damaged or missing stores from a backup; stowage serve must be stopped", 1,
+		func(call stateCall) error { return restoreState(call, all) })
+	restore.Flags().BoolVar(&all, "all", false, "also replace stores that are sound, and so go back in time")
+	cmd.AddCommand(
+		stateCommand("verify", "Check every record of every store", 0, verifyState),
+		stateCommand("dump", "Print every record", 0, dumpState),
+		stateCommand("backup FILE", "Write a consistent copy of each store to a tar file; volumes' data is not in it", 1, backUpState),
+		restore,
+	)
+	return cmd
+}
+
+func stateCommand(use, short string, args int, body func(stateCall) error) *cobra.Command {
+	var workDir string
+	var output outputFormat
+	cmd := &cobra.Command{
+		Use: use, Short: short, Args: argsLike(args, args),
+		Example: "  stowage state " + use + " --work-dir /var/lib/mesos",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			dir, err := workdir.New(workDir)
+			if err != nil {
+				return err
+			}
+			return body(stateCall{newPrinter(cmd, output), cmd, args, dir})
+		},
+	}
+	cmd.Flags().StringVar(&workDir, "work-dir", "", "the agent's work `DIR`, as given to stowage serve")
+	_ = cmd.MarkFlagRequired("work-dir")
+	output.bind(cmd)
+	return cmd
+}
+
+type storeVerdict struct {
+	Store   string `json:"store"`
+	Records int    `json:"records"`
+	Problem string `json:"problem,omitempty"`
+}
+
+func verifyState(call stateCall) error {
+	names, err := backup.Stores(call.dir)
+	if err != nil {
+		return err
+	}
+	var verdicts []storeVerdict
+	var outcome error
+	for _, name := range names {
+		verdict := storeVerdict{Store: name}
+		if err := backup.Walk(call.cmd.Context(), call.dir, name, func(backup.Record) { verdict.Records++ }); err != nil {
+			verdict.Problem, outcome = err.Error(), exitStatus(1)
+		}
+		verdicts = append(verdicts, verdict)
+	}
+	return cmp.Or(printList(call.printer, verdicts, []string{"STORE", "RECORDS", "STATE"}, func(v storeVerdict) []string {
+		return []string{v.Store, strconv.Itoa(v.Records), cmp.Or(v.Problem, "sound")}
+	}), outcome)
+}
+
+func dumpState(call stateCall) error {
+	names, err := backup.Stores(call.dir)
+	if err != nil {
+		return err
+	}
+	var records []backup.Record
+	var damage error
+	for _, name := range names {
+		damage = errors.Join(damage, backup.Walk(call.cmd.Context(), call.dir, name, func(r backup.Record) { records = append(records, r) }))
+	}
+	return cmp.Or(printList(call.printer, records, []string{"STORE", "BUCKET", "KEY", "VALUE"}, func(r backup.Record) []string {
+		return []string{r.Store, r.Bucket, r.Key, string(r.Value)}
+	}), damage)
+}
+
+type backupResult struct {
+	File   string   `json:"file"`
+	Stores []string `json:"stores"`
+}
+
+func backUpState(call stateCall) error {
+	file := call.args[0]
+	archive, names, err := backup.Archive(call.cmd.Context(), call.dir)
+	if err != nil {
+		return err
+	}
+	if file == "-" {
+		_, err := call.cmd.OutOrStdout().Write(archive)
+		return err
+	}
+	if info, err := os.Lstat(file); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file; - writes to standard output", file)
+	}
+	if err := durable.WriteFile(file, archive, 0o600); err != nil {
+		return err
+	}
+	return call.printResult(backupResult{file, names}, "%d stores are in %s", len(names), file)
+}
+
+func restoreState(call stateCall, all bool) error {
+	archive := call.cmd.InOrStdin()
+	if call.args[0] != "-" {
+		file, err := os.Open(call.args[0])
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		archive = file
+	}
+	results, err := backup.Restore(call.dir, archive, all)
+	if err != nil {
+		return err
+	}
+	return printList(call.printer, results, []string{"STORE", "RESULT"}, func(r backup.Restored) []string {
+		switch {
+		case !r.Restored:
+			return []string{r.Store, "sound, so left as it is (--all replaces it)"}
+		case r.Replaced != "":
+			return []string{r.Store, "restored; the old file is " + r.Replaced}
+		default:
+			return []string{r.Store, "restored"}
+		}
+	})
+}
