@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"regexp"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/stowage/stowage/internal/localcsi"
 	"github.com/stowage/stowage/internal/size"
 	"github.com/stowage/stowage/internal/standalone"
 )
@@ -19,8 +22,9 @@ func init() { register(newStandaloneCommand) }
 
 func newStandaloneCommand() *cobra.Command {
 	var (
-		options standalone.Options
-		logging logFlags
+		options  standalone.Options
+		logging  logFlags
+		capacity size.Bytes
 	)
 	cmd := &cobra.Command{
 		Use:     "standalone",
@@ -45,10 +49,15 @@ Anyone who can reach the port can run commands as this user, so it listens on lo
 					options.ServeArgs = append(options.ServeArgs, "--"+name+"="+flag.Value.String())
 				}
 			}
-			if options.Capacity != "" {
-				if _, err := size.Parse(options.Capacity); err != nil {
-					return fmt.Errorf("--capacity: %w", err)
+			if cmd.Flags().Changed("capacity") {
+				if capacity <= 0 {
+					return errors.New("--capacity must be more than 0: leave it out to use all free space")
 				}
+				options.PluginArgs = append(options.PluginArgs, fmt.Sprintf("--capacity=%dB", capacity))
+			}
+			if err := localcsi.CheckEnforcement(); err != nil && !options.NoProvider {
+				options.Log.Warnf("New volumes are plain directories whose sizes are not enforced, because %v", err)
+				options.PluginArgs = append(options.PluginArgs, "--directories")
 			}
 			if _, err := regexp.Compile(cmd.Flags().Lookup("device-scope").Value.String()); err != nil {
 				return fmt.Errorf("--device-scope: %w", err)
@@ -56,14 +65,22 @@ Anyone who can reach the port can run commands as this user, so it listens on lo
 			if options.WorkDir == "" {
 				return errors.New("there is no home directory to keep state in: give --work-dir")
 			}
-			return standalone.Run(cmd.Context(), options)
+			// A terminal that closes asks for an orderly end too, unless nohup says otherwise.
+			ctx, stop := cmd.Context(), func() {}
+			if !signal.Ignored(syscall.SIGHUP) {
+				ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+			}
+			defer stop()
+			// Nor may a log reader that goes away leave volumes mounted.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			return standalone.Run(ctx, options)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:5050", "loopback `address` to listen on; port 0 picks a free one")
 	flags.StringVar(&options.WorkDir, "work-dir", defaultStandaloneDir(), "`directory` for state, sandboxes and volumes")
 	flags.BoolVar(&options.NoProvider, "no-provider", false, "run neither the provider nor the scheduler")
-	flags.StringVar(&options.Capacity, "capacity", "", "most space that volumes may take, as a `size` such as 100GiB (default: what is free)")
+	flags.Var(&capacity, "capacity", "most space that volumes may take, as a `size` such as 100GiB (default: what is free)")
 	flags.String("device-scope", "", "`regexp` of the kernel names of the block devices that the provider may see")
 	flags.Duration("discover-interval", time.Hour, "time between scans of the block devices")
 	for _, name := range []string{"capacity", "device-scope", "discover-interval"} {

@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,15 +11,18 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/stowage/stowage/internal/workdir"
 )
 
-// Release unmounts the volumes in a work directory, and detaches the loop devices of its
-// pool. It deletes nothing. Tasks, the provider and its plugins must have stopped.
+// Release unmounts the volumes in a work directory, detaches their loop devices, and unmounts the
+// devices that hold pools. It deletes nothing. Tasks, the provider and its plugins must have stopped.
 func Release(workDir string) error {
 	if os.Geteuid() != 0 {
 		return nil
 	}
-	return errors.Join(unmountBelow(filepath.Join(workDir, "csi")), detachLoopsBelow(poolDir(workDir)))
+	devices := filepath.Join(workdir.Dir(workDir).State(), "devices")
+	return errors.Join(unmountBelow(filepath.Join(workDir, "csi")), detachLoopsBelow(poolDir(workDir)), detachLoopsBelow(devices), unmountBelow(devices))
 }
 
 func unmountBelow(dir string) (failures error) {
@@ -30,8 +34,11 @@ func unmountBelow(dir string) (failures error) {
 		if mount.Mountpoint == dir {
 			continue
 		}
+		// A loop device lets go of its file a moment after it is detached.
+		_, err := patiently(context.Background(), unix.EBUSY, func() (struct{}, error) {
+			return struct{}{}, unix.Unmount(mount.Mountpoint, unix.UMOUNT_NOFOLLOW)
+		})
 		// EINVAL and ENOENT mean that it went with a mount from which it had propagated.
-		err := unix.Unmount(mount.Mountpoint, unix.UMOUNT_NOFOLLOW)
 		if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
 			failures = errors.Join(failures, fmt.Errorf("cannot unmount %s: %w", mount.Mountpoint, err))
 		}

@@ -42,8 +42,8 @@ type Options struct {
 	WorkDir string
 	// NoProvider leaves out serve, the scheduler and their default files.
 	NoProvider bool
-	// Capacity limits the built-in plugin's pool, in the words of its flag.
-	Capacity string
+	// PluginArgs go to the built-in plugin. None may hold a space.
+	PluginArgs []string
 	// LogArgs go to serve and the scheduler, ServeArgs to serve alone.
 	LogArgs, ServeArgs []string
 	Log                logrus.FieldLogger
@@ -204,6 +204,6 @@ func (h *host) containerEnv() []string {
 	path = append(path, "/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 	return []string{
 		"PATH=" + strings.Join(path, ":"), "STOWAGE_BIN=" + h.executable,
-		"STOWAGE_POOL=" + poolDir(h.WorkDir), "STOWAGE_POOL_CAPACITY=" + h.Capacity,
+		"STOWAGE_POOL=" + poolDir(h.WorkDir), "STOWAGE_POOL_FLAGS=" + strings.Join(h.PluginArgs, " "),
 	}
 }

@@ -173,8 +173,13 @@ func (e *Engine) recoverTask(containerID string, value []byte) error {
 		outcome = e.agentStatus(t, lostAs(frameworkInfo, mesos.TaskState_TASK_GONE), mesos.TaskStatus_REASON_AGENT_RESTARTED, "stowage standalone restarted")
 	}
 	e.unlinkVolumes(t)
-	if earlier := e.tasks[t.key()]; earlier != nil {
-		e.forgetTask(earlier)
+	// Two records share an ID if a task was launched again before its last record was dropped. That one has an outcome.
+	if other := e.tasks[t.key()]; other != nil && len(record.Outcome) > 0 {
+		e.dropRecord(t)
+		return nil
+	} else if other != nil {
+		e.dropRecord(other)
+		other.unacknowledged = nil
 	}
 	e.tasks[t.key()] = t
 	e.report(t, outcome)

@@ -224,6 +224,10 @@ func (e *Engine) forgetTask(t *task) {
 	delete(e.tasks, t.key())
 	t.unacknowledged = nil
 	e.completedTasks = keepLast(e.completedTasks, e.describeTask(t), completedTasksKept)
+	e.dropRecord(t)
+}
+
+func (e *Engine) dropRecord(t *task) {
 	if e.stopping {
 		return // The next run drops the record.
 	}
