@@ -51,7 +51,9 @@ func (n *Node) Providers() []*masterpb.Response_GetAgents_Agent_ResourceProvider
 func (n *Node) awaitProvider() {
 	n.c.t.Helper()
 	n.c.Eventually("the provider's resources on "+n.Hostname, func() bool {
-		return slices.ContainsFunc(n.Providers(), func(p *masterpb.Response_GetAgents_Agent_ResourceProvider) bool { return len(p.GetTotalResources()) > 0 })
+		return slices.ContainsFunc(n.Providers(), func(p *masterpb.Response_GetAgents_Agent_ResourceProvider) bool {
+			return len(p.GetTotalResources()) > 0
+		})
 	})
 }
 

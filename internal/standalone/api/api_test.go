@@ -201,9 +201,10 @@ func TestEventsHaveTheShapeOfMesos(t *testing.T) {
 	must(t, err)
 	defer stream.Body.Close()
 	var frameworkID string
+	streamID := stream.Header.Get(streamIDHeader)
 	send := func(kind, payload string) {
 		body := fmt.Sprintf(`{"type": %q, "framework_id": {"value": %q}, %q: %s}`, kind, frameworkID, strings.ToLower(kind), payload)
-		reply, err := server.Client().Do(request(ctx, http.MethodPost, url, body, streamIDHeader, stream.Header.Get(streamIDHeader)))
+		reply, err := server.Client().Do(request(ctx, http.MethodPost, url, body, streamIDHeader, streamID))
 		must(t, err)
 		if must(t, reply.Body.Close()); reply.StatusCode != http.StatusAccepted {
 			t.Fatalf("%s: %s", kind, reply.Status)

@@ -95,7 +95,7 @@ func (e *Engine) SubscribeFramework(call *schedulerpb.Call) (*Stream, error) {
 	}
 	if err != nil {
 		endWithError(stream, err.Error())
-		return stream, nil //nolint:nilerr // The stream carries the error.
+		return stream, nil
 	}
 	if id == "" {
 		info.Id = &mesos.FrameworkID{Value: new(fmt.Sprintf("%s-%04d", e.masterID, e.serial.frameworks))}
