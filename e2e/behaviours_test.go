@@ -252,7 +252,7 @@ func TestAnOperatorReservesAndPersistsAProvidersDisk(t *testing.T) {
 	l.offered(reserved.Same)
 }
 
-// The master would abort at the rerun's CREATE if the first command had taken its framework with it.
+// A real master loses track of the disk if the first command takes its framework with it.
 func TestCLIStoppedWithADiskOperationPending(t *testing.T) {
 	b := startBench(t)
 	whole, plugin := b.pools(), b.pluginPID()
@@ -278,4 +278,21 @@ func TestCLIStoppedWithADiskOperationPending(t *testing.T) {
 	if frameworks, err := b.view.Frameworks(t.Context()); err != nil || len(frameworks) != 1 {
 		t.Fatalf("besides the scheduler there are %v: %v", frameworks, err)
 	}
+}
+
+func TestCLIDoctorFindsADiskThatTheMasterLostTrackOf(t *testing.T) {
+	testcluster.NeedMesos(t)
+	b := startBench(t)
+	l, plugin := b.subscribe(), b.pluginPID()
+	b.check(syscall.Kill(plugin, syscall.SIGSTOP))
+	l.createDisk(&mesos.OperationID{Value: new("op")})
+	b.Eventually("a pending CREATE_DISK", func() bool { return len(b.operations()) == 1 })
+	b.check(l.Teardown(t.Context()))
+	b.check(syscall.Kill(plugin, syscall.SIGCONT))
+	b.Eventually("the operation to end", func() bool { return len(b.operations()) == 0 })
+	b.fails("the master's records disagree", "doctor")
+	b.Stowage("drain")
+	b.Nodes[0].KillProvider()
+	b.Stowage("resume")
+	b.prints("has no name", "doctor")
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stowage/stowage/internal/cluster"
 	"github.com/stowage/stowage/internal/wire/agentpb"
+	"github.com/stowage/stowage/mesos"
 )
 
 const hostLimit = 10 * time.Second
@@ -98,6 +99,10 @@ func (e *examination) agent(ctx context.Context) {
 	if e.Host.Drained {
 		e.report(check, Warning, "the host is drained, so nothing on it is offered", "stowage resume "+e.Host.Name)
 	}
+	if disk := lostTrackOf(e.Host); disk != nil {
+		e.report(check, Error, "the master's records disagree about "+disk.Describe()+": a framework was removed while its operation on that was pending",
+			fmt.Sprintf("once the operation has ended: stowage drain %s, restart stowage serve, stowage resume %[1]s", e.Host.Name))
+	}
 	agent, err := e.cluster.Agent(e.Host)
 	if err == nil {
 		err = agent.Call(ctx, &agentpb.Call{Type: agentpb.Call_GET_HEALTH.Enum()}, nil)
@@ -106,6 +111,18 @@ func (e *examination) agent(ctx context.Context) {
 		e.report(check, Warning, "the agent cannot be reached from here: "+err.Error(), "open the agent's port to this machine; run and logs read a task's output through it")
 	}
 	e.otherwise(check, "connected to the master, and reachable")
+}
+
+// lostTrackOf returns a resource that the master counts for a provider but not for its agent, or nil.
+func lostTrackOf(host *cluster.Host) *mesos.Resource {
+	var total mesos.ResourceSet
+	total.Add(host.Total...)
+	for _, d := range cluster.Disks([]*cluster.Host{host}) {
+		if total.Subtract(d.Resource) != nil {
+			return d.Resource
+		}
+	}
+	return nil
 }
 
 const readTheLog = "read the log of stowage serve on the host (journalctl -u stowage)"

@@ -40,8 +40,8 @@ func (c *Client) Create(ctx context.Context, request Request) (_ cluster.Disk, c
 type creation struct {
 	*Client
 	Request
-	result  cluster.Disk
-	changed bool
+	result              cluster.Disk
+	changed, askedAdmin bool
 	// failure is returned once the name has been released.
 	failure        error
 	failedReserves int
@@ -99,7 +99,7 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 				return nil, err
 			}
 		}
-		goal.Block = p.Block || p.Cluster.MakesBlocks(ctx, d.Host, goal.Profile)
+		goal.Block = p.makesBlocks(ctx, d.Host, goal.Profile)
 	}
 	next := p.advancing(d, goal)
 	build := next.build
@@ -108,6 +108,14 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 		return build(offered)
 	}
 	return next, nil
+}
+
+// makesBlocks asks only once, since an admin API that is out of reach is slow to say so.
+func (p *creation) makesBlocks(ctx context.Context, host *cluster.Host, profile string) bool {
+	if !p.Block && !p.askedAdmin {
+		p.Block, p.askedAdmin = p.Cluster.MakesBlocks(ctx, host, profile), true
+	}
+	return p.Block
 }
 
 func (p *creation) fits(d cluster.Disk) bool {

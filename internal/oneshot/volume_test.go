@@ -344,3 +344,23 @@ func TestDrainWaitsForAPendingOperation(t *testing.T) {
 	r.must(r.Cluster.Resume(r.ctx, host))
 	r.must(<-created)
 }
+
+func TestACommandWaitsForAnEarlierOneOnItsNameAlone(t *testing.T) {
+	r := newRig(t, pool())
+	info := r.frameworkInfo("earlier", "root", volumeFailover)
+	info.Labels = mesos.LabelsOf(map[string]string{framework.NameLabel: "v"})
+	earlier, err := r.subscribe(r.ctx, info)
+	r.must(err)
+	r.must(r.create("w", 1))
+
+	later, waited := r.clientOver(nil), false
+	later.Progress = func(doing string) {
+		if strings.Contains(doing, "another command") && !waited {
+			waited = r.count(mesos.Offer_Operation_RESERVE) == 1
+			earlier.Close()
+		}
+	}
+	if r.must(createV(r.ctx, later)); !waited {
+		t.Fatal("the later command did not wait for its turn")
+	}
+}
