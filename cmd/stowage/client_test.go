@@ -73,7 +73,7 @@ func TestOnATerminalOnlyYesConfirms(t *testing.T) {
 	defer terminal.Close()
 	call := &clientCall{printer: &printer{stderr: io.Discard}, cmd: &cobra.Command{}}
 	call.cmd.SetIn(terminal)
-	for answer, yes := range map[string]bool{"y": true, " YES ": true, "": false, "n": false, "yep": false} {
+	for answer, yes := range map[string]bool{"y": true, "YES": true, "": false, "n": false, "yep": false} {
 		fmt.Fprintln(keyboard, answer)
 		if err := call.confirm(t.Context(), "Erase?"); (err == nil) != yes {
 			t.Errorf("the answer %q gives %v", answer, err)

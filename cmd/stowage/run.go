@@ -18,8 +18,8 @@ func init() { register(newRunCommand) }
 
 const (
 	// interruptedStatus is what a shell reports for a command that Ctrl-C ended.
-	interruptedStatus exitStatus = 130
-	fewestCPUs                   = 0.001
+	interruptedStatus = exitStatus(130)
+	fewestCPUs        = 0.001
 )
 
 func newRunCommand() *cobra.Command {

@@ -65,8 +65,8 @@ func listenerOf(port uint64) (int, error) {
 		return 0, err
 	}
 	// Either table may be absent.
-	v4, _ := proc.NetTCP()
-	v6, _ := proc.NetTCP6()
+	v4, _ := proc.NetTCP()  //nolint:staticcheck // Netlink is faster, which one look does not need.
+	v6, _ := proc.NetTCP6() //nolint:staticcheck // As above.
 	var sockets []string
 	for _, socket := range slices.Concat(v4, v6) {
 		if socket.LocalPort == port && socket.St == tcpListen {

@@ -43,7 +43,7 @@ type creation struct {
 	result              cluster.Disk
 	changed, askedAdmin bool
 	// failure is returned once the name has been released.
-	failure        error
+	failure        *OperationError
 	failedReserves int
 }
 
@@ -65,13 +65,14 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 	if err != nil {
 		return nil, err
 	}
+	givingUp := p.failure != nil
 	// A bare reservation holds no data. One that is of no use to this request is released.
 	for i, d := range v.named {
-		if framework.StageOf(d.Resource) == framework.Reserved && (i > 0 || p.failure != nil || !p.fits(d)) {
+		if framework.StageOf(d.Resource) == framework.Reserved && (i > 0 || givingUp || !p.fits(d)) {
 			return retreating(d), nil
 		}
 	}
-	if p.failure != nil {
+	if givingUp {
 		return nil, p.failure
 	}
 	if len(v.named) == 0 {
