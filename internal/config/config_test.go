@@ -82,6 +82,7 @@ func TestWarnings(t *testing.T) {
 	for want, text := range map[string]string{
 		"f:14:5: storage.plugin.target_path_root: this is ignored": valid + "    target_path_root: /mnt",
 		"nothing offers CONTROLLER_SERVICE":                        edited("CONTROLLER_SERVICE, ", ""),
+		"without resources":                                        valid[:strings.Index(valid, "        resources")],
 		"containers[1]: this is not used":                          valid + "      - services: [NODE_SERVICE]",
 		"endpoints[0]: this is not used":                           valid + "    endpoints: [{csi_service: NODE_SERVICE, endpoint: x}]",
 		"API_KEY looks like a secret":                              edited("value: run", "value: run, environment: {variables: [{name: API_KEY, value: hunter2}]}"),

@@ -177,6 +177,9 @@ func (v *validator) container(path string, c *mesos.CSIPluginContainerInfo) {
 			v.warn(path, "%.60s looks like a secret, and the master shows it to whoever may list agents: use %s", variable.GetName(), secretsKey)
 		}
 	}
+	if len(c.Resources) == 0 {
+		v.warn(path, "most agents launch no container without resources: add cpus and mem")
+	}
 	for i, r := range c.Resources {
 		path := fmt.Sprintf("%s.resources[%d]", path, i)
 		v.valueOfType(path, r.GetType(), map[mesos.Value_Type]bool{

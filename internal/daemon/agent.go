@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/stowage/stowage/internal/backoff"
@@ -12,6 +11,7 @@ import (
 	"github.com/stowage/stowage/internal/keeper"
 	"github.com/stowage/stowage/internal/launcher"
 	"github.com/stowage/stowage/internal/metrics"
+	"github.com/stowage/stowage/internal/migrate"
 	"github.com/stowage/stowage/internal/wire/agentpb"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/provider"
@@ -82,6 +82,10 @@ func (a *agent) Subscribe(ctx context.Context, info *mesos.ResourceProviderInfo)
 			return nil, err
 		}
 	}
+	// This also finds a built-in provider that has yet to subscribe, and is all that a blind caller has.
+	if err := migrate.CheckBuiltinStopped(ctx, a.operator, info); errors.Is(err, migrate.ErrBuiltinRunning) || err != nil && a.blind {
+		return nil, err
+	}
 	reply, err := a.get(ctx, agentpb.Call_GET_RESOURCE_PROVIDERS)
 	if err != nil {
 		return nil, err
@@ -97,15 +101,4 @@ func (a *agent) Subscribe(ctx context.Context, info *mesos.ResourceProviderInfo)
 		a.metrics.Subscribed()
 	}
 	return subscription, err
-}
-
-func (a *agent) tasksUsing(ctx context.Context, providerID string) (names []string, err error) {
-	reply, err := a.get(ctx, agentpb.Call_GET_TASKS)
-	tasks := reply.GetGetTasks()
-	for _, task := range slices.Concat(tasks.GetPendingTasks(), tasks.GetQueuedTasks(), tasks.GetLaunchedTasks()) {
-		if slices.ContainsFunc(task.GetResources(), func(r *mesos.Resource) bool { return r.ProviderId != nil && r.GetProviderId().GetValue() == providerID }) {
-			names = append(names, task.GetName())
-		}
-	}
-	return names, err
 }
