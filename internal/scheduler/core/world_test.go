@@ -1,0 +1,412 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stowage/stowage/checkpoint"
+	"github.com/stowage/stowage/internal/document"
+	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/scheduler/api"
+	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/mesos"
+)
+
+type failer interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+// world runs the real Core against the model, on a clock of its own, and checks the guarantees as calls arrive.
+type world struct {
+	t     failer
+	now   time.Time
+	ids   int
+	core  *Core
+	store memoryStore
+	hosts []*simHost
+
+	events, unacknowledged []*schedulerpb.Event
+	suppressed             bool
+	// forgetful has the master answer UNKNOWN for the tasks of an unreachable agent.
+	forgetful bool
+	// surveying is true from a request for a survey until its delivery, and taken is that survey once it has been read.
+	surveying bool
+	taken     *Survey
+	pushes    []Push
+	pushError error
+	// handle is how an event reaches the core; a benchmark times it.
+	handle func(*schedulerpb.Event)
+
+	// What the user has asked for, and what the scheduler has been told.
+	specs  map[string]spec.Service
+	told   map[string]*mesos.TaskStatus
+	upset  map[string]bool
+	forced map[string]bool
+	// deletable holds the volumes that a spec has given leave to delete, and volumeIDs what each member has been launched with.
+	deletable map[string]bool
+	volumeIDs map[string]string
+	log       []string
+	unchecked bool
+}
+
+type memoryStore map[checkpoint.Bucket]map[string][]byte
+
+func (s memoryStore) Scan(bucket checkpoint.Bucket, visit func(string, []byte) error) error {
+	for _, key := range slices.Sorted(maps.Keys(s[bucket])) {
+		if err := visit(key, s[bucket][key]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s memoryStore) commit(writes []checkpoint.Write) {
+	for _, write := range writes {
+		if s[write.Bucket] == nil {
+			s[write.Bucket] = map[string][]byte{}
+		}
+		if s[write.Bucket][write.Key] = write.Value; write.Value == nil {
+			delete(s[write.Bucket], write.Key)
+		}
+	}
+}
+
+func newWorld(t failer, hosts int, cpus, poolMB float64) *world {
+	w := &world{
+		t: t, now: time.Unix(1e9, 0), store: memoryStore{}, specs: map[string]spec.Service{}, told: map[string]*mesos.TaskStatus{},
+		upset: map[string]bool{}, forced: map[string]bool{}, deletable: map[string]bool{}, volumeIDs: map[string]string{},
+	}
+	w.handle = func(event *schedulerpb.Event) { w.core.Handle(event) }
+	for range hosts {
+		w.addHost(cpus, poolMB)
+	}
+	w.restartScheduler()
+	return w
+}
+
+func (w *world) must(err error) {
+	w.t.Helper()
+	if err != nil {
+		w.t.Fatalf("%v", err)
+	}
+}
+
+func (w *world) newID() string {
+	w.ids++
+	return fmt.Sprint(w.ids)
+}
+
+func (w *world) restartScheduler() {
+	var err error
+	w.core, err = Load(Config{Owner: testOwner, Now: func() time.Time { return w.now }, NewID: w.newID, Binary: "/bin/stowage"}, w.store)
+	w.must(err)
+	w.pushes = nil
+	w.resubscribe()
+}
+
+func (w *world) resubscribe() {
+	for _, h := range w.hosts {
+		h.offer = nil
+	}
+	w.events, w.suppressed, w.surveying, w.taken = slices.Clone(w.unacknowledged), true, false, nil
+	w.core.Disconnected()
+	w.store.commit(w.core.Drain().Writes)
+	w.core.Subscribed()
+	w.flush()
+}
+
+func (w *world) flush() []*schedulerpb.Call {
+	out := w.core.Drain()
+	w.store.commit(out.Writes)
+	w.surveying, w.pushes = w.surveying || out.Survey, append(w.pushes, out.Pushes...)
+	for _, call := range out.Calls {
+		w.receive(call)
+	}
+	return out.Calls
+}
+
+// crash kills the scheduler before its commit, if calls is negative, or else after so many calls.
+func (w *world) crash(calls int) {
+	if out := w.core.Drain(); calls >= 0 {
+		w.store.commit(out.Writes)
+		for _, call := range out.Calls[:min(calls, len(out.Calls))] {
+			w.receive(call)
+		}
+	}
+	w.restartScheduler()
+}
+
+// deliver hands the core its next event, and leaves the flush to the caller.
+func (w *world) deliver() (offers []*mesos.Offer) {
+	if len(w.events) == 0 {
+		return nil
+	}
+	event := w.events[0]
+	w.events = w.events[1:]
+	if status := event.GetUpdate().GetStatus(); status != nil {
+		w.told[status.GetTaskId().GetValue()] = status
+	}
+	w.handle(event)
+	return event.GetOffers().GetOffers()
+}
+
+func (w *world) deliverAndFlush() {
+	offers := w.deliver()
+	w.flush()
+	for _, offer := range offers {
+		if w.host(offer.GetAgentId()).offer == offer {
+			w.t.Fatalf("the scheduler sits on an offer of %s", offer.GetHostname())
+		}
+	}
+}
+
+// advanceSurvey reads a requested survey, or delivers one that has been read.
+func (w *world) advanceSurvey() {
+	switch survey := w.taken; {
+	case survey != nil:
+		w.surveying, w.taken = false, nil
+		w.core.Surveyed(survey)
+		w.flush()
+	case w.surveying:
+		w.taken = w.survey()
+	}
+}
+
+// freshSurvey is what the API does before each command.
+func (w *world) freshSurvey() {
+	for wanted := w.core.WantSurvey(); w.core.begun < wanted || w.core.underWay && w.core.begun == wanted; {
+		w.flush()
+		w.advanceSurvey()
+	}
+}
+
+func (w *world) pass(d time.Duration) {
+	for _, h := range w.hosts {
+		if h.misled {
+			w.updateState(h)
+		}
+	}
+	w.now = w.now.Add(d)
+	w.core.Tick()
+	w.flush()
+}
+
+// round lets everything that can happen without a fault happen once.
+func (w *world) round() {
+	w.advanceSurvey()
+	w.advanceSurvey()
+	w.allocate()
+	for len(w.events) > 0 {
+		w.deliverAndFlush()
+	}
+	for _, h := range w.hosts {
+		for range h.operations {
+			w.finishOperation(h, mesos.OperationState_OPERATION_FINISHED)
+		}
+	}
+	for _, task := range w.liveTasks() {
+		w.advanceTask(task)
+	}
+	for _, push := range w.pushes {
+		w.core.Pushed(push.Update, w.pushError)
+	}
+	w.pushes = nil
+	for len(w.events) > 0 {
+		w.deliverAndFlush()
+	}
+	w.pass(500 * time.Millisecond)
+}
+
+func (w *world) run(rounds int) {
+	for range rounds {
+		w.round()
+	}
+}
+
+func (w *world) settle() {
+	w.t.Helper()
+	for range 1000 {
+		if w.round(); w.core.Idle() && len(w.events)+len(w.core.abandoned) == 0 {
+			return
+		}
+	}
+	w.t.Fatalf("it never settles: %+v", w.core.Services())
+}
+
+func (w *world) decode(text string) spec.Service {
+	w.t.Helper()
+	doc, err := document.ParseOne("test.yaml", []byte(text))
+	w.must(err)
+	service, err := spec.Decode(doc)
+	w.must(err)
+	return service
+}
+
+func (w *world) tryApply(texts ...string) error {
+	w.t.Helper()
+	var request api.Apply
+	for _, text := range texts {
+		request.Specs = append(request.Specs, w.decode(text))
+	}
+	w.freshSurvey()
+	if refusal := w.core.Apply(request).Refusal; refusal != nil {
+		return errors.New(refusal.Error())
+	}
+	for _, service := range request.Specs {
+		if old, ok := w.specs[service.Name()]; !ok || old.Revision() != service.Revision() {
+			w.excuse()
+		}
+		w.specs[service.Name()] = service
+		if shape := service.Shape(); shape.DeleteWhenScaled {
+			w.allowDeleting(service, shape.Replicas)
+		}
+	}
+	w.flush()
+	return nil
+}
+
+func (w *world) apply(texts ...string) {
+	w.t.Helper()
+	w.must(w.tryApply(texts...))
+}
+
+func (w *world) command(run func(api.Target) (api.Outcome, error), target api.Target) (api.Outcome, error) {
+	w.freshSurvey()
+	w.excuse()
+	outcome, err := run(target)
+	w.flush()
+	return outcome, err
+}
+
+func (w *world) remove(name string) {
+	service := w.specs[name]
+	if _, err := w.command(w.core.Remove, api.Target{Name: name}); err == nil && service.Shape().DeleteWhenRemoved {
+		w.allowDeleting(service, 0)
+	}
+}
+
+func (w *world) replace(member string) (api.Outcome, error) {
+	for _, task := range w.liveTasks() {
+		task.forced = task.forced || task.GetName() == member && task.host.unreachable
+	}
+	if slices.ContainsFunc(w.hosts, func(h *simHost) bool { return h.unreachable || h.providerDown }) {
+		w.forced[member] = true
+	}
+	return w.command(w.core.Replace, api.Target{Name: member, Force: true})
+}
+
+// excuse notes that the tasks which now live may have to stop for another reason than a scale-down.
+func (w *world) excuse() {
+	for _, task := range w.liveTasks() {
+		w.upset[task.GetTaskId().GetValue()] = true
+	}
+}
+
+func (w *world) allowDeleting(service spec.Service, from int) {
+	for ordinal := from; ordinal < 8; ordinal++ {
+		for _, volume := range service.Volumes(ordinal) {
+			w.deletable[volume.Name] = true
+		}
+	}
+}
+
+func (w *world) checkLaunch(h *simHost, info *mesos.TaskInfo) {
+	if w.unchecked {
+		return
+	}
+	name := info.GetName()
+	w.log = append(w.log, "launch "+name)
+	set, ordinal, _ := spec.SplitMember(name)
+	ready := map[string]bool{}
+	for id, status := range w.told {
+		member, _, _ := strings.Cut(id, ".")
+		ready[member] = ready[member] || status.GetState() == mesos.TaskState_TASK_RUNNING && (status.Healthy == nil || status.GetHealthy())
+	}
+	for _, other := range w.liveTasks() {
+		if other.GetName() == name && !other.forced {
+			w.t.Fatalf("%s is launched while %s lives", info.GetTaskId().GetValue(), other.GetTaskId().GetValue())
+		}
+	}
+	for lower := 0; lower < ordinal && !w.specs[set].Shape().Parallel; lower++ {
+		if !ready[spec.MemberName(set, lower)] {
+			w.t.Fatalf("%s is launched before %s is ready", name, spec.MemberName(set, lower))
+		}
+	}
+	for _, volume := range w.specs[set].Volumes(ordinal) {
+		i := slices.IndexFunc(info.GetResources(), func(r *mesos.Resource) bool { return r.GetDisk().GetPersistence().GetId() == volume.Name })
+		if i < 0 || info.Resources[i].GetDisk().GetVolume().GetContainerPath() != volume.Path || !h.disks.Contains(info.Resources[i]) {
+			w.t.Fatalf("%s is launched without a real %s at %s", name, volume.Name, volume.Path)
+		}
+		id := info.Resources[i].VolumeID()
+		if before := w.volumeIDs[volume.Name]; before != "" && before != id && !w.deletable[volume.Name] && !w.forced[name] {
+			w.t.Fatalf("%s had the disk %s as %s, and now gets %s", name, before, volume.Name, id)
+		}
+		w.volumeIDs[volume.Name], w.deletable[volume.Name] = id, false
+	}
+}
+
+func (w *world) checkKill(task *simTask) {
+	if task.killed {
+		return
+	}
+	w.log = append(w.log, "kill "+task.GetName())
+	set, ordinal, _ := spec.SplitMember(task.GetName())
+	if w.upset[task.GetTaskId().GetValue()] || w.specs[set].Shape().Parallel || w.specs[set].NFS != nil {
+		return
+	}
+	for _, other := range w.liveTasks() {
+		if otherSet, higher, _ := spec.SplitMember(other.GetName()); otherSet == set && higher > ordinal && !other.forced {
+			w.t.Fatalf("%s is stopped before %s", task.GetName(), other.GetName())
+		}
+	}
+}
+
+func (w *world) checkOperation(op *mesos.Offer_Operation) {
+	if name := framework.NameOf(op.Consumed()[0]); (op.GetDestroy() != nil || op.GetDestroyDisk() != nil) && !w.deletable[name] {
+		w.t.Fatalf("%s of %s, which no spec has given up", op.GetType(), name)
+	}
+}
+
+// namedDisks are the providers' disks that have a name, less those of members that were replaced by force.
+func (w *world) namedDisks() map[string][]*mesos.Resource {
+	named := map[string][]*mesos.Resource{}
+	for _, h := range w.hosts {
+		for _, disk := range h.disks.List() {
+			name := framework.NameOf(disk)
+			if _, member, _ := strings.Cut(name, "-"); name != "" && !w.forced[member] {
+				named[name] = append(named[name], disk)
+			}
+		}
+	}
+	return named
+}
+
+func (w *world) checkDisks() {
+	if w.unchecked {
+		return
+	}
+	for name, disks := range w.namedDisks() {
+		if len(disks) > 1 || disks[0].Bytes() != 64<<20 {
+			w.t.Fatalf("%s was made twice: %v", name, disks)
+		}
+	}
+}
+
+func (w *world) member(name string) api.Member {
+	w.t.Helper()
+	for _, service := range w.core.Services() {
+		for _, member := range service.Members {
+			if member.Name == name {
+				return member
+			}
+		}
+	}
+	w.t.Fatalf("there is no member %s", name)
+	return api.Member{}
+}
