@@ -4,17 +4,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	devices "github.com/stowage/stowage/internal/device/api"
+	"github.com/stowage/stowage/internal/device/drivegroup"
 	"github.com/stowage/stowage/internal/document"
 	"github.com/stowage/stowage/internal/scheduler/api"
 	"github.com/stowage/stowage/internal/scheduler/spec"
 )
 
-func init() { register(newApplyCommand) }
+func init() {
+	register(newApplyCommand)
+	for _, kind := range []string{spec.KindStatefulSet, spec.KindNFS} {
+		specCheckers[kind] = func(doc *document.Document) (any, error) {
+			service, err := spec.Decode(doc)
+			return service.Document(), err
+		}
+	}
+}
 
 func newApplyCommand() *cobra.Command {
 	var flags clientFlags
@@ -52,28 +61,28 @@ refused, none is applied.
 	cmd.Flags().StringArrayVarP(&files, "file", "f", nil, "`file` of specs, or - for standard input; may be repeated")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check the specs against the cluster and say what would change, but change nothing")
 	bindWait(cmd, &wait)
-	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+	return flags.attach(cmd, func(_ context.Context, call *clientCall) error {
 		if len(files) == 0 {
 			return errors.New("name the specs with -f FILE, or -f - for standard input")
 		}
 		var specs specFiles
 		for _, file := range files {
-			if err := specs.read(file, cmd.InOrStdin()); err != nil {
+			if err := specs.read(call, file); err != nil {
 				return err
 			}
 		}
-		changes, err := specs.apply(ctx, call, dryRun)
-		if err != nil {
-			return err
+		changes, err := specs.apply(call.restartTimeout(), call, dryRun)
+		if len(changes) > 0 {
+			err = errors.Join(err, printChanges(call.printer, changes, dryRun))
 		}
-		if err := printChanges(call.printer, changes, dryRun); err != nil || dryRun || !wait || len(specs.services) == 0 {
+		if err != nil || dryRun || !wait || len(specs.services) == 0 {
 			return err
 		}
 		var names []string
 		for _, service := range specs.services {
 			names = append(names, service.Name())
 		}
-		return call.awaitServices(ctx, names...)
+		return call.awaitServices(call.limited, names...)
 	})
 }
 
@@ -81,40 +90,64 @@ refused, none is applied.
 type specFiles struct {
 	services  []spec.Service
 	documents []*document.Document
+	groups    []drivegroup.Spec
 }
 
-func (s *specFiles) read(file string, stdin io.Reader) error {
-	var data []byte
-	var err error
-	if file == "-" {
-		file = "standard input"
-		data, err = document.Read(file, stdin)
-	} else {
-		data, err = document.ReadFile(file)
-	}
+func (s *specFiles) read(call *clientCall, path string) error {
+	name, data, err := readInput(call.cmd, path)
 	if err != nil {
 		return err
 	}
-	documents, err := document.Parse(file, data)
+	documents, err := document.Parse(name, data)
 	if err != nil {
 		return err
 	}
 	for _, doc := range documents {
-		if err := s.decode(doc); err != nil {
+		if err := s.decode(call.printer, doc); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *specFiles) decode(doc *document.Document) error {
+func (s *specFiles) decode(p *printer, doc *document.Document) error {
+	kinds := []string{spec.KindStatefulSet, spec.KindNFS, drivegroup.Kind}
+	switch _, unknown := kindNamed(doc.Kind(), kinds); {
+	case drivegroup.Is(doc):
+		group, warnings, err := drivegroup.Decode(doc)
+		for _, warning := range warnings {
+			p.warn("%s", warning)
+		}
+		s.groups = append(s.groups, group)
+		return err
+	case doc.Kind() == "":
+		return doc.Errorf("kind", "is required: %s", strings.Join(kinds, ", "))
+	case unknown != nil:
+		return doc.Errorf("kind", "%q is unknown%s", doc.Kind(), document.Suggest(doc.Kind(), kinds))
+	}
 	service, err := spec.Decode(doc)
 	s.services, s.documents = append(s.services, service), append(s.documents, doc)
 	return err
 }
 
+// apply gives drive groups to the hosts and the rest to the scheduler. Neither gets anything that the other would refuse.
 func (s *specFiles) apply(ctx context.Context, call *clientCall, dryRun bool) ([]api.Change, error) {
-	return s.applyServices(ctx, call, dryRun)
+	if len(s.groups) == 0 {
+		return s.applyServices(ctx, call, dryRun)
+	}
+	if _, err := s.applyServices(ctx, call, true); err != nil {
+		return nil, err
+	}
+	applied, groupErr := devices.Apply(ctx, call.cluster, s.groups, dryRun)
+	if len(applied) == 0 {
+		return nil, groupErr
+	}
+	var changes []api.Change
+	for _, change := range applied {
+		changes = append(changes, api.Change{Kind: drivegroup.Kind, Name: change.Name, Action: change.Action, Notes: change.Notes})
+	}
+	rest, err := s.applyServices(ctx, call, dryRun)
+	return append(changes, rest...), errors.Join(groupErr, err)
 }
 
 func (s *specFiles) applyServices(ctx context.Context, call *clientCall, dryRun bool) ([]api.Change, error) {

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/stowage/stowage/internal/cluster"
+	devices "github.com/stowage/stowage/internal/device/api"
 	"github.com/stowage/stowage/internal/health"
 	"github.com/stowage/stowage/internal/overview"
 	"github.com/stowage/stowage/internal/scheduler/api"
@@ -41,9 +42,18 @@ func newListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		services, err := listServices(ctx, call, hosts, export)
-		if err != nil {
-			return err
+		var services []overview.Service
+		if kind != overview.KindDriveGroup {
+			if services, err = listServices(ctx, call, hosts, export); err != nil {
+				return err
+			}
+		}
+		if kind == "" || kind == overview.KindDriveGroup {
+			groups, err := devices.Groups(ctx, call.cluster, hosts)
+			if err != nil {
+				call.warn("drive groups may be missing or miscounted: %v", err)
+			}
+			services = overview.Sorted(services, overview.DriveGroups(groups))
 		}
 		services = slices.DeleteFunc(services, func(s overview.Service) bool { return kind != "" && s.Kind != kind })
 		if export {

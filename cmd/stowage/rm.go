@@ -2,12 +2,16 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
+	devices "github.com/stowage/stowage/internal/device/api"
+	"github.com/stowage/stowage/internal/document"
+	"github.com/stowage/stowage/internal/overview"
 	"github.com/stowage/stowage/internal/scheduler/api"
+	"github.com/stowage/stowage/internal/scheduler/spec"
 )
 
 func init() { register(newRemoveCommand) }
@@ -15,6 +19,7 @@ func init() { register(newRemoveCommand) }
 func newRemoveCommand() *cobra.Command {
 	var flags clientFlags
 	var force, yes bool
+	var kind string
 	cmd := &cobra.Command{
 		Use:     "rm NAME",
 		Short:   "Stop and remove a stateful set, an NFS server or a drive group, and keep its data",
@@ -29,26 +34,84 @@ says whenDeleted: Delete loses its volumes; on a terminal that asks first.`,
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "do not wait for members on hosts that are out of reach")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even on a terminal")
+	kinds := []string{spec.KindStatefulSet, spec.KindNFS, overview.KindDriveGroup}
+	bindKind(cmd, &kind, "remove only a service of this `kind`, if two have the name", kinds)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		name := call.args[0]
-		services, err := call.scheduledServices(ctx)
+		kind, err := kindNamed(kind, kinds)
 		if err != nil {
 			return err
 		}
-		deletes := func(s api.Service) bool { return s.Name == name && s.Spec != nil && s.Spec.Shape().DeleteWhenRemoved }
-		if slices.ContainsFunc(services, deletes) && !yes {
-			if err := call.confirm(cmd.Context(), fmt.Sprintf("Remove %s and erase all of its volumes, as its spec says?", name)); err != nil {
+		service, err := findRemovable(ctx, call, call.args[0], kind)
+		switch {
+		case err != nil:
+			return err
+		case service.Kind == overview.KindDriveGroup:
+			return removeDriveGroup(ctx, call, service.Name)
+		}
+		if set, ok := service.Spec.(*spec.StatefulSet); ok && !yes && (spec.Service{StatefulSet: set}).Shape().DeleteWhenRemoved {
+			if err := call.confirm(cmd.Context(), fmt.Sprintf("Remove %s and erase all of its volumes, as its spec says?", service.Name)); err != nil {
 				return err
 			}
 			ctx = call.restartTimeout()
 		}
-		outcome, err := call.tellScheduler(ctx, api.RemoveRoute, api.Target{Name: name, Force: force})
+		outcome, err := call.tellScheduler(ctx, api.RemoveRoute, api.Target{Name: service.Name, Force: force})
 		if err != nil {
 			return err
 		}
-		if err := call.awaitServices(ctx, name); err != nil {
+		if err := call.awaitServices(ctx, service.Name); err != nil {
 			return err
 		}
 		return call.printResult(outcome, "%s", outcome.Message)
 	})
+}
+
+func findRemovable(ctx context.Context, call *clientCall, name, kind string) (overview.Service, error) {
+	var scheduled []api.Service
+	var groups []devices.Group
+	var schedulerErr, hostsErr error
+	if kind != overview.KindDriveGroup {
+		if scheduled, schedulerErr = call.scheduledServices(ctx); errors.Is(schedulerErr, api.ErrNoScheduler) {
+			schedulerErr = nil
+		}
+	}
+	if kind == "" || kind == overview.KindDriveGroup {
+		hosts, err := call.cluster.Hosts(ctx)
+		if err != nil {
+			return overview.Service{}, err
+		}
+		groups, hostsErr = devices.Groups(ctx, call.cluster, hosts)
+	}
+	var found []overview.Service
+	var names []string
+	for _, service := range overview.Sorted(overview.Scheduled(scheduled), overview.DriveGroups(groups)) {
+		if kind != "" && service.Kind != kind {
+			continue
+		}
+		if names = append(names, service.Name); service.Name == name {
+			found = append(found, service)
+		}
+	}
+	switch {
+	case len(found) > 1:
+		return overview.Service{}, fmt.Errorf("%s is both a %s and a %s: choose with --kind", name, found[0].Kind, found[1].Kind)
+	case schedulerErr != nil && len(found) == 1:
+		return overview.Service{}, fmt.Errorf("%w\nIf the drive group %s is meant, add --kind %s", schedulerErr, name, overview.KindDriveGroup)
+	case schedulerErr != nil:
+		return overview.Service{}, schedulerErr
+	case len(found) == 0:
+		return overview.Service{}, errors.Join(fmt.Errorf("there is no service %q%s", name, document.Suggest(name, names)), hostsErr)
+	}
+	return found[0], nil
+}
+
+func removeDriveGroup(ctx context.Context, call *clientCall, name string) error {
+	hosts, err := call.cluster.Hosts(ctx)
+	if err != nil {
+		return err
+	}
+	message, err := devices.Remove(ctx, call.cluster, hosts, name)
+	if message == "" {
+		return err
+	}
+	return errors.Join(call.printResult(api.Outcome{Service: name, Message: message}, "%s", message), err)
 }

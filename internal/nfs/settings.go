@@ -21,6 +21,12 @@ const SettingsVariable = "STOWAGE_NFS"
 // Format is the version of Settings and Update. A scheduler and its tasks may be different builds.
 const Format = 1
 
+// ExitNotInstalled is the status with which the task ends on a host that lacks Ganesha, so that ps can say so.
+const ExitNotInstalled = 69
+
+// ErrNotInstalled is in the chain of the error of a server that lacks a program.
+var ErrNotInstalled = errors.New("NFS-Ganesha is not installed on the host: install the packages nfs-ganesha, nfs-ganesha-vfs and dbus")
+
 // Bounds that Ganesha sets on the grace period, in seconds.
 const (
 	MinGrace = 1
@@ -31,6 +37,7 @@ const (
 type Settings struct {
 	Format       int      `json:"format"`
 	Name         string   `json:"name"`
+	Role         string   `json:"role,omitempty"`
 	Bind         string   `json:"bind,omitempty"`
 	Port         uint16   `json:"port"`
 	LogLevel     string   `json:"logLevel"`

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stowage/stowage/internal/admin"
 	"github.com/stowage/stowage/internal/cluster"
+	devices "github.com/stowage/stowage/internal/device/api"
 	"github.com/stowage/stowage/internal/health"
 	"github.com/stowage/stowage/internal/placement"
 	"github.com/stowage/stowage/internal/scheduler/api"
@@ -90,4 +91,16 @@ func earliest(a, b time.Time) time.Time {
 		return b
 	}
 	return a
+}
+
+// DriveGroups describes drive groups. They have no daemons: what is counted is their devices.
+func DriveGroups(groups []devices.Group) []Service {
+	var services []Service
+	for _, group := range groups {
+		services = append(services, Service{
+			Name: group.Spec.Name, Kind: KindDriveGroup, Running: group.Serving, Size: group.Claimed,
+			Created: group.Created, Placement: group.Spec.Placement.String(), Spec: group.Spec,
+		})
+	}
+	return services
 }

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stowage/stowage/internal/placement"
+	"github.com/stowage/stowage/internal/cluster"
+	devices "github.com/stowage/stowage/internal/device/api"
 	"github.com/stowage/stowage/internal/scheduler/core"
 	"github.com/stowage/stowage/mesos"
 )
@@ -45,10 +46,14 @@ func (s *scheduler) survey(ctx context.Context, frameworkID string, withLabels b
 	}
 	survey := &core.Survey{Hosts: hosts, Labels: map[string][]string{}}
 	survey.Tasks = slices.DeleteFunc(tasks, func(task *mesos.Task) bool { return task.GetFrameworkId().GetValue() != frameworkID })
-	for _, host := range hosts {
-		survey.Labels[host.ID.GetValue()] = placement.AttributeLabels(host.Info.GetAttributes())
+	if !withLabels {
+		return survey, nil
 	}
-	_ = withLabels
+	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]string, error) { return devices.Labels(ctx, s.Cluster, host) }) {
+		if survey.Labels[answer.Host.ID.GetValue()] = answer.Value; answer.Err != nil {
+			s.Log.WithError(answer.Err).Debugf("only the attributes of %s count as its labels", answer.Host.Name)
+		}
+	}
 	return survey, nil
 }
 

@@ -81,9 +81,3 @@ func (c Client) do(ctx context.Context, method, route string, request, reply any
 	}
 	return err
 }
-
-// Unknown reports whether the scheduler answered that nothing has the name.
-func Unknown(err error) bool {
-	refusal, ok := errors.AsType[*admin.StatusError](err)
-	return ok && refusal.Code == http.StatusNotFound
-}

@@ -72,11 +72,29 @@ func (c *Core) adoptVolumes(m *member) {
 				c.newClaim(m, volume.Name, disks[0].Host.ID.GetValue(), disks[0].Host.Name, disks[0].Resource)
 				c.report("%s adopts the volume %s on %s", m.name, volume.Name, disks[0].Host.Name)
 			}
-		case claim.Member != m.name && !claim.Doomed:
+		case claim.Member != m.name && !claim.Doomed || claim.Dormant:
 			c.disown(claim)
-			claim.Member, claim.Kind = m.name, m.service.shape.Kind
+			claim.Member, claim.Kind, claim.Dormant = m.name, m.service.shape.Kind, false
 			c.claimsOf[m.name] = append(c.claimsOf[m.name], claim)
 			c.saveClaim(claim)
+		}
+	}
+}
+
+// noteDormantVolumes claims the volumes of members that are not wanted now, of which a lost state took the record.
+// Should one of them return while its host is away, it then waits, and gets no second volume.
+func (c *Core) noteDormantVolumes() {
+	for name, disks := range c.copies {
+		if c.claims[name] != nil || len(disks) != 1 || !disks[0].IsPersistent() || !disks[0].Host.Connected {
+			continue
+		}
+		for _, s := range c.services {
+			if ordinal, owned := s.Spec.Owner(name); owned && ordinal >= s.shape.Replicas {
+				c.saveClaim(c.addClaim(name, claimRecord{
+					Member: spec.MemberName(s.shape.Name, ordinal), Kind: s.shape.Kind, Made: true, Dormant: true,
+					Agent: disks[0].Host.ID.GetValue(), Host: disks[0].Host.Name, Provider: disks[0].GetProviderId().GetValue(),
+				}))
+			}
 		}
 	}
 }

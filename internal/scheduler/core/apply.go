@@ -58,6 +58,7 @@ func (c *Core) store(next spec.Service) {
 	c.saveService(s)
 	c.adoptTasks()
 	c.reshape(s)
+	c.noteDormantVolumes()
 	c.pace = retry{}
 	if s.shape.Placement.Label != "" {
 		c.WantSurvey()

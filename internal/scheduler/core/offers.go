@@ -203,7 +203,7 @@ func (c *Core) launch(m *member, d *deal, resources []*mesos.Resource, ports []u
 	s, id := m.service, m.name+"."+c.NewID()
 	info := s.Spec.Task(spec.Launch{
 		Ordinal: m.ordinal, TaskID: id, AgentID: d.agent, Hash: m.hash, Resources: resources, PortNumbers: ports,
-		Address: d.address, Binary: c.Binary, Key: c.Key, Generation: s.Generation,
+		Address: d.address, Role: c.Owner.Role, Binary: c.Binary, Key: c.Key, Generation: s.Generation,
 	})
 	t := &task{state: mesos.TaskState_TASK_STAGING, confirmed: true, taskRecord: taskRecord{
 		ID: id, Agent: d.agent, Host: d.host.Name, Address: d.address, Hash: m.hash, Version: info.GetDiscovery().GetVersion(),
@@ -230,7 +230,7 @@ func mergePorts(resources []*mesos.Resource) []*mesos.Resource {
 
 func (c *Core) demandOf(m *member) demand {
 	shape := m.service.shape
-	d := demand{cpus: mesos.QuantityOf(shape.CPUs), mem: wholeMB(shape.Mem)}
+	d := demand{cpus: mesos.QuantityOf(shape.CPUs), mem: wholeMB(shape.Mem), luck: uint64(c.Now().UnixMicro()) % 127}
 	for _, port := range shape.Ports {
 		d.ports = append(d.ports, port.Number)
 	}

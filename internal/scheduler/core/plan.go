@@ -138,7 +138,7 @@ func (c *Core) retire(m *member) {
 	s := m.service
 	if s.Removing && s.shape.DeleteWhenRemoved || !s.Removing && s.shape.DeleteWhenScaled {
 		for _, volume := range m.volumes {
-			if claim := c.claims[volume.Name]; claim != nil && claim.Member == m.name && !claim.Doomed {
+			if claim := c.claims[volume.Name]; claim != nil && claim.Member == m.name && !claim.Doomed && !claim.Dormant {
 				claim.Doomed = true
 				c.saveClaim(claim)
 				c.report("deleting the volume %s, as the spec of %s says", claim.name, s.shape.Name)

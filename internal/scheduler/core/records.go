@@ -65,6 +65,8 @@ type claimRecord struct {
 	Provider string `json:"provider"`
 	// Made is true once the persistent volume is known to exist.
 	Made bool `json:"made,omitempty"`
+	// Dormant is true for a volume that has a member's name, but that no member is known to have used. It is never deleted.
+	Dormant bool `json:"dormant,omitempty"`
 	// Doomed is true from when the volume is to be deleted.
 	Doomed bool `json:"doomed,omitempty"`
 	// Operation is the ID of the one that is pending, and Step is its type, or that of the last one.

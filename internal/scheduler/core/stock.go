@@ -44,6 +44,8 @@ type demand struct {
 	cpus, mem mesos.Quantity
 	ports     []uint16
 	volumes   []spec.Volume
+	// luck varies the choice among free ports, so that one which a stranger holds is not tried for ever.
+	luck uint64
 }
 
 // shortage is the first thing that a stock lacks, in the order in which a person would want to hear of it.
@@ -120,7 +122,7 @@ func (s stock) take(d demand, avoid map[uint16]bool) (share, stock, *shortage) {
 	for _, port := range d.ports {
 		number := port
 		if number == 0 {
-			number = rest.anyPort(avoid)
+			number = cmp.Or(rest.anyPort(avoid, d.luck), rest.anyPort(avoid, 0))
 		}
 		from := rest.takePort(uint64(number))
 		if from == nil {
@@ -154,17 +156,20 @@ func (s *stock) takeScalar(name string, amount mesos.Quantity, into *share) bool
 	return amount == 0
 }
 
-// anyPort counts down from the top, away from the numbers that people pick. It returns 0 if there is none.
-func (s *stock) anyPort(avoid map[uint16]bool) uint16 {
-	var best uint64
-	for _, ports := range s.ports {
-		for port := ports.last; port >= ports.first && port > best; port-- {
-			if !avoid[uint16(port)] {
-				best = port
+// anyPort counts down from the top, away from the numbers that people pick, and passes over skip of them. It returns 0 if there is none.
+func (s *stock) anyPort(avoid map[uint16]bool, skip uint64) uint16 {
+	for _, ports := range slices.SortedFunc(slices.Values(s.ports), func(a, b span) int { return cmp.Compare(b.last, a.last) }) {
+		for port := ports.last; port >= ports.first; port-- {
+			if avoid[uint16(port)] {
+				continue
 			}
+			if skip == 0 {
+				return uint16(port)
+			}
+			skip--
 		}
 	}
-	return uint16(best)
+	return 0
 }
 
 func (s *stock) takePort(port uint64) *mesos.Resource {

@@ -107,6 +107,7 @@ func (c *Core) Surveyed(survey *Survey) uint64 {
 	}
 	c.checkTasks()
 	c.adoptTasks()
+	c.noteDormantVolumes()
 	for _, s := range slices.Clone(c.active.values) {
 		for _, m := range slices.Clone(s.unsettled.values) {
 			c.adoptVolumes(m)

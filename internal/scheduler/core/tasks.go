@@ -1,9 +1,11 @@
 package core
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
+	"github.com/stowage/stowage/internal/nfs"
 	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
 )
@@ -69,6 +71,9 @@ func (c *Core) taskEnded(m *member, status *mesos.TaskStatus) {
 		c.report("%s has stopped", m.name)
 	} else {
 		m.setback = "its task " + describeEnd(status)
+		if m.service.Spec.NFS != nil && strings.HasSuffix(m.setback, fmt.Sprint("status ", nfs.ExitNotInstalled)) {
+			m.setback = nfs.ErrNotInstalled.Error()
+		}
 		c.report("%s: %s", m.name, m.setback)
 		if t.Hash == m.hash {
 			m.restart.postpone(now, restartDelays)

@@ -146,7 +146,7 @@ func ControlAddress(host string, ports []uint16) string {
 func (n *NFS) complete(task *mesos.TaskInfo, launch Launch) {
 	settings := n.Settings()
 	settings.Port, settings.Control = launch.PortNumbers[NFSPort], ControlAddress(launch.Address, launch.PortNumbers)
-	settings.Key, settings.Task, settings.Generation = launch.Key, launch.TaskID, launch.Generation
+	settings.Role, settings.Key, settings.Task, settings.Generation = launch.Role, launch.Key, launch.TaskID, launch.Generation
 	variables := identityVariables(n.Name, "", 0, nil, nil)
 	variables[nfs.SettingsVariable] = encode(settings)
 	run := func(args ...string) *mesos.CommandInfo {
@@ -155,7 +155,7 @@ func (n *NFS) complete(task *mesos.TaskInfo, launch Launch) {
 	task.Command = run()
 	task.Command.User, task.Command.Environment = new("root"), environment(variables)
 
-	check := HealthCheck{Interval: Duration(time.Second), Timeout: Duration(10 * time.Second), GracePeriod: Duration(time.Minute), Failures: 15}
+	check := HealthCheck{Interval: Duration(5 * time.Second), Timeout: Duration(10 * time.Second), GracePeriod: Duration(time.Minute), Failures: 6}
 	task.HealthCheck = check.info(nil, nil)
 	task.HealthCheck.Command = run("--probe", settings.LocalAddress())
 	task.Discovery = discovery(discoveryName(n.Name, "", 0), version.Version)

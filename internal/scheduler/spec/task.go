@@ -23,6 +23,7 @@ type Launch struct {
 
 	// The rest is for NFS servers. Address is the host's, as the scheduler reaches it.
 	Address    string
+	Role       string
 	Binary     string
 	Key        []byte
 	Generation uint64

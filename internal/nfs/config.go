@@ -1,0 +1,112 @@
+package nfs
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/google/uuid"
+)
+
+// These paths are the same for every server, because each has a mount namespace of its own.
+// So no path from a spec, or from the host, appears in the configuration either.
+const (
+	privateDir  = "/run/stowage-nfs"
+	configFile  = privateDir + "/ganesha.conf"
+	recoveryDir = privateDir + "/recovery"
+	busSocket   = privateDir + "/bus"
+)
+
+// Under a shorter lease than this, in seconds, clients that are merely busy lose their open files.
+const shortestLease = 10
+
+func exportDir(id uint16) string { return fmt.Sprintf("%s/export-%d", privateDir, id) }
+
+const busConfig = `<busconfig>
+  <listen>unix:path=` + busSocket + `</listen>
+  <auth>EXTERNAL</auth>
+  <policy context="default">
+    <allow own="*"/>
+    <allow send_destination="*"/>
+    <allow receive_sender="*"/>
+  </policy>
+</busconfig>
+`
+
+// Version 4.0 is on for clients that have nothing newer, such as libnfs.
+const serverBlocks = `NFS_CORE_PARAM {
+  NFS_Port = %d;%s
+  Protocols = 4;
+  Enable_NLM = false;
+  Enable_RQUOTA = false;
+  Enable_UDP = false;
+}
+NFSV4 {
+  Minor_Versions = 0, 1, 2;
+  Grace_Period = %d;
+  Lease_Lifetime = %d;
+  RecoveryBackend = fs;
+  RecoveryRoot = "` + recoveryDir + `";
+  Server_Scope = "stowage-%s";
+  Server_Owner = "stowage-%[5]s";
+  Only_Numeric_Owners = true;
+}
+NFS_KRB5 {
+  Active_krb5 = false;
+}
+`
+
+const exportKeys = `EXPORT {
+  Export_Id = %d;
+  Path = "%s";
+  Pseudo = "%s";
+  Protocols = 4;
+  Transports = TCP;
+  SecType = sys;
+  Access_Type = None;
+  Squash = Root_Squash;
+  FSAL {
+    Name = VFS;
+  }
+`
+
+const clientBlock = `  CLIENT {
+    Clients = %s;
+    Protocols = 4;
+    Access_Type = %s;
+    Squash = %s;
+  }
+`
+
+// config is Ganesha's configuration. Of a spec's text only an export's path is copied, and its characters are restricted.
+// Clients resume with a server only if its identity is the one that they knew.
+func (s Settings) config(identity uuid.UUID) (string, error) {
+	if err := s.Validate(); err != nil {
+		return "", err
+	}
+	var b strings.Builder
+	bind := ""
+	if address, err := netip.ParseAddr(s.Bind); err == nil {
+		bind = fmt.Sprintf("\n  Bind_Addr = %s;", address.Unmap())
+	}
+	// A client must notice a restart, which takes it up to one lease, and then reclaim within the grace period.
+	fmt.Fprintf(&b, serverBlocks, s.Port, bind, s.GraceSeconds, max(shortestLease, s.GraceSeconds*2/3), identity)
+	for _, export := range s.Exports {
+		fmt.Fprintf(&b, exportKeys, export.ID, exportDir(export.ID), export.Path)
+		for _, rule := range export.Clients {
+			fmt.Fprintf(&b, clientBlock, strings.Join(rule.patterns(), ", "), accessTypes[rule.Access], squashTypes[rule.Squash])
+		}
+		b.WriteString("}\n")
+	}
+	return b.String(), nil
+}
+
+// patterns are the addresses of a valid rule.
+func (r Rule) patterns() []string {
+	var all []string
+	for _, address := range r.Addresses {
+		patterns, _ := clientPatterns(address)
+		all = append(all, patterns...)
+	}
+	return all
+}
