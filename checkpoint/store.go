@@ -85,7 +85,10 @@ func OpenReadOnly(path string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Verify(); err != nil {
+	if err = s.failure(checkPages(path)); err == nil {
+		err = s.Walk(func(Bucket, string, []byte) error { return nil })
+	}
+	if err != nil {
 		_ = s.Close()
 		return nil, err
 	}
@@ -95,7 +98,7 @@ func OpenReadOnly(path string) (*Store, error) {
 func open(path string, readOnly bool) (*Store, error) {
 	s := &Store{path: path}
 	err := guarded(func() (err error) {
-		if err := checkHeaders(path); err != nil {
+		if _, err := readHeaders(path); err != nil {
 			return err
 		}
 		s.db, err = bolt.Open(path, 0o600, options(readOnly))

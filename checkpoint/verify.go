@@ -2,24 +2,14 @@ package checkpoint
 
 import (
 	"bytes"
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"hash/fnv"
-	"io"
-	"os"
 	"runtime/debug"
 	"strconv"
 
 	bolt "go.etcd.io/bbolt"
 )
 
-// Verify reads the whole store, and checks its format, each record, and that none is missing.
-func (s *Store) Verify() error {
-	return s.Walk(func(Bucket, string, []byte) error { return nil })
-}
-
-// Walk is Verify that also visits every record.
+// Walk visits every record. It checks the store's format, each record, and that none is missing.
 func (s *Store) Walk(visit func(bucket Bucket, key string, value []byte) error) error {
 	return s.view(func(tx *bolt.Tx) error {
 		want, err := checkMeta(tx.Bucket(metaBucket))
@@ -36,7 +26,7 @@ func (s *Store) Walk(visit func(bucket Bucket, key string, value []byte) error) 
 				if err != nil {
 					return err
 				}
-				// A scan skips the index, which a later write depends on.
+				// A scan skips the order of keys, which a later write depends on.
 				if found.add(sealed); found.records > want.records || records.Get(key) == nil {
 					return fmt.Errorf("%w: the index of %q is wrong", ErrDamaged, name)
 				}
@@ -62,48 +52,6 @@ func checkMeta(meta *bolt.Bucket) (digest, error) {
 		return digest{}, fmt.Errorf("%w: its format version or its digest cannot be read", ErrDamaged)
 	}
 	return decodeDigest(meta.Get(digestKey)), nil
-}
-
-// Offsets in each of the two header pages of a bbolt file.
-const (
-	headerStart    = 16
-	headerPageSize = 24
-	headerPages    = 56
-	headerChecksum = 72
-	headerEnd      = 80
-)
-
-// checkHeaders refuses what bbolt would accept in silence: it takes an empty file
-// for a new store, and answers one bad header by forgetting the last commit.
-func checkHeaders(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	var offset int64
-	for page := range 2 {
-		var header [headerEnd]byte
-		if _, err := file.ReadAt(header[:], offset); errors.Is(err, io.EOF) {
-			return fmt.Errorf("%w: the file is cut short", ErrDamaged)
-		} else if err != nil {
-			return err
-		}
-		sum := fnv.New64a()
-		_, _ = sum.Write(header[headerStart:headerChecksum])
-		if sum.Sum64() != binary.NativeEndian.Uint64(header[headerChecksum:]) {
-			return fmt.Errorf("%w: header %d fails its checksum", ErrDamaged, page)
-		}
-		offset = int64(binary.NativeEndian.Uint32(header[headerPageSize:]))
-		size, err := file.Seek(0, io.SeekEnd)
-		if err != nil {
-			return err
-		}
-		if want := offset * int64(binary.NativeEndian.Uint64(header[headerPages:])); size < want {
-			return fmt.Errorf("%w: the file is cut short, to %d of %d bytes", ErrDamaged, size, want)
-		}
-	}
-	return nil
 }
 
 // guarded turns the panics and memory faults with which bbolt meets a bad page into an error.
