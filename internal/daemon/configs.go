@@ -16,12 +16,13 @@ func (d *daemon) scanConfigs() {
 		wanted[c.Key()] = true
 		d.ensure(c)
 	}
-	for _, key := range d.link.Hello.GetHeld() {
-		if !wanted[key] {
-			d.adoptOrphan(key)
+	d.firstScan.Do(func() {
+		for _, key := range d.link.Hello.GetHeld() {
+			if !wanted[key] {
+				d.adoptOrphan(key)
+			}
 		}
-	}
-	d.link.Hello.Held = nil
+	})
 	for _, i := range d.running() {
 		// An orphan's config may be in the file that cannot be read.
 		if !wanted[i.config.Key()] && (!i.orphan || len(snapshot.Problems) == 0) {

@@ -62,7 +62,8 @@ type daemon struct {
 	devices  devices
 	metrics  metricsState
 
-	scanning sync.Mutex
+	scanning  sync.Mutex
+	firstScan sync.Once
 
 	mu             sync.Mutex
 	instances      map[string]*instance

@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -32,11 +35,13 @@ type instance struct {
 	daemon *daemon
 	config config.Config
 	// orphan means that the config is the saved copy.
-	orphan  bool
-	log     logrus.FieldLogger
-	started time.Time
-	cancel  context.CancelFunc
-	done    chan struct{}
+	orphan bool
+	// hadStore means that the provider has run since the keeper started.
+	hadStore bool
+	log      logrus.FieldLogger
+	started  time.Time
+	cancel   context.CancelFunc
+	done     chan struct{}
 	// leaving is closed when the config has been removed.
 	leaving chan struct{}
 	leave   func()
@@ -63,6 +68,7 @@ func (d *daemon) launch(c config.Config, orphan bool) {
 	i := &instance{
 		daemon: d, config: c, orphan: orphan, log: d.Log.WithField("provider", c.Info.GetName()), started: time.Now(),
 		cancel: cancel, done: make(chan struct{}), leaving: make(chan struct{}), trouble: errStarting,
+		hadStore: slices.Contains(d.link.Hello.GetHeld(), c.Key()),
 	}
 	i.leave = sync.OnceFunc(func() { close(i.leaving) })
 	d.mu.Lock()
@@ -122,6 +128,9 @@ func (i *instance) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := i.checkStoreNotLost(); err != nil {
+		return err
+	}
 	if err := i.takeOver(ctx, agent); err != nil {
 		return err
 	}
@@ -130,6 +139,7 @@ func (i *instance) run(ctx context.Context) error {
 		return err
 	}
 	defer closeStore()
+	i.hadStore = true
 
 	l := &live{runner: turn.NewLive(ctx), agent: agent}
 	defer l.runner.Stop(nil)
@@ -174,6 +184,18 @@ func (i *instance) run(ctx context.Context) error {
 		i.stopPlugin(ctx, l)
 	}
 	return err
+}
+
+// checkStoreNotLost keeps a store that has vanished from being taken for a first start.
+func (i *instance) checkStoreNotLost() error {
+	dir, key := i.daemon.WorkDir, i.config.Key()
+	_, store := os.Lstat(dir.ProviderStore(key))
+	_, copyOfConfig := os.Lstat(dir.ProviderConfig(key))
+	if (i.hadStore || copyOfConfig == nil) && errors.Is(store, fs.ErrNotExist) {
+		return fmt.Errorf("its store %s is missing: put it back, or use stowage state restore; to start afresh, "+
+			"with every volume offered as a pre-existing one, stop stowage serve and delete %s", dir.ProviderStore(key), dir.ProviderConfig(key))
+	}
+	return nil
 }
 
 // advertised is the config with the address at which commands find this node.
