@@ -11,10 +11,10 @@ import (
 
 // store is a disk that keeps exactly what was committed.
 type store struct {
-	world   *world
-	buckets map[checkpoint.Bucket]map[string][]byte
-	commits int
-	latency time.Duration
+	world           *world
+	buckets         map[checkpoint.Bucket]map[string][]byte
+	commits, writes int
+	latency         time.Duration
 	// failNext makes the next commit fail, after its effect if failAfter is set.
 	failNext, failAfter bool
 }
@@ -48,6 +48,7 @@ func (s *store) Commit(writes ...checkpoint.Write) error {
 		}
 	}
 	s.commits++
+	s.writes += len(writes)
 	s.world.note("commit of %d writes", len(writes))
 	s.world.boundary()
 	if fail {
