@@ -1,14 +1,35 @@
 GO ?= go
+HISTORIES ?= 100000
 
-.PHONY: build test generate
+.PHONY: build demo test test-mesos sim soak bench lint generate
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/stowage ./cmd/stowage
 
+demo: build
+	scripts/demo.sh bin/stowage
+
 test:
-	$(GO) test -race ./...
+	$(GO) test -race -timeout 14m ./...
+
+test-mesos:
+	@test -n "$(MESOS_PREFIX)" || { echo "Set MESOS_PREFIX to a Mesos installation." >&2; exit 1; }
+	MESOS_PREFIX=$(MESOS_PREFIX) $(GO) test -count=1 -timeout 30m ./e2e
+
+sim:
+	$(GO) test -count=1 -timeout 2h -v -run '^TestHistories$$' ./internal/sim -histories $(HISTORIES)
+
+soak:
+	$(GO) test -count=1 -timeout 1h -v -run 'UnderLoad|PowerCuts' ./e2e -kills 200 -cuts 100
+
+bench:
+	$(GO) test -p 1 -timeout 1h -run '^$$' -bench . ./...
+
+lint:
+	$(GO) vet ./...
+	golangci-lint run
 
 generate:
 	$(GO) tool protogen $(shell find . -name '*.proto' | cut -c3- | sort)
 
--include packaging/packaging.mk
+include packaging/packaging.mk
