@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
@@ -266,5 +267,52 @@ func TestTakeOverSeesABuiltinThatTheAgentHides(t *testing.T) {
 	m.readBack("v")
 	if id, _ := m.identity(); id != info.GetId().GetValue() {
 		t.Errorf("provider %s became %s", info.GetId().GetValue(), id)
+	}
+}
+
+func TestMigrateBothWaysInMidCreate(t *testing.T) {
+	m := startMigration(t, true)
+	// A reconciliation that met the frozen plugin would make the built-in drop the operation.
+	const name = "host1/config/providers/local.json"
+	config, err := os.ReadFile(filepath.Join(m.Dir, name))
+	m.must(err)
+	m.WriteFile(name, strings.Replace(string(config), `"storage": {`, `"storage": {"reconciliation_interval_seconds": 0, `, 1))
+	m.node.RestartAgent()
+	signalPlugin := func(signal syscall.Signal) {
+		for _, pid := range m.Processes() {
+			m.must(syscall.Kill(pid, signal))
+		}
+	}
+	interrupt := func(volume string, planArgs []string, stop, start func()) {
+		signalPlugin(syscall.SIGSTOP)
+		create := m.Command("volume", "create", volume, "--size", "32MiB")
+		m.must(create.Start())
+		m.Eventually("a pending CREATE_DISK", func() bool {
+			reply := &agentpb.Response{}
+			m.call(m.node.URL, &agentpb.Call{Type: agentpb.Call_GET_OPERATIONS.Enum()}, reply)
+			return slices.ContainsFunc(reply.GetGetOperations().GetOperations(), func(op *mesos.Operation) bool { return op.GetInfo().CreateDisk != nil })
+		})
+		stop()
+		var plans []migrate.Plan
+		m.JSON(&plans, m.args(planArgs...)...)
+		if !slices.ContainsFunc(plans[0].Operations, func(op migrate.PlanOperation) bool { return op.Type == "CREATE_DISK" && op.State == "PENDING" }) {
+			t.Fatalf("the plan is %+v", plans[0])
+		}
+		signalPlugin(syscall.SIGCONT)
+		start()
+		m.must(create.Wait())
+	}
+	interrupt("first", nil, func() { m.restartAgent(false) }, m.node.StartProvider)
+	interrupt("second", []string{"--to", "builtin"}, m.node.StopProvider, func() { m.restartAgent(true) })
+
+	m.node.RestartAgent()
+	var disks []string
+	for _, r := range m.node.Providers()[0].GetTotalResources() {
+		if !r.IsPool() {
+			disks = append(disks, r.GetDisk().GetPersistence().GetId())
+		}
+	}
+	if slices.Sort(disks); !slices.Equal(disks, []string{"first", "second"}) {
+		t.Errorf("the disks are %q", disks)
 	}
 }
