@@ -53,7 +53,7 @@ func (c *Core) adoptTask(m *member, stray *mesos.Task) {
 
 func (c *Core) recordOf(task *mesos.Task) taskRecord {
 	record := taskRecord{
-		ID: task.GetTaskId().GetValue(), Agent: task.GetAgentId().GetValue(), Started: spec.StartOf(task),
+		ID: task.GetTaskId().GetValue(), Agent: task.GetAgentId().GetValue(), Started: spec.StartOf(task), Checked: task.HealthCheck != nil,
 		Hash: task.GetLabels().Get(spec.HashLabel), Version: task.GetDiscovery().GetVersion(), Ports: spec.PortsOf(task),
 	}
 	if record.Host = record.Agent; c.hosts[record.Agent] != nil {

@@ -85,8 +85,7 @@ func (m *member) up() bool {
 	if t.healthy != nil {
 		return *t.healthy
 	}
-	// The spec says nothing about the check of a task that was started from an older one.
-	return !m.service.shape.HealthChecked || t.Hash != m.hash
+	return !t.Checked
 }
 
 func (m *member) steady(now time.Time) bool {

@@ -129,6 +129,7 @@ func (w *world) survey() *Survey {
 		for _, task := range h.tasks {
 			survey.Tasks = append(survey.Tasks, &mesos.Task{
 				Name: task.Name, TaskId: task.TaskId, AgentId: task.AgentId, State: new(task.reported()), Resources: task.Resources, Labels: task.Labels, Discovery: task.Discovery,
+				HealthCheck: task.HealthCheck,
 			})
 		}
 		if h.unreachable {

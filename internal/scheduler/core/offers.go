@@ -207,7 +207,7 @@ func (c *Core) launch(m *member, d *deal, resources []*mesos.Resource, ports []u
 	})
 	t := &task{state: mesos.TaskState_TASK_STAGING, confirmed: true, taskRecord: taskRecord{
 		ID: id, Agent: d.agent, Host: d.host.Name, Address: d.address, Hash: m.hash, Version: info.GetDiscovery().GetVersion(),
-		Ports: ports, Generation: s.Generation,
+		Ports: ports, Checked: info.HealthCheck != nil, Generation: s.Generation,
 	}}
 	t.poll.postpone(c.Now(), pollDelays)
 	c.attach(m, t)

@@ -49,6 +49,8 @@ type taskRecord struct {
 	Version string    `json:"version"`
 	Ports   []uint16  `json:"ports,omitempty"`
 	Started time.Time `json:"started,omitzero"`
+	// Checked is true if the task has a health check.
+	Checked bool `json:"checked,omitempty"`
 	// Generation is that of the client rules which an NFS server is known to apply.
 	Generation uint64 `json:"generation,omitempty"`
 	// Stale asks for a restart in its turn, and Stopping for one now.

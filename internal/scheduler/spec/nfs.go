@@ -70,7 +70,7 @@ func (n *NFS) normalize() {
 func (n *NFS) shape() Shape {
 	return Shape{
 		Kind: KindNFS, Name: n.Name, Replicas: 1, Placement: n.Placement, CPUs: n.CPUs, Mem: n.Mem,
-		Ports: []Port{NFSPort: {Name: "nfs", Number: n.Port}, ControlPort: {Name: "control"}}, KeepsPort: true, HealthChecked: true,
+		Ports: []Port{NFSPort: {Name: "nfs", Number: n.Port}, ControlPort: {Name: "control"}}, KeepsPort: true,
 	}
 }
 

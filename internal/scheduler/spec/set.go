@@ -113,7 +113,7 @@ func oneOf(word string, choices ...string) string {
 func (s *StatefulSet) shape() Shape {
 	return Shape{
 		Kind: KindStatefulSet, Name: s.Name, Replicas: s.Replicas, Parallel: s.Order == parallel,
-		Placement: s.Placement, CPUs: s.CPUs, Mem: s.Mem, Ports: s.Ports, HealthChecked: s.HealthCheck != nil,
+		Placement: s.Placement, CPUs: s.CPUs, Mem: s.Mem, Ports: s.Ports,
 		DeleteWhenScaled: s.Retention.WhenScaled == remove, DeleteWhenRemoved: s.Retention.WhenDeleted == remove,
 	}
 }

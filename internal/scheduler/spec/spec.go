@@ -33,8 +33,7 @@ type Shape struct {
 	Mem        size.Bytes
 	Ports      []Port
 	// KeepsPort says that the first port, once taken from an offer, never changes.
-	KeepsPort     bool
-	HealthChecked bool
+	KeepsPort bool
 	// DeleteWhenScaled and DeleteWhenRemoved say when the volumes of a member that has stopped are deleted.
 	DeleteWhenScaled, DeleteWhenRemoved bool
 }
