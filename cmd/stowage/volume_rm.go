@@ -40,6 +40,9 @@ Nothing is removed if one of them is in use. If the command is interrupted, run 
 			if err != nil {
 				return err
 			}
+			if err := refuseExported(ctx, call, name); err != nil {
+				return err
+			}
 			disks, volumes = append(disks, disk), append(volumes, cluster.Describe(disk))
 		}
 		for _, v := range volumes {
