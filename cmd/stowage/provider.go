@@ -77,10 +77,14 @@ func beginProviderEdit(ctx context.Context, call *clientCall, hostName, name str
 	if e.host, err = cluster.FindHost(hosts, hostName); err != nil {
 		return e, err
 	}
-	if e.node, err = call.cluster.Node(ctx, e.host); err != nil {
+	switch e.node, err = call.cluster.Node(ctx, e.host); {
+	case err == nil:
+		return e, nil
+	case len(e.host.Providers) == 0 && call.flags.admin == "":
+		return e, fmt.Errorf("%s: %w\nIt has no provider to advertise where stowage serve listens: say that with --admin", e.host.Name, err)
+	default:
 		return e, fmt.Errorf("%s: %w", e.host.Name, err)
 	}
-	return e, nil
 }
 
 func (e providerEdit) find(status admin.Status) (admin.Provider, bool) {
