@@ -154,6 +154,7 @@ func (l listener) createDisk(id *mesos.OperationID) {
 }
 
 func TestAKilledPluginIsLaunchedAgainAndCounted(t *testing.T) {
+	t.Parallel()
 	b := startBench(t)
 	whole := b.pools()
 	b.awaitMetrics(`plugin_container_terminations_total{provider="local"} 0`, `csi_rpcs_pending{provider="local"} 0`,
@@ -254,6 +255,7 @@ func TestAnOperatorReservesAndPersistsAProvidersDisk(t *testing.T) {
 
 // A real master loses track of the disk if the first command takes its framework with it.
 func TestCLIStoppedWithADiskOperationPending(t *testing.T) {
+	t.Parallel()
 	b := startBench(t)
 	whole, plugin := b.pools(), b.pluginPID()
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {

@@ -57,6 +57,7 @@ func TestCLIStatusAndDoctorExplainTrouble(t *testing.T) {
 }
 
 func TestCLIStatusFindsAProviderThatNeverSubscribed(t *testing.T) {
+	t.Parallel()
 	c := startCLI(t, 1)
 	config := c.WriteFile("dead.json", `{"type": "org.apache.mesos.rp.local.storage", "name": "dead", "storage": {"plugin": {"type": "org.example.dead", "endpoints": [
   {"csi_service": "CONTROLLER_SERVICE", "endpoint": "unix://`+c.Dir+`/absent.sock"}, {"csi_service": "NODE_SERVICE", "endpoint": "unix://`+c.Dir+`/absent.sock"}]}}}`)

@@ -171,6 +171,7 @@ func TestCLIVolumeLife(t *testing.T) {
 }
 
 func TestCLIBesideAHoarderWithEveryKindOfPool(t *testing.T) {
+	t.Parallel()
 	c := startCLI(t, 1)
 	c.addProvider("static", `[{"type": "STATIC", "role": "storage"}]`)
 	c.addProvider("dynamic", `[{"type": "DYNAMIC", "role": "storage"}]`)

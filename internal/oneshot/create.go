@@ -69,7 +69,7 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 	// A bare reservation holds no data. One that is of no use to this request is released.
 	for i, d := range v.named {
 		if framework.StageOf(d.Resource) == framework.Reserved && (i > 0 || givingUp || !p.fits(d)) {
-			return retreating(d), nil
+			return retreating(d), nil //nolint:nilerr // The failure is returned once the name is released.
 		}
 	}
 	if givingUp {
