@@ -307,33 +307,39 @@ func TestExportsMustExistAndShareAHost(t *testing.T) {
 	w.settle()
 }
 
-// BenchmarkThousandMembers reports the core's time for each offer, while the first and while the last hundred
-// of 1,000 members start. In order, an offer serves one member; in parallel, a hundred are added at a time.
+func scaled(replicas int, policy string) string {
+	return edit(db, "replicas: 3", fmt.Sprintf("replicas: %d\npodManagementPolicy: %s", replicas, policy))
+}
+
+// BenchmarkThousandMembers reports the core's median time for an offer while the first, and then the last, hundred of
+// 1,000 members start on 20 hosts. In order, a batch of offers serves one member; in parallel, it serves a hundred.
 func BenchmarkThousandMembers(b *testing.B) {
 	for _, policy := range []string{"OrderedReady", "Parallel"} {
 		b.Run(policy, func(b *testing.B) {
-			var spent [10]time.Duration
-			var offers [10]int
+			var first, between, last []float64
 			for b.Loop() {
 				w := newWorld(b, 20, 100, 1<<20)
 				w.unchecked = true
-				for hundred := range 10 {
+				for _, stage := range []struct {
+					spec  string
+					costs *[]float64
+				}{{scaled(100, policy), &first}, {scaled(900, "Parallel"), &between}, {scaled(1000, policy), &last}} {
 					w.handle = func(event *schedulerpb.Event) {
 						began := time.Now()
 						if w.core.Handle(event); event.GetOffers() != nil {
-							spent[hundred] += time.Since(began)
-							offers[hundred] += len(event.GetOffers().GetOffers())
+							*stage.costs = append(*stage.costs, float64(time.Since(began))/float64(len(event.GetOffers().GetOffers())))
 						}
 					}
-					w.apply(edit(db, "replicas: 3", fmt.Sprintf("replicas: %d00\npodManagementPolicy: %s", hundred+1, policy)))
+					w.apply(stage.spec)
 					w.settle()
 				}
 				if tasks := len(w.liveTasks()); tasks != 1000 {
 					b.Fatalf("%d members run", tasks)
 				}
 			}
-			b.ReportMetric(float64(spent[0])/float64(offers[0]), "ns/offer-first-100")
-			b.ReportMetric(float64(spent[9])/float64(offers[9]), "ns/offer-last-100")
+			for name, costs := range map[string][]float64{"first": first, "last": last} {
+				b.ReportMetric(slices.Sorted(slices.Values(costs))[len(costs)/2], "ns/offer-"+name+"-100")
+			}
 		})
 	}
 }

@@ -126,6 +126,9 @@ func (w *world) allocate() {
 func (w *world) survey() *Survey {
 	survey := &Survey{}
 	for _, h := range w.hosts {
+		if h.unreachable && w.forgetful {
+			continue
+		}
 		for _, task := range h.tasks {
 			survey.Tasks = append(survey.Tasks, &mesos.Task{
 				Name: task.Name, TaskId: task.TaskId, AgentId: task.AgentId, State: new(task.reported()), Resources: task.Resources, Labels: task.Labels, Discovery: task.Discovery,
@@ -347,7 +350,7 @@ func (w *world) setProviderUp(h *simHost, up bool) {
 func (w *world) sendTaskStatus(id *mesos.TaskID, state mesos.TaskState, reliably bool) {
 	status := &mesos.TaskStatus{TaskId: id, State: &state}
 	if task := w.task(id); task != nil && task.HealthCheck != nil && state == mesos.TaskState_TASK_RUNNING {
-		status.Healthy = new(task.GetHealthCheck().GetCommand().GetValue() != "fail")
+		status.Healthy = new(task.GetHealthCheck().GetCommand().GetValue() != "fail" && task.GetCommand().GetValue() != "sick")
 	}
 	event := &schedulerpb.Event{Type: schedulerpb.Event_UPDATE.Enum(), Update: &schedulerpb.Event_Update{Status: status}}
 	if reliably {

@@ -103,6 +103,8 @@ func (h *history) step() {
 		h.now = h.now.Add(600 * time.Millisecond)
 		h.core.Tick()
 		h.flush()
+	case n < 78:
+		h.slowSurvey(host)
 	case n < 86:
 		h.round()
 	case n < 94:
@@ -110,6 +112,17 @@ func (h *history) step() {
 	default:
 		h.request(pick(h.Rand, h.sets...))
 	}
+}
+
+// slowSurvey delivers a survey that events have overtaken, and then offers from all hosts but one.
+func (h *history) slowSurvey(withheld *simHost) {
+	h.core.WantSurvey()
+	h.flush()
+	h.advanceSurvey()
+	h.roundWithoutSurvey()
+	h.advanceSurvey()
+	withheld.refusedTil = h.now.Add(time.Second)
+	h.roundWithoutSurvey()
 }
 
 func (h *history) fault(host *simHost, tasks []*simTask) {
@@ -182,7 +195,7 @@ func (h *history) request(s *drawnSet) {
 	default:
 		next := *s
 		if next.removed = false; h.IntN(3) == 0 {
-			next.command = pick(h.Rand, "serve", "serve2", "fail")
+			next.command = pick(h.Rand, "serve", "serve2", "fail", "sick")
 		} else {
 			next.replicas = h.IntN(5)
 		}
@@ -196,7 +209,7 @@ func (h *history) request(s *drawnSet) {
 func (h *history) finish() {
 	h.heal()
 	for _, s := range h.sets {
-		if s.command == "fail" && !s.removed {
+		if (s.command == "fail" || s.command == "sick") && !s.removed {
 			s.command = "serve"
 			h.apply(s.text())
 		}

@@ -33,7 +33,7 @@ type world struct {
 
 	events, unacknowledged []*schedulerpb.Event
 	suppressed             bool
-	// forgetful has the master answer UNKNOWN for the tasks of an unreachable agent.
+	// forgetful has the master know nothing of the tasks of an unreachable agent, as after its own restart.
 	forgetful bool
 	// surveying is true from a request for a survey until its delivery, and taken is that survey once it has been read.
 	surveying bool
@@ -201,6 +201,10 @@ func (w *world) pass(d time.Duration) {
 func (w *world) round() {
 	w.advanceSurvey()
 	w.advanceSurvey()
+	w.roundWithoutSurvey()
+}
+
+func (w *world) roundWithoutSurvey() {
 	w.allocate()
 	for len(w.events) > 0 {
 		w.deliverAndFlush()
