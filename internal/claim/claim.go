@@ -63,6 +63,10 @@ type Claim struct {
 	Group    string `json:"group"`
 	Use      Use    `json:"use"`
 	State    State  `json:"state"`
+	// By is the path by which the group's spec named the device, if it did. That path claims no other.
+	By string `json:"by,omitempty"`
+	// Abandoned means that the release must write nothing to the device.
+	Abandoned bool `json:"abandoned,omitempty"`
 	// Capacity is how much of a pool volumes may take.
 	Capacity int64 `json:"capacity,omitempty"`
 	// Name is the kernel's name for the device when it was last seen, and empty while it is missing. It is only a hint.
@@ -207,17 +211,17 @@ func (e *InUseError) Error() string {
 	return fmt.Sprintf("it holds %d volumes, among them %s", len(e.Volumes), e.Volumes[0])
 }
 
-// BeginRelease ends the claim's service. Unless told to abandon them, it fails if the device has volumes.
-func (c *Claim) BeginRelease(abandonVolumes bool) error {
+// BeginRelease ends the claim's service. Unless forced, it fails if the device has volumes.
+func (c *Claim) BeginRelease(force bool) error {
 	return c.locked(func() error {
 		volumes, err := c.Volumes()
 		if err != nil {
 			return err
 		}
-		if len(volumes) > 0 && !abandonVolumes {
+		if len(volumes) > 0 && !force {
 			return &InUseError{volumes}
 		}
-		c.State = Releasing
+		c.State, c.Abandoned = Releasing, c.Abandoned || len(volumes) > 0
 		return c.Save()
 	})
 }

@@ -218,3 +218,23 @@ func check(t testing.TB, err error) {
 		t.Fatal(err)
 	}
 }
+
+// Patch writes bytes into a file or a device, durably.
+func Patch(t testing.TB, path string, offset int64, data []byte) {
+	t.Helper()
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	check(t, err)
+	_, err = f.WriteAt(data, offset)
+	check(t, errors.Join(err, f.Sync(), f.Close()))
+}
+
+// Filesystem mounts a new ext4 at a path, on a device of its own, and returns that device.
+func Filesystem(t testing.TB, at string, bytes int64) *Slot {
+	t.Helper()
+	file := File(t, at+".img", bytes)
+	Run(t, "mkfs.ext4", "-q", "-m", "0", "-b", "4096", file)
+	slot := NewSlot(t).Attach(file)
+	check(t, os.Mkdir(at, 0o755))
+	check(t, unix.Mount(slot.Path, at, "ext4", 0, ""))
+	return slot
+}

@@ -1,0 +1,242 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/admin"
+	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/device/api"
+	"github.com/stowage/stowage/internal/device/drivegroup"
+	"github.com/stowage/stowage/internal/document"
+	"github.com/stowage/stowage/internal/size"
+)
+
+func init() {
+	register(newDeviceCommand)
+	specCheckers[drivegroup.Kind] = func(doc *document.Document) (any, error) {
+		spec, _, err := drivegroup.Decode(doc)
+		return spec, err
+	}
+}
+
+func newDeviceCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "device", Aliases: []string{"devices"}, Short: "List, release, wipe and locate the hosts' disks", GroupID: groupHosts}
+	cmd.AddCommand(newDeviceListCommand(), newDeviceReleaseCommand(), newDeviceZapCommand(), newDeviceLightCommand())
+	return cmd
+}
+
+// askForDevices returns what each host has, or why it did not say.
+func askForDevices(ctx context.Context, call *clientCall, hosts []*cluster.Host, refresh bool) []cluster.Answer[[]api.Device] {
+	return cluster.Ask(ctx, call.cluster, hosts, func(ctx context.Context, client *admin.Client) (devices []api.Device, err error) {
+		if refresh {
+			err = client.Do(ctx, http.MethodPost, api.RefreshRoute, nil, &devices)
+		} else {
+			err = client.Get(ctx, api.DevicesRoute, &devices)
+		}
+		return devices, err
+	})
+}
+
+func newDeviceListCommand() *cobra.Command {
+	var flags clientFlags
+	var host string
+	var wide, refresh bool
+	cmd := &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List block devices, who has claimed each, and why one is not available",
+		Example: "  stowage device ls --host node1 --refresh --wide",
+		Args:    argsLike(0, 0),
+	}
+	flags.bindHost(cmd, &host, "list only this host's devices")
+	cmd.Flags().BoolVar(&wide, "wide", false, "add the transport, speed, health and lights")
+	cmd.Flags().BoolVar(&refresh, "refresh", false, "scan the devices first")
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+		hosts, err := call.cluster.HostsNamed(ctx, host)
+		if err != nil {
+			return err
+		}
+		answers := askForDevices(ctx, call, hosts, refresh)
+		if host != "" && answers[0].Err != nil {
+			return fmt.Errorf("%s: %w", answers[0].Host.Name, answers[0].Err)
+		}
+		var devices []api.Device
+		for _, answer := range answers {
+			if answer.Err != nil {
+				call.warn("%s did not answer: %v", answer.Host.Name, answer.Err)
+			}
+			for _, d := range answer.Value {
+				d.Host = answer.Host.Name
+				devices = append(devices, d)
+			}
+		}
+		columns := func(left, extra, right []string) []string {
+			if wide {
+				return slices.Concat(left, extra, right)
+			}
+			return slices.Concat(left, right)
+		}
+		header := columns(
+			[]string{"HOST", "PATH", "TYPE", "DEVICE ID", "SIZE"},
+			[]string{"TRANSPORT", "RPM", "HEALTH", "IDENT", "FAULT"},
+			[]string{"AVAILABLE", "CLAIMED BY", "REFRESHED", "REJECT REASONS"})
+		return printList(call.printer, devices, header, func(d api.Device) []string {
+			available, claimedBy, rpm := "No", "", ""
+			if d.Available {
+				available = "Yes"
+			}
+			if d.Claim != nil {
+				claimedBy = fmt.Sprintf("%s (%s)", d.ClaimedBy, d.Claim.Use)
+			}
+			if d.RPM > 0 {
+				rpm = strconv.Itoa(d.RPM)
+			}
+			return columns(
+				[]string{d.Host, d.Path, deviceType(d), d.ID, size.Format(d.Size)},
+				[]string{d.Transport, rpm, d.Health, d.Ident, d.Fault},
+				[]string{available, claimedBy, age(d.Refreshed), strings.Join(d.RejectedReasons, ", ")})
+		})
+	})
+}
+
+// deviceType is in Ceph's words.
+func deviceType(d api.Device) string {
+	switch {
+	case d.Type != "disk":
+		return d.Type
+	case d.Rotational:
+		return "hdd"
+	}
+	return "ssd"
+}
+
+// hostOfDevice returns the named host or, with no name, the one host that has the device.
+func hostOfDevice(ctx context.Context, call *clientCall, name, device string) (*cluster.Host, error) {
+	hosts, err := call.cluster.HostsNamed(ctx, name)
+	if err != nil {
+		return nil, err
+	} else if len(hosts) == 1 {
+		return hosts[0], nil
+	}
+	var holder *cluster.Host
+	for _, answer := range askForDevices(ctx, call, hosts, false) {
+		// A name like sdb may well be on the host that is silent.
+		if answer.Err != nil && len(answer.Host.Providers) > 0 {
+			return nil, fmt.Errorf("name the device's host, since %s did not answer: %w", answer.Host.Name, answer.Err)
+		}
+		if !slices.ContainsFunc(answer.Value, func(d api.Device) bool { return d.Facts().Named(device) }) {
+			continue
+		} else if holder != nil {
+			return nil, fmt.Errorf("both %s and %s have a device %s: name the host", holder.Name, answer.Host.Name, device)
+		}
+		holder = answer.Host
+	}
+	if holder == nil {
+		return nil, fmt.Errorf("no host has a device %q; see stowage device ls", device)
+	}
+	return holder, nil
+}
+
+// commandDevice sends a request to a device's host, and prints the outcome.
+func commandDevice[Request api.Target | api.Light](ctx context.Context, call *clientCall, hostName, device, route string, request Request) error {
+	host, err := hostOfDevice(ctx, call, hostName, device)
+	if err != nil {
+		return err
+	}
+	var outcome api.Outcome
+	if err := postToHost(ctx, call, host, route, request, &outcome); err != nil {
+		return err
+	}
+	return call.printResult(outcome, "%s: %s", host.Name, oneLine(outcome.Message))
+}
+
+func postToHost[Request, Reply any](ctx context.Context, call *clientCall, host *cluster.Host, route string, request Request, reply *Reply) error {
+	client, err := call.cluster.Admin(ctx, host)
+	if err == nil {
+		err = client.Do(ctx, http.MethodPost, route, request, reply)
+	}
+	if refusal, ok := errors.AsType[*admin.StatusError](err); ok && !cluster.Denied(err) {
+		err = errors.New(refusal.Message)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", host.Name, err)
+	}
+	return nil
+}
+
+func newDeviceReleaseCommand() *cobra.Command {
+	var flags clientFlags
+	var host string
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "release [HOST] DEVICE",
+		Short: "End the claim on a device that has no volumes",
+		Long: `End the claim on a device that has no volumes, and leave it blank. Drive groups leave it
+alone until one is applied again. DEVICE is a kernel name, a path, a link or an ID.`,
+		Example: "  stowage device release node1 /dev/sdb",
+		Args:    argsLike(1, 2),
+	}
+	flags.bindHost(cmd, &host, "the device's host")
+	cmd.Flags().BoolVar(&force, "force", false, "give up the volumes of a device that is missing or cannot serve; nothing is written to it")
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+		device := call.args[len(call.args)-1]
+		if len(call.args) == 2 {
+			host = call.args[0]
+		}
+		return commandDevice(ctx, call, host, device, api.ReleaseRoute, api.Target{Device: device, Force: force})
+	})
+}
+
+func newDeviceZapCommand() *cobra.Command {
+	var flags clientFlags
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "zap HOST DEVICE --yes",
+		Short: "Wipe a device's signatures and its first and last MiB, so that it can be claimed",
+		Long: `Wipe a device's signatures and its first and last MiB. Its data is lost, and a drive group
+that selects it claims it at once. A device that is mounted, held, claimed or behind a
+volume is refused. DEVICE is a kernel name, a path, a link or, safest, an ID.`,
+		Example: "  stowage device zap node1 naa.5000c500a1b2c3d4 --yes",
+		Args:    argsLike(2, 2),
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "confirm that the device's data may be destroyed")
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+		host, device := call.args[0], call.args[1]
+		if host == "" {
+			return errors.New("HOST is empty")
+		} else if !yes {
+			return fmt.Errorf("this destroys the data on %s of %s: add --yes to go ahead", device, host)
+		}
+		return commandDevice(ctx, call, host, device, api.ZapRoute, api.Target{Device: device})
+	})
+}
+
+func newDeviceLightCommand() *cobra.Command {
+	var flags clientFlags
+	var host string
+	cmd := &cobra.Command{
+		Use:     "light on|off DEVICE [ident|fault]",
+		Short:   "Switch the locate or fault light of a device's slot",
+		Example: "  stowage device light on naa.5000c500a1b2c3d4\n  stowage device light off sdb fault --host node1",
+		Args:    argsLike(2, 3),
+	}
+	flags.bindHost(cmd, &host, "the device's host, if several have a device of that name")
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+		state, request := call.args[0], api.Light{Device: call.args[1], Light: api.Ident}
+		if len(call.args) == 3 {
+			request.Light = call.args[2]
+		}
+		if request.On = state == "on"; !request.On && state != "off" {
+			return fmt.Errorf("%q is neither on nor off", state)
+		}
+		return commandDevice(ctx, call, host, request.Device, api.LightRoute, request)
+	})
+}
