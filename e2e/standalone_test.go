@@ -108,3 +108,21 @@ func TestDemo(t *testing.T) {
 		})
 	}
 }
+
+func TestStandaloneReleasesADriveGroupsDevice(t *testing.T) {
+	testcluster.NeedStandalone(t)
+	s := startShelf(t, "disk")
+	s.slots["disk"].Attach(s.blank("disk"))
+	s.apply("kind: DriveGroup\nname: bulk\ndevices: {all: true}\nuse: pool\n")
+	s.Eventually("the group's pool", func() bool { return strings.Contains(s.Stowage("pool", "ls"), "bulk") })
+	s.Stowage("volume", "create", "v", "--size", "16MiB", "--profile", "bulk")
+	s.Stowage("run", "--volume", "v:data", "--", "sh", "-c", "echo kept > data/f")
+	s.StopStandalone(syscall.SIGTERM)
+	if mounts, loops := s.Mounts(), standalone.LoopsBelow(s.Dir); len(mounts)+len(loops) > 0 {
+		t.Errorf("left the mounts %q and the loop devices %q", mounts, loops)
+	}
+	s.StartStandalone()
+	if got := s.Stowage("run", "--volume", "v:data", "--", "cat", "data/f"); got != "kept\n" {
+		t.Errorf("read back %q", got)
+	}
+}

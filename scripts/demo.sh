@@ -63,9 +63,9 @@ provider_pid() { cat "$work/standalone/serve.pid"; }
 provider_replaced() { pid=$(provider_pid) && [ "$pid" != "$1" ]; }
 pool_offered() { "$binary" pool ls | grep -w default; }
 
-say "Start Stowage on this host, without Mesos"
-echo "\$ stowage standalone --work-dir $work --listen 127.0.0.1:0 --capacity 256MiB &"
-"$binary" standalone --work-dir "$work" --listen 127.0.0.1:0 --capacity 256MiB >"$work/log" 2>&1 &
+say "Start Stowage on this host, without Mesos, and blind to its disks"
+echo "\$ stowage standalone --work-dir $work --listen 127.0.0.1:0 --capacity 256MiB --device-scope '^\$' &"
+"$binary" standalone --work-dir "$work" --listen 127.0.0.1:0 --capacity 256MiB --device-scope '^$' >"$work/log" 2>&1 &
 standalone=$!
 await test -s "$work/standalone/url"
 STOWAGE_MASTER=$(cat "$work/standalone/url")

@@ -7,12 +7,11 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"regexp"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/stowage/stowage/internal/daemon"
 	"github.com/stowage/stowage/internal/localcsi"
 	"github.com/stowage/stowage/internal/size"
 	"github.com/stowage/stowage/internal/standalone"
@@ -25,6 +24,7 @@ func newStandaloneCommand() *cobra.Command {
 		options  standalone.Options
 		logging  logFlags
 		capacity size.Bytes
+		devices  daemon.DeviceOptions
 	)
 	cmd := &cobra.Command{
 		Use:     "standalone",
@@ -59,8 +59,8 @@ Anyone who can reach the port can run commands as this user, so it listens on lo
 				options.Log.Warnf("New volumes are plain directories whose sizes are not enforced, because %v", err)
 				options.PluginArgs = append(options.PluginArgs, "--directories")
 			}
-			if _, err := regexp.Compile(cmd.Flags().Lookup("device-scope").Value.String()); err != nil {
-				return fmt.Errorf("--device-scope: %w", err)
+			if err := devices.Check(); err != nil {
+				return err
 			}
 			if options.WorkDir == "" {
 				return errors.New("there is no home directory to keep state in: give --work-dir")
@@ -81,8 +81,7 @@ Anyone who can reach the port can run commands as this user, so it listens on lo
 	flags.StringVar(&options.WorkDir, "work-dir", defaultStandaloneDir(), "`directory` for state, sandboxes and volumes")
 	flags.BoolVar(&options.NoProvider, "no-provider", false, "run neither the provider nor the scheduler")
 	flags.Var(&capacity, "capacity", "most space that volumes may take, as a `size` such as 100GiB (default: what is free)")
-	flags.String("device-scope", "", "`regexp` of the kernel names of the block devices that the provider may see")
-	flags.Duration("discover-interval", time.Hour, "time between scans of the block devices")
+	devices.Bind(cmd)
 	for _, name := range []string{"capacity", "device-scope", "discover-interval"} {
 		cmd.MarkFlagsMutuallyExclusive("no-provider", name)
 	}

@@ -56,6 +56,8 @@ func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
 	Binary(t)
 	options.Capacity = cmp.Or(options.Capacity, "1GiB")
+	// No test looks at the machine's own disks. A later flag widens the scope to a test's loop devices.
+	options.ServeArgs = append([]string{"--device-scope", "^$"}, options.ServeArgs...)
 	c := &Cluster{Real: os.Getenv(prefixVariable) != "", t: t, options: options}
 	// The testing package's own directories are too long for sockets, and closed to other users.
 	dir, err := os.MkdirTemp("", "stowage-")
