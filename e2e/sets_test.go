@@ -301,3 +301,20 @@ persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}
 		b.StartTimer()
 	}
 }
+
+func TestMembersReturnAfterStandaloneIsKilled(t *testing.T) {
+	testcluster.NeedStandalone(t)
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{})
+	file := c.WriteFile("db.yaml", namesSet)
+	c.Stowage("apply", "-f", file, "--wait")
+	volumes := volumeIDsByName(t, c)
+	c.RestartStandalone(syscall.SIGKILL)
+	for ordinal := range 3 {
+		member := fmt.Sprint("db-", ordinal)
+		awaitLog(c, member, "kept "+member+"\n")
+	}
+	if now, tasks := volumeIDsByName(t, c), c.Tasks(); !maps.Equal(now, volumes) || len(tasks) != 3 {
+		t.Errorf("the volumes %v became %v, and the tasks are %v", volumes, now, tasks)
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stowage/stowage/internal/cluster"
 	"github.com/stowage/stowage/internal/scheduler/api"
 	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
@@ -145,6 +146,50 @@ func TestAClaimOnALostHostIsVisibleAndCanBeReleased(t *testing.T) {
 	w.wantLog("kill db-0")
 	if len(lost.tasks) > 0 || w.hostOf("db-0") == lost || !slices.ContainsFunc(lost.disks.List(), (*mesos.Resource).IsPersistent) {
 		t.Errorf("the returned host has the tasks %v and the disks %v", lost.tasks, lost.disks.List())
+	}
+}
+
+func TestALaunchIsStoredBeforeItIsSent(t *testing.T) {
+	w := newWorld(t, 2, 4, 1024)
+	w.forgetful = true
+	w.apply("kind: StatefulSet\nname: db\ncommand: serve\n")
+	w.allocate()
+	w.deliverAndFlush()
+	w.wantLog("launch db-0")
+	w.setReachable(w.hostOf("db-0"), false)
+	w.restartScheduler()
+	w.run(100)
+	w.wantLog("")
+}
+
+func TestAMemberFollowsAVolumeThatWasImportedAgain(t *testing.T) {
+	w := settled(t, 1, edit(db, "replicas: 3", "replicas: 1"))
+	h := w.hosts[0]
+	w.endTask(h.tasks[0], mesos.TaskState_TASK_LOST)
+	w.setProviderUp(h, false)
+	w.run(20)
+	disks := h.disks.List()
+	h.disks = mesos.ResourceSet{}
+	for _, disk := range disks {
+		disk = disk.Clone()
+		disk.ProviderId.Value = new("a new ID")
+		h.disks.Add(disk)
+	}
+	w.setProviderUp(h, true)
+	w.updateState(h)
+	w.settle()
+	w.wantLog("launch db-0")
+}
+
+func TestNothingIsMadeWhileAHostMayYetReturnWithIt(t *testing.T) {
+	w := newWorld(t, 1, 4, 1024)
+	w.apply(db)
+	survey := w.survey()
+	survey.Hosts = append(survey.Hosts, &cluster.Host{ID: agentID("away"), Name: "away"})
+	w.core.Surveyed(survey)
+	w.roundWithoutSurvey()
+	if w.wantReason("db-0", api.Waiting, "away has not come back"); len(w.namedDisks()) > 0 {
+		t.Errorf("made %v", w.namedDisks())
 	}
 }
 

@@ -1,0 +1,88 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sirupsen/logrus/hooks/test"
+	"go.uber.org/goleak"
+
+	"github.com/stowage/stowage/checkpoint"
+	"github.com/stowage/stowage/internal/admin"
+	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/scheduler/api"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// optionsWithoutLeader are for a master that refuses every call.
+func optionsWithoutLeader(t *testing.T, dir, role string) Options {
+	master := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "No leader elected", http.StatusServiceUnavailable)
+	}))
+	t.Cleanup(master.Close)
+	c, err := cluster.New(cluster.Options{Master: master.URL, Owner: framework.Owner{Role: role}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	log, _ := test.NewNullLogger()
+	return Options{Cluster: c, WorkDir: dir, Log: log}
+}
+
+func wantError(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("got %v, want an error with %q", err, text)
+	}
+}
+
+func TestWithoutAMasterTheAPIListsButChangesNothing(t *testing.T) {
+	dir := t.TempDir()
+	ctx, stop := context.WithCancel(t.Context())
+	options, ended := optionsWithoutLeader(t, dir, "storage"), make(chan error, 1)
+	go func() { ended <- Run(ctx, options) }()
+	socket := filepath.Join(dir, "stowage/scheduler.sock")
+	client, _ := admin.NewClient("unix://"+socket, nil)
+	for client.Get(ctx, api.ServicesRoute, &[]api.Service{}) != nil && len(ended) == 0 {
+		time.Sleep(10 * time.Millisecond)
+	}
+	if info, err := os.Stat(socket); err != nil || info.Mode().Perm() != 0o600 {
+		t.Errorf("the socket is %v (%v)", info, err)
+	}
+	wantError(t, client.Do(ctx, http.MethodPost, api.RemoveRoute, api.Target{Name: "db"}, nil), "not connected to the master")
+	wantError(t, client.Do(ctx, http.MethodPost, api.ApplyRoute, "text", nil), "not the JSON")
+	wantError(t, Run(ctx, options), "another stowage scheduler")
+	stop()
+	if err := <-ended; err != nil {
+		t.Error(err)
+	}
+	wantError(t, Run(t.Context(), optionsWithoutLeader(t, dir, "other")), "belongs to the role storage")
+}
+
+func TestATCPAddressNeedsAGuard(t *testing.T) {
+	options := optionsWithoutLeader(t, t.TempDir(), "storage")
+	options.Listen.Address = "127.0.0.1:0"
+	wantError(t, Run(t.Context(), options), "would let anyone in")
+}
+
+func TestANewerOrDamagedStoreIsRefused(t *testing.T) {
+	for record, want := range map[string]string{`{"format":2,"seed":7}`: "format 2, from a newer Stowage", `{"format":1}`: "damaged", `{`: "damaged"} {
+		dir := t.TempDir()
+		store, err := checkpoint.Open(filepath.Join(dir, "stowage/scheduler.db"))
+		if err == nil {
+			err = errors.Join(store.Commit(checkpoint.Write{Bucket: identityBucket, Key: identityKey, Value: []byte(record)}), store.Close())
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantError(t, Run(t.Context(), optionsWithoutLeader(t, dir, "storage")), want)
+	}
+}
