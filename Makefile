@@ -3,8 +3,9 @@ HISTORIES ?= 100000
 
 .PHONY: build demo test test-mesos sim soak bench lint generate
 
+# grpcnotrace leaves out gRPC's debug pages, whose templates keep the linker from dropping unused code.
 build:
-	CGO_ENABLED=0 $(GO) build -trimpath -o bin/stowage ./cmd/stowage
+	CGO_ENABLED=0 $(GO) build -trimpath -tags grpcnotrace -o bin/stowage ./cmd/stowage
 
 demo: build
 	scripts/demo.sh bin/stowage

@@ -18,6 +18,7 @@ import (
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/admin"
 	"github.com/stowage/stowage/internal/daemon"
+	"github.com/stowage/stowage/internal/footprint"
 	"github.com/stowage/stowage/internal/keeper"
 	"github.com/stowage/stowage/internal/workdir"
 	"github.com/stowage/stowage/mesos"
@@ -57,6 +58,7 @@ stowage reload. To stop it under load, run stowage drain first.`,
 			if f.options.WorkDir, err = workdir.New(f.workDir); err != nil {
 				return fmt.Errorf("--work-dir: %w", err)
 			}
+			go footprint.Keep(cmd.Context())
 			if f.worker {
 				return f.work(cmd.Context())
 			}
