@@ -50,7 +50,8 @@ func (h host) fill(path string) {
 	file, err := os.Create(path)
 	h.check(err)
 	defer file.Close()
-	for size := int64(4096); unix.Fallocate(int(file.Fd()), 0, 0, size) == nil; size += 4096 {
+	for size := int64(0); err == nil; size += 4096 {
+		err = unix.Fallocate(int(file.Fd()), 0, size, 4096)
 	}
 }
 

@@ -48,8 +48,9 @@ func (p *Provider) start(op *record.Operation, t *ticket) {
 		return
 	}
 	p.survey.began(op, p.run.Now())
-	p.run.Go(func() {
-		p.journal.Sync()
+	recorded := p.journal.Latest()
+	p.throttle.Go(func() {
+		p.journal.Wait(recorded)
 		converted, err := work()
 		p.conclude(op, t, converted, err)
 	})

@@ -55,6 +55,7 @@ type Provider struct {
 	ledger   *operations.Ledger
 	volumes  *volume.Manager
 	lanes    lanes
+	throttle *throttle
 	profiles map[string]*record.Class
 	survey   survey
 
@@ -71,7 +72,7 @@ type Provider struct {
 
 // Start recovers the provider's state, and sets it to work.
 func Start(config Config) (*Provider, error) {
-	p := &Provider{config: config, run: config.Runner, log: config.Log, profiles: config.Profiles}
+	p := &Provider{config: config, run: config.Runner, log: config.Log, profiles: config.Profiles, throttle: newThrottle(config.Runner)}
 	p.journal = journal.New(p.run, config.Store)
 	var err error
 	if p.ledger, err = operations.Load(p.run, config.Store, p.journal); err != nil {

@@ -106,11 +106,11 @@ func (w *world) unpersistSomeVolumes() {
 		return
 	}
 	disk := w.mesos.unpersist(volumes...).info.Converted()[0]
-	switch {
+	switch next := w.rand.IntN(3); {
 	case !isDisk(disk):
-	case w.chance(3):
+	case next == 0:
 		w.mesos.launch(w.mesos.persist(disk).info.Converted()[0])
-	case w.chance(3):
+	case next == 1:
 		w.mesos.destroyDisk(disk)
 	}
 }

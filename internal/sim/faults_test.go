@@ -196,3 +196,18 @@ func TestAStuckCreateHidesItsVolumeButDoesNotFreezeCapacity(t *testing.T) {
 	s.expect(op, finished)
 	s.rest()
 }
+
+func TestHundredsOfStuckCreatesBlockNoOther(t *testing.T) {
+	s := newScenario(t, usual()).rest()
+	const stuck = 300
+	s.inject(fault{method: "CreateVolume", kind: hangBefore, times: stuck})
+	piece := s.pool("fast", 1)
+	for range stuck {
+		s.mesos.createDisk(piece, mountDisk, "")
+	}
+	s.wait(time.Second)
+	op := s.mesos.createDisk(piece, mountDisk, "")
+	if s.wait(time.Second); op.state() != finished {
+		t.Errorf("the operation is %s", op.state())
+	}
+}
