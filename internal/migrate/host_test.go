@@ -39,7 +39,7 @@ var (
 	// pendingCreate has a published persistent volume, an unused disk, a pre-existing volume, a pool and a pending CREATE_DISK.
 	pendingCreate = recording{"testdata/pending-create.tar", "strict", "test.csi.strict", "one"}
 	// unacknowledged has a published persistent volume, a plugin container, and a RESERVE whose status is not acknowledged.
-	unacknowledged = recording{"testdata/unacknowledged.tar", "local", "io.stowage.local", "local"}
+	unacknowledged = recording{"testdata/unacknowledged.tar", "local", "test.foreign", "local"}
 )
 
 func must(t testing.TB, err error) {

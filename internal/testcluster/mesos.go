@@ -76,14 +76,14 @@ func (c *Cluster) startMesos() {
 const (
 	providerConfig = `{
   "type": "org.apache.mesos.rp.local.storage", "name": "local",
-  "storage": {"plugin": {"type": "io.stowage.local", "name": "local", "containers": [{
+  "storage": {"plugin": {"type": %q, "name": "local", "containers": [{
     "services": ["CONTROLLER_SERVICE", "NODE_SERVICE"],
     "command": {"shell": false, "value": %q, "arguments": ["stowage", "plugin", "--pool", %q, "--capacity", %q]},
     "resources": [{"name": "cpus", "type": "SCALAR", "scalar": {"value": 0.1}}, {"name": "mem", "type": "SCALAR", "scalar": {"value": 128}}]
   }]}}
 }`
 	profiles = `{"profile_matrix": {"default": {
-  "csi_plugin_type_selector": {"plugin_type": "io.stowage.local"},
+  "csi_plugin_type_selector": {"plugin_type": %q},
   "volume_capabilities": {"mount": {"fs_type": "ext4"}, "access_mode": {"mode": "SINGLE_NODE_WRITER"}}
 }}}`
 	profileModule = "org_apache_mesos_UriDiskProfileAdaptor"
@@ -98,8 +98,12 @@ func (c *Cluster) newNode(i int) *Node {
 	name := fmt.Sprint("host", i+1)
 	workDir := filepath.Join(c.Dir, name)
 	n := &Node{c: c, Hostname: fmt.Sprint("127.0.0.", i+1), WorkDir: workDir, PoolDir: filepath.Join(workDir, "pool")}
-	n.ConfigDir = filepath.Dir(c.WriteFile(name+"/config/providers/local.json", fmt.Sprintf(providerConfig, Binary(c.t), n.PoolDir, c.options.Capacity)))
-	n.ProfilesFile = c.WriteFile(name+"/config/profiles.json", profiles)
+	pluginType := "io.stowage.local"
+	if c.options.Builtin {
+		pluginType = "test.foreign"
+	}
+	n.ConfigDir = filepath.Dir(c.WriteFile(name+"/config/providers/local.json", fmt.Sprintf(providerConfig, pluginType, Binary(c.t), n.PoolDir, c.options.Capacity)))
+	n.ProfilesFile = c.WriteFile(name+"/config/profiles.json", fmt.Sprintf(profiles, pluginType))
 	n.agent, n.URL = c.newMesosDaemon(name+"-agent", "mesos-agent", n.Hostname,
 		"--master="+c.Master[len("http://"):], "--work_dir="+workDir, "--runtime_dir="+workDir+"/run", "--fetcher_cache_dir="+workDir+"/fetch",
 		"--launcher=posix", "--isolation=posix/cpu,posix/mem,filesystem/posix", "--no-systemd_enable_support",
