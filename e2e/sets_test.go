@@ -182,7 +182,7 @@ func loseSchedulerState(t *testing.T, c *testcluster.Cluster) {
 	t.Helper()
 	onMesos, _ := filepath.Glob(filepath.Join(c.Dir, "scheduler/stowage/scheduler.db"))
 	onStandalone, _ := filepath.Glob(filepath.Join(c.Nodes[0].WorkDir, "scheduler/stowage/scheduler.db"))
-	stores := append(onMesos, onStandalone...)
+	stores := slices.Concat(onMesos, onStandalone)
 	if len(stores) == 0 || os.Remove(stores[0]) != nil {
 		t.Fatalf("cannot remove the scheduler's store among %v", stores)
 	}

@@ -49,9 +49,7 @@ func refuseExported(ctx context.Context, call *clientCall, volume string) error 
 	client, err := api.Find(ctx, call.cluster)
 	var services []api.Service
 	if err == nil {
-		limited, cancel := context.WithTimeout(ctx, 2*schedulerPatience)
-		defer cancel()
-		services, err = client.Services(limited)
+		services, err = client.Services(ctx)
 	}
 	for _, export := range overview.Exports(services) {
 		if export.Volume == volume {

@@ -53,7 +53,7 @@ with one member can be named in the member's place.`,
 			err = log.copyNew(ctx, call.stdout)
 		}
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // An interrupt is how following ends.
 		}
 		return err
 	})

@@ -13,10 +13,9 @@ import (
 // format is the version of every record in the scheduler's store, those of package core included.
 const format = 1
 
-const (
-	identityBucket checkpoint.Bucket = "scheduler"
-	identityKey                      = "identity"
-)
+const identityBucket checkpoint.Bucket = "scheduler"
+
+const identityKey = "identity"
 
 // identity is the first record of a store.
 type identity struct {

@@ -105,7 +105,7 @@ func (s *scheduler) run(outer context.Context, listener *admin.Listener, self id
 	end(s.loop(ctx))
 	s.workers.Wait()
 	if outer.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // It was asked to stop.
 	}
 	return context.Cause(ctx)
 }

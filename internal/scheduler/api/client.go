@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/stowage/stowage/internal/admin"
 	"github.com/stowage/stowage/internal/cluster"
@@ -15,6 +16,9 @@ import (
 
 // VersionLabel is the label of the scheduler's framework that holds its version.
 const VersionLabel = "stowage.version"
+
+// listingLimit keeps a scheduler that hangs from holding up a listing of everything else.
+const listingLimit = 15 * time.Second
 
 var (
 	// ErrNoScheduler means that no scheduler has ever subscribed in the role.
@@ -58,6 +62,8 @@ func Find(ctx context.Context, c *cluster.Cluster) (Client, error) {
 }
 
 func (c Client) Services(ctx context.Context) (services []Service, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, listingLimit, fmt.Errorf("it did not answer within %s", listingLimit))
+	defer cancel()
 	err = c.do(ctx, http.MethodGet, ServicesRoute, nil, &services)
 	return services, err
 }

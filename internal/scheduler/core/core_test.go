@@ -340,6 +340,14 @@ func TestNewClientRulesArePushedAndNewVolumesRestart(t *testing.T) {
 	}
 }
 
+func TestAHostWithoutGaneshaIsExplained(t *testing.T) {
+	w := settled(t, 1, shared)
+	w.endTask(w.liveTasks()[0], mesos.TaskState_TASK_FAILED)
+	w.events[0].Update.Status.Message = new("Command exited with status 69")
+	w.deliverAndFlush()
+	w.wantReason("shared-0", api.Waiting, "install the packages nfs-ganesha, nfs-ganesha-vfs and dbus")
+}
+
 func TestExportsMustExistAndShareAHost(t *testing.T) {
 	w := settled(t, 2, db)
 	const both = "kind: NFS\nname: shared\nexports: [{volume: data-db-0}, {volume: data-db-1}]\n"

@@ -1,10 +1,12 @@
 package spec
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"path"
 	"regexp"
 	"slices"
@@ -68,19 +70,31 @@ type Port struct {
 func (p *Port) UnmarshalText(text []byte) error {
 	if len(text) == 0 || text[0] < '0' || text[0] > '9' {
 		p.Name = string(text)
-	} else if json.Unmarshal(text, &p.Number) != nil {
-		return fmt.Errorf("%s is not a port from 1 to 65535", text)
+		return nil
 	}
-	return nil
+	return p.setNumber(json.Number(text))
 }
 
 func (p *Port) UnmarshalJSON(data []byte) error {
-	type plain Port
-	decoder := json.NewDecoder(strings.NewReader(string(data)))
+	written := struct {
+		Name string      `json:"name"`
+		Port json.Number `json:"port"`
+	}{Port: "0"}
+	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
-	if decoder.Decode((*plain)(p)) != nil {
-		return fmt.Errorf("%s is not a port: write a name, a number from 1 to 65535, or {name: sql, port: 31432}", data)
+	if decoder.Decode(&written) != nil {
+		return fmt.Errorf("%s is not a port: write a name, a number, or {name: sql, port: 31432}", data)
 	}
+	p.Name = written.Name
+	return p.setNumber(written.Port)
+}
+
+func (p *Port) setNumber(text json.Number) error {
+	number, err := text.Float64()
+	if err != nil || number < 0 || number > math.MaxUint16 || number != math.Trunc(number) {
+		return fmt.Errorf("%s is not a port from 1 to 65535", text)
+	}
+	p.Number = uint16(number)
 	return nil
 }
 

@@ -128,6 +128,8 @@ func TestWhatRestartsAMember(t *testing.T) {
 		{everything, "whenScaled: delete", "whenDeleted: Delete", false},
 		{everything, "label: ssd", "label: hdd", false},
 		{everything, "64MiB, path: data", "64M, path: ./data/", false},
+		{everything, "port: 31081", `port: "31081"`, false},
+		{everything, "31080", "31080.0", false},
 		{everything, "serve.sh", "other.sh", true},
 		{everything, "LIMIT: 5", "LIMIT: 6", true},
 		{everything, "path: data", "path: state", true},
