@@ -229,14 +229,16 @@ func TestErrorsKeepTheCodeAndExplainIt(t *testing.T) {
 }
 
 func TestEachCallHasADeadline(t *testing.T) {
-	p := startPlugin(t, "v1")
-	p.on("DeleteVolume", func(ctx context.Context, _ proto.Message) (string, error) {
-		if deadline, ok := ctx.Deadline(); !ok || time.Until(deadline) > time.Minute+time.Second {
-			t.Errorf("the deadline is %v", deadline)
-		}
-		return "", nil
-	})
-	must(t, p.client(Options{}).DeleteVolume(t.Context(), "v"))
+	for timeout, want := range map[time.Duration]time.Duration{0: time.Minute, time.Hour: time.Hour} {
+		p := startPlugin(t, "v1")
+		p.on("DeleteVolume", func(ctx context.Context, _ proto.Message) (string, error) {
+			if deadline, _ := ctx.Deadline(); time.Until(deadline).Round(time.Minute) != want {
+				t.Errorf("the deadline is in %v; want %v", time.Until(deadline), want)
+			}
+			return "", nil
+		})
+		must(t, p.client(Options{Timeout: timeout}).DeleteVolume(t.Context(), "v"))
+	}
 }
 
 func TestHungCallsAreBoundedAndStarveNoOtherKind(t *testing.T) {

@@ -39,7 +39,7 @@ deb() {
 }
 
 for arch; do
-	CGO_ENABLED=0 GOOS=linux GOARCH=$arch "${GO:-go}" build -trimpath -o "$work/stowage" \
+	CGO_ENABLED=0 GOOS=linux GOARCH=$arch "${GO:-go}" build -trimpath -tags grpcnotrace -o "$work/stowage" \
 		-ldflags "-s -w -X github.com/stowage/stowage/internal/version.Version=$version" ./cmd/stowage
 	tarball "$arch"
 	deb "$arch"

@@ -95,7 +95,7 @@ func TestParseWarns(t *testing.T) {
 	if err != nil || len(warnings) != 2 || !strings.Contains(warnings[0], `did you mean "create_parameters"`) || !strings.Contains(warnings[1], "neither mount nor block") {
 		t.Errorf("got %q, %v", warnings, err)
 	}
-	for fs, want := range map[string]int{"XFS": 1, "xfs.": 1, "xfs ": 1, "fuse.sshfs": 0, "ntfs-3g": 0} {
+	for fs, want := range map[string]int{"XFS": 1, "xfs.": 1, "ext 4": 1, "fuse.sshfs": 0, "ntfs-3g": 0} {
 		if _, warnings, err := Parse("f", []byte(one("a", byPlugin, mounting(`{"fs_type": "`+fs+`"}`)))); len(warnings) != want || err != nil {
 			t.Errorf("%q: got %q, %v", fs, warnings, err)
 		}

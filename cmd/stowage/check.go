@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/config"
+	"github.com/stowage/stowage/internal/device/drivegroup"
 	"github.com/stowage/stowage/internal/document"
 	"github.com/stowage/stowage/profiles"
 )
@@ -92,7 +93,7 @@ func (r *checkRun) path(cmd *cobra.Command, path string) {
 	switch {
 	case err != nil:
 		r.add(name, "", nil, nil, err)
-	case !slices.ContainsFunc(docs, func(doc *document.Document) bool { return doc.Kind() == "" }):
+	case !slices.ContainsFunc(docs, func(doc *document.Document) bool { return doc.Kind() == "" && !drivegroup.Is(doc) }):
 		for _, doc := range docs {
 			r.spec(doc)
 		}
@@ -136,6 +137,12 @@ func (r *checkRun) config(c config.Config, err error) {
 }
 
 func (r *checkRun) spec(doc *document.Document) {
+	// A drive group in Ceph's form has no kind, and may have warnings.
+	if drivegroup.Is(doc) {
+		group, warnings, err := drivegroup.Decode(doc)
+		r.add(doc.Name(), drivegroup.Kind, group, warnings, err)
+		return
+	}
 	kinds := slices.Sorted(maps.Keys(specCheckers))
 	i := slices.IndexFunc(kinds, func(kind string) bool { return strings.EqualFold(kind, doc.Kind()) })
 	if i < 0 {

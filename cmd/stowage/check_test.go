@@ -43,8 +43,10 @@ func TestCheckVerdicts(t *testing.T) {
 		code   int
 		stderr string
 	}{
-		{"nmae: a\ntype: t", []string{"-"}, 1, `stdin:1:1: the key "name" is missing; is "nmae" a slip for it?`},
+		{"naem: a\ntype: t", []string{"-"}, 1, `stdin:1:1: the key "name" is missing; is "naem" a slip for it?`},
 		{"profile_matrix: {a: {}}", []string{"-"}, 1, "stdin:1:18: profile_matrix.a: a profile needs"},
+		{"service_type: osd\nservice_id: fast\nplacement: {host_pattern: '*'}\nspec: {data_devices: {rotational: 0}}", []string{"-"}, 0, ""},
+		{"service_type: osd\nservice_id: fast\nspec: {data_devices: {rotatoinal: 0}}", []string{"-"}, 1, `did you mean "rotational"`},
 		{"kind: Deployment", []string{"-"}, 1, `stdin:1:1: kind: unknown kind "Deployment"`},
 		{"profile_matrix: {}\nname: x", []string{"-"}, 0, `warning: stdin:2:1: unknown key "name"`},
 		{"profile_matrix: {}\nname: x", []string{"--strict", "-"}, 1, "warning: "},

@@ -30,6 +30,11 @@ func edited(replacements ...string) string {
 	return strings.NewReplacer(replacements...).Replace(valid)
 }
 
+func cutAt(text string) string {
+	before, _, _ := strings.Cut(valid, text)
+	return before
+}
+
 func parsed(t *testing.T, text string) Config {
 	t.Helper()
 	c, err := Parse("f", []byte(text))
@@ -46,7 +51,7 @@ func TestRefusals(t *testing.T) {
 		{edited("name: NAME\n", "name: my-disks\n"), `f:2:1: name: "my-disks" is not a name`},
 		{edited("name: NAME\n", "name: ../x\n"), `is not a name`},
 		{valid + "id: {value: x}", "f:14:1: id: the agent assigns the ID"},
-		{valid[:strings.Index(valid, "storage:\n")], "f:1:1: storage: this key is missing"},
+		{cutAt("storage:\n"), "f:1:1: storage: this key is missing"},
 		{edited("com.example", "com..example"), `f:8:5: storage.plugin.type: "com..example" is not a plugin type`},
 		{edited("NAME_plugin", "a.b"), `f:9:5: storage.plugin.name: "a.b" is not a name`},
 		{edited("NAME", strings.Repeat("n", 100)), "Mesos' limit is 242"},
@@ -82,7 +87,7 @@ func TestWarnings(t *testing.T) {
 	for want, text := range map[string]string{
 		"f:14:5: storage.plugin.target_path_root: this is ignored": valid + "    target_path_root: /mnt",
 		"nothing offers CONTROLLER_SERVICE":                        edited("CONTROLLER_SERVICE, ", ""),
-		"without resources":                                        valid[:strings.Index(valid, "        resources")],
+		"without resources":                                        cutAt("        resources"),
 		"containers[1]: this is not used":                          valid + "      - services: [NODE_SERVICE]",
 		"endpoints[0]: this is not used":                           valid + "    endpoints: [{csi_service: NODE_SERVICE, endpoint: x}]",
 		"API_KEY looks like a secret":                              edited("value: run", "value: run, environment: {variables: [{name: API_KEY, value: hunter2}]}"),

@@ -99,7 +99,7 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 		{"type: caf\xe9", "f:1:10: the byte 0xE9 is not UTF-8 text"},
 		{"type: t\n---\ntype: u", "f:3:1: a second document starts here"},
 		{"type: {{ type }}", "f:1:8: expected a key, found a mapping"},
-		{"type: t\nnmae: n", `f:2:1: the key "name" is missing; is "nmae" a slip for it?`},
+		{"type: t\nnaem: n", `f:2:1: the key "name" is missing; is "naem" a slip for it?`},
 		{"type: t\nname: [n]", "f:2:7: name: expected a string, found a list"},
 		{"default_reservations: []\ndefaultReservations: []", `f:2:1: the key "defaultReservations" was already given on line 1`},
 		{"default_reservations:\n- type: DYNAMIK", `f:2:9: default_reservations[0].type: unknown value "DYNAMIK"; did you mean "DYNAMIC"?`},
@@ -140,10 +140,10 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestUnknownKeysSuggestTheNearest(t *testing.T) {
-	_, warnings, err := decodeInfo("type: t\nname: n\nreservations: []\nstorage:\n  plugin: {type: p, contianers: []}\n  zzz: 1")
+	_, warnings, err := decodeInfo("type: t\nname: n\nreservations: []\nstorage:\n  plugin: {type: p, containrs: []}\n  zzz: 1")
 	want := []string{
 		`f:3:1: unknown key "reservations"; did you mean "default_reservations"?`,
-		`f:5:21: storage.plugin: unknown key "contianers"; did you mean "containers"?`,
+		`f:5:21: storage.plugin: unknown key "containrs"; did you mean "containers"?`,
 		`f:6:3: storage: unknown key "zzz"; expected one of plugin, reconciliation_interval_seconds`,
 	}
 	if diff := cmp.Diff(want, warnings); diff != "" || err != nil {

@@ -81,7 +81,8 @@ func (r *rig) start(plugin string) {
 	r.endpoints, r.heard = csiclient.Endpoints{}, 0
 	r.Launcher = New(Options{
 		Agent: client, WorkDir: r.workDir, Info: infoOf(plugin), Env: r.env, Redact: strings.NewReplacer("hunter2", "[secret]").Replace,
-		OnEndpoints: func(e csiclient.Endpoints) { r.endpoints = e }, OnTermination: func() { r.heard++ },
+		OnEndpoints:   func(e csiclient.Endpoints) { r.with(func() { r.endpoints = e }) },
+		OnTermination: func() { r.with(func() { r.heard++ }) },
 	})
 	ctx, cancel := context.WithCancel(r.t.Context())
 	done := make(chan struct{})
@@ -91,6 +92,7 @@ func (r *rig) start(plugin string) {
 }
 
 func (r *rig) pass(d time.Duration) {
+	r.with(func() {}) // orders the test's reads before what the agent does next
 	time.Sleep(d)
 	synctest.Wait()
 }
