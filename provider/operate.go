@@ -112,6 +112,9 @@ func (p *Provider) wipe(volumes []*mesos.Resource) error {
 // record, the converted resource and the status share one commit.
 func (p *Provider) conclude(op *record.Operation, t *ticket, converted []*mesos.Resource, err error) {
 	if err == nil {
+		err = vetResult(op.GetInfo(), converted)
+	}
+	if err == nil {
 		p.ledger.Finish(op, converted)
 	} else {
 		p.ledger.Fail(op, err)

@@ -85,16 +85,25 @@ func vetListed(op *mesos.Operation, agentID, providerID string) error {
 		return errors.New("it has ended, but lists no status")
 	case !latest.GetState().Terminal() && op.GetInfo().Speculative():
 		return errors.New("it is speculative and still pending")
-	case latest.GetState() == mesos.OperationState_OPERATION_FINISHED && !keepsSize(op):
-		return errors.New("its result has another size than its input")
 	}
-	return errors.Join(vetOperation(op.GetInfo(), op.GetFrameworkId(), providerID), vetStatus(latest, providerID))
+	if err := vetOperation(op.GetInfo(), op.GetFrameworkId(), providerID); err != nil {
+		return err
+	}
+	return errors.Join(vetResult(op.GetInfo(), latest.GetConvertedResources()), vetStatus(latest, providerID))
 }
 
-func keepsSize(op *mesos.Operation) bool {
-	converted := op.GetLatestStatus().GetConvertedResources()
-	return op.GetInfo().Speculative() || len(converted) == 0 ||
-		len(converted) == 1 && converted[0].Quantity() == op.GetInfo().Consumed()[0].Quantity()
+// vetResult checks what a disk operation turned its source into: nothing, or as much under the same allocation.
+func vetResult(info *mesos.Offer_Operation, converted []*mesos.Resource) error {
+	if info.Speculative() || len(converted) == 0 {
+		return nil
+	}
+	switch source := info.Consumed()[0]; {
+	case len(converted) > 1 || converted[0].Quantity() != source.Quantity():
+		return errors.New("its result has another size than its source")
+	case converted[0].GetAllocationInfo().GetRole() != source.GetAllocationInfo().GetRole():
+		return errors.New("its result has lost its allocation")
+	}
+	return nil
 }
 
 func vetOperation(info *mesos.Offer_Operation, framework *mesos.FrameworkID, providerID string) error {
