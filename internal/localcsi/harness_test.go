@@ -23,6 +23,8 @@ import (
 
 const mib = blockdev.MiB
 
+func TestMain(m *testing.M) { looptest.Main(m) }
+
 // rig is a plugin on a pool of its own, which a test calls directly and restarts at will.
 type rig struct {
 	*Plugin
