@@ -99,7 +99,11 @@ func (r configRig) changesNothing(code int, method, route, body string) {
 	}
 	files, times, got := r.files(), started(), http.StatusOK
 	var result configapi.Result
-	err := r.admin.Do(r.t.Context(), method, configapi.Route+route, json.RawMessage(body), &result)
+	var request any
+	if body != "" {
+		request = json.RawMessage(body)
+	}
+	err := r.admin.Do(r.t.Context(), method, configapi.Route+route, request, &result)
 	if refusal, ok := errors.AsType[*admin.StatusError](err); ok {
 		got = refusal.Code
 	} else if err != nil {
@@ -131,7 +135,7 @@ func TestProviderConfigsAreAddedUpdatedAndRemoved(t *testing.T) {
 	const withoutStorage = `{"type": "org.apache.mesos.rp.local.storage", "name": "extra"}`
 	r.changesNothing(400, http.MethodPost, "", withoutStorage)  // B94
 	r.changesNothing(409, http.MethodPut, "", r.extra("first")) // B98
-	r.changesNothing(200, http.MethodDelete, "/extra", "{}")    // B101
+	r.changesNothing(200, http.MethodDelete, "/extra", "")      // B101
 
 	// B91
 	r.Stowage("provider", "add", r.WriteFile("first.json", r.extra("first")))
@@ -184,7 +188,7 @@ func TestAProviderInUseOutlastsSlipsAndRemoval(t *testing.T) {
 		t.Fatal(err)
 	}
 	r.Eventually("the task", func() bool { _, err := os.Stat(r.Dir + "/up"); return err == nil })
-	r.changesNothing(409, http.MethodDelete, "/extra", "{}")
+	r.changesNothing(409, http.MethodDelete, "/extra", "")
 	r.changesNothing(409, http.MethodPut, "", r.extra("second"))
 
 	write("{")
