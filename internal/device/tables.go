@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -54,7 +53,7 @@ func (s system) readTables() (tables, error) {
 	// A loop device does not count among the holders of the device behind it.
 	for _, name := range names(s.root + "/sys/block") {
 		if strings.HasPrefix(name, "loop") {
-			t.loops[blockdev.BackingFile(filepath.Join(s.root, "sys/block", name))] = name
+			t.loops[blockdev.BackingFile(s.root+"/sys/block/"+name)] = name
 		}
 	}
 	return t, nil

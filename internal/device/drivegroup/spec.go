@@ -14,6 +14,8 @@ import (
 
 const Kind = "DriveGroup"
 
+const emptyValue = "is empty: give it a value, or leave it out"
+
 // Spec is a drive group in its normal form.
 type Spec struct {
 	Kind      string         `json:"kind"`
@@ -89,8 +91,11 @@ func finish(doc *document.Document, s Spec, where *strings.Replacer) (_ Spec, wa
 	}
 	s.Kind, s.Use = Kind, claim.Use(strings.ToLower(string(cmp.Or(s.Use, claim.Raw))))
 	devices := where.Replace("devices")
-	// Rook's own examples leave the filters empty beside useAllDevices.
-	if err := refuseEmptyValues(doc, devices); err != nil && !s.Devices.UseAllDevices {
+	var mayBeEmpty []string
+	if s.Devices.UseAllDevices {
+		mayBeEmpty = []string{"deviceFilter", "devicePathFilter"} // As is the habit in Rook.
+	}
+	if err := refuseEmptyValues(doc, devices, mayBeEmpty...); err != nil {
 		return Spec{}, nil, err
 	}
 	for _, key := range s.Devices.normalise() {
@@ -103,16 +108,16 @@ func finish(doc *document.Document, s Spec, where *strings.Replacer) (_ Spec, wa
 }
 
 // refuseEmptyValues catches the template variable that was never set, which would otherwise widen a selection.
-func refuseEmptyValues(doc *document.Document, path string) error {
+func refuseEmptyValues(doc *document.Document, path string, except ...string) error {
 	mapping := doc.At(path)
 	if mapping == nil {
 		return nil
 	}
-	for _, key := range mapping.Keys() {
+	for _, key := range mapping.Without(except...).Keys() {
 		var text string
 		value := mapping.At(key)
 		if value == nil || value.DecodeStrict(&text) == nil && strings.TrimSpace(text) == "" {
-			return doc.Errorf(path+"."+key, "is empty: give it a value, or leave it out")
+			return doc.Errorf(path+"."+key, emptyValue)
 		}
 	}
 	return nil
@@ -121,7 +126,10 @@ func refuseEmptyValues(doc *document.Document, path string) error {
 func decodePlacement(doc *document.Document) (rule placement.Rule, warnings []string, err error) {
 	written := doc.At("placement")
 	if written == nil {
-		return rule, nil, nil
+		if len(doc.Without("placement").Keys()) < len(doc.Keys()) {
+			err = doc.Errorf("placement", emptyValue)
+		}
+		return rule, nil, err
 	}
 	var text string
 	if written.DecodeStrict(&text) == nil {
@@ -129,7 +137,7 @@ func decodePlacement(doc *document.Document) (rule placement.Rule, warnings []st
 		hosts := strings.FieldsFunc(text, func(c rune) bool { return strings.ContainsRune(" ,;", c) })
 		switch label, isLabel := strings.CutPrefix(text, "label:"); {
 		case len(hosts) == 0 || label == "":
-			err = doc.Errorf("placement", "is empty: give it a value, or leave it out")
+			err = doc.Errorf("placement", emptyValue)
 		case isLabel:
 			rule.Label = label
 		case strings.ContainsAny(text, "*?["):

@@ -1,0 +1,54 @@
+package blockdev
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+)
+
+const token = "0b2f7c1e-5a43-4d6b-9c1a-3e8f2d7b6a50"
+
+func TestEndsAreZeroOnlyIfEveryByteIs(t *testing.T) {
+	const size = 3*MiB + 512
+	for offset, wantZero := range map[int64]bool{
+		0: false, MiB - 1: false, MiB: true, size - MiB - 1: true, size - MiB: false, LabelOffset(size) + 100: false, size - 1: false,
+	} {
+		f, err := os.Create(t.TempDir() + "/disk")
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = errors.Join(f.Truncate(size), WriteLabel(f, token))
+		if labelled, readErr := ReadEnds(f); err != nil || readErr != nil || !labelled.Empty() || labelled.Claim != token {
+			t.Fatalf("with a label alone: %+v, %v, %v", labelled, err, readErr)
+		}
+		_, err = f.WriteAt([]byte{1}, offset)
+		if content, readErr := ReadEnds(f); err != nil || readErr != nil || content.ZeroEnds != wantZero {
+			t.Errorf("with a byte at %d: %+v, %v, %v", offset, content, err, readErr)
+		}
+		f.Close()
+	}
+}
+
+func TestSignatureOfBlkidsOutput(t *testing.T) {
+	got := parseSignature("ID_FS_LABEL=my_data\nID_FS_LABEL_ENC=my\\x20data\nID_FS_UUID=u\nID_FS_TYPE=xfs\nID_FS_USAGE=filesystem\nID_PART_TABLE_TYPE=dos\n")
+	if want := (Signature{Type: "xfs", Usage: "filesystem", UUID: "u", Label: "my data", PartitionTable: "dos"}); got != want {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add([]byte(labelPrefix + token + "\n"))
+	f.Add([]byte("ID_FS_LABEL_ENC=a\\x\nID_FS_TYPE=ext4"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		block := make([]byte, labelBytes)
+		copy(block, data)
+		if found := parseLabel(block); found != "" && !bytes.Equal(block, label(found)) {
+			t.Errorf("took %q for a label", data)
+		}
+		if s := parseSignature(string(data)); strings.Contains(s.Type, "\n") {
+			t.Errorf("type %q", s.Type)
+		}
+	})
+}
