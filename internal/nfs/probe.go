@@ -44,7 +44,7 @@ func Probe(ctx context.Context, address string) error {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if _, err := compound(conn, 2, words(opPutRoot, opGetHandle)); err != nil {
+	if _, err := compound(conn, 0, 2, words(opPutRoot, opGetHandle)); err != nil {
 		return fmt.Errorf("asking the NFS server at %s: %w", address, err)
 	}
 	return nil
@@ -63,14 +63,14 @@ func words(values ...uint32) []byte {
 	return encoded
 }
 
-// compound sends encoded operations of NFS 4.0, which needs no session, and returns their encoded results.
-func compound(conn io.ReadWriter, count uint32, operations []byte) ([]byte, error) {
+// compound sends encoded operations, and returns their encoded results. Only minor version 0 takes them without a session.
+func compound(conn io.ReadWriter, minor, count uint32, operations []byte) ([]byte, error) {
 	// A server answers a repeated ID from its cache.
 	id := rand.Uint32()
 	call := words(id, 0, rpcVersion, nfsProgram, nfsVersion, procCompound)
 	call = append(call, words(authSys, 20, 0, 0, nobody, nobody, 0)...) // a stamp, no machine name, a user, a group and no others
 	call = append(call, words(0, 0)...)                                 // no verifier
-	call = append(call, words(0, 0, count)...)                          // no tag, and the minor version
+	call = append(call, words(0, minor, count)...)                      // no tag
 	call = append(call, operations...)
 	if _, err := conn.Write(append(words(lastFragment|uint32(len(call))), call...)); err != nil {
 		return nil, err

@@ -182,7 +182,7 @@ func (r *rig) handleOn(conn net.Conn, volume string) []byte {
 	for _, name := range []string{"share", volume, "f"} {
 		operations = slices.Concat(operations, words(opLookup), opaque([]byte(name)))
 	}
-	results, err := compound(conn, 5, append(operations, words(opGetHandle)...))
+	results, err := compound(conn, 0, 5, append(operations, words(opGetHandle)...))
 	r.must(err)
 	// Each result starts with its operation and its status.
 	handle := results[5*8:]
@@ -190,7 +190,7 @@ func (r *rig) handleOn(conn net.Conn, volume string) []byte {
 }
 
 func use(conn net.Conn, handle []byte) error {
-	_, err := compound(conn, 2, slices.Concat(words(opPutHandle), opaque(handle), words(opGetAttributes, 1, sizeAttribute)))
+	_, err := compound(conn, 0, 2, slices.Concat(words(opPutHandle), opaque(handle), words(opGetAttributes, 1, sizeAttribute)))
 	return err
 }
 
@@ -270,6 +270,46 @@ func TestHandlesAndIdentitySurviveKillsAndRenumbering(t *testing.T) {
 	check("renumbering")
 	if now, err := loadIdentity(r.StateDir); now != identity || err != nil {
 		t.Errorf("the identity %s became %s (%v)", identity, now, err)
+	}
+}
+
+// open introduces a client and has it open the file f: anew by its name or, given its handle, as one that it had open before a restart.
+func (r *rig) open(client string, reclaimed []byte) error {
+	const opOpen, opSetClient, opConfirmClient, forReading, claimByName, claimPrevious = 18, 35, 36, 1, 0, 1
+	conn := r.dial()
+	callback := slices.Concat(words(0), opaque([]byte("tcp")), opaque([]byte(fmt.Sprintf("127.0.0.1.%d.%d", r.Settings.Port>>8, r.Settings.Port&0xff))), words(0))
+	results, err := compound(conn, 0, 1, slices.Concat(words(opSetClient, 1, 1), opaque([]byte(client)), callback))
+	r.must(err)
+	idAndVerifier := results[8:24]
+	_, err = compound(conn, 0, 1, slices.Concat(words(opConfirmClient), idAndVerifier))
+	r.must(err)
+	open := slices.Concat(words(opOpen, 0, forReading, 0), idAndVerifier[:8], opaque([]byte("owner")), words(0))
+	if reclaimed != nil {
+		_, err = compound(conn, 0, 2, slices.Concat(words(opPutHandle), opaque(reclaimed), open, words(claimPrevious, 0)))
+		return err
+	}
+	directory := slices.Concat(words(opPutRoot, opLookup), opaque([]byte("share")), words(opLookup), opaque([]byte("ext4")))
+	_, err = compound(conn, 0, 4, slices.Concat(directory, open, words(claimByName), opaque([]byte("f"))))
+	return err
+}
+
+func TestAClientReclaimsItsOpenFileFromTheNextTask(t *testing.T) {
+	const errNoGrace, errMinorVersion = statusError(10033), statusError(10021)
+	t.Parallel()
+	r := newRig(t, "ext4")
+	r.Settings.GraceSeconds = 90
+	r.start()
+	handle := r.handleOf("ext4")
+	r.must(r.open("known", nil))
+	r.stop()
+	r.start()
+	if stranger, known := r.open("stranger", handle), r.open("known", handle); known != nil || !errors.Is(stranger, errNoGrace) {
+		t.Errorf("reclaiming gives the client %v, and a stranger %v", known, stranger)
+	}
+	for minor, want := range []error{nil, nil, nil, errMinorVersion} {
+		if _, err := compound(r.dial(), uint32(minor), 0, nil); !errors.Is(err, want) {
+			t.Errorf("NFS 4.%d gives %v", minor, err)
+		}
 	}
 }
 

@@ -396,3 +396,31 @@ func BenchmarkThousandMembers(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkOffer times an offer, its records and its status, with none of the model's work in between to cool the caches.
+// Each offer has the volume of a member that has just failed, and so ends in a launch.
+func BenchmarkOffer(b *testing.B) {
+	for _, placed := range []int{10, 100, 1000} {
+		b.Run(fmt.Sprint(placed, "-placed"), func(b *testing.B) {
+			w := newWorld(b, 20, 100, 1<<20)
+			w.unchecked = true
+			w.apply(scaled(placed, "Parallel"))
+			w.settle()
+			victim := w.liveTasks()[0]
+			w.endTask(victim, mesos.TaskState_TASK_FAILED)
+			w.deliverAndFlush()
+			w.pass(time.Minute)
+			w.allocate()
+			offer := &schedulerpb.Event{Type: schedulerpb.Event_OFFERS.Enum(), Offers: &schedulerpb.Event_Offers{Offers: []*mesos.Offer{victim.host.offer}}}
+			b.ReportAllocs()
+			for b.Loop() {
+				w.core.Handle(offer)
+				launch := w.core.Drain().Calls[0].GetAccept().GetOperations()[0].GetLaunch().GetTaskInfos()[0]
+				status := &mesos.TaskStatus{TaskId: launch.TaskId, State: mesos.TaskState_TASK_FAILED.Enum()}
+				w.core.Handle(&schedulerpb.Event{Type: schedulerpb.Event_UPDATE.Enum(), Update: &schedulerpb.Event_Update{Status: status}})
+				w.core.Drain()
+				w.now = w.now.Add(time.Minute)
+			}
+		})
+	}
+}

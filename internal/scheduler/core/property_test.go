@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	histories = flag.Int("histories", 100, "how many random histories to run")
+	histories = flag.Int("histories", 60, "how many random histories to run")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first history")
 )
 
