@@ -32,7 +32,7 @@ func StartSecured(t *testing.T, secured Secured) *Cluster {
 	t.Helper()
 	NeedMesos(t)
 	dir, err := os.MkdirTemp("", "stowage-")
-	c := &Cluster{Real: true, Dir: dir, t: t, options: Options{Capacity: "1GiB"}}
+	c := &Cluster{Real: true, Dir: dir, t: t, options: Options{Capacity: "1GiB", ServeArgs: []string{"--device-scope", "^$"}}}
 	c.must(err)
 	c.must(os.Chmod(dir, 0o755))
 	t.Cleanup(c.finish)
