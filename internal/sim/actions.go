@@ -34,6 +34,7 @@ var actions = []action{
 	{2, (*world).unmountSomething},
 	{2, (*world).loseMessages},
 	{2, (*world).repeatEvent},
+	{2, (*world).useStaleOffer},
 	{3, (*world).interrupt},
 	{1, func(w *world) { w.store.failNext, w.store.failAfter = true, w.chance(2) }},
 	{1, func(w *world) { w.ask(func(p *provider.Provider) { p.Volumes(true) }) }},
@@ -194,6 +195,14 @@ func (w *world) unmountSomething() {
 
 func (w *world) loseMessages() {
 	w.mesos.loseStatuses, w.mesos.loseAcknowledgements = w.rand.IntN(3), w.rand.IntN(3)
+}
+
+// useStaleOffer sends an operation that an UPDATE_STATE has overtaken: Mesos applies it, and the provider must drop it.
+func (w *world) useStaleOffer() {
+	current := w.mesos.version
+	w.mesos.version = w.mesos.newUUID()
+	oneOf(w, w.createSomeDisk, w.persistSomeDisk, w.unpersistSomeVolumes, w.destroySomeDisk, w.changeSomeReservations)()
+	w.mesos.version = current
 }
 
 func (w *world) repeatEvent() {

@@ -53,7 +53,7 @@ func (h history) play(tracing bool) *world {
 	for _, seed := range h.moves {
 		w.move(seed)
 	}
-	w.reseed(h.seed)
+	w.reseed(^h.seed)
 	w.heal()
 	w.tracing = false
 	return w
