@@ -24,8 +24,7 @@ func (k *Keeper) Handler() http.Handler {
 			r.Out.Host = ""
 		},
 		Transport: &http.Transport{
-			DisableKeepAlives: true,
-			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return k.dialWorker(ctx) },
+			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return k.dialWorker(ctx) },
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, _ error) { k.answerForWorker(w, r) },
 	}
