@@ -20,7 +20,7 @@ import (
 
 const shelfDiskBytes = 64 << 20
 
-// shelf is a cluster whose one host sees only the test's own loop devices.
+// shelf is a cluster whose hosts see only the test's own loop devices.
 type shelf struct {
 	*testcluster.Cluster
 	t     *testing.T
@@ -28,7 +28,7 @@ type shelf struct {
 	slots map[string]*looptest.Slot
 }
 
-func startShelf(t *testing.T, slotNames ...string) shelf {
+func startShelf(t *testing.T, hosts int, slotNames ...string) shelf {
 	looptest.Need(t)
 	s := shelf{t: t, dir: looptest.Dir(t), slots: map[string]*looptest.Slot{}}
 	var all []*looptest.Slot
@@ -36,7 +36,7 @@ func startShelf(t *testing.T, slotNames ...string) shelf {
 		s.slots[name] = looptest.NewSlot(t)
 		all = append(all, s.slots[name])
 	}
-	s.Cluster = testcluster.Start(t, testcluster.Options{ServeArgs: []string{"--device-scope", looptest.Scope(all...)}})
+	s.Cluster = testcluster.Start(t, testcluster.Options{Agents: hosts, ServeArgs: []string{"--device-scope", looptest.Scope(all...)}})
 	return s
 }
 
@@ -94,7 +94,7 @@ func TestDriveGroupTakesOnlyBlankDevices(t *testing.T) {
 		"ext4": "Has a FileSystem", "mounted": "Mounted on", "swap": "Has a signature: swap", "partitioned": "Has GPT headers",
 		"random": "Has data in its first or last MiB", "readonly": "read-only", "unreadable": "Cannot be read",
 	}
-	s := startShelf(t, "blank1", "blank2", "later", "ext4", "mounted", "swap", "partitioned", "random", "readonly", "unreadable")
+	s := startShelf(t, 1, "blank1", "blank2", "later", "ext4", "mounted", "swap", "partitioned", "random", "readonly", "unreadable")
 	looptest.Run(t, "mkfs.ext4", "-q", s.blank("ext4"))
 	looptest.Run(t, "mkfs.ext4", "-q", s.blank("mounted"))
 	looptest.Run(t, "mkswap", s.blank("swap"))
@@ -155,7 +155,7 @@ func TestDriveGroupTakesOnlyBlankDevices(t *testing.T) {
 }
 
 func TestVolumesOnDevicesSurviveRenumbering(t *testing.T) {
-	s := startShelf(t, "a", "b", "c")
+	s := startShelf(t, 1, "a", "b", "c")
 	host := s.Nodes[0].Hostname
 	s.slots["a"].Attach(s.blank("raw"))
 	s.slots["b"].Attach(s.blank("pool"))
@@ -236,4 +236,27 @@ use: pool
 	if d := s.devices()["c"]; !d.Available {
 		t.Errorf("after its release: %+v", d)
 	}
+}
+
+func TestTwoHostsThatSeeOneDiskAndOneThatIsSilent(t *testing.T) {
+	testcluster.NeedMesos(t)
+	s := startShelf(t, 2, "shared")
+	s.slots["shared"].Attach(s.blank("disk"))
+	// The host that loses the race may say so, which fails the command.
+	s.Try("apply", "-f", s.WriteFile("group.yaml", "kind: DriveGroup\nname: bulk\ndevices: {all: true}\n"))
+	s.Eventually("one claim, which the other host respects", func() bool {
+		var listed []api.Device
+		s.JSON(&listed, "device", "ls", "--refresh")
+		var reasons []string
+		for _, d := range listed {
+			reasons = append(reasons, d.RejectedReasons...)
+		}
+		slices.Sort(reasons)
+		return slices.Equal(reasons, []string{"Claimed by bulk", "Has a Stowage label"})
+	})
+	wantRefusal(t, s.Try("device", "release", s.slots["shared"].Name), "name the host")
+	s.Nodes[1].StopProvider()
+	result := s.Try("device", "ls")
+	s.wantIn(result.Stderr, s.Nodes[1].Hostname, "did not answer")
+	s.wantIn(result.Stdout, s.Nodes[0].Hostname, s.slots["shared"].Path)
 }

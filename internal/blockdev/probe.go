@@ -137,7 +137,11 @@ func ReadEnds(f *os.File) (Content, error) {
 				clear(buffer[at : at+labelBytes])
 			}
 		}
-		content.ZeroEnds = content.ZeroEnds && bytes.Equal(buffer[:], zeros[:])
+		if !bytes.Equal(buffer[:], zeros[:]) {
+			content.ZeroEnds = false
+			content.Claim, err = ReadLabel(f)
+			return content, err
+		}
 	}
 	return content, nil
 }

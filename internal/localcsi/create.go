@@ -108,7 +108,7 @@ func (p *Plugin) create(ctx context.Context, v volume) (volume, error) {
 		if undoErr := p.destroy(context.WithoutCancel(ctx), v); undoErr != nil {
 			return v, status.Error(codes.Unavailable, errors.Join(err, undoErr).Error())
 		}
-		if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.EFBIG) {
+		if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.EFBIG) || errors.Is(err, claim.ErrGone) {
 			err = status.Error(codes.ResourceExhausted, err.Error())
 		}
 		return v, err

@@ -28,7 +28,7 @@ func (m directory) allocate() error {
 }
 
 func (m directory) check() error {
-	info, err := os.Lstat(m.path())
+	info, err := lstatStorage(m.path())
 	if err == nil && !info.IsDir() {
 		err = &fs.PathError{Op: "stat", Path: m.path(), Err: unix.ENOTDIR}
 	}

@@ -2,6 +2,7 @@ package localcsi
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,6 +13,20 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
+
+var errLost = errors.New("the volume's storage is gone")
+
+// lstatStorage tells a volume's lost file or directory from a pool that is out of reach.
+func lstatStorage(path string) (os.FileInfo, error) {
+	if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		return nil, err
+	}
+	info, err := os.Lstat(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w", path, errLost)
+	}
+	return info, err
+}
 
 // health examines a volume and, unless the path is empty, its publication there.
 func (p *Plugin) health(v volume, path string) *csi.VolumeHealth {

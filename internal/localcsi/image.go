@@ -87,7 +87,7 @@ func (m image) check() error {
 	if err != nil {
 		return err
 	}
-	info, err := os.Lstat(path)
+	info, err := lstatStorage(path)
 	if err == nil && info.Size() != m.v.Bytes {
 		err = fmt.Errorf("%s has %d bytes, and should have %d", path, info.Size(), m.v.Bytes)
 	}
@@ -162,6 +162,10 @@ func (m image) publish(ctx context.Context, at publication) error {
 	if err := mount(ctx, loop.File, m.v.Access, at); err != nil {
 		return errors.Join(err, m.detachIfUnbound())
 	}
+	if m.v.Access == blockdev.Ext4 {
+		// ext4 may zero short gaps in preallocated files, which a loop device does by punching holes.
+		_ = os.WriteFile("/sys/fs/ext4/"+filepath.Base(loop.Name())+"/extent_max_zeroout_kb", []byte("0"), 0)
+	}
 	if fresh {
 		hideLostAndFound(at.target)
 	}
@@ -217,7 +221,9 @@ func (m image) detachIfUnbound() error {
 		return nil
 	}
 	path, err := m.path()
-	if err != nil {
+	if errors.Is(err, claim.ErrGone) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	loop, err := blockdev.FindLoop(path)

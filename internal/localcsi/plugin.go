@@ -164,7 +164,9 @@ func withCode(err error) error {
 		code = codes.Aborted
 	case errors.Is(err, blockdev.ErrMissing), errors.Is(err, errCommit):
 		code = codes.Unavailable
-	case errors.Is(err, claim.ErrGone), errors.Is(err, claim.ErrNotLabelled):
+	case errors.Is(err, claim.ErrGone), errors.Is(err, errLost):
+		code = codes.NotFound
+	case errors.Is(err, claim.ErrNotLabelled):
 		code = codes.FailedPrecondition
 	}
 	return status.Error(code, err.Error())

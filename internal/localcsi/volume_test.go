@@ -236,9 +236,10 @@ func TestStatsAndHealth(t *testing.T) {
 		}
 		must(t, errors.Join(os.RemoveAll(r.imagePath(id)), os.RemoveAll(r.volumeDir()+"/"+id)))
 		unhealthy, err := r.ControllerListVolumeHealth(t.Context(), &csi.ControllerListVolumeHealthRequest{})
-		if err != nil || len(unhealthy.GetEntries()) != 1 || r.publish(id, "") == nil {
+		if err != nil || len(unhealthy.GetEntries()) != 1 {
 			t.Errorf("a volume whose storage is lost: %v (%v)", unhealthy, err)
 		}
+		wantCode(t, r.publish(id, ""), codes.NotFound)
 		info, err := r.GetPluginInfo(t.Context(), nil)
 		if warned := strings.Contains(info.GetManifest()["warning"], "not enforced"); err != nil || warned != r.config.Directories {
 			t.Errorf("the plugin says %v (%v)", info, err)
@@ -301,11 +302,14 @@ func TestOneLoopDeviceThatGoesByItself(t *testing.T) {
 	r.wantNothingLeft()
 }
 
-func TestLoopDeviceUsesDirectIO(t *testing.T) {
+func TestLoopDeviceIsTuned(t *testing.T) {
 	r, _ := smallRig(t, 48*mib, 32*mib)
 	r.newPublished("v", "", 16*mib)
-	if got := blockdev.Attribute("/sys/block/"+looptest.LoopsUnder(r.volumeDir())[0], "loop/dio"); got != "1" {
-		t.Errorf("dio is %q", got)
+	name := looptest.LoopsUnder(r.volumeDir())[0]
+	for path, want := range map[string]string{"block/" + name + "/loop/dio": "1", "fs/ext4/" + name + "/extent_max_zeroout_kb": "0"} {
+		if got := blockdev.Attribute("/sys", path); got != want {
+			t.Errorf("%s is %q", path, got)
+		}
 	}
 }
 
