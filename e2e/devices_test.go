@@ -28,7 +28,9 @@ type shelf struct {
 	slots map[string]*looptest.Slot
 }
 
-func startShelf(t *testing.T, hosts int, slotNames ...string) shelf {
+func startShelf(t *testing.T, slotNames ...string) shelf { return startShelves(t, 1, slotNames...) }
+
+func startShelves(t *testing.T, hosts int, slotNames ...string) shelf {
 	looptest.Need(t)
 	s := shelf{t: t, dir: looptest.Dir(t), slots: map[string]*looptest.Slot{}}
 	var all []*looptest.Slot
@@ -94,7 +96,7 @@ func TestDriveGroupTakesOnlyBlankDevices(t *testing.T) {
 		"ext4": "Has a FileSystem", "mounted": "Mounted on", "swap": "Has a signature: swap", "partitioned": "Has GPT headers",
 		"random": "Has data in its first or last MiB", "readonly": "read-only", "unreadable": "Cannot be read",
 	}
-	s := startShelf(t, 1, "blank1", "blank2", "later", "ext4", "mounted", "swap", "partitioned", "random", "readonly", "unreadable")
+	s := startShelf(t, "blank1", "blank2", "later", "ext4", "mounted", "swap", "partitioned", "random", "readonly", "unreadable")
 	looptest.Run(t, "mkfs.ext4", "-q", s.blank("ext4"))
 	looptest.Run(t, "mkfs.ext4", "-q", s.blank("mounted"))
 	looptest.Run(t, "mkswap", s.blank("swap"))
@@ -155,7 +157,7 @@ func TestDriveGroupTakesOnlyBlankDevices(t *testing.T) {
 }
 
 func TestVolumesOnDevicesSurviveRenumbering(t *testing.T) {
-	s := startShelf(t, 1, "a", "b", "c")
+	s := startShelf(t, "a", "b", "c")
 	host := s.Nodes[0].Hostname
 	s.slots["a"].Attach(s.blank("raw"))
 	s.slots["b"].Attach(s.blank("pool"))
@@ -240,7 +242,7 @@ use: pool
 
 func TestTwoHostsThatSeeOneDiskAndOneThatIsSilent(t *testing.T) {
 	testcluster.NeedMesos(t)
-	s := startShelf(t, 2, "shared")
+	s := startShelves(t, 2, "shared")
 	s.slots["shared"].Attach(s.blank("disk"))
 	// The host that loses the race may say so, which fails the command.
 	s.Try("apply", "-f", s.WriteFile("group.yaml", "kind: DriveGroup\nname: bulk\ndevices: {all: true}\n"))
