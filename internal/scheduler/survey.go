@@ -46,6 +46,15 @@ func (s *scheduler) survey(ctx context.Context, frameworkID string, withLabels b
 	}
 	survey := &core.Survey{Hosts: hosts, Labels: map[string][]string{}}
 	survey.Tasks = slices.DeleteFunc(tasks, func(task *mesos.Task) bool { return task.GetFrameworkId().GetValue() != frameworkID })
+	operations, err := s.Cluster.Operations(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, op := range operations {
+		if op.GetFrameworkId().GetValue() == frameworkID && op.GetInfo().GetId() != nil && !op.GetLatestStatus().GetState().Terminal() {
+			survey.Pending = append(survey.Pending, op.GetInfo())
+		}
+	}
 	if !withLabels {
 		return survey, nil
 	}

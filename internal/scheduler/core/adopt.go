@@ -85,13 +85,13 @@ func (c *Core) adoptVolumes(m *member) {
 // Should one of them return while its host is away, it then waits, and gets no second volume.
 func (c *Core) noteDormantVolumes() {
 	for name, disks := range c.copies {
-		if c.claims[name] != nil || len(disks) != 1 || !disks[0].IsPersistent() || !disks[0].Host.Connected {
+		if c.claims[name] != nil || len(disks) != 1 || !disks[0].Host.Connected {
 			continue
 		}
 		for _, s := range c.services {
 			if ordinal, owned := s.Spec.Owner(name); owned && ordinal >= s.shape.Replicas {
 				c.saveClaim(c.addClaim(name, claimRecord{
-					Member: spec.MemberName(s.shape.Name, ordinal), Kind: s.shape.Kind, Made: true, Dormant: true,
+					Member: spec.MemberName(s.shape.Name, ordinal), Kind: s.shape.Kind, Made: disks[0].IsPersistent(), Dormant: true,
 					Agent: disks[0].Host.ID.GetValue(), Host: disks[0].Host.Name, Provider: disks[0].GetProviderId().GetValue(),
 				}))
 			}

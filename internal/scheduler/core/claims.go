@@ -20,17 +20,19 @@ type claim struct {
 	// touched is the number of the survey that was the last to begin before the claim changed.
 	touched   uint64
 	trustedAt time.Time
-	problem   string
+	// away is true until a survey has shown the provider. That time does not count towards trustedAt.
+	away    bool
+	problem string
 	// retry spaces out steps that fail, and poll the questions about one that is pending.
 	retry, poll retry
 	wasDue      bool
 }
 
-// resting reports whether the volume is whole, and is to stay so.
-func (c *claim) resting() bool { return c.Made && !c.Doomed && c.Operation == "" }
+// resting reports whether nothing is to be done to the volume.
+func (c *claim) resting() bool { return (c.Made || c.Dormant) && !c.Doomed && c.Operation == "" }
 
 // doubted reports whether the master may still show the effect of a step that did not happen.
-func (c *claim) doubted(now time.Time) bool { return c.Unsure && now.Before(c.trustedAt) }
+func (c *claim) doubted(now time.Time) bool { return c.Unsure && (c.away || now.Before(c.trustedAt)) }
 
 func (c *Core) addClaim(name string, record claimRecord) *claim {
 	claim := &claim{claimRecord: record, name: name, touched: c.begun}
@@ -78,7 +80,7 @@ func (c *Core) disown(gone *claim) {
 // RESERVE follows from the disk alone, so none of them can be taken twice.
 func (c *Core) nextStep(claim *claim, disk *mesos.Resource) *mesos.Offer_Operation {
 	now := c.Now()
-	if claim.Operation != "" || !claim.retry.due(now) {
+	if claim.Operation != "" || claim.Dormant || !claim.retry.due(now) {
 		return nil
 	}
 	m := c.memberNamed(claim.Member)
@@ -123,14 +125,18 @@ func unfit(disk *mesos.Resource) string {
 }
 
 func (c *Core) begin(claim *claim, step *mesos.Offer_Operation) *mesos.Offer_Operation {
-	id := claim.name + "." + c.NewID()
-	step.Id = &mesos.OperationID{Value: &id}
+	step.Id = &mesos.OperationID{Value: new(claim.name + "." + c.NewID())}
+	c.await(claim, step)
+	return step
+}
+
+func (c *Core) await(claim *claim, step *mesos.Offer_Operation) {
+	id := step.GetId().GetValue()
 	claim.Operation, claim.Step, claim.Made, claim.Unsure = id, step.GetType(), false, false
 	claim.poll = retry{}
 	claim.poll.postpone(c.Now(), pollDelays)
 	c.byOperation[id] = claim
 	c.saveClaim(claim)
-	return step
 }
 
 func (c *Core) operationUpdated(status *mesos.OperationStatus) {
@@ -155,7 +161,7 @@ func (c *Core) operationEnded(claim *claim, status *mesos.OperationStatus) {
 	claim.Operation, claim.touched, c.revive = "", c.begun, true
 	if status.GetState() != mesos.OperationState_OPERATION_FINISHED {
 		now, outcome := c.Now(), strings.ToLower(strings.TrimPrefix(status.GetState().String(), "OPERATION_"))
-		claim.Unsure, claim.trustedAt = (&mesos.Offer_Operation{Type: &claim.Step}).Speculative(), now.Add(speculationLasts)
+		claim.Unsure, claim.away = (&mesos.Offer_Operation{Type: &claim.Step}).Speculative(), true
 		claim.problem = claim.Step.String() + " " + outcome + ": " + cmp.Or(status.GetMessage(), "no reason given")
 		claim.retry.postpone(now, operationDelays)
 		c.report("volume %s: %s", claim.name, claim.problem)

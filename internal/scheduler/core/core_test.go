@@ -181,6 +181,27 @@ func TestAMemberFollowsAVolumeThatWasImportedAgain(t *testing.T) {
 	w.wantLog("launch db-0")
 }
 
+func TestAnOutageDoesNotMakeAnUnfinishedStepTrusted(t *testing.T) {
+	w := newWorld(t, 1, 4, 1024)
+	h := w.hosts[0]
+	w.apply(db)
+	w.run(2)
+	w.allocate()
+	w.deliverAndFlush()
+	if len(h.operations) != 1 || h.operations[0].GetCreate() == nil {
+		t.Fatalf("the operations are %v, want one CREATE", h.operations)
+	}
+	w.setProviderUp(h, false)
+	w.run(200)
+	w.setProviderUp(h, true)
+	w.freshSurvey()
+	w.pass(time.Minute)
+	w.allocate()
+	w.deliverAndFlush()
+	w.wantLog("")
+	w.settle()
+}
+
 func TestNothingIsMadeWhileAHostMayYetReturnWithIt(t *testing.T) {
 	w := newWorld(t, 1, 4, 1024)
 	w.apply(db)

@@ -144,6 +144,9 @@ func (w *world) survey() *Survey {
 		}
 		if !h.providerDown {
 			host.Providers = []*cluster.Provider{{Resources: h.visibleDisks()}}
+			for _, op := range h.operations {
+				survey.Pending = append(survey.Pending, op.Offer_Operation)
+			}
 		}
 		survey.Hosts = append(survey.Hosts, host)
 	}

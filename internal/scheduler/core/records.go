@@ -67,7 +67,7 @@ type claimRecord struct {
 	Provider string `json:"provider"`
 	// Made is true once the persistent volume is known to exist.
 	Made bool `json:"made,omitempty"`
-	// Dormant is true for a volume that has a member's name, but that no member is known to have used. It is never deleted.
+	// Dormant is true for a volume that has a member's name, but that no member is known to have used. It is left as it is.
 	Dormant bool `json:"dormant,omitempty"`
 	// Doomed is true from when the volume is to be deleted.
 	Doomed bool `json:"doomed,omitempty"`
@@ -149,7 +149,7 @@ func Load(config Config, records Records) (*Core, error) {
 
 func (c *Core) loadClaim(name string, record claimRecord) error {
 	claim := c.addClaim(name, record)
-	claim.trustedAt = c.Now().Add(speculationLasts)
+	claim.away = true
 	if claim.Operation != "" {
 		c.byOperation[claim.Operation] = claim
 	}

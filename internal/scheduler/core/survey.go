@@ -25,6 +25,8 @@ type Survey struct {
 	Labels map[string][]string
 	// Tasks are the framework's own that have not ended.
 	Tasks []*mesos.Task
+	// Pending are the framework's own operations that have not ended, read after Hosts.
+	Pending []*mesos.Offer_Operation
 }
 
 // surveyor numbers surveys as they begin, so that one is never believed about what changed while it was under way.
@@ -171,11 +173,20 @@ func (c *Core) available(claim *claim) bool {
 
 // checkClaim lets a claim go only on the word of its own provider.
 func (c *Core) checkClaim(claim *claim) {
-	if !c.available(claim) {
+	if claim.away {
+		claim.trustedAt = c.Now().Add(speculationLasts)
+	}
+	if claim.away = !c.available(claim); claim.away {
 		c.followVolume(claim)
 		return
 	}
-	if c.copyOf(claim) != nil || claim.Unsure && claim.Step == mesos.Offer_Operation_UNRESERVE && c.begunAt.Before(claim.trustedAt) {
+	// The master forgets an operation while its provider is down, and then learns of it again.
+	if i := slices.IndexFunc(c.Pending, func(op *mesos.Offer_Operation) bool { return claim.Unsure && c.Owner.Concerns(op, claim.name) }); i >= 0 {
+		c.await(claim, c.Pending[i])
+		c.claimChanged(claim)
+		return
+	}
+	if c.copyOf(claim) != nil || claim.Step == mesos.Offer_Operation_UNRESERVE && claim.doubted(c.begunAt) {
 		return
 	}
 	m := c.memberNamed(claim.Member)
