@@ -123,3 +123,9 @@ func TestADamagedOrNewerIdentityIsNotReplaced(t *testing.T) {
 		}
 	}
 }
+
+func TestAnIdentityOfFormatOneIsRead(t *testing.T) {
+	if identity, err := loadIdentity("testdata/format1"); err != nil || identity.String() != "6b1f0c1e-3a52-4d0b-9a57-0d6a1c2f7e44" {
+		t.Errorf("got %s and %v", identity, err)
+	}
+}

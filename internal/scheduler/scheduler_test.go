@@ -86,3 +86,18 @@ func TestANewerOrDamagedStoreIsRefused(t *testing.T) {
 		wantError(t, Run(t.Context(), optionsWithoutLeader(t, dir, "storage")), want)
 	}
 }
+
+func TestAnIdentityOfFormatOneIsRead(t *testing.T) {
+	record, readErr := os.ReadFile("testdata/identity1.json")
+	store, err := checkpoint.Open(filepath.Join(t.TempDir(), "scheduler.db"))
+	if err = errors.Join(readErr, err); err != nil {
+		t.Fatal(err)
+	}
+	defer store.Close()
+	if err := store.Commit(checkpoint.Write{Bucket: "scheduler", Key: "identity", Value: record}); err != nil {
+		t.Fatal(err)
+	}
+	if self, err := loadIdentity(store, "storage"); err != nil || self.FrameworkID != "a-framework-0000" {
+		t.Errorf("got %+v and %v", self, err)
+	}
+}
