@@ -33,7 +33,9 @@ func TestPluginHonoursCSIEndpointAndWarnsOfDirectories(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	var log strings.Builder
 	code := make(chan int)
-	go func() { code <- execute(ctx, []string{"plugin", "--pool", dir + "/pool", "--directories"}, nil, &log, &log) }()
+	go func() {
+		code <- execute(ctx, []string{"plugin", "--pool", dir + "/pool", "--directories"}, nil, &log, &log)
+	}()
 	looptest.Eventually(t, "the socket", func() bool {
 		_, err := os.Stat(dir + "/csi.sock")
 		return err == nil

@@ -31,6 +31,15 @@ func TestEndsAreZeroOnlyIfEveryByteIs(t *testing.T) {
 	}
 }
 
+// Disks carry this label for as long as they are claimed.
+func TestFirstLabelFormatStaysReadable(t *testing.T) {
+	block := make([]byte, 4096)
+	copy(block, "stowage-claim 1 "+token+"\n")
+	if got := parseLabel(block); got != token || LabelOffset(3*4096+512) != 2*4096 {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestSignatureOfBlkidsOutput(t *testing.T) {
 	got := parseSignature("ID_FS_LABEL=my_data\nID_FS_LABEL_ENC=my\\x20data\nID_FS_UUID=u\nID_FS_TYPE=xfs\nID_FS_USAGE=filesystem\nID_PART_TABLE_TYPE=dos\n")
 	if want := (Signature{Type: "xfs", Usage: "filesystem", UUID: "u", Label: "my data", PartitionTable: "dos"}); got != want {

@@ -1,6 +1,7 @@
 package claim
 
 import (
+	_ "embed"
 	"errors"
 	"os"
 	"path/filepath"
@@ -9,11 +10,12 @@ import (
 	"testing"
 )
 
-const (
-	token = "0b2f7c1e-5a43-4d6b-9c1a-3e8f2d7b6a50"
-	// A claim of format 1 must be read for ever.
-	firstFormat = `{"format":1,"token":"` + token + `","deviceId":"naa.5","bytes":4096,"group":"bulk","use":"pool","state":"ready","capacity":1024,"name":"sdb"}`
-)
+const token = "0b2f7c1e-5a43-4d6b-9c1a-3e8f2d7b6a50"
+
+// A claim of format 1 must be read for ever.
+//
+//go:embed testdata/format1.json
+var firstFormat string
 
 func stored(t *testing.T, text string) Dir {
 	dir := t.TempDir()
@@ -25,7 +27,7 @@ func stored(t *testing.T, text string) Dir {
 
 func TestFirstFormatStaysReadable(t *testing.T) {
 	c, err := stored(t, firstFormat).Get(token)
-	want := Claim{Format: 1, Token: token, DeviceID: "naa.5", Bytes: 4096, Group: "bulk", Use: Pool, State: Ready, Capacity: 1024, Name: "sdb", dir: c.dir}
+	want := Claim{Format: 1, Token: token, DeviceID: "naa.5", Bytes: 4096, Group: "bulk", Use: Pool, State: Ready, By: "/dev/sdb", Capacity: 1024, Name: "sdb", dir: c.dir}
 	if err != nil || c != want {
 		t.Errorf("got %+v (%v)", c, err)
 	}

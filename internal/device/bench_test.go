@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/stowage/stowage/internal/claim"
 	"github.com/stowage/stowage/internal/looptest"
 )
 
@@ -52,4 +55,25 @@ func BenchmarkScan(b *testing.B) {
 	b.ReportMetric(ours.Seconds()*1000/float64(b.N), "scan-ms")
 	b.ReportMetric(theirs.Seconds()*1000/float64(b.N), "tools-ms")
 	b.ReportMetric(ours.Seconds()/theirs.Seconds(), "ratio")
+}
+
+// BenchmarkAttachToClaimed plugs each disk in just after the last was claimed, which is the worst moment.
+func BenchmarkAttachToClaimed(b *testing.B) {
+	r := newRig(b, 1)
+	r.apply("bulk", allRaw)
+	r.runInBackground()
+	var worst time.Duration
+	for i := 0; b.Loop(); i++ {
+		began := time.Now()
+		r.plug(0, fmt.Sprint(i))
+		looptest.Eventually(b, "the claim", func() bool {
+			return slices.ContainsFunc(r.held(), func(c claim.Claim) bool {
+				return c.State == claim.Ready && strings.HasPrefix(c.DeviceID, fmt.Sprint("loop-", i, "-"))
+			})
+		})
+		worst = max(worst, time.Since(began))
+		r.slots[0].Detach()
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(worst.Seconds()*1000, "worst-ms")
 }

@@ -80,14 +80,14 @@ func (h *fakeHost) Reconcile() { h.reconciles.Add(1) }
 // rig is a manager whose scope is the test's own loop devices. It makes passes only when asked, unless Run is started.
 type rig struct {
 	*Manager
-	t          *testing.T
+	t          testing.TB
 	dir, state string
 	slots      []*looptest.Slot
 	host       fakeHost
 	stop       func()
 }
 
-func newRig(t *testing.T, slots int) *rig {
+func newRig(t testing.TB, slots int) *rig {
 	looptest.Need(t)
 	r := &rig{t: t, dir: looptest.Dir(t)}
 	for range slots {

@@ -55,7 +55,7 @@ func (r relations) judge(d *found) api.Device {
 			reject(true, "Cannot be read: "+d.probe.err.Error())
 		}
 		// Only a probe that succeeded and found nothing makes a device available.
-		reject(len(reasons) == 0 && !(examined && content.Empty()), "Not known to be blank ("+cmp.Or(d.Health, "not examined")+")")
+		reject(len(reasons) == 0 && (!examined || !content.Empty()), "Not known to be blank ("+cmp.Or(d.Health, "not examined")+")")
 		device.Empty = whole && examined && content.Signature == blockdev.Signature{} && len(device.Partitions) == 0
 	}
 	device.RejectedReasons, device.Available, device.ClaimedBy = reasons, len(reasons) == 0, c.Group

@@ -2,6 +2,7 @@ package localcsi
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -332,17 +333,27 @@ func TestStateIsNeverTakenForEmpty(t *testing.T) {
 	wantRefusal("restore state.db")
 }
 
-// The records of format 1 must be read for ever.
+// testdata/format1.json has a store's records by bucket and key. They must be read, whole, for ever.
 func TestFirstFormatStaysReadable(t *testing.T) {
 	r := newRig(t, true)
-	const id = "vol-3a6eb0790f39ac87c94f3856"
-	must(t, r.store.Commit(
-		checkpoint.Write{Bucket: "pool", Key: "pool", Value: []byte(`{"format":1,"salt":"da","capacity":10485760}`)},
-		checkpoint.Write{Bucket: "volumes", Key: id, Value: []byte(`{"kind":"directory","state":"ready","bytes":3145728,"access":"ext4"}`)},
-	))
+	data, err := os.ReadFile("testdata/format1.json")
+	must(t, err)
+	var buckets map[checkpoint.Bucket]map[string]json.RawMessage
+	must(t, json.Unmarshal(data, &buckets))
+	for bucket, records := range buckets {
+		for key, value := range records {
+			must(t, r.store.Commit(checkpoint.Write{Bucket: bucket, Key: key, Value: value}))
+		}
+	}
 	r.config.Capacity = 0
-	if r.restart(); r.newVolume("ta", "", 3*mib) != id || r.capacity() != 7*mib {
+	if r.restart(); r.newVolume("ta", "", 3*mib) != "vol-3a6eb0790f39ac87c94f3856" || r.capacity() != 5*mib {
 		t.Errorf("listed %v, with %d free", r.listed(), r.capacity())
+	}
+	for id, want := range buckets[volumeBucket] {
+		v, _ := r.lookup(id)
+		if got, _ := json.Marshal(v); !bytes.Equal(got, want) {
+			t.Errorf("read %s as %s", want, got)
+		}
 	}
 }
 

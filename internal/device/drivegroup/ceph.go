@@ -16,8 +16,8 @@ type cephSelection struct {
 }
 
 func decodeCeph(doc *document.Document) (Spec, []string, error) {
-	if kind := doc.Text("service_type"); kind != "osd" {
-		return Spec{}, nil, doc.Errorf("service_type", "%.30q is not osd: of Ceph's specs, only drive groups have a meaning here", kind)
+	if kind := doc.Text("service_type"); !strings.EqualFold(kind, "osd") {
+		return Spec{}, nil, doc.Errorf("service_type", "must be osd, not %.30q: of Ceph's specs, only drive groups have a meaning here", kind)
 	}
 	var selection cephSelection
 	var warnings []string

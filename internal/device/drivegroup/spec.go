@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/stowage/stowage/internal/claim"
@@ -65,7 +66,8 @@ func (s Spec) check() *fieldError {
 
 // Is reports whether a document is meant as a drive group.
 func Is(doc *document.Document) bool {
-	return strings.EqualFold(doc.Kind(), Kind) || doc.Kind() == "" && doc.Has("service_type")
+	return strings.EqualFold(doc.Kind(), Kind) ||
+		doc.Kind() == "" && slices.ContainsFunc([]string{"service_type", "service_id", "data_devices", "spec.data_devices"}, doc.Has)
 }
 
 // Decode reads a drive group. The warnings are about keys that have no effect.

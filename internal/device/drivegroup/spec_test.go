@@ -41,7 +41,7 @@ func TestNormalForms(t *testing.T) {
 			[]string{"f:10:3: spec.db_devices", "f:13:3: spec.encrypted", "f:5:3: placement.count"},
 		},
 		{
-			"service_type: osd\nservice_name: osd.g\nplacement: a;b\nunmanaged: true\ndata_devices: {paths: [/dev/sdb, {path: /dev/sdc, crush_device_class: ssd}]}",
+			"service_type: OSD\nservice_name: osd.g\nplacement: a;b\nunmanaged: true\ndata_devices: {paths: [/dev/sdb, {path: /dev/sdc, crush_device_class: ssd}]}",
 			g + `"placement":{"hosts":["a","b"]},"devices":{"paths":["/dev/sdb","/dev/sdc"]},"use":"raw","unmanaged":true}`, nil,
 		},
 		{withDevices("{useAllDevices: true, deviceFilter: ''}") + "\nplacement: 'label:x'", g + `"placement":{"label":"x"},"devices":{"all":true},"use":"raw"}`, nil},
@@ -88,7 +88,7 @@ func TestRefusalsNameThePlace(t *testing.T) {
 		withDevices("{all: true}\nplacement: {hosts: []}"):       "hosts is empty",
 		withDevices("{all: true}\nplacement:"):                   "placement: is empty",
 		"kind: DriveGroup\nname: a/b\ndevices: {all: true}":      "f:2:1: name",
-		"service_type: mon":                                      "is not osd",
+		"service_type: mon":                                      "must be osd",
 		"service_type: osd\nservice_id: g\nspec: {}":             "selects nothing",
 		"service_type: osd\ndata_devices: {all: 1}":              "service_id",
 		"service_type: osd\nplacment: {label: x}":                "did you mean",
