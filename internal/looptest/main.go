@@ -23,7 +23,7 @@ func Main(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	if os.Getenv(isolated) == "new" {
-		dropCopiedMounts()
+		DropCopiedMounts()
 		os.Setenv(isolated, "done")
 		os.Exit(m.Run())
 	}
@@ -39,8 +39,9 @@ func Main(m *testing.M) {
 	os.Exit(cmd.ProcessState.ExitCode())
 }
 
-// dropCopiedMounts lets go of this namespace's copies of other tests' mounts. The originals stay.
-func dropCopiedMounts() {
+// DropCopiedMounts lets go of a new namespace's copies of other tests' mounts.
+// Make its mounts private first, or the originals go too.
+func DropCopiedMounts() {
 	mounts, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(os.TempDir()))
 	for _, m := range slices.Backward(mounts) {
 		if m.Mountpoint != os.TempDir() && strings.HasPrefix(m.Source, "/dev/loop") {

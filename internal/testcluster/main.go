@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stowage/stowage/internal/looptest"
 )
 
 const (
@@ -63,7 +65,11 @@ func reapOrphans() int {
 	tests := again("tests")
 	err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
 	if err == nil {
-		err = errors.Join(unix.Mount("proc", "/proc", "proc", 0, ""), tests.Start())
+		err = unix.Mount("proc", "/proc", "proc", 0, "")
+	}
+	if err == nil {
+		looptest.DropCopiedMounts()
+		err = tests.Start()
 	}
 	for err == nil || errors.Is(err, unix.EINTR) {
 		var status unix.WaitStatus
