@@ -184,14 +184,25 @@ func (e *examination) plugins() {
 	}
 }
 
+// adviceOn sorts one of a host's problems, which come as text.
+func adviceOn(problem string) (check, remedy string) {
+	switch {
+	case strings.HasPrefix(problem, "claimed device "):
+		return "devices", "see stowage device ls; bring the device back, or give up its volumes with stowage device release --force"
+	case strings.HasPrefix(problem, "drive group "), strings.HasPrefix(problem, "no new device "):
+		return "devices", "see stowage device ls, and " + readTheLog
+	case strings.Contains(problem, "profile"):
+		return "profiles", "mend the document that --profiles names, and try it with stowage check FILE; the last good one stays in force"
+	default:
+		return "configs", "mend the file, and try it with stowage check FILE"
+	}
+}
+
 func (e *examination) profiles(ctx context.Context) {
 	const check = "profiles"
 	for _, problem := range e.Node.Greeting.Problems {
-		if strings.Contains(problem, "profile") {
-			e.report(check, Error, problem, "mend the document that --profiles names, and try it with stowage check FILE; the last good one stays in force")
-		} else {
-			e.report("configs", Error, problem, "mend the file, and try it with stowage check FILE")
-		}
+		topic, remedy := adviceOn(problem)
+		e.report(topic, Error, problem, remedy)
 	}
 	profiles, err := e.Node.Profiles(ctx)
 	if err != nil {

@@ -77,6 +77,19 @@ func TestEachLeakHasItsRemedy(t *testing.T) {
 	}
 }
 
+func TestEachProblemHasItsCheck(t *testing.T) {
+	for problem, want := range map[string]string{
+		"claimed device wwn-1: the device is missing":     "devices",
+		"drive group profiles: this host has no provider": "devices",
+		"/etc/stowage/profiles.json:1:1: bad JSON":        "profiles",
+		"/etc/stowage/providers/a.json:1:1: bad JSON":     "configs",
+	} {
+		if check, remedy := adviceOn(problem); check != want || strings.Contains(remedy, "stowage device") != (want == "devices") {
+			t.Errorf("%q gives %q and %q, want %q", problem, check, remedy, want)
+		}
+	}
+}
+
 func TestListenerOfFindsThisProcess(t *testing.T) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
