@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -44,7 +45,7 @@ Each good document is printed as JSON, which Mesos reads too; errors and warning
 A directory is read as stowage serve reads its --config-dir, and - is standard input.
 With -o json or -o yaml, the output is a list of verdicts.`,
 		Example: "  stowage check /etc/stowage/providers /etc/stowage/profiles.json\n  stowage check local.yaml > local.json",
-		Args:    cobra.MinimumNArgs(1),
+		Args:    argsLike(1, math.MaxInt),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var run checkRun
 			for _, path := range args {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
+
+	"github.com/stowage/stowage/internal/version"
 )
 
 func TestClientCommandsExplainBadInput(t *testing.T) {
@@ -29,6 +31,13 @@ func TestClientCommandsExplainBadInput(t *testing.T) {
 		"volume create v":                  "--size 1GiB",
 		"volume create v --size 64":        "--size",
 		"volume create a/b --size 1g":      "must start with a letter",
+		"volume craete":                    `did you mean "create"?`,
+		"volume frobnicate":                "create, import, inspect, ls, rm",
+		"volume ls media":                  "too many arguments; the form is: stowage volume ls",
+		"check":                            "too few arguments; the form is: stowage check",
+		"volume create v --szie 1g":        `did you mean --size?`,
+		"volume ls --frobnicate":           "stowage volume ls --help",
+		"volume ls --timeout 5":            "such as 30s",
 		"volume ls -o xml":                 "use table, json or yaml",
 		"volume ls --role *":               "--role",
 		"volume ls --master ftp://x":       "--master",
@@ -78,5 +87,12 @@ func TestOnATerminalOnlyYesConfirms(t *testing.T) {
 		if err := call.confirm(t.Context(), "Erase?"); (err == nil) != yes {
 			t.Errorf("the answer %q gives %v", answer, err)
 		}
+	}
+}
+
+func TestTheVersionFlag(t *testing.T) {
+	var out bytes.Buffer
+	if status := execute(t.Context(), []string{"--version"}, nil, &out, &out); status != 0 || !strings.Contains(out.String(), version.Version) {
+		t.Errorf("status %d, %q", status, &out)
 	}
 }

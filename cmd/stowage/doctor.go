@@ -21,7 +21,7 @@ func newDoctorCommand() *cobra.Command {
 		Long: `Check agents, providers, plugins, profiles, mounts and volumes, and give a remedy for each finding.
 
 It changes nothing. The exit status is 1 if it finds an error; warnings and skipped checks leave it 0.`,
-		Args: cobra.NoArgs,
+		Args: argsLike(0, 0),
 	}
 	flags.bindHost(cmd, &host, "check only this host")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {

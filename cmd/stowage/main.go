@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/stowage/stowage/internal/version"
 )
 
 // Headings under which the help lists commands.
@@ -59,9 +61,11 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "stowage",
 		Short:         "Storage for Apache Mesos: CSI volumes and local disks as disk resources",
+		Version:       version.Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.SetFlagErrorFunc(explainFlagError)
 	root.AddGroup(
 		&cobra.Group{ID: groupVolumes, Title: "Volumes:"},
 		&cobra.Group{ID: groupServices, Title: "Services:"},
@@ -73,15 +77,4 @@ func newRootCommand() *cobra.Command {
 	}
 	refuseUnknownSubcommands(root)
 	return root
-}
-
-// refuseUnknownSubcommands keeps cobra from answering a mistyped verb with help and status 0.
-func refuseUnknownSubcommands(parent *cobra.Command) {
-	for _, cmd := range parent.Commands() {
-		if cmd.HasSubCommands() && !cmd.Runnable() {
-			cmd.Args = cobra.NoArgs
-			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-		}
-		refuseUnknownSubcommands(cmd)
-	}
 }

@@ -43,7 +43,7 @@ Handing back needs stowage serve to be stopped. Either way tasks keep running, n
 is deleted, and a command that was interrupted can be run again.`,
 		Example: `  stowage migrate --work-dir /var/lib/mesos --config-dir /etc/stowage/providers --dry-run
   stowage migrate --work-dir /var/lib/mesos --config-dir /etc/stowage/providers --to builtin`,
-		Args: cobra.NoArgs,
+		Args: argsLike(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), newPrinter(cmd, f.output)) },
 	}
 	flags := cmd.Flags()

@@ -30,7 +30,7 @@ func newOperationCommand() *cobra.Command {
 		Short:   "List pending and recent operations, oldest first",
 		Long:    "List pending and recent operations, oldest first. Each provider keeps a bounded history, which its host's admin API serves.",
 		Example: "  stowage operation ls --failed",
-		Args:    cobra.NoArgs,
+		Args:    argsLike(0, 0),
 	}
 	list.Flags().BoolVar(&failed, "failed", false, "list only those that failed or were dropped")
 	flags.bindHost(list, &host, "list only this host's operations")

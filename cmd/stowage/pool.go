@@ -22,7 +22,7 @@ func newPoolCommand() *cobra.Command {
 		Long: `List the capacity that each provider has for each profile.
 
 Profiles that draw on the same storage may each report all of it as free.`,
-		Args: cobra.NoArgs,
+		Args: argsLike(0, 0),
 	}
 	flags.bindHost(list, &host, "list only this host's pools")
 	flags.attach(list, func(ctx context.Context, call *clientCall) error {

@@ -31,7 +31,7 @@ func newProfileCommand() *cobra.Command {
 		Long: `List the disk profiles in force. A name that hosts define differently has a row for each definition.
 
 Of a host whose admin API is out of reach, only the names of its pools' profiles are known.`,
-		Args: cobra.NoArgs,
+		Args: argsLike(0, 0),
 	}
 	flags.bindHost(list, &host, "list only this host's profiles")
 	flags.attach(list, func(ctx context.Context, call *clientCall) error {

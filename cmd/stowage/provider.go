@@ -259,7 +259,7 @@ func newProviderListCommand() *cobra.Command {
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the provider configs in force; -o json or -o yaml shows them whole",
-		Args:    cobra.NoArgs,
+		Args:    argsLike(0, 0),
 	}
 	flags.bindHost(cmd, &host, "list only this host's providers")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {

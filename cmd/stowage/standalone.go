@@ -37,7 +37,7 @@ directory, and may be edited.
 Anyone who can reach the port can run commands as this user, so it listens on loopback only.`,
 		Example: `  stowage standalone
   stowage standalone --work-dir /srv/stowage --capacity 100GiB`,
-		Args: cobra.NoArgs,
+		Args: argsLike(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if options.Log, err = logging.logger(cmd); err != nil {
 				return err

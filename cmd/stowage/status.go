@@ -28,7 +28,7 @@ func newStatusCommand() *cobra.Command {
 
 The exit status is 1 if one is not ready, or if there is none. With --admin,
 that host is asked even if the master is down or does not know it.`,
-		Args: cobra.NoArgs,
+		Args: argsLike(0, 0),
 	}
 	flags.bindHost(cmd, &host, "show only this host")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {

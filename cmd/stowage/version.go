@@ -24,7 +24,7 @@ func newVersionCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "version",
 		Short: "Print the version of this program",
-		Args:  cobra.NoArgs,
+		Args:  argsLike(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			build := buildDescription{Version: version.Version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 			details := []string{build.Go, build.Platform}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -24,16 +23,6 @@ func newVolumeCommand() *cobra.Command {
 
 func (c *clientCall) oneshot() *oneshot.Client {
 	return &oneshot.Client{Cluster: c.cluster, Progress: c.progress}
-}
-
-// argsLike accepts between least and most arguments, and otherwise shows the command's form.
-func argsLike(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || len(args) > most {
-			return fmt.Errorf("got %d arguments, but the form is: %s", len(args), cmd.UseLine())
-		}
-		return nil
-	}
 }
 
 // completion offers the words that the cluster yields, or none if the master is slow to answer.

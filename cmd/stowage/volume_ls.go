@@ -24,7 +24,7 @@ func newVolumeListCommand() *cobra.Command {
 		Long: `List the volumes of every provider. One without a name shows its ID in parentheses.
 
 USED and HEALTH come from each host's admin API, and are blank where that is out of reach.`,
-		Args: cobra.NoArgs,
+		Args: argsLike(0, 0),
 	}
 	flags.bindHost(cmd, &host, "list only this host's volumes")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
