@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -65,6 +66,33 @@ func TestStandaloneLeavesOnlyDataAfterSIGTERM(t *testing.T) {
 		t.Error("the run whose task was killed reported success")
 	}
 	c.StartStandalone()
+	if got := c.Stowage("run", "--volume", "v:data", "--", "cat", "data/f"); got != "kept\n" {
+		t.Errorf("read back %q", got)
+	}
+}
+
+func TestStandaloneHoldsClientsUntilItIsReady(t *testing.T) {
+	testcluster.NeedStandalone(t)
+	c := testcluster.Start(t, testcluster.Options{})
+	// A loaded machine may take longer to listen than a command waits.
+	launch := func() {
+		c.LaunchStandalone()
+		c.Eventually("the port", func() bool {
+			conn, err := net.Dial("tcp", strings.TrimPrefix(c.Master, "http://"))
+			return err == nil && conn.Close() == nil
+		})
+	}
+	c.StopStandalone(syscall.SIGTERM)
+	if err := os.RemoveAll(c.Nodes[0].WorkDir); err != nil {
+		t.Fatal(err)
+	}
+	launch()
+	c.Stowage("volume", "create", "v", "--size", "16MiB")
+	c.Stowage("export", "ls")
+	c.Stowage("run", "--volume", "v:data", "--", "sh", "-c", "echo kept > data/f")
+
+	c.StopStandalone(syscall.SIGKILL)
+	launch()
 	if got := c.Stowage("run", "--volume", "v:data", "--", "cat", "data/f"); got != "kept\n" {
 		t.Errorf("read back %q", got)
 	}

@@ -21,6 +21,8 @@ import (
 const (
 	defaultMaster  = "http://127.0.0.1:5050"
 	defaultTimeout = 2 * time.Minute
+	// startPatience lets a command follow "stowage standalone &" at once.
+	startPatience = time.Second
 )
 
 // clientFlags are the flags of every command that talks to a cluster.
@@ -50,7 +52,7 @@ func (f *clientFlags) connect() (*cluster.Cluster, error) {
 	if f.timeout < 0 {
 		return nil, fmt.Errorf("--timeout %s is negative; 0 means for ever", f.timeout)
 	}
-	options := cluster.Options{Master: f.master, Admin: f.admin, Owner: framework.Owner{Role: f.role}}
+	options := cluster.Options{Master: f.master, Admin: f.admin, Owner: framework.Owner{Role: f.role}, StartPatience: startPatience}
 	var err error
 	if options.Owner.Principal, err = f.access.Principal(); err != nil {
 		return nil, err

@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"net/http"
 	"syscall"
+	"time"
 
+	"github.com/stowage/stowage/internal/backoff"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/wire/masterpb"
 	"github.com/stowage/stowage/mesos"
@@ -18,6 +20,8 @@ import (
 type Options struct {
 	Master string
 	Owner  framework.Owner
+	// StartPatience is how long after New a master that does not listen is taken to be starting.
+	StartPatience time.Duration
 	// Admin is the admin address of hosts that advertise none.
 	Admin string
 	// MesosTransport carries calls to the master and to agents.
@@ -31,6 +35,7 @@ type Cluster struct {
 	Master  *mesos.Client
 	Owner   framework.Owner
 	options Options
+	made    time.Time
 }
 
 // New checks the options. It makes no call.
@@ -39,13 +44,16 @@ func New(options Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{Master: master, Owner: options.Owner, options: options}, nil
+	return &Cluster{Master: master, Owner: options.Owner, options: options, made: time.Now()}, nil
 }
 
 // Call makes a call to the leading master's operator API. The reply is empty for a call that has none.
 func (c *Cluster) Call(ctx context.Context, call *masterpb.Call) (*masterpb.Response, error) {
 	reply := &masterpb.Response{}
 	err := c.Master.Call(ctx, call, reply)
+	for errors.Is(err, syscall.ECONNREFUSED) && time.Since(c.made) < c.options.StartPatience && backoff.Sleep(ctx, 20*time.Millisecond) == nil {
+		err = c.Master.Call(ctx, call, reply)
+	}
 	refusal, refused := errors.AsType[*mesos.StatusError](err)
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):

@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/stowage/stowage/internal/backoff"
 	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/standalone/process"
 )
 
@@ -28,8 +30,10 @@ func (h *host) serveArgs() []string {
 }
 
 func (h *host) schedulerArgs() []string {
-	return append([]string{"--master", h.url(), "--work-dir", filepath.Join(h.WorkDir, "scheduler")}, h.LogArgs...)
+	return append([]string{"--master", h.earlyURL(), "--role", schedulerRole(), "--work-dir", filepath.Join(h.WorkDir, "scheduler")}, h.LogArgs...)
 }
+
+func schedulerRole() string { return cmp.Or(os.Getenv("STOWAGE_ROLE"), framework.DefaultRole) }
 
 // supervise keeps a stowage command running until the returned function stops it.
 // An earlier run's children are gone by now, and their locks with them.

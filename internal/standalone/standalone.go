@@ -95,8 +95,9 @@ func Run(ctx context.Context, options Options) error {
 	if h.runner, err = process.Recover(store, leftoverGrace, h.Log); err != nil {
 		return fmt.Errorf("%s: %w", storePath, err)
 	}
+	hostname, _ := os.Hostname() // Without one, the address serves.
 	h.engine, err = engine.New(engine.Config{
-		WorkDir: h.WorkDir, Address: h.address, Resources: resources, Env: h.containerEnv(), Store: store, Runner: h.runner, Log: h.Log,
+		WorkDir: h.WorkDir, Hostname: hostname, Address: h.address, Resources: resources, Env: h.containerEnv(), Store: store, Runner: h.runner, Log: h.Log,
 	})
 	if err != nil {
 		return fmt.Errorf("%s: %w", storePath, err)
@@ -115,8 +116,11 @@ type host struct {
 
 func (h *host) url() string { return "http://" + h.address.String() }
 
+func (h *host) earlyURL() string { return h.url() + api.EarlyPrefix }
+
 func (h *host) serve(ctx context.Context, listener net.Listener) (err error) {
-	server := &http.Server{Handler: api.Handler(h.engine), ReadHeaderTimeout: time.Minute}
+	ready := make(chan struct{})
+	server := &http.Server{Handler: api.Holding(h.engine, ready), ReadHeaderTimeout: time.Minute}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	go func() { fail(server.Serve(listener)) }()
@@ -145,6 +149,14 @@ func (h *host) serve(ctx context.Context, listener net.Listener) (err error) {
 	}
 	defer os.Remove(URLFile(h.WorkDir))
 	h.Log.WithField("work_dir", h.WorkDir).Infof("listening on %s", h.url())
+	if !h.NoProvider {
+		if err := h.awaitChildren(ctx); err == nil {
+			h.Log.Info("ready")
+		} else if ctx.Err() == nil {
+			h.Log.WithError(err).Warn("not everything has come up: see stowage status")
+		}
+	}
+	close(ready)
 	<-ctx.Done()
 	h.Log.Info("stopping")
 	if failure, ok := errors.AsType[*net.OpError](context.Cause(ctx)); ok {

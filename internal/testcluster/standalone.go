@@ -17,12 +17,14 @@ import (
 func (c *Cluster) startStandalone() {
 	c.t.Helper()
 	workDir := filepath.Join(c.Dir, "host")
+	hostname, err := os.Hostname()
+	c.must(err)
 	node := &Node{
-		c: c, Hostname: "127.0.0.1", WorkDir: workDir, PoolDir: filepath.Join(workDir, "pool"),
+		c: c, Hostname: hostname, WorkDir: workDir, PoolDir: filepath.Join(workDir, "pool"),
 		ConfigDir: filepath.Join(workDir, "config", "providers"), ProfilesFile: filepath.Join(workDir, "config", "profiles.json"),
 	}
 	c.Nodes = []*Node{node}
-	address := c.freeAddress(node.Hostname)
+	address := c.freeAddress("127.0.0.1")
 	c.Master, node.URL = "http://"+address, "http://"+address
 	argv := []string{Binary(c.t), "standalone", "--listen", address, "--work-dir", workDir, "--capacity", c.options.Capacity}
 	c.master = c.newDaemon("standalone", append(argv, c.options.ServeArgs...)...)
@@ -60,6 +62,9 @@ func (c *Cluster) StartStandalone() {
 	c.master.start()
 	c.AwaitReady()
 }
+
+// LaunchStandalone is StartStandalone without the wait.
+func (c *Cluster) LaunchStandalone() { c.master.start() }
 
 // RestartStandalone is StopStandalone, and then at once StartStandalone.
 func (c *Cluster) RestartStandalone(signal syscall.Signal) {

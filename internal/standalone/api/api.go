@@ -16,11 +16,17 @@ import (
 
 const streamIDHeader = "Mesos-Stream-Id"
 
-type server struct{ engine *engine.Engine }
+type server struct {
+	engine *engine.Engine
+	// ready is nil if nobody need wait.
+	ready <-chan struct{}
+}
 
 // Handler serves the master's routes and the agent's, also under the prefixes that Mesos gives each.
-func Handler(e *engine.Engine) http.Handler {
-	s, mux := server{e}, http.NewServeMux()
+func Handler(e *engine.Engine) http.Handler { return server{engine: e}.routes() }
+
+func (s server) routes() http.Handler {
+	e, mux := s.engine, http.NewServeMux()
 	post := func(path string, handle func(*exchange) error) {
 		mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
 			x, err := begin(w, r)
@@ -54,6 +60,9 @@ func Handler(e *engine.Engine) http.Handler {
 func (s server) scheduler(x *exchange) error {
 	call := &schedulerpb.Call{}
 	if err := x.decode(call); err != nil {
+		return err
+	}
+	if err := s.awaitReady(x); err != nil {
 		return err
 	}
 	if call.GetType() == schedulerpb.Call_SUBSCRIBE {

@@ -54,6 +54,9 @@ func (s server) master(x *exchange) error {
 	if err := x.decode(call); err != nil {
 		return err
 	}
+	if err := s.awaitReady(x); err != nil {
+		return err
+	}
 	return x.reply(s.engine.MasterCall(call))
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -82,10 +83,12 @@ func (e *Engine) agentView(call *agentpb.Call) (*agentpb.Response, error) {
 	return r, nil
 }
 
-func (e *Engine) hostname() string { return e.Address.Addr().String() }
+func (e *Engine) ip() string { return e.Address.Addr().String() }
+
+func (e *Engine) hostname() string { return cmp.Or(e.Hostname, e.ip()) }
 
 func (e *Engine) address() *mesos.Address {
-	return &mesos.Address{Hostname: new(e.hostname()), Ip: new(e.hostname()), Port: new(int32(e.Address.Port()))}
+	return &mesos.Address{Hostname: new(e.hostname()), Ip: new(e.ip()), Port: new(int32(e.Address.Port()))}
 }
 
 func (e *Engine) agentInfo() *mesos.AgentInfo {

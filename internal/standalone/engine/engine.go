@@ -27,7 +27,9 @@ const mesosVersion = "1.12.0"
 type Config struct {
 	// WorkDir is the agent's work directory, as an absolute path.
 	WorkDir string
-	Address netip.AddrPort
+	// Hostname defaults to the address.
+	Hostname string
+	Address  netip.AddrPort
 	// Resources are the agent's own: CPUs, memory and ports.
 	Resources []*mesos.Resource
 	// Env is the environment that every task and container starts from.

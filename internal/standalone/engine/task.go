@@ -131,7 +131,7 @@ func (e *Engine) containerStatus(id string, pid int) *mesos.ContainerStatus {
 	}
 	status := &mesos.ContainerStatus{
 		ContainerId:  &mesos.ContainerID{Value: &id},
-		NetworkInfos: []*mesos.NetworkInfo{{IpAddresses: []*mesos.NetworkInfo_IPAddress{{Protocol: &protocol, IpAddress: new(e.hostname())}}}},
+		NetworkInfos: []*mesos.NetworkInfo{{IpAddresses: []*mesos.NetworkInfo_IPAddress{{Protocol: &protocol, IpAddress: new(e.ip())}}}},
 	}
 	if pid > 0 {
 		status.ExecutorPid = new(uint32(pid))
