@@ -67,6 +67,28 @@ func TestSizeIsEnforcedAndTheImageKeepsItsBlocks(t *testing.T) {
 	}
 }
 
+// The plugin's usual loop devices still have discards off from earlier runs, and publishing fills any holes.
+func TestNeitherMkfsNorATrimOnANewLoopDevicePunchesHoles(t *testing.T) {
+	testenv.NeedProgram(t, "mkfs.xfs", "xfsprogs")
+	for _, access := range []string{"ext4", "xfs"} {
+		r := newRig(t, false)
+		v, _ := r.lookup(r.newVolume("v", access, 300*mib))
+		path := r.imagePath(v.ID)
+		file, err := os.OpenFile(path, os.O_RDWR, 0)
+		must(t, err)
+		must(t, errors.Join(image{r.Plugin, &v}.format(t.Context(), file), file.Close()))
+		formatted := allocated(t, path)
+		slot := looptest.NewSlot(t).Attach(path)
+		must(t, r.publish(v.ID, access))
+		_ = exec.Command("fstrim", r.target(v.ID)).Run()
+		if trimmed := allocated(t, path); min(formatted, trimmed) < v.Bytes {
+			t.Errorf("%s: of %d bytes, the image has %d after mkfs and %d after a trim", access, v.Bytes, formatted, trimmed)
+		}
+		must(t, r.unpublish(v.ID))
+		slot.Detach()
+	}
+}
+
 func TestNewFilesystemIsEmptyAndSound(t *testing.T) {
 	for name, script := range map[string]string{
 		"current e2fsprogs": `exec GENUINE "$@"`,
