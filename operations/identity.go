@@ -91,6 +91,12 @@ func (l *Ledger) IsCurrent(version []byte) bool {
 // UpdateOwed reports whether Mesos' total may differ from the ledger's in a way that no status corrects.
 func (l *Ledger) UpdateOwed() bool { return l.head.GetUpdateOwed() }
 
+// OweUpdate makes UpdateOwed hold until the next Announce.
+func (l *Ledger) OweUpdate() {
+	l.head.UpdateOwed = true
+	l.saveHead()
+}
+
 // Doubtful reports whether Mesos takes the volume for the result of an operation that failed.
 func (l *Ledger) Doubtful(id string) bool {
 	return slices.ContainsFunc(l.head.GetDoubtfulVolumes(), func(doubtful []byte) bool { return string(doubtful) == id })

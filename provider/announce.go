@@ -75,5 +75,6 @@ func (p *Provider) announce(s *session) {
 	state := p.ledger.Announce()
 	p.send(s, &resourceprovider.Call{Type: resourceprovider.Call_UPDATE_STATE.Enum(), UpdateState: state}, 0)
 	s.version = state.GetResourceVersionUuid().GetValue()
+	p.endDispute(s)
 	p.log.WithField("resources", len(state.GetResources())).WithField("operations", len(state.GetOperations())).Info("Sent the provider's state")
 }

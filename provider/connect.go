@@ -37,6 +37,8 @@ func (p *Provider) stayConnected() {
 			}
 		}
 		if p.retired {
+			p.departed = true
+			p.changed.Broadcast()
 			return
 		}
 		if refusals++; !errors.Is(err, ErrTurnedAway) {

@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"time"
 
 	"github.com/stowage/stowage/csiclient"
 	"github.com/stowage/stowage/internal/record"
 	"github.com/stowage/stowage/internal/turn"
 	"github.com/stowage/stowage/mesos"
 )
+
+const takenPoll = 50 * time.Millisecond
 
 func profileOf(create *mesos.Offer_Operation_CreateDisk) string {
 	return cmp.Or(create.GetSource().Source().GetProfile(), create.GetTargetProfile())
@@ -44,8 +47,7 @@ func (p *Provider) createDisk(op *record.Operation, resumed bool) ([]*mesos.Reso
 		if err := p.checkSize(op); err != nil && !resumed {
 			return nil, err
 		}
-		taken := func(id string) bool { return p.ledger.Volume(id) != nil || p.lanes.busy(id) }
-		made, err := p.volumes.Create(op.GetUuid().Text(), disk.Bytes(), op.GetClass(), taken)
+		made, err := p.volumes.Create(op.GetUuid().Text(), disk.Bytes(), op.GetClass(), p.taken)
 		if err != nil {
 			return nil, err
 		}
@@ -59,6 +61,14 @@ func (p *Provider) createDisk(op *record.Operation, resumed bool) ([]*mesos.Reso
 		source.Mount = &mesos.Resource_DiskInfo_Source_Mount{Root: new("./" + path.Join("csi", plugin.GetType(), plugin.GetName(), "mounts"))}
 	}
 	return []*mesos.Resource{disk}, nil
+}
+
+// taken waits for the work on the ID, which may be the deletion that freed it.
+func (p *Provider) taken(id string) bool {
+	for p.lanes.busy(id) {
+		turn.Sleep(p.run, takenPoll)
+	}
+	return p.ledger.Volume(id) != nil
 }
 
 // checkSize refuses a disk above the plugin's limit. The limit may have risen since the last survey.

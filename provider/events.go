@@ -8,7 +8,10 @@ import (
 	"github.com/stowage/stowage/mesos/resourceprovider"
 )
 
-var errStaleVersion = errors.New("the offer was made before the provider's resources last changed")
+var (
+	errStaleVersion = errors.New("the offer was made before the provider's resources last changed")
+	errOtherPlugin  = errors.New("the offer was made before the provider's config named another plugin")
+)
 
 func (p *Provider) handleAll(s *session, deliveries []Delivery) {
 	var acknowledgements []Delivery
@@ -51,6 +54,11 @@ func (p *Provider) accept(s *session, apply *resourceprovider.Event_ApplyOperati
 	// An operation that could not be listed in an UPDATE_STATE must stay out of the ledger.
 	if err := vetOperation(apply.GetInfo(), apply.GetFrameworkId(), p.ledger.ProviderID()); err != nil {
 		p.log.WithError(err).WithField("operation", uuid.Text()).Error("The agent sent a malformed operation")
+		if apply.GetInfo().Speculative() {
+			p.ledger.OweUpdate()
+			p.lastSpeculation = p.run.Now()
+			p.changed.Broadcast()
+		}
 		p.disown(s, uuid, err)
 		p.send(s, nil, number)
 		return
@@ -60,11 +68,16 @@ func (p *Provider) accept(s *session, apply *resourceprovider.Event_ApplyOperati
 	if op.GetInfo().Speculative() {
 		p.lastSpeculation = p.run.Now()
 	}
-	if p.ledger.IsCurrent(apply.GetResourceVersionUuid().GetValue()) {
+	switch {
+	case !p.ledger.IsCurrent(apply.GetResourceVersionUuid().GetValue()):
+		if op.GetInfo().Speculative() {
+			s.dispute.add(op.GetInfo().Consumed())
+		}
+		p.drop(op, errStaleVersion)
+	case !op.GetInfo().Speculative() && p.ledger.Vendor() != vendor(p.config.Info):
+		p.drop(op, errOtherPlugin)
+	default:
 		p.enqueue(op)
-	} else {
-		p.ledger.Drop(op, errStaleVersion)
-		p.ended(op)
 	}
 }
 

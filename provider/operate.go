@@ -13,13 +13,15 @@ import (
 // enqueue lines up a pending operation, new or recovered.
 func (p *Provider) enqueue(op *record.Operation) {
 	p.lanes.enter(&ticket{
-		lanes: lanesOf(op.GetInfo().Consumed()...),
-		start: func(t *ticket) { p.start(op, t) },
-		cancel: func(cause error) {
-			p.ledger.Drop(op, cause)
-			p.ended(op)
-		},
+		lanes:  lanesOf(op.GetInfo().Consumed()...),
+		start:  func(t *ticket) { p.start(op, t) },
+		cancel: func(cause error) { p.drop(op, cause) },
 	})
+}
+
+func (p *Provider) drop(op *record.Operation, cause error) {
+	p.ledger.Drop(op, cause)
+	p.ended(op)
 }
 
 func (p *Provider) start(op *record.Operation, t *ticket) {

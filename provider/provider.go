@@ -63,7 +63,8 @@ type Provider struct {
 	session *session
 	// trouble is why there is no session.
 	trouble error
-	retired bool
+	// retired asks for the end of the last subscription, and departed says that it has come.
+	retired, departed bool
 	// lastSpeculation is when a speculative operation last arrived.
 	lastSpeculation time.Time
 	// changed is broadcast when an operation ends, a survey has findings, or a session ends.
@@ -114,12 +115,13 @@ func (p *Provider) Reconcile() {
 }
 
 // Retire closes the subscription at a quiet moment, and opens no other. It returns once that is done.
+// Meanwhile no task gets a volume.
 func (p *Provider) Retire() {
 	p.retired = true
 	if s := p.session; s != nil {
 		p.closeWhenQuiet(s)
 	}
-	p.changed.Await(p.run, turn.Never, func() bool { return p.session == nil })
+	p.changed.Await(p.run, turn.Never, func() bool { return p.departed })
 	p.journal.Sync()
 }
 

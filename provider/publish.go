@@ -65,6 +65,8 @@ func (p *Provider) publishOne(pub *publication, r *mesos.Resource, t *ticket) {
 	var err error
 	switch id := r.VolumeID(); {
 	case pub.err != nil:
+	case p.retired:
+		err = errors.New("the provider's config was removed")
 	case r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW:
 		err = fmt.Errorf("a task cannot use %s: apply CREATE_DISK first", r.Describe())
 	case !p.ledger.Holds(r) || p.ledger.Doubtful(id):

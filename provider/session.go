@@ -23,6 +23,7 @@ type session struct {
 	outbox  []outgoing
 	queued  turn.Signal
 	retries retries
+	dispute dispute
 	// lastTraffic is when an event last came, or a call last went.
 	lastTraffic time.Time
 	// outdated means that the config has changed, and the subscription is to be replaced.
@@ -53,6 +54,7 @@ func (p *Provider) serve(subscription Subscription) error {
 	} else {
 		// The last run may have been in the midst of operations.
 		p.lastSpeculation = p.run.Now()
+		s.dispute.everything = p.ledger.UpdateOwed() || !p.ledger.IsCurrent(s.version)
 	}
 	// A replayed acknowledgement spares its status from being sent again.
 	unacknowledged := p.ledger.Unacknowledged()

@@ -31,7 +31,7 @@ type retry struct {
 // report sends an operation's status. Without a session, the next one does.
 func (p *Provider) report(op *record.Operation) {
 	s := p.session
-	if s == nil {
+	if s == nil || !s.hasReported(op) && s.dispute.covers(op) {
 		return
 	}
 	p.send(s, &resourceprovider.Call{
@@ -47,6 +47,11 @@ func (p *Provider) report(op *record.Operation) {
 	due := p.run.Now().Add(delay)
 	s.retries.byOperation[op] = retry{due, delay}
 	s.retries.wakeBy(due)
+}
+
+func (s *session) hasReported(op *record.Operation) bool {
+	_, reported := s.retries.byOperation[op]
+	return reported
 }
 
 func (r *retries) wakeBy(due time.Time) {

@@ -163,6 +163,8 @@ func (s *survey) ended(op *record.Operation) {
 			s.touched[r.VolumeID()] = true
 		}
 	}
+	// The next volume with this ID is another one.
+	delete(s.strangers, op.GetInfo().GetDestroyDisk().GetSource().VolumeID())
 	if _, ran := s.running[op]; !ran {
 		return
 	}

@@ -38,6 +38,8 @@ type Manager struct {
 	config  Config
 	run     turn.Runner
 	volumes map[string]*tracked
+	// creating maps the name of each volume that is being made to the IDs deleted meanwhile.
+	creating map[string]map[string]bool
 	// restoring holds the volumes that wait to be published again in the background.
 	restoring []*tracked
 	restorers int
@@ -54,7 +56,7 @@ type tracked struct {
 
 // Load reads the volumes' records, and tidies the mount directories. It makes no call to the plugin.
 func Load(config Config) (*Manager, error) {
-	m := &Manager{config: config, run: config.Runner, volumes: map[string]*tracked{}}
+	m := &Manager{config: config, run: config.Runner, volumes: map[string]*tracked{}, creating: map[string]map[string]bool{}}
 	err := journal.Load(config.Store, record.Volumes, func(v *record.Volume) {
 		if v.GetBootId() != config.BootID {
 			v.State = afterReboot(v.GetState())

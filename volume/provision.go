@@ -12,7 +12,7 @@ import (
 )
 
 // Create has the plugin make a volume. Repeating it with the same name makes no second one.
-// taken reports whether an ID belongs to a volume that the caller knows already.
+// taken reports whether an ID belongs to a volume that the caller knows already. It may block.
 func (m *Manager) Create(name string, bytes int64, class *record.Class, taken func(id string) bool) (made csiclient.Volume, err error) {
 	can, err := m.capabilities(turn.Never)
 	if err != nil {
@@ -21,16 +21,8 @@ func (m *Manager) Create(name string, bytes int64, class *record.Class, taken fu
 	if !can.CreateDelete {
 		return made, errors.New("the plugin cannot create volumes: import one of its own instead")
 	}
-	wanted := class.CSI()
-	err = m.insist(func(ctx context.Context) (err error) {
-		made, err = m.config.Plugin.CreateVolume(ctx, name, bytes, wanted)
-		return err
-	})
-	if err != nil {
+	if made, err = m.create(name, bytes, class.CSI(), taken); err != nil {
 		return made, err
-	}
-	if m.volumes[made.ID] != nil || taken(made.ID) {
-		return made, fmt.Errorf("the plugin answered CreateVolume with the ID %q, which another volume has", made.ID)
 	}
 	if _, err := mesos.VolumeDirName(made.ID); err != nil {
 		// An ID that is empty or looks like a path is not sent back: the plugin might delete more than a volume.
@@ -41,6 +33,29 @@ func (m *Manager) Create(name string, bytes int64, class *record.Class, taken fu
 	}
 	m.track(&record.Volume{Id: made.ID, State: record.State_CREATED, Class: class, Context: made.Context})
 	return made, nil
+}
+
+// create asks again if the ID was deleted meanwhile: with a plugin that reuses
+// IDs, a repeat of that DeleteVolume may have taken the new volume.
+func (m *Manager) create(name string, bytes int64, class csiclient.Class, taken func(id string) bool) (made csiclient.Volume, err error) {
+	deleted := map[string]bool{}
+	m.creating[name] = deleted
+	defer delete(m.creating, name)
+	for {
+		err = m.insist(func(ctx context.Context) (err error) {
+			made, err = m.config.Plugin.CreateVolume(ctx, name, bytes, class)
+			return err
+		})
+		switch {
+		case err != nil:
+			return made, err
+		case taken(made.ID) || m.volumes[made.ID] != nil:
+			return made, fmt.Errorf("the plugin answered CreateVolume with the ID %q, which another volume has", made.ID)
+		case !deleted[made.ID]:
+			return made, nil
+		}
+		clear(deleted)
+	}
 }
 
 // Import adopts a pre-existing volume, with its data.
@@ -116,5 +131,9 @@ func (m *Manager) tearDown(v *tracked) error {
 }
 
 func (m *Manager) delete(id string) error {
-	return goneIsDone(m.insist(func(ctx context.Context) error { return m.config.Plugin.DeleteVolume(ctx, id) }))
+	err := m.insist(func(ctx context.Context) error { return m.config.Plugin.DeleteVolume(ctx, id) })
+	for _, deleted := range m.creating {
+		deleted[id] = true
+	}
+	return goneIsDone(err)
 }

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -18,6 +19,7 @@ type cluster struct {
 	registrations       int
 	down                bool
 	stream              *stream
+	resumeLatency       time.Duration
 
 	total   mesos.ResourceSet
 	version *mesos.UUID

@@ -76,7 +76,8 @@ func (w *world) checkOutcome(op *operation) {
 		}
 	case mesos.Offer_Operation_DESTROY_DISK:
 		id := op.info.GetDestroyDisk().GetSource().VolumeID()
-		w.require(!finished || !w.can.CreateDelete || w.plugin.volumes[id] == nil, "%s finished, but the plugin still has %s", op, id)
+		v := w.plugin.volumes[id]
+		w.require(!finished || !w.can.CreateDelete || v == nil || w.plugin.unborn(v), "%s finished, but the plugin still has %s", op, id)
 	case mesos.Offer_Operation_CREATE_DISK:
 		dropped := op.state() == mesos.OperationState_OPERATION_DROPPED
 		w.require(!dropped || w.plugin.madeAs[op.uuid.Text()] == 0, "%s was dropped, but its volume was made and is leaked", op)

@@ -21,6 +21,8 @@ type plugin struct {
 	free    int64
 	volumes map[string]*pluginVolume
 	made    int
+	// reusesIDs gives a new volume the lowest free ID.
+	reusesIDs bool
 	// madeAs counts the volumes ever made under each name.
 	madeAs map[string]int
 	calls  map[string]int
@@ -45,8 +47,19 @@ type pluginVolume struct {
 func (p *plugin) add(name string, bytes int64) *pluginVolume {
 	p.made++
 	v := &pluginVolume{id: fmt.Sprint("vol-", p.made), name: name, bytes: bytes, context: map[string]string{"slot": fmt.Sprint(p.made)}}
+	for n := p.made; p.reusesIDs && n > 0; n-- {
+		if id := fmt.Sprint("vol-", n); p.volumes[id] == nil {
+			v.id = id
+		}
+	}
 	p.volumes[v.id] = v
 	return v
+}
+
+// unborn reports whether the volume may have taken a deleted one's ID, and is not yet anyone's.
+func (p *plugin) unborn(v *pluginVolume) bool {
+	creator := p.world.creatorOf(v.name)
+	return p.reusesIDs && creator != nil && creator.status == nil
 }
 
 func (p *plugin) sorted() (all []*pluginVolume) {
@@ -95,6 +108,9 @@ func (p *plugin) DeleteVolume(_ context.Context, id string) error {
 			p.world.require(!v.attached && !v.staged && !v.published, "DeleteVolume on %s while it is on the node", id)
 			p.free += v.bytes
 			delete(p.volumes, id)
+			if p.unborn(v) {
+				delete(p.madeAs, v.name)
+			}
 		}
 		return nil
 	})

@@ -41,6 +41,9 @@ func (c *cluster) ID(context.Context) (string, error) {
 }
 
 func (c *cluster) Resume(context.Context) (provider.Subscription, error) {
+	if c.resumeLatency > 0 {
+		c.world.sleep(c.resumeLatency)
+	}
 	if c.stream == nil || c.stream.closing {
 		return nil, nil
 	}

@@ -51,8 +51,10 @@ type world struct {
 	plugin   *plugin
 	mesos    *cluster
 	profiles map[string]*record.Class
-	boots    int
-	serial   int
+	// pluginType is in the provider's config.
+	pluginType string
+	boots      int
+	serial     int
 
 	// crashIn counts the boundaries until a crash with the cause crashAs.
 	crashIn    int
@@ -67,7 +69,7 @@ type world struct {
 }
 
 func newWorld(s setup, seed uint64) *world {
-	w := &world{setup: s, scheduler: &scheduler{now: epoch}}
+	w := &world{setup: s, pluginType: "test.plugin", scheduler: &scheduler{now: epoch}}
 	w.reseed(seed)
 	w.panicked = func(message string) { w.require(false, "panic: %s", message) }
 	w.outside = &process{scheduler: w.scheduler}
@@ -159,7 +161,7 @@ func (w *world) start() {
 			Type: new("org.apache.mesos.rp.local.storage"), Name: new("simulated"),
 			DefaultReservations: []*mesos.Resource_ReservationInfo{{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new(role)}},
 			Storage: &mesos.ResourceProviderInfo_Storage{
-				Plugin: &mesos.CSIPluginInfo{Type: new("test.plugin")}, ReconciliationIntervalSeconds: new(w.interval.Seconds()),
+				Plugin: &mesos.CSIPluginInfo{Type: new(w.pluginType)}, ReconciliationIntervalSeconds: new(w.interval.Seconds()),
 			},
 		},
 	}

@@ -1,0 +1,49 @@
+package provider
+
+import (
+	"slices"
+
+	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/mesos"
+)
+
+// dispute is where the agent's total may differ from the master's. A speculative operation that
+// crosses an UPDATE_STATE is undone in the master and applied in the agent, until the next update.
+// The master offers its input again, and the agent would abort on hearing that a disk operation converted that.
+type dispute struct {
+	lanes map[lane]bool
+	// everything stands in for the lanes that an earlier run knew.
+	everything bool
+}
+
+func (d *dispute) add(resources []*mesos.Resource) {
+	if d.lanes == nil {
+		d.lanes = map[lane]bool{}
+	}
+	for _, l := range lanesOf(resources...) {
+		d.lanes[l] = true
+	}
+}
+
+func (d *dispute) open() bool { return d.everything || len(d.lanes) > 0 }
+
+// covers reports whether the operation's status must wait for the next UPDATE_STATE.
+func (d *dispute) covers(op *record.Operation) bool {
+	if !d.open() || op.GetInfo().Speculative() || op.GetStatus().GetState() != mesos.OperationState_OPERATION_FINISHED {
+		return false
+	}
+	return d.everything || slices.ContainsFunc(lanesOf(op.GetInfo().Consumed()...), func(l lane) bool { return d.lanes[l] })
+}
+
+// endDispute follows an UPDATE_STATE, and sends the statuses that waited for it.
+func (p *Provider) endDispute(s *session) {
+	if !s.dispute.open() {
+		return
+	}
+	s.dispute = dispute{}
+	for _, op := range p.ledger.Unacknowledged() {
+		if !s.hasReported(op) {
+			p.report(op)
+		}
+	}
+}
