@@ -91,8 +91,7 @@ func (l *Ledger) IsCurrent(version []byte) bool {
 // UpdateOwed reports whether Mesos' total may differ from the ledger's in a way that no status corrects.
 func (l *Ledger) UpdateOwed() bool { return l.head.GetUpdateOwed() }
 
-// OweUpdate makes UpdateOwed hold until the next Announce.
-func (l *Ledger) OweUpdate() {
+func (l *Ledger) oweUpdate() {
 	l.head.UpdateOwed = true
 	l.saveHead()
 }

@@ -98,7 +98,7 @@ func (l *Ledger) Drop(op *record.Operation, cause error) {
 
 func (l *Ledger) reject(op *record.Operation, state mesos.OperationState, cause error) {
 	if op.GetInfo().Speculative() {
-		l.OweUpdate()
+		l.oweUpdate()
 	}
 	message := cause.Error()
 	message = strings.ToValidUTF8(message[:min(len(message), maxMessageBytes)], "?")
@@ -118,7 +118,7 @@ func (l *Ledger) end(op *record.Operation, status *mesos.OperationStatus) {
 	op.Status, op.Class, op.EndedUnixNanos = l.addressed(op, status), nil, l.run.Now().UnixNano()
 	if op.GetAbandoned() {
 		// No status will tell Mesos of the volume that it may have left in the total.
-		l.OweUpdate()
+		l.oweUpdate()
 		l.retire(op)
 	} else {
 		l.saveOperation(op)

@@ -54,11 +54,6 @@ func (p *Provider) accept(s *session, apply *resourceprovider.Event_ApplyOperati
 	// An operation that could not be listed in an UPDATE_STATE must stay out of the ledger.
 	if err := vetOperation(apply.GetInfo(), apply.GetFrameworkId(), p.ledger.ProviderID()); err != nil {
 		p.log.WithError(err).WithField("operation", uuid.Text()).Error("The agent sent a malformed operation")
-		if apply.GetInfo().Speculative() {
-			p.ledger.OweUpdate()
-			p.lastSpeculation = p.run.Now()
-			p.changed.Broadcast()
-		}
 		p.disown(s, uuid, err)
 		p.send(s, nil, number)
 		return

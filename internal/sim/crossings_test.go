@@ -48,15 +48,6 @@ func TestADroppedOperationDelaysNoOtherVolume(t *testing.T) {
 	}
 }
 
-func TestAMalformedSpeculativeOperationIsUndone(t *testing.T) {
-	s := newScenario(t, untimed()).rest()
-	disk := s.newDisk()
-	s.expect(s.mesos.reserve(disk, s.pool("fast", 0)), dropped)
-	if s.rest(); !s.volume(disk.VolumeID()).Same(disk) {
-		t.Errorf("Mesos still has %s", s.volume(disk.VolumeID()).Describe())
-	}
-}
-
 func TestANewVolumeMayTakeTheIDOfOneThatIsBeingDeleted(t *testing.T) {
 	for name, test := range map[string]struct {
 		deletion, creation fault
