@@ -191,6 +191,19 @@ func TestAProviderInUseOutlastsSlipsAndRemoval(t *testing.T) {
 	r.changesNothing(409, http.MethodDelete, "/extra", "")
 	r.changesNothing(409, http.MethodPut, "", r.extra("second"))
 
+	write(r.extra("second"))
+	r.Eventually("the other plugin to be refused, and the first to serve on", func() bool {
+		status, err := r.admin.Status(t.Context())
+		return err == nil && strings.Contains(strings.Join(status.Problems, ""), "stays in force") &&
+			slices.ContainsFunc(status.Providers, func(p admin.Provider) bool { return p.Ready && p.Plugin.Name == "first" })
+	})
+
+	write(strings.Replace(r.extra("first"), `"name": "extra"`, `"name": "renamed"`, 1))
+	r.Eventually("the new name to wait", func() bool { return strings.Contains(r.Try("status").Stdout, "still serves the plugin") })
+	if providers := r.node.Providers(); len(providers) != 2 {
+		t.Fatalf("a second provider offers the volume that is in use: %v", providers)
+	}
+
 	write("{")
 	r.Eventually("the slip to be reported", func() bool { return strings.Contains(r.Try("provider", "ls").Stderr, "extra.json:1:2: bad JSON") })
 	if err := os.Remove(path); err != nil {

@@ -9,8 +9,8 @@ import (
 )
 
 var (
-	errStaleVersion = errors.New("the offer was made before the provider's resources last changed")
-	errOtherPlugin  = errors.New("the offer was made before the provider's config named another plugin")
+	errStaleVersion   = errors.New("the offer was made before the provider's resources last changed")
+	errPluginReplaced = errors.New("the offer was made before the provider's config named another plugin")
 )
 
 func (p *Provider) handleAll(s *session, deliveries []Delivery) {
@@ -70,7 +70,7 @@ func (p *Provider) accept(s *session, apply *resourceprovider.Event_ApplyOperati
 		}
 		p.drop(op, errStaleVersion)
 	case !op.GetInfo().Speculative() && p.ledger.Vendor() != vendor(p.config.Info):
-		p.drop(op, errOtherPlugin)
+		p.drop(op, errPluginReplaced)
 	default:
 		p.enqueue(op)
 	}

@@ -7,6 +7,7 @@ package provider
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"time"
@@ -21,6 +22,9 @@ import (
 	"github.com/stowage/stowage/operations"
 	"github.com/stowage/stowage/volume"
 )
+
+// ErrOtherPlugin means that a config cannot be used, because the provider's disks belong to another plugin.
+var ErrOtherPlugin = errors.New("the config names another plugin")
 
 // Plugin is what a provider needs of a csiclient.Client.
 type Plugin interface {
@@ -88,8 +92,8 @@ func Start(config Config) (*Provider, error) {
 	}
 	pending := p.ledger.Pending()
 	if was := p.ledger.Vendor(); was != "" && was != vendor(config.Info) && p.volumes.Len()+len(pending) > 0 {
-		return nil, fmt.Errorf("the config names the plugin %s, but the provider still has disks of %s: "+
-			"name that plugin again, or give the new one a provider of its own", vendor(config.Info), was)
+		return nil, fmt.Errorf("%w, %s, but the provider still has disks of %s: "+
+			"name that plugin again, or give the new one a provider of its own", ErrOtherPlugin, vendor(config.Info), was)
 	}
 	p.startSurveys()
 	for _, op := range pending {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/stowage/stowage/internal/backoff"
@@ -13,6 +15,7 @@ import (
 	"github.com/stowage/stowage/internal/metrics"
 	"github.com/stowage/stowage/internal/migrate"
 	"github.com/stowage/stowage/internal/wire/agentpb"
+	"github.com/stowage/stowage/internal/workdir"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/provider"
 )
@@ -27,6 +30,7 @@ const (
 type agent struct {
 	link                 *keeper.Link
 	key                  string
+	workDir              workdir.Dir
 	operator, containers *mesos.Client
 	// blind means that the only credential is the container token, to which the agent shows neither tasks nor providers.
 	blind   bool
@@ -38,7 +42,7 @@ func (d *daemon) newAgent(c config.Config) (*agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &agent{link: d.link, key: c.Key(), metrics: d.metricsFor(c.Key())}
+	a := &agent{link: d.link, key: c.Key(), workDir: d.WorkDir, metrics: d.metricsFor(c.Key())}
 	if a.operator, err = mesos.NewClient(d.Agent, transport); err != nil {
 		return nil, err
 	}
@@ -67,6 +71,10 @@ func (a *agent) ID(ctx context.Context) (string, error) {
 	id := reply.GetGetAgent().GetAgentInfo().GetId().GetValue()
 	if err == nil && id == "" {
 		err = fmt.Errorf("%s is no agent, or has not yet registered with a master", a.operator.URL())
+	}
+	// A new agent ID costs every reservation and name, so a wrong --agent must not pass for one.
+	if linked, _ := os.Readlink(a.workDir.AgentLink()); err == nil && linked != "" && filepath.Base(linked) != id {
+		return "", fmt.Errorf("%s is the agent %s, but %s belongs to the agent %s: check --agent and --work-dir", a.operator.URL(), id, a.workDir, filepath.Base(linked))
 	}
 	return id, err
 }

@@ -1,9 +1,12 @@
 package daemon
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/stowage/stowage/internal/config"
+	"github.com/stowage/stowage/provider"
 )
 
 // scanConfigs starts, replaces and removes providers until they match the config directory.
@@ -14,7 +17,6 @@ func (d *daemon) scanConfigs() {
 	wanted := map[string]bool{}
 	for _, c := range snapshot.Configs {
 		wanted[c.Key()] = true
-		d.ensure(c)
 	}
 	d.firstScan.Do(func() {
 		for _, key := range d.link.Hello.GetHeld() {
@@ -23,6 +25,12 @@ func (d *daemon) scanConfigs() {
 			}
 		}
 	})
+	problems := slices.Clone(snapshot.Problems)
+	for _, c := range snapshot.Configs {
+		if err := d.ensure(c); err != nil {
+			problems = append(problems, fmt.Sprintf("%s: %v", c.Path, err))
+		}
+	}
 	for _, i := range d.running() {
 		// An orphan's config may be in the file that cannot be read.
 		if !wanted[i.config.Key()] && (!i.orphan || len(snapshot.Problems) == 0) {
@@ -32,12 +40,12 @@ func (d *daemon) scanConfigs() {
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, problem := range snapshot.Problems {
+	for _, problem := range problems {
 		if !slices.Contains(d.configProblems, problem) {
 			d.Log.Error(problem)
 		}
 	}
-	d.configProblems = snapshot.Problems
+	d.configProblems = problems
 }
 
 func (d *daemon) instance(key string) *instance {
@@ -47,10 +55,21 @@ func (d *daemon) instance(key string) *instance {
 }
 
 // ensure restarts a provider whose config has changed. Its subscription stays open meanwhile.
-func (d *daemon) ensure(c config.Config) {
+// An error says why the config is not in force.
+func (d *daemon) ensure(c config.Config) error {
 	old := d.instance(c.Key())
-	if old != nil && old.config.Equal(c) && !old.orphan && !old.isLeaving() {
-		return
+	switch {
+	case old == nil || old.orphan || old.isLeaving():
+	case old.refusal != nil && old.refusal.config.Equal(c):
+		return old.refusal.cause
+	case old.refusal == nil && old.config.Equal(c):
+		return d.fallBack(old)
+	}
+	// A second provider would offer the first one's volumes as pre-existing, even those in use.
+	for _, other := range d.running() {
+		if other != old && other.config.Vendor() == c.Vendor() {
+			return fmt.Errorf("it waits for the provider %q, which still serves the plugin %s", other.config.Info.GetName(), c.Vendor())
+		}
 	}
 	if old != nil {
 		old.stop()
@@ -58,7 +77,31 @@ func (d *daemon) ensure(c config.Config) {
 	for _, warning := range c.Warnings {
 		d.Log.Warn(warning)
 	}
-	d.launch(c, false)
+	d.launch(&instance{config: c})
+	return nil
+}
+
+// refusal is a config that a provider cannot take.
+type refusal struct {
+	config config.Config
+	cause  error
+}
+
+// fallBack returns to the saved config if the provider refuses the plugin in its new one.
+// Otherwise the subscription would stay open with no one to answer it, and launches would wait for ever.
+func (d *daemon) fallBack(i *instance) error {
+	_, trouble := i.current()
+	if !errors.Is(trouble, provider.ErrOtherPlugin) {
+		return nil
+	}
+	saved, err := config.ReadFile(d.WorkDir.ProviderConfig(i.config.Key()))
+	if err != nil || saved.Vendor() == i.config.Vendor() || slices.ContainsFunc(d.running(), func(other *instance) bool { return other.config.Vendor() == saved.Vendor() }) {
+		return trouble
+	}
+	i.stop()
+	cause := fmt.Errorf("%w (its last good version stays in force)", trouble)
+	d.launch(&instance{config: saved, refusal: &refusal{i.config, cause}})
+	return cause
 }
 
 // adoptOrphan runs a provider that is subscribed, though its config was broken or removed while no worker ran.
@@ -68,5 +111,5 @@ func (d *daemon) adoptOrphan(key string) {
 		d.Log.WithError(err).Errorf("Provider %s is subscribed but has no config: put its config back", key)
 		return
 	}
-	d.launch(c, true)
+	d.launch(&instance{config: c, orphan: true})
 }

@@ -36,6 +36,8 @@ type instance struct {
 	config config.Config
 	// orphan means that the config is the saved copy.
 	orphan bool
+	// refusal, if set, is the config in the directory, in whose place the saved copy runs.
+	refusal *refusal
 	// hadStore means that the provider has run since the keeper started.
 	hadStore bool
 	log      logrus.FieldLogger
@@ -63,13 +65,13 @@ type live struct {
 	launcher *launcher.Launcher
 }
 
-func (d *daemon) launch(c config.Config, orphan bool) {
+// launch runs an instance that has its config.
+func (d *daemon) launch(i *instance) {
 	ctx, cancel := context.WithCancel(d.lifetime)
-	i := &instance{
-		daemon: d, config: c, orphan: orphan, log: d.Log.WithField("provider", c.Info.GetName()), started: time.Now(),
-		cancel: cancel, done: make(chan struct{}), leaving: make(chan struct{}), trouble: errStarting,
-		hadStore: slices.Contains(d.link.Hello.GetHeld(), c.Key()),
-	}
+	c := i.config
+	i.daemon, i.log, i.started, i.trouble = d, d.Log.WithField("provider", c.Info.GetName()), time.Now(), errStarting
+	i.cancel, i.done, i.leaving = cancel, make(chan struct{}), make(chan struct{})
+	i.hadStore = slices.Contains(d.link.Hello.GetHeld(), c.Key())
 	i.leave = sync.OnceFunc(func() { close(i.leaving) })
 	d.mu.Lock()
 	d.instances[c.Key()] = i

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -65,23 +66,41 @@ func (i *instance) checkUnused(ctx context.Context) error {
 		}
 		return nil
 	}
-	reply, err := agent.get(ctx, agentpb.Call_GET_TASKS)
+	// A provider that cannot run does not know its ID, but its disks name its plugin.
+	users, err := agent.usersOf(ctx, i.config.Vendor())
 	if err != nil {
 		return fmt.Errorf("cannot tell whether tasks use it: %w", err)
 	}
-	// A provider that cannot run does not know its ID, but its disks name its plugin.
-	ours := func(r *mesos.Resource) bool { return r.Source().GetVendor() == i.config.Vendor() }
-	var users []string
+	if len(users) > 0 {
+		return fmt.Errorf("tasks still use its volumes: %s", strings.Join(users, ", "))
+	}
+	return nil
+}
+
+// usersOf names the tasks and executors that hold disks of a plugin. A pod's volumes are often its executor's.
+func (a *agent) usersOf(ctx context.Context, vendor string) (users []string, err error) {
+	ours := func(r *mesos.Resource) bool { return r.Source().GetVendor() == vendor }
+	reply, err := a.get(ctx, agentpb.Call_GET_TASKS)
+	if err != nil {
+		return nil, err
+	}
 	tasks := reply.GetGetTasks()
 	for _, task := range slices.Concat(tasks.GetPendingTasks(), tasks.GetQueuedTasks(), tasks.GetLaunchedTasks()) {
 		if slices.ContainsFunc(task.GetResources(), ours) {
 			users = append(users, task.GetName())
 		}
 	}
-	if len(users) > 0 {
-		return fmt.Errorf("tasks still use its volumes: %s", strings.Join(users, ", "))
+	reply, err = a.get(ctx, agentpb.Call_GET_EXECUTORS)
+	if refusal, ok := errors.AsType[*mesos.StatusError](err); ok && refusal.Code == http.StatusNotImplemented {
+		// stowage standalone has no executors.
+		return users, nil
 	}
-	return nil
+	for _, executor := range reply.GetGetExecutors().GetExecutors() {
+		if info := executor.GetExecutorInfo(); slices.ContainsFunc(info.GetResources(), ours) {
+			users = append(users, info.GetExecutorId().GetValue())
+		}
+	}
+	return users, err
 }
 
 func (i *instance) stopPlugin(ctx context.Context, l *live) {

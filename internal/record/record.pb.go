@@ -104,7 +104,7 @@ type Head struct {
 	AgentId         string                 `protobuf:"bytes,1,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
 	ProviderId      string                 `protobuf:"bytes,2,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
 	ResourceVersion []byte                 `protobuf:"bytes,3,opt,name=resource_version,json=resourceVersion,proto3" json:"resource_version,omitempty"`
-	// A speculative operation did not finish, so Mesos' totals may be wrong.
+	// Mesos' totals may be wrong until the next UPDATE_STATE.
 	UpdateOwed bool `protobuf:"varint,4,opt,name=update_owed,json=updateOwed,proto3" json:"update_owed,omitempty"`
 	// Volumes on which Mesos believes that a failed operation took place.
 	DoubtfulVolumes [][]byte `protobuf:"bytes,5,rep,name=doubtful_volumes,json=doubtfulVolumes,proto3" json:"doubtful_volumes,omitempty"`

@@ -23,6 +23,9 @@ func New(path string) (Dir, error) {
 // State is the directory that is Stowage's own.
 func (d Dir) State() string { return filepath.Join(string(d), "stowage") }
 
+// AgentLink is the agent's link to a directory that is named after its ID.
+func (d Dir) AgentLink() string { return filepath.Join(string(d), "meta", "slaves", "latest") }
+
 func (d Dir) AdminSocket() string  { return filepath.Join(d.State(), "admin.sock") }
 func (d Dir) WorkerSocket() string { return filepath.Join(d.State(), "worker.sock") }
 func (d Dir) ProfileStore() string { return filepath.Join(d.State(), "profiles.db") }

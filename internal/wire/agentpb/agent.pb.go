@@ -34,6 +34,7 @@ const (
 	Call_GET_METRICS                     Call_Type = 4
 	Call_READ_FILE                       Call_Type = 8
 	Call_GET_CONTAINERS                  Call_Type = 10
+	Call_GET_EXECUTORS                   Call_Type = 12
 	Call_GET_TASKS                       Call_Type = 13
 	Call_GET_AGENT                       Call_Type = 20
 	Call_LAUNCH_CONTAINER                Call_Type = 22
@@ -57,6 +58,7 @@ var (
 		4:  "GET_METRICS",
 		8:  "READ_FILE",
 		10: "GET_CONTAINERS",
+		12: "GET_EXECUTORS",
 		13: "GET_TASKS",
 		20: "GET_AGENT",
 		22: "LAUNCH_CONTAINER",
@@ -77,6 +79,7 @@ var (
 		"GET_METRICS":                     4,
 		"READ_FILE":                       8,
 		"GET_CONTAINERS":                  10,
+		"GET_EXECUTORS":                   12,
 		"GET_TASKS":                       13,
 		"GET_AGENT":                       20,
 		"LAUNCH_CONTAINER":                22,
@@ -138,6 +141,7 @@ const (
 	Response_GET_METRICS            Response_Type = 4
 	Response_READ_FILE              Response_Type = 7
 	Response_GET_CONTAINERS         Response_Type = 9
+	Response_GET_EXECUTORS          Response_Type = 11
 	Response_GET_TASKS              Response_Type = 12
 	Response_GET_AGENT              Response_Type = 14
 	Response_WAIT_CONTAINER         Response_Type = 15
@@ -155,6 +159,7 @@ var (
 		4:  "GET_METRICS",
 		7:  "READ_FILE",
 		9:  "GET_CONTAINERS",
+		11: "GET_EXECUTORS",
 		12: "GET_TASKS",
 		14: "GET_AGENT",
 		15: "WAIT_CONTAINER",
@@ -169,6 +174,7 @@ var (
 		"GET_METRICS":            4,
 		"READ_FILE":              7,
 		"GET_CONTAINERS":         9,
+		"GET_EXECUTORS":          11,
 		"GET_TASKS":              12,
 		"GET_AGENT":              14,
 		"WAIT_CONTAINER":         15,
@@ -347,6 +353,7 @@ type Response struct {
 	GetMetrics           *Response_GetMetrics           `protobuf:"bytes,5,opt,name=get_metrics,json=getMetrics" json:"get_metrics,omitempty"`
 	ReadFile             *Response_ReadFile             `protobuf:"bytes,8,opt,name=read_file,json=readFile" json:"read_file,omitempty"`
 	GetContainers        *Response_GetContainers        `protobuf:"bytes,10,opt,name=get_containers,json=getContainers" json:"get_containers,omitempty"`
+	GetExecutors         *Response_GetExecutors         `protobuf:"bytes,12,opt,name=get_executors,json=getExecutors" json:"get_executors,omitempty"`
 	GetTasks             *Response_GetTasks             `protobuf:"bytes,13,opt,name=get_tasks,json=getTasks" json:"get_tasks,omitempty"`
 	GetAgent             *Response_GetAgent             `protobuf:"bytes,15,opt,name=get_agent,json=getAgent" json:"get_agent,omitempty"`
 	WaitContainer        *Response_WaitContainer        `protobuf:"bytes,16,opt,name=wait_container,json=waitContainer" json:"wait_container,omitempty"`
@@ -431,6 +438,13 @@ func (x *Response) GetReadFile() *Response_ReadFile {
 func (x *Response) GetGetContainers() *Response_GetContainers {
 	if x != nil {
 		return x.GetContainers
+	}
+	return nil
+}
+
+func (x *Response) GetGetExecutors() *Response_GetExecutors {
+	if x != nil {
+		return x.GetExecutors
 	}
 	return nil
 }
@@ -1290,6 +1304,50 @@ func (x *Response_GetContainers) GetContainers() []*Response_GetContainers_Conta
 	return nil
 }
 
+type Response_GetExecutors struct {
+	state         protoimpl.MessageState            `protogen:"open.v1"`
+	Executors     []*Response_GetExecutors_Executor `protobuf:"bytes,1,rep,name=executors" json:"executors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Response_GetExecutors) Reset() {
+	*x = Response_GetExecutors{}
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Response_GetExecutors) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Response_GetExecutors) ProtoMessage() {}
+
+func (x *Response_GetExecutors) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Response_GetExecutors.ProtoReflect.Descriptor instead.
+func (*Response_GetExecutors) Descriptor() ([]byte, []int) {
+	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 7}
+}
+
+func (x *Response_GetExecutors) GetExecutors() []*Response_GetExecutors_Executor {
+	if x != nil {
+		return x.Executors
+	}
+	return nil
+}
+
 type Response_GetTasks struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	PendingTasks    []*mesos.Task          `protobuf:"bytes,1,rep,name=pending_tasks,json=pendingTasks" json:"pending_tasks,omitempty"`
@@ -1303,7 +1361,7 @@ type Response_GetTasks struct {
 
 func (x *Response_GetTasks) Reset() {
 	*x = Response_GetTasks{}
-	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[19]
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1373,7 @@ func (x *Response_GetTasks) String() string {
 func (*Response_GetTasks) ProtoMessage() {}
 
 func (x *Response_GetTasks) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[19]
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1386,7 @@ func (x *Response_GetTasks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Response_GetTasks.ProtoReflect.Descriptor instead.
 func (*Response_GetTasks) Descriptor() ([]byte, []int) {
-	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 7}
+	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 8}
 }
 
 func (x *Response_GetTasks) GetPendingTasks() []*mesos.Task {
@@ -1375,7 +1433,7 @@ type Response_GetAgent struct {
 
 func (x *Response_GetAgent) Reset() {
 	*x = Response_GetAgent{}
-	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[20]
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1387,7 +1445,7 @@ func (x *Response_GetAgent) String() string {
 func (*Response_GetAgent) ProtoMessage() {}
 
 func (x *Response_GetAgent) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[20]
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1400,7 +1458,7 @@ func (x *Response_GetAgent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Response_GetAgent.ProtoReflect.Descriptor instead.
 func (*Response_GetAgent) Descriptor() ([]byte, []int) {
-	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 8}
+	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 9}
 }
 
 func (x *Response_GetAgent) GetAgentInfo() *mesos.AgentInfo {
@@ -1419,7 +1477,7 @@ type Response_GetResourceProviders struct {
 
 func (x *Response_GetResourceProviders) Reset() {
 	*x = Response_GetResourceProviders{}
-	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[21]
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1431,7 +1489,7 @@ func (x *Response_GetResourceProviders) String() string {
 func (*Response_GetResourceProviders) ProtoMessage() {}
 
 func (x *Response_GetResourceProviders) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[21]
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1444,7 +1502,7 @@ func (x *Response_GetResourceProviders) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Response_GetResourceProviders.ProtoReflect.Descriptor instead.
 func (*Response_GetResourceProviders) Descriptor() ([]byte, []int) {
-	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 9}
+	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 10}
 }
 
 func (x *Response_GetResourceProviders) GetResourceProviders() []*Response_GetResourceProviders_ResourceProvider {
@@ -1467,7 +1525,7 @@ type Response_WaitContainer struct {
 
 func (x *Response_WaitContainer) Reset() {
 	*x = Response_WaitContainer{}
-	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[22]
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1537,7 @@ func (x *Response_WaitContainer) String() string {
 func (*Response_WaitContainer) ProtoMessage() {}
 
 func (x *Response_WaitContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[22]
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1550,7 @@ func (x *Response_WaitContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Response_WaitContainer.ProtoReflect.Descriptor instead.
 func (*Response_WaitContainer) Descriptor() ([]byte, []int) {
-	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 10}
+	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 11}
 }
 
 func (x *Response_WaitContainer) GetExitStatus() int32 {
@@ -1536,7 +1594,7 @@ type Response_GetContainers_Container struct {
 
 func (x *Response_GetContainers_Container) Reset() {
 	*x = Response_GetContainers_Container{}
-	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[23]
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1548,7 +1606,7 @@ func (x *Response_GetContainers_Container) String() string {
 func (*Response_GetContainers_Container) ProtoMessage() {}
 
 func (x *Response_GetContainers_Container) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[23]
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,6 +1657,102 @@ func (x *Response_GetContainers_Container) GetContainerStatus() *mesos.Container
 	return nil
 }
 
+type Response_GetExecutors_ExecutorInfo struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ExecutorId    *mesos.ExecutorID      `protobuf:"bytes,1,req,name=executor_id,json=executorId" json:"executor_id,omitempty"`
+	Resources     []*mesos.Resource      `protobuf:"bytes,5,rep,name=resources" json:"resources,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Response_GetExecutors_ExecutorInfo) Reset() {
+	*x = Response_GetExecutors_ExecutorInfo{}
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Response_GetExecutors_ExecutorInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Response_GetExecutors_ExecutorInfo) ProtoMessage() {}
+
+func (x *Response_GetExecutors_ExecutorInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Response_GetExecutors_ExecutorInfo.ProtoReflect.Descriptor instead.
+func (*Response_GetExecutors_ExecutorInfo) Descriptor() ([]byte, []int) {
+	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 7, 0}
+}
+
+func (x *Response_GetExecutors_ExecutorInfo) GetExecutorId() *mesos.ExecutorID {
+	if x != nil {
+		return x.ExecutorId
+	}
+	return nil
+}
+
+func (x *Response_GetExecutors_ExecutorInfo) GetResources() []*mesos.Resource {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+type Response_GetExecutors_Executor struct {
+	state         protoimpl.MessageState              `protogen:"open.v1"`
+	ExecutorInfo  *Response_GetExecutors_ExecutorInfo `protobuf:"bytes,1,req,name=executor_info,json=executorInfo" json:"executor_info,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Response_GetExecutors_Executor) Reset() {
+	*x = Response_GetExecutors_Executor{}
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Response_GetExecutors_Executor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Response_GetExecutors_Executor) ProtoMessage() {}
+
+func (x *Response_GetExecutors_Executor) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Response_GetExecutors_Executor.ProtoReflect.Descriptor instead.
+func (*Response_GetExecutors_Executor) Descriptor() ([]byte, []int) {
+	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 7, 1}
+}
+
+func (x *Response_GetExecutors_Executor) GetExecutorInfo() *Response_GetExecutors_ExecutorInfo {
+	if x != nil {
+		return x.ExecutorInfo
+	}
+	return nil
+}
+
 type Response_GetResourceProviders_ResourceProvider struct {
 	state                protoimpl.MessageState      `protogen:"open.v1"`
 	ResourceProviderInfo *mesos.ResourceProviderInfo `protobuf:"bytes,1,req,name=resource_provider_info,json=resourceProviderInfo" json:"resource_provider_info,omitempty"`
@@ -1609,7 +1763,7 @@ type Response_GetResourceProviders_ResourceProvider struct {
 
 func (x *Response_GetResourceProviders_ResourceProvider) Reset() {
 	*x = Response_GetResourceProviders_ResourceProvider{}
-	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[24]
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1621,7 +1775,7 @@ func (x *Response_GetResourceProviders_ResourceProvider) String() string {
 func (*Response_GetResourceProviders_ResourceProvider) ProtoMessage() {}
 
 func (x *Response_GetResourceProviders_ResourceProvider) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[24]
+	mi := &file_internal_wire_agentpb_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1634,7 +1788,7 @@ func (x *Response_GetResourceProviders_ResourceProvider) ProtoReflect() protoref
 
 // Deprecated: Use Response_GetResourceProviders_ResourceProvider.ProtoReflect.Descriptor instead.
 func (*Response_GetResourceProviders_ResourceProvider) Descriptor() ([]byte, []int) {
-	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 9, 0}
+	return file_internal_wire_agentpb_agent_proto_rawDescGZIP(), []int{1, 10, 0}
 }
 
 func (x *Response_GetResourceProviders_ResourceProvider) GetResourceProviderInfo() *mesos.ResourceProviderInfo {
@@ -1655,7 +1809,7 @@ var File_internal_wire_agentpb_agent_proto protoreflect.FileDescriptor
 
 const file_internal_wire_agentpb_agent_proto_rawDesc = "" +
 	"\n" +
-	"!internal/wire/agentpb/agent.proto\x12\x0emesos.v1.agent\x1a\x13mesos/cluster.proto\x1a\x15mesos/container.proto\x1a\x11mesos/offer.proto\x1a\x14mesos/resource.proto\x1a\x10mesos/task.proto\x1a\x12mesos/values.proto\"\xe6\x11\n" +
+	"!internal/wire/agentpb/agent.proto\x12\x0emesos.v1.agent\x1a\x13mesos/cluster.proto\x1a\x15mesos/container.proto\x1a\x11mesos/offer.proto\x1a\x14mesos/resource.proto\x1a\x10mesos/task.proto\x1a\x12mesos/values.proto\"\xf9\x11\n" +
 	"\x04Call\x12-\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x19.mesos.v1.agent.Call.TypeR\x04type\x12@\n" +
 	"\vget_metrics\x18\x02 \x01(\v2\x1f.mesos.v1.agent.Call.GetMetricsR\n" +
@@ -1698,7 +1852,7 @@ const file_internal_wire_agentpb_agent_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x02(\tR\x04type\x12\x12\n" +
 	"\x04name\x18\x02 \x02(\tR\x04name\x1aj\n" +
 	"\x18MarkResourceProviderGone\x12N\n" +
-	"\x14resource_provider_id\x18\x01 \x02(\v2\x1c.mesos.v1.ResourceProviderIDR\x12resourceProviderId\"\x81\x03\n" +
+	"\x14resource_provider_id\x18\x01 \x02(\v2\x1c.mesos.v1.ResourceProviderIDR\x12resourceProviderId\"\x94\x03\n" +
 	"\x04Type\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -1708,7 +1862,8 @@ const file_internal_wire_agentpb_agent_proto_rawDesc = "" +
 	"\vGET_METRICS\x10\x04\x12\r\n" +
 	"\tREAD_FILE\x10\b\x12\x12\n" +
 	"\x0eGET_CONTAINERS\x10\n" +
-	"\x12\r\n" +
+	"\x12\x11\n" +
+	"\rGET_EXECUTORS\x10\f\x12\r\n" +
 	"\tGET_TASKS\x10\r\x12\r\n" +
 	"\tGET_AGENT\x10\x14\x12\x14\n" +
 	"\x10LAUNCH_CONTAINER\x10\x16\x12\x12\n" +
@@ -1719,7 +1874,7 @@ const file_internal_wire_agentpb_agent_proto_rawDesc = "" +
 	"\x1cADD_RESOURCE_PROVIDER_CONFIG\x10\x1b\x12#\n" +
 	"\x1fREMOVE_RESOURCE_PROVIDER_CONFIG\x10\x1d\x12\x12\n" +
 	"\x0eGET_OPERATIONS\x10\x1f\x12\x1f\n" +
-	"\x1bMARK_RESOURCE_PROVIDER_GONE\x10 \"\xd4\x14\n" +
+	"\x1bMARK_RESOURCE_PROVIDER_GONE\x10 \"\xf0\x17\n" +
 	"\bResponse\x121\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x1d.mesos.v1.agent.Response.TypeR\x04type\x12A\n" +
 	"\n" +
@@ -1731,7 +1886,8 @@ const file_internal_wire_agentpb_agent_proto_rawDesc = "" +
 	"getMetrics\x12>\n" +
 	"\tread_file\x18\b \x01(\v2!.mesos.v1.agent.Response.ReadFileR\breadFile\x12M\n" +
 	"\x0eget_containers\x18\n" +
-	" \x01(\v2&.mesos.v1.agent.Response.GetContainersR\rgetContainers\x12>\n" +
+	" \x01(\v2&.mesos.v1.agent.Response.GetContainersR\rgetContainers\x12J\n" +
+	"\rget_executors\x18\f \x01(\v2%.mesos.v1.agent.Response.GetExecutorsR\fgetExecutors\x12>\n" +
 	"\tget_tasks\x18\r \x01(\v2!.mesos.v1.agent.Response.GetTasksR\bgetTasks\x12>\n" +
 	"\tget_agent\x18\x0f \x01(\v2!.mesos.v1.agent.Response.GetAgentR\bgetAgent\x12M\n" +
 	"\x0ewait_container\x18\x10 \x01(\v2&.mesos.v1.agent.Response.WaitContainerR\rwaitContainer\x12c\n" +
@@ -1764,7 +1920,15 @@ const file_internal_wire_agentpb_agent_proto_rawDesc = "" +
 	"executorId\x12#\n" +
 	"\rexecutor_name\x18\x03 \x01(\tR\fexecutorName\x128\n" +
 	"\fcontainer_id\x18\x04 \x02(\v2\x15.mesos.v1.ContainerIDR\vcontainerId\x12D\n" +
-	"\x10container_status\x18\x05 \x01(\v2\x19.mesos.v1.ContainerStatusR\x0fcontainerStatus\x1a\x9d\x02\n" +
+	"\x10container_status\x18\x05 \x01(\v2\x19.mesos.v1.ContainerStatusR\x0fcontainerStatus\x1a\xba\x02\n" +
+	"\fGetExecutors\x12L\n" +
+	"\texecutors\x18\x01 \x03(\v2..mesos.v1.agent.Response.GetExecutors.ExecutorR\texecutors\x1aw\n" +
+	"\fExecutorInfo\x125\n" +
+	"\vexecutor_id\x18\x01 \x02(\v2\x14.mesos.v1.ExecutorIDR\n" +
+	"executorId\x120\n" +
+	"\tresources\x18\x05 \x03(\v2\x12.mesos.v1.ResourceR\tresources\x1ac\n" +
+	"\bExecutor\x12W\n" +
+	"\rexecutor_info\x18\x01 \x02(\v22.mesos.v1.agent.Response.GetExecutors.ExecutorInfoR\fexecutorInfo\x1a\x9d\x02\n" +
 	"\bGetTasks\x123\n" +
 	"\rpending_tasks\x18\x01 \x03(\v2\x0e.mesos.v1.TaskR\fpendingTasks\x121\n" +
 	"\fqueued_tasks\x18\x02 \x03(\v2\x0e.mesos.v1.TaskR\vqueuedTasks\x125\n" +
@@ -1784,7 +1948,7 @@ const file_internal_wire_agentpb_agent_proto_rawDesc = "" +
 	"exitStatus\x12)\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x13.mesos.v1.TaskStateR\x05state\x123\n" +
 	"\x06reason\x18\x03 \x01(\x0e2\x1b.mesos.v1.TaskStatus.ReasonR\x06reason\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage\"\xd9\x01\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\"\xec\x01\n" +
 	"\x04Type\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -1793,7 +1957,8 @@ const file_internal_wire_agentpb_agent_proto_rawDesc = "" +
 	"\vGET_VERSION\x10\x03\x12\x0f\n" +
 	"\vGET_METRICS\x10\x04\x12\r\n" +
 	"\tREAD_FILE\x10\a\x12\x12\n" +
-	"\x0eGET_CONTAINERS\x10\t\x12\r\n" +
+	"\x0eGET_CONTAINERS\x10\t\x12\x11\n" +
+	"\rGET_EXECUTORS\x10\v\x12\r\n" +
 	"\tGET_TASKS\x10\f\x12\r\n" +
 	"\tGET_AGENT\x10\x0e\x12\x12\n" +
 	"\x0eWAIT_CONTAINER\x10\x0f\x12\x1a\n" +
@@ -1813,7 +1978,7 @@ func file_internal_wire_agentpb_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_wire_agentpb_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_wire_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_internal_wire_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_internal_wire_agentpb_agent_proto_goTypes = []any{
 	(Call_Type)(0),                                         // 0: mesos.v1.agent.Call.Type
 	(Response_Type)(0),                                     // 1: mesos.v1.agent.Response.Type
@@ -1836,30 +2001,33 @@ var file_internal_wire_agentpb_agent_proto_goTypes = []any{
 	(*Response_ReadFile)(nil),                              // 18: mesos.v1.agent.Response.ReadFile
 	(*Response_GetOperations)(nil),                         // 19: mesos.v1.agent.Response.GetOperations
 	(*Response_GetContainers)(nil),                         // 20: mesos.v1.agent.Response.GetContainers
-	(*Response_GetTasks)(nil),                              // 21: mesos.v1.agent.Response.GetTasks
-	(*Response_GetAgent)(nil),                              // 22: mesos.v1.agent.Response.GetAgent
-	(*Response_GetResourceProviders)(nil),                  // 23: mesos.v1.agent.Response.GetResourceProviders
-	(*Response_WaitContainer)(nil),                         // 24: mesos.v1.agent.Response.WaitContainer
-	(*Response_GetContainers_Container)(nil),               // 25: mesos.v1.agent.Response.GetContainers.Container
-	(*Response_GetResourceProviders_ResourceProvider)(nil), // 26: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider
-	(*mesos.DurationInfo)(nil),                             // 27: mesos.v1.DurationInfo
-	(*mesos.ContainerID)(nil),                              // 28: mesos.v1.ContainerID
-	(*mesos.CommandInfo)(nil),                              // 29: mesos.v1.CommandInfo
-	(*mesos.Resource)(nil),                                 // 30: mesos.v1.Resource
-	(*mesos.ContainerInfo)(nil),                            // 31: mesos.v1.ContainerInfo
-	(*mesos.ResourceProviderInfo)(nil),                     // 32: mesos.v1.ResourceProviderInfo
-	(*mesos.ResourceProviderID)(nil),                       // 33: mesos.v1.ResourceProviderID
-	(*mesos.Flag)(nil),                                     // 34: mesos.v1.Flag
-	(*mesos.VersionInfo)(nil),                              // 35: mesos.v1.VersionInfo
-	(*mesos.Metric)(nil),                                   // 36: mesos.v1.Metric
-	(*mesos.Operation)(nil),                                // 37: mesos.v1.Operation
-	(*mesos.Task)(nil),                                     // 38: mesos.v1.Task
-	(*mesos.AgentInfo)(nil),                                // 39: mesos.v1.AgentInfo
-	(mesos.TaskState)(0),                                   // 40: mesos.v1.TaskState
-	(mesos.TaskStatus_Reason)(0),                           // 41: mesos.v1.TaskStatus.Reason
-	(*mesos.FrameworkID)(nil),                              // 42: mesos.v1.FrameworkID
-	(*mesos.ExecutorID)(nil),                               // 43: mesos.v1.ExecutorID
-	(*mesos.ContainerStatus)(nil),                          // 44: mesos.v1.ContainerStatus
+	(*Response_GetExecutors)(nil),                          // 21: mesos.v1.agent.Response.GetExecutors
+	(*Response_GetTasks)(nil),                              // 22: mesos.v1.agent.Response.GetTasks
+	(*Response_GetAgent)(nil),                              // 23: mesos.v1.agent.Response.GetAgent
+	(*Response_GetResourceProviders)(nil),                  // 24: mesos.v1.agent.Response.GetResourceProviders
+	(*Response_WaitContainer)(nil),                         // 25: mesos.v1.agent.Response.WaitContainer
+	(*Response_GetContainers_Container)(nil),               // 26: mesos.v1.agent.Response.GetContainers.Container
+	(*Response_GetExecutors_ExecutorInfo)(nil),             // 27: mesos.v1.agent.Response.GetExecutors.ExecutorInfo
+	(*Response_GetExecutors_Executor)(nil),                 // 28: mesos.v1.agent.Response.GetExecutors.Executor
+	(*Response_GetResourceProviders_ResourceProvider)(nil), // 29: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider
+	(*mesos.DurationInfo)(nil),                             // 30: mesos.v1.DurationInfo
+	(*mesos.ContainerID)(nil),                              // 31: mesos.v1.ContainerID
+	(*mesos.CommandInfo)(nil),                              // 32: mesos.v1.CommandInfo
+	(*mesos.Resource)(nil),                                 // 33: mesos.v1.Resource
+	(*mesos.ContainerInfo)(nil),                            // 34: mesos.v1.ContainerInfo
+	(*mesos.ResourceProviderInfo)(nil),                     // 35: mesos.v1.ResourceProviderInfo
+	(*mesos.ResourceProviderID)(nil),                       // 36: mesos.v1.ResourceProviderID
+	(*mesos.Flag)(nil),                                     // 37: mesos.v1.Flag
+	(*mesos.VersionInfo)(nil),                              // 38: mesos.v1.VersionInfo
+	(*mesos.Metric)(nil),                                   // 39: mesos.v1.Metric
+	(*mesos.Operation)(nil),                                // 40: mesos.v1.Operation
+	(*mesos.Task)(nil),                                     // 41: mesos.v1.Task
+	(*mesos.AgentInfo)(nil),                                // 42: mesos.v1.AgentInfo
+	(mesos.TaskState)(0),                                   // 43: mesos.v1.TaskState
+	(mesos.TaskStatus_Reason)(0),                           // 44: mesos.v1.TaskStatus.Reason
+	(*mesos.FrameworkID)(nil),                              // 45: mesos.v1.FrameworkID
+	(*mesos.ExecutorID)(nil),                               // 46: mesos.v1.ExecutorID
+	(*mesos.ContainerStatus)(nil),                          // 47: mesos.v1.ContainerStatus
 }
 var file_internal_wire_agentpb_agent_proto_depIdxs = []int32{
 	0,  // 0: mesos.v1.agent.Call.type:type_name -> mesos.v1.agent.Call.Type
@@ -1880,46 +2048,51 @@ var file_internal_wire_agentpb_agent_proto_depIdxs = []int32{
 	17, // 15: mesos.v1.agent.Response.get_metrics:type_name -> mesos.v1.agent.Response.GetMetrics
 	18, // 16: mesos.v1.agent.Response.read_file:type_name -> mesos.v1.agent.Response.ReadFile
 	20, // 17: mesos.v1.agent.Response.get_containers:type_name -> mesos.v1.agent.Response.GetContainers
-	21, // 18: mesos.v1.agent.Response.get_tasks:type_name -> mesos.v1.agent.Response.GetTasks
-	22, // 19: mesos.v1.agent.Response.get_agent:type_name -> mesos.v1.agent.Response.GetAgent
-	24, // 20: mesos.v1.agent.Response.wait_container:type_name -> mesos.v1.agent.Response.WaitContainer
-	23, // 21: mesos.v1.agent.Response.get_resource_providers:type_name -> mesos.v1.agent.Response.GetResourceProviders
-	19, // 22: mesos.v1.agent.Response.get_operations:type_name -> mesos.v1.agent.Response.GetOperations
-	27, // 23: mesos.v1.agent.Call.GetMetrics.timeout:type_name -> mesos.v1.DurationInfo
-	28, // 24: mesos.v1.agent.Call.LaunchContainer.container_id:type_name -> mesos.v1.ContainerID
-	29, // 25: mesos.v1.agent.Call.LaunchContainer.command:type_name -> mesos.v1.CommandInfo
-	30, // 26: mesos.v1.agent.Call.LaunchContainer.resources:type_name -> mesos.v1.Resource
-	31, // 27: mesos.v1.agent.Call.LaunchContainer.container:type_name -> mesos.v1.ContainerInfo
-	28, // 28: mesos.v1.agent.Call.WaitContainer.container_id:type_name -> mesos.v1.ContainerID
-	28, // 29: mesos.v1.agent.Call.KillContainer.container_id:type_name -> mesos.v1.ContainerID
-	28, // 30: mesos.v1.agent.Call.RemoveContainer.container_id:type_name -> mesos.v1.ContainerID
-	32, // 31: mesos.v1.agent.Call.AddResourceProviderConfig.info:type_name -> mesos.v1.ResourceProviderInfo
-	33, // 32: mesos.v1.agent.Call.MarkResourceProviderGone.resource_provider_id:type_name -> mesos.v1.ResourceProviderID
-	34, // 33: mesos.v1.agent.Response.GetFlags.flags:type_name -> mesos.v1.Flag
-	35, // 34: mesos.v1.agent.Response.GetVersion.version_info:type_name -> mesos.v1.VersionInfo
-	36, // 35: mesos.v1.agent.Response.GetMetrics.metrics:type_name -> mesos.v1.Metric
-	37, // 36: mesos.v1.agent.Response.GetOperations.operations:type_name -> mesos.v1.Operation
-	25, // 37: mesos.v1.agent.Response.GetContainers.containers:type_name -> mesos.v1.agent.Response.GetContainers.Container
-	38, // 38: mesos.v1.agent.Response.GetTasks.pending_tasks:type_name -> mesos.v1.Task
-	38, // 39: mesos.v1.agent.Response.GetTasks.queued_tasks:type_name -> mesos.v1.Task
-	38, // 40: mesos.v1.agent.Response.GetTasks.launched_tasks:type_name -> mesos.v1.Task
-	38, // 41: mesos.v1.agent.Response.GetTasks.terminated_tasks:type_name -> mesos.v1.Task
-	38, // 42: mesos.v1.agent.Response.GetTasks.completed_tasks:type_name -> mesos.v1.Task
-	39, // 43: mesos.v1.agent.Response.GetAgent.agent_info:type_name -> mesos.v1.AgentInfo
-	26, // 44: mesos.v1.agent.Response.GetResourceProviders.resource_providers:type_name -> mesos.v1.agent.Response.GetResourceProviders.ResourceProvider
-	40, // 45: mesos.v1.agent.Response.WaitContainer.state:type_name -> mesos.v1.TaskState
-	41, // 46: mesos.v1.agent.Response.WaitContainer.reason:type_name -> mesos.v1.TaskStatus.Reason
-	42, // 47: mesos.v1.agent.Response.GetContainers.Container.framework_id:type_name -> mesos.v1.FrameworkID
-	43, // 48: mesos.v1.agent.Response.GetContainers.Container.executor_id:type_name -> mesos.v1.ExecutorID
-	28, // 49: mesos.v1.agent.Response.GetContainers.Container.container_id:type_name -> mesos.v1.ContainerID
-	44, // 50: mesos.v1.agent.Response.GetContainers.Container.container_status:type_name -> mesos.v1.ContainerStatus
-	32, // 51: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.resource_provider_info:type_name -> mesos.v1.ResourceProviderInfo
-	30, // 52: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.total_resources:type_name -> mesos.v1.Resource
-	53, // [53:53] is the sub-list for method output_type
-	53, // [53:53] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	21, // 18: mesos.v1.agent.Response.get_executors:type_name -> mesos.v1.agent.Response.GetExecutors
+	22, // 19: mesos.v1.agent.Response.get_tasks:type_name -> mesos.v1.agent.Response.GetTasks
+	23, // 20: mesos.v1.agent.Response.get_agent:type_name -> mesos.v1.agent.Response.GetAgent
+	25, // 21: mesos.v1.agent.Response.wait_container:type_name -> mesos.v1.agent.Response.WaitContainer
+	24, // 22: mesos.v1.agent.Response.get_resource_providers:type_name -> mesos.v1.agent.Response.GetResourceProviders
+	19, // 23: mesos.v1.agent.Response.get_operations:type_name -> mesos.v1.agent.Response.GetOperations
+	30, // 24: mesos.v1.agent.Call.GetMetrics.timeout:type_name -> mesos.v1.DurationInfo
+	31, // 25: mesos.v1.agent.Call.LaunchContainer.container_id:type_name -> mesos.v1.ContainerID
+	32, // 26: mesos.v1.agent.Call.LaunchContainer.command:type_name -> mesos.v1.CommandInfo
+	33, // 27: mesos.v1.agent.Call.LaunchContainer.resources:type_name -> mesos.v1.Resource
+	34, // 28: mesos.v1.agent.Call.LaunchContainer.container:type_name -> mesos.v1.ContainerInfo
+	31, // 29: mesos.v1.agent.Call.WaitContainer.container_id:type_name -> mesos.v1.ContainerID
+	31, // 30: mesos.v1.agent.Call.KillContainer.container_id:type_name -> mesos.v1.ContainerID
+	31, // 31: mesos.v1.agent.Call.RemoveContainer.container_id:type_name -> mesos.v1.ContainerID
+	35, // 32: mesos.v1.agent.Call.AddResourceProviderConfig.info:type_name -> mesos.v1.ResourceProviderInfo
+	36, // 33: mesos.v1.agent.Call.MarkResourceProviderGone.resource_provider_id:type_name -> mesos.v1.ResourceProviderID
+	37, // 34: mesos.v1.agent.Response.GetFlags.flags:type_name -> mesos.v1.Flag
+	38, // 35: mesos.v1.agent.Response.GetVersion.version_info:type_name -> mesos.v1.VersionInfo
+	39, // 36: mesos.v1.agent.Response.GetMetrics.metrics:type_name -> mesos.v1.Metric
+	40, // 37: mesos.v1.agent.Response.GetOperations.operations:type_name -> mesos.v1.Operation
+	26, // 38: mesos.v1.agent.Response.GetContainers.containers:type_name -> mesos.v1.agent.Response.GetContainers.Container
+	28, // 39: mesos.v1.agent.Response.GetExecutors.executors:type_name -> mesos.v1.agent.Response.GetExecutors.Executor
+	41, // 40: mesos.v1.agent.Response.GetTasks.pending_tasks:type_name -> mesos.v1.Task
+	41, // 41: mesos.v1.agent.Response.GetTasks.queued_tasks:type_name -> mesos.v1.Task
+	41, // 42: mesos.v1.agent.Response.GetTasks.launched_tasks:type_name -> mesos.v1.Task
+	41, // 43: mesos.v1.agent.Response.GetTasks.terminated_tasks:type_name -> mesos.v1.Task
+	41, // 44: mesos.v1.agent.Response.GetTasks.completed_tasks:type_name -> mesos.v1.Task
+	42, // 45: mesos.v1.agent.Response.GetAgent.agent_info:type_name -> mesos.v1.AgentInfo
+	29, // 46: mesos.v1.agent.Response.GetResourceProviders.resource_providers:type_name -> mesos.v1.agent.Response.GetResourceProviders.ResourceProvider
+	43, // 47: mesos.v1.agent.Response.WaitContainer.state:type_name -> mesos.v1.TaskState
+	44, // 48: mesos.v1.agent.Response.WaitContainer.reason:type_name -> mesos.v1.TaskStatus.Reason
+	45, // 49: mesos.v1.agent.Response.GetContainers.Container.framework_id:type_name -> mesos.v1.FrameworkID
+	46, // 50: mesos.v1.agent.Response.GetContainers.Container.executor_id:type_name -> mesos.v1.ExecutorID
+	31, // 51: mesos.v1.agent.Response.GetContainers.Container.container_id:type_name -> mesos.v1.ContainerID
+	47, // 52: mesos.v1.agent.Response.GetContainers.Container.container_status:type_name -> mesos.v1.ContainerStatus
+	46, // 53: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.executor_id:type_name -> mesos.v1.ExecutorID
+	33, // 54: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.resources:type_name -> mesos.v1.Resource
+	27, // 55: mesos.v1.agent.Response.GetExecutors.Executor.executor_info:type_name -> mesos.v1.agent.Response.GetExecutors.ExecutorInfo
+	35, // 56: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.resource_provider_info:type_name -> mesos.v1.ResourceProviderInfo
+	33, // 57: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.total_resources:type_name -> mesos.v1.Resource
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_internal_wire_agentpb_agent_proto_init() }
@@ -1933,7 +2106,7 @@ func file_internal_wire_agentpb_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_wire_agentpb_agent_proto_rawDesc), len(file_internal_wire_agentpb_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   25,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
