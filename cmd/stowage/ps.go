@@ -2,10 +2,12 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/document"
 	"github.com/stowage/stowage/internal/overview"
 )
 
@@ -39,7 +41,9 @@ func newPsCommand() *cobra.Command {
 			return err
 		}
 		var daemons []overview.Daemon
+		var names []string
 		for _, s := range services {
+			names = append(names, s.Name)
 			for _, daemon := range s.Daemons {
 				if (service == "" || service == s.Name) && (hostName == "" || hostName == daemon.Host) {
 					daemons = append(daemons, daemon)
@@ -48,6 +52,10 @@ func newPsCommand() *cobra.Command {
 		}
 		if hostName != "" && hostErr != nil && len(daemons) == 0 {
 			return hostErr
+		}
+		// Not an error: a script may be waiting for a service to come or go.
+		if service != "" && !slices.Contains(names, service) {
+			call.warn("no service with daemons is called %q%s", service, document.Suggest(service, names))
 		}
 		header := []string{"NAME", "SERVICE", "HOST", "PORTS", "STATUS", "UPTIME", "VERSION", "DETAIL"}
 		return printList(call.printer, daemons, header, func(d overview.Daemon) []string {

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -19,7 +22,9 @@ func init() { register(newRunCommand) }
 const (
 	// interruptedStatus is what a shell reports for a command that Ctrl-C ended.
 	interruptedStatus = exitStatus(130)
-	fewestCPUs        = 0.001
+	// brokenPipeStatus is what it reports for one whose reader went away.
+	brokenPipeStatus = exitStatus(141)
+	fewestCPUs       = 0.001
 )
 
 func newRunCommand() *cobra.Command {
@@ -52,10 +57,16 @@ they are; for pipes or variables, run "sh -c". The task has no standard input. C
 		if err := completeJob(&job, mounts, variables); err != nil {
 			return err
 		}
+		// Dying of SIGPIPE, as under "| head", would leave the task running and its volumes in use.
+		pipes := make(chan os.Signal, 1)
+		signal.Notify(pipes, syscall.SIGPIPE)
+		defer signal.Stop(pipes)
 		status, err := call.oneshot().Run(cmd.Context(), starting, job)
 		switch {
 		case err != nil && cmd.Context().Err() != nil:
 			return interruptedStatus
+		case errors.Is(err, oneshot.ErrOutputClosed):
+			return brokenPipeStatus
 		case status != 0:
 			return exitStatus(status)
 		default:

@@ -29,6 +29,8 @@ func refuseUnknownSubcommands(parent *cobra.Command) {
 	for _, cmd := range parent.Commands() {
 		if cmd.HasSubCommands() && !cmd.Runnable() {
 			cmd.Args = noUnknownVerb
+			// The flags after a mistyped verb are not the mistake.
+			cmd.FParseErrWhitelist.UnknownFlags = true
 			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 		}
 		refuseUnknownSubcommands(cmd)

@@ -197,12 +197,17 @@ func Each[T any](hosts []*Host, visit func(*Host) (T, error)) []Answer[T] {
 
 // MakesBlocks reports whether a profile is for raw devices. Only a host's admin API can tell; without it the answer is no.
 func (c *Cluster) MakesBlocks(ctx context.Context, host *Host, profile string) bool {
+	return slices.ContainsFunc(c.ProfilesOf(ctx, host), func(p admin.Profile) bool { return p.Name == profile && p.Access == "block" })
+}
+
+// ProfilesOf returns the profiles in force on a host, or none if its admin API is out of reach.
+func (c *Cluster) ProfilesOf(ctx context.Context, host *Host) []admin.Profile {
 	client, err := c.Admin(ctx, host)
 	if err != nil {
-		return false
+		return nil
 	}
 	profiles, _ := client.Profiles(ctx)
-	return slices.ContainsFunc(profiles, func(p admin.Profile) bool { return p.Name == profile && p.Access == "block" })
+	return profiles
 }
 
 // Advertises reports whether the provider names an admin address, as each that Stowage runs does.

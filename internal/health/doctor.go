@@ -175,9 +175,12 @@ func (e *examination) node(ctx context.Context) {
 func (e *examination) plugins() {
 	for _, p := range e.Node.Greeting.Providers {
 		subject := fmt.Sprintf("%s: %s", p.Name, strings.TrimSpace(p.Plugin.Type+" "+p.Plugin.Version))
-		if p.Plugin.Ready {
+		switch {
+		case p.Plugin.Ready:
 			e.report("plugins", OK, subject+" answers", "")
-		} else {
+		case strings.Contains(p.Plugin.Reason, "provider is not running"):
+			e.report("plugins", Skipped, subject+": "+p.Plugin.Reason, "mend the provider first")
+		default:
 			e.report("plugins", Error, subject+": "+cmp.Or(p.Plugin.Reason, "it is not ready"),
 				"check the plugin's command or endpoint in the provider's config, and read stderr in its container's sandbox")
 		}

@@ -90,6 +90,16 @@ func TestEachProblemHasItsCheck(t *testing.T) {
 	}
 }
 
+func TestAPluginIsNotBlamedForItsProvider(t *testing.T) {
+	for reason, want := range map[string]Level{"its provider is not running": Skipped, "no socket": Error} {
+		e := &examination{Survey: soundSurvey()}
+		e.Node.Greeting.Providers[0].Plugin = admin.Plugin{Reason: reason}
+		if e.plugins(); len(e.findings) != 1 || e.findings[0].Level != want {
+			t.Errorf("%q gives %+v, want %s", reason, e.findings, want)
+		}
+	}
+}
+
 func TestListenerOfFindsThisProcess(t *testing.T) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {

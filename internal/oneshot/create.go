@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stowage/stowage/internal/admin"
 	"github.com/stowage/stowage/internal/cluster"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/size"
@@ -76,7 +77,7 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 		return nil, p.failure
 	}
 	if len(v.named) == 0 {
-		source, err := p.source(hosts)
+		source, err := p.source(ctx, hosts)
 		if err != nil {
 			return nil, err
 		}
@@ -160,7 +161,7 @@ func profilesOn(hosts []*cluster.Host) []string {
 	return slices.Compact(profiles)
 }
 
-func (p *creation) source(hosts []*cluster.Host) (cluster.Disk, error) {
+func (p *creation) source(ctx context.Context, hosts []*cluster.Host) (cluster.Disk, error) {
 	if p.VolumeID != "" {
 		return p.preExisting(hosts)
 	}
@@ -193,12 +194,24 @@ func (p *creation) source(hosts []*cluster.Host) (cluster.Disk, error) {
 		return best, nil
 	}
 	if known := profilesOn(hosts); !slices.Contains(known, profile) && len(known) > 0 {
-		return best, fmt.Errorf("there is no pool of profile %q; the profiles are %s%s", profile, strings.Join(known, ", "), blindSpots(hosts))
+		return best, fmt.Errorf("there is no pool of profile %q; %s%s", profile, p.whyNoPool(ctx, hosts, profile, known), blindSpots(hosts))
 	}
 	if most > 0 {
 		obstacle = fmt.Sprintf("; the most is %s, on %s%s", size.Format(best.WithQuantity(most).Bytes()), best.Host.Name, obstacle)
 	}
 	return best, fmt.Errorf("no pool of profile %q has %s free%s%s", profile, size.Format(p.Bytes), obstacle, blindSpots(hosts))
+}
+
+// whyNoPool tells a profile that does not exist from one that no plugin has room for.
+func (p *creation) whyNoPool(ctx context.Context, hosts []*cluster.Host, profile string, pooled []string) string {
+	ctx, cancel := farewell(ctx)
+	defer cancel()
+	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]admin.Profile, error) { return p.Cluster.ProfilesOf(ctx, host), nil }) {
+		if slices.ContainsFunc(answer.Value, func(known admin.Profile) bool { return known.Name == profile }) {
+			return fmt.Sprintf("%s has the profile, but no plugin reports room for it: check its selector, filesystem and parameters in stowage profile ls", answer.Host.Name)
+		}
+	}
+	return "the profiles are " + strings.Join(pooled, ", ")
 }
 
 func (p *creation) preExisting(hosts []*cluster.Host) (cluster.Disk, error) {

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -23,6 +25,9 @@ const (
 	reconnectLimit = time.Minute
 	signalledBase  = 128
 )
+
+// ErrOutputClosed means that the reader of a job's output went away. The task has been ended.
+var ErrOutputClosed = errors.New("nothing reads the output any more")
 
 // running is a job with its framework and, once launched, its task.
 type running struct {
@@ -64,7 +69,7 @@ func (r *running) follow(ctx, starting context.Context) (int, error) {
 	code, exited := exitStatus(status)
 	switch {
 	case !exited:
-		return 0, fmt.Errorf("the task ended as %s on %s: %s", status.GetState(), r.host.Name, cmp.Or(status.GetMessage(), status.GetReason().String()))
+		return 0, fmt.Errorf("the task ended as %s on %s: %s%s", status.GetState(), r.host.Name, cmp.Or(status.GetMessage(), status.GetReason().String()), r.troubles(ctx))
 	case unread != nil:
 		return 0, fmt.Errorf("the command ended with status %d, but its output is not all here: %w", code, unread)
 	default:
@@ -93,7 +98,7 @@ func (r *running) watch(ctx context.Context, enough func(mesos.TaskState) bool) 
 		}
 		if err == nil && event == nil && enough == nil {
 			// An agent that is restarting cannot be read. The last copy reports what is still amiss by then.
-			if err := r.copyOutput(ctx); errors.Is(err, syscall.EPIPE) {
+			if err := r.copyOutput(ctx); errors.Is(err, ErrOutputClosed) {
 				return nil, err
 			}
 		}
@@ -130,18 +135,46 @@ func (r *running) kill(ctx context.Context) {
 	if r.Err() != nil || r.Kill(ctx, r.task.GetTaskId(), r.host.ID) != nil {
 		return
 	}
-	if status, err := r.watch(ctx, nil); err == nil {
+	// Copying while it waits would stop the wait at an output that is closed.
+	if status, err := r.watch(ctx, mesos.TaskState.Terminal); err == nil {
 		_ = r.copyOutput(ctx)
 		_ = r.AcknowledgeTask(ctx, status)
 	}
 }
 
 func (r *running) copyOutput(ctx context.Context) error {
-	err := r.stdout.CopyNew(ctx, r.job.Stdout)
+	err := r.stdout.CopyNew(ctx, output{r.job.Stdout})
 	if errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return cmp.Or(err, r.stderr.CopyNew(ctx, r.job.Stderr))
+	return cmp.Or(err, r.stderr.CopyNew(ctx, output{r.job.Stderr}))
+}
+
+// output tells its own broken pipe from that of a connection to the agent.
+type output struct{ io.Writer }
+
+func (o output) Write(data []byte) (int, error) {
+	n, err := o.Writer.Write(data)
+	if errors.Is(err, syscall.EPIPE) {
+		err = ErrOutputClosed
+	}
+	return n, err
+}
+
+// troubles adds what the host knows of the job's volumes, since Mesos does not say why one could not be published.
+func (r *running) troubles(ctx context.Context) (lines string) {
+	disks := slices.DeleteFunc(cluster.Disks([]*cluster.Host{r.host}), func(d cluster.Disk) bool {
+		return !slices.ContainsFunc(r.task.GetResources(), func(held *mesos.Resource) bool { return cluster.KeyOf(held) == cluster.KeyOf(d.Resource) })
+	})
+	ctx, cancel := farewell(ctx)
+	defer cancel()
+	volumes, _ := r.Cluster.Volumes(ctx, disks) // The task's own message stands without these.
+	for _, v := range volumes {
+		if v.Health != "" && v.Health != cluster.Healthy {
+			lines += fmt.Sprintf("\nvolume %s: %s", v.Name, v.Health)
+		}
+	}
+	return lines
 }
 
 // exitStatus reads a command's status, as a shell would give it, from the only place where Mesos tells it.

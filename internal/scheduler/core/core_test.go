@@ -310,6 +310,7 @@ func TestRefusalsAgainstWhatExists(t *testing.T) {
 	w.wantRefusal("c-a-b-0 would collide", b)
 	w.wantRefusal("earlier document", db, db)
 	w.wantRefusal("cannot change from 64MiB to 1GiB", db, edit(ab, "64MiB", "1GiB"))
+	w.wantRefusal("run stowage rm a-b and apply again", edit(ab, "64MiB", "1GiB"))
 	w.wantRefusal("taken by the stateful set a-b", edit(shared, "shared", "a-b"))
 	w.remove("a-b")
 	w.wantRefusal("is being removed", ab)

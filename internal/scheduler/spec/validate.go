@@ -110,14 +110,15 @@ func (s Service) Follows(old Service) error {
 	if old.Shape().Kind != s.Shape().Kind {
 		return Faultf("kind", "the name is taken by the %s", old)
 	}
+	afresh := "; if none has been made yet, run stowage rm " + old.Name() + " and apply again"
 	for _, volume := range s.Volumes(0) {
 		for _, before := range old.Volumes(0) {
 			switch {
 			case before.Name != volume.Name || before.Size == 0 || volume.Size == 0:
 			case before.Size != volume.Size:
-				return Faultf(volume.Field+".size", "cannot change from %s to %s: Mesos cannot resize these volumes", before.Size, volume.Size)
+				return Faultf(volume.Field+".size", "cannot change from %s to %s: Mesos cannot resize these volumes%s", before.Size, volume.Size, afresh)
 			case before.Profile != volume.Profile:
-				return Faultf(volume.Field+".profile", "cannot change from %q to %q: a volume keeps the profile that it was made with", before.Profile, volume.Profile)
+				return Faultf(volume.Field+".profile", "cannot change from %q to %q: a volume keeps the profile that it was made with%s", before.Profile, volume.Profile, afresh)
 			}
 		}
 	}
