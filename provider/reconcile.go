@@ -63,7 +63,12 @@ func (p *Provider) planVolumes(revision *operations.Revision) {
 	}
 	s.strangers = strangers
 	for _, r := range p.ledger.Volumes() {
-		if id := r.VolumeID(); !listed[id] && p.undisturbed(id) && p.ledger.PlanUnlisted(revision, id) {
+		switch id := r.VolumeID(); {
+		case listed[id]:
+		case !p.undisturbed(id):
+			// Without the timer, nothing else would ask again about a volume that may have to go.
+			s.listing.inconclusive = s.listing.inconclusive || r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW
+		case p.ledger.PlanUnlisted(revision, id):
 			s.missing = append(s.missing, id)
 		}
 	}

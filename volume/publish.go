@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/stowage/stowage/internal/turn"
 )
 
@@ -42,11 +45,21 @@ func (m *Manager) Wipe(id string) error {
 }
 
 func (m *Manager) wipe(v *tracked, deadline time.Time) error {
-	if err := m.mount(v, deadline); err != nil {
-		return fmt.Errorf("cannot reach the data of volume %q to erase it: %w", v.GetId(), err)
-	}
+	err := m.mount(v, deadline)
 	id, device, inode := v.GetId(), v.GetTargetDevice(), v.GetTargetInode()
-	if err := turn.Do(m.run, func(ctx context.Context) error { return m.config.Host.Wipe(ctx, id, device, inode) }); err != nil {
+	switch {
+	case status.Code(err) == codes.DataLoss:
+		// It can never be mounted again, so deleting it is the only wipe there is. NOT_FOUND is
+		// not enough: a plugin that has mislaid a volume deletes it gladly, and may find it later.
+		if err = m.walk(v, goalCreated, deadline); err == nil {
+			err = m.delete(id)
+		}
+	case err != nil:
+		return fmt.Errorf("cannot reach the data of volume %q to erase it: %w", id, err)
+	default:
+		err = turn.Do(m.run, func(ctx context.Context) error { return m.config.Host.Wipe(ctx, id, device, inode) })
+	}
+	if err != nil {
 		return fmt.Errorf("cannot erase volume %q: %w", id, err)
 	}
 	v.PublishRequired, v.FormerName = false, nil

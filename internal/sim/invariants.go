@@ -39,6 +39,10 @@ func (w *world) destroying(id string) bool {
 }
 
 func (w *world) checkDelete(id string) {
+	if v := w.plugin.volumes[id]; v != nil && v.lost {
+		w.checkWipe(v)
+		return
+	}
 	w.require(w.destroying(id), "DeleteVolume on %s, which no pending operation destroys", id)
 	if v := w.plugin.volumes[id]; v != nil {
 		w.require(!slices.ContainsFunc(v.data, func(f *write) bool { return !f.inherited }), "DeleteVolume on %s, which still holds a persistent volume's data", id)

@@ -40,6 +40,8 @@ type pluginVolume struct {
 	attached, staged, published bool
 	// These are the truth: the staging path and the target show the volume, and Prepare was called.
 	atStaging, atTarget, prepared bool
+	// lost storage may be deleted in place of a wipe.
+	lost bool
 	// mount changes with each mount, as a device number would.
 	mount uint64
 }

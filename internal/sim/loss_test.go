@@ -1,0 +1,42 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+)
+
+func TestOnlyDataLossLetsADeletionStandInForTheWipe(t *testing.T) {
+	s := newScenario(t, usual()).rest()
+	volume := s.withData()
+	s.inject(fault{method: "NodeStage", kind: failBefore, code: codes.NotFound, times: 1000})
+	s.reboot()
+	s.expect(s.rest().mesos.unpersist(volume), failed)
+	if s.rest(); s.files(volume) != 1 {
+		t.Fatal("a plugin that had mislaid the volume was made to delete it")
+	}
+
+	s.plugin.faults[0].code, s.murky = codes.DataLoss, true
+	s.plugin.volumes[volume.VolumeID()].lost = true
+	disk := s.expect(s.mesos.unpersist(volume), finished)
+	if len(s.plugin.volumes) > 0 {
+		t.Error("DESTROY finished, and the volume is still there")
+	}
+	s.expect(s.rest().mesos.destroyDisk(disk), finished)
+}
+
+func TestAVanishedVolumeGoesOnceItsPublishHasEnded(t *testing.T) {
+	noTimer := usual()
+	noTimer.interval = 0
+	s := newScenario(t, noTimer).rest()
+	volume := s.expect(s.mesos.persist(s.newDisk()), finished)
+	s.inject(fault{method: "ControllerPublish", kind: hangBefore})
+	s.mesos.launch(volume)
+	s.wait(time.Second)
+	delete(s.plugin.volumes, volume.VolumeID())
+	s.mesos.forgetProvider()
+	if s.rest(); s.mesos.offered(volume.VolumeID()) != nil {
+		t.Error("the volume is still offered")
+	}
+}
