@@ -241,6 +241,7 @@ func TestTenantsDevicesAreNeverAvailable(t *testing.T) {
 }
 
 func TestExplicitPathsOverrideNothing(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 5)
 	var files, paths []string
 	for i, slot := range r.slots {
@@ -293,6 +294,7 @@ func TestIdleDevicesAreNotFreeWhenTheStateIsLost(t *testing.T) {
 }
 
 func TestDamagedStateStopsNewClaimsOnly(t *testing.T) {
+	t.Parallel()
 	for name, damage := range map[string]func(*rig) error{
 		"store": func(r *rig) error { r.stop(); return os.Truncate(r.state+"/state.db", 5000) },
 		"newer store": func(r *rig) error {
@@ -393,6 +395,7 @@ func TestReleaseKeepsFilesThatNoRecordKnows(t *testing.T) {
 }
 
 func TestStormOfEventsCostsLittleAndChangesNothing(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 3)
 	r.plug(0, "noisy")
 	r.plug(1, "quiet")

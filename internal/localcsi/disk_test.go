@@ -53,6 +53,7 @@ func (r *diskRig) wantWiped() {
 }
 
 func TestDiskSurvivesAKillAtEveryCommit(t *testing.T) {
+	t.Parallel()
 	for _, access := range []string{"ext4", blockAccess} {
 		t.Run(access, func(t *testing.T) {
 			r := newDiskRig(t, 16*mib)

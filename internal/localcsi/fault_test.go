@@ -48,6 +48,7 @@ func TestDeleteFollowsNoLinkAndEntersNoMount(t *testing.T) {
 }
 
 func TestRootlessDeleteRemovesLockedDirectories(t *testing.T) {
+	t.Parallel()
 	if os.Geteuid() == 0 {
 		cmd := exec.Command("/proc/self/exe", "-test.run=^"+t.Name()+"$")
 		dropRoot(t, cmd)
@@ -230,6 +231,7 @@ func goOn(t *testing.T) func([]func() error) {
 }
 
 func TestKillAtEveryCommit(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		access      string
 		directories bool

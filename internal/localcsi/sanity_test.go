@@ -21,6 +21,7 @@ const (
 
 // TestSanity runs csi-sanity in a process for each mode, since its framework runs once in a process.
 func TestSanity(t *testing.T) {
+	t.Parallel()
 	if mode := os.Getenv(sanityMode); mode != "" {
 		runSanity(t, mode)
 		return

@@ -28,6 +28,7 @@ func allocated(t *testing.T, path string) int64 {
 }
 
 func TestSizeIsEnforcedAndTheImageKeepsItsBlocks(t *testing.T) {
+	t.Parallel()
 	testenv.NeedProgram(t, "mkfs.xfs", "xfsprogs")
 	testenv.NeedProgram(t, "fstrim", "util-linux")
 	for _, c := range []struct {
@@ -290,6 +291,7 @@ func TestMountFlagsAndReadOnly(t *testing.T) {
 }
 
 func TestOneLoopDeviceThatGoesByItself(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, false)
 	for _, access := range []string{"ext4", blockAccess} {
 		id, target := r.newPublished(access, access, 16*mib)
