@@ -51,7 +51,7 @@ they are; for pipes or variables, run "sh -c". The task has no standard input. C
 	cmd.Flags().StringVar(&job.User, "user", "", "user that the task runs as; without this, your own name")
 	cmd.Flags().Float64Var(&job.CPUs, "cpus", 0.1, "CPUs for the task")
 	cmd.Flags().Var(&mem, "mem", "memory for the task")
-	flags.bindHost(cmd, &job.Host, "look for the volumes only on this host")
+	flags.bindWhere(cmd, &job.Where)
 	flags.attach(cmd, func(starting context.Context, call *clientCall) error {
 		job.Argv, job.MemBytes, job.Stdout, job.Stderr = call.args, int64(mem), call.stdout, call.stderr
 		if err := completeJob(&job, mounts, variables); err != nil {

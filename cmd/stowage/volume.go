@@ -71,3 +71,9 @@ func (f *clientFlags) bindHost(cmd *cobra.Command, host *string, usage string) {
 	cmd.Flags().StringVar(host, "host", "", usage)
 	_ = cmd.RegisterFlagCompletionFunc("host", f.completion(completeHosts))
 }
+
+// bindWhere adds the flags that pick one of two volumes with the same name.
+func (f *clientFlags) bindWhere(cmd *cobra.Command, where *oneshot.Where) {
+	f.bindHost(cmd, &where.Host, "look only on this host")
+	cmd.Flags().StringVar(&where.Provider, "provider", "", "look only at providers of this name")
+}

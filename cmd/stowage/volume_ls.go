@@ -53,20 +53,20 @@ func usedText(v cluster.Volume) string {
 
 func newVolumeInspectCommand() *cobra.Command {
 	var flags clientFlags
-	var host string
+	var where oneshot.Where
 	cmd := &cobra.Command{
 		Use:               "inspect NAME",
 		Short:             "Show all that is known of a volume",
 		Args:              argsLike(1, 1),
 		ValidArgsFunction: flags.completion(completeVolumes),
 	}
-	flags.bindHost(cmd, &host, "look only on this host")
+	flags.bindWhere(cmd, &where)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		hosts, err := call.cluster.Hosts(ctx)
 		if err != nil {
 			return err
 		}
-		disk, err := oneshot.Find(call.cluster.Owner, hosts, call.args[0], host)
+		disk, err := oneshot.Find(call.cluster.Owner, hosts, call.args[0], where)
 		if err != nil {
 			return err
 		}

@@ -9,12 +9,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/oneshot"
 	"github.com/stowage/stowage/internal/size"
 )
 
 func newVolumeRemoveCommand() *cobra.Command {
 	var flags clientFlags
-	var host string
+	var where oneshot.Where
 	var yes bool
 	cmd := &cobra.Command{
 		Use:     "rm NAME...",
@@ -28,7 +29,7 @@ Nothing is removed if one of them is in use. If the command is interrupted, run 
 		ValidArgsFunction: flags.completion(completeVolumes),
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even on a terminal")
-	flags.bindHost(cmd, &host, "look only on this host")
+	flags.bindWhere(cmd, &where)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		var disks []cluster.Disk
 		var volumes []cluster.Volume
@@ -36,7 +37,7 @@ Nothing is removed if one of them is in use. If the command is interrupted, run 
 			if slices.Contains(call.args[:i], name) {
 				continue
 			}
-			disk, err := call.oneshot().Removable(ctx, name, host)
+			disk, err := call.oneshot().Removable(ctx, name, where)
 			if err != nil {
 				return err
 			}

@@ -23,7 +23,7 @@ func examineVolumes(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Ho
 // judgeVolumes finds the volumes that are sick, or that take up space without being of use.
 func judgeVolumes(owner framework.Owner, volumes []cluster.Volume) []Finding {
 	var findings []Finding
-	hostOf := map[string]string{}
+	placeOf := map[string]string{}
 	for _, v := range volumes {
 		report := func(level Level, remedy, format string, args ...any) {
 			findings = append(findings, Finding{Host: v.Host, Check: volumesCheck, Level: level, Message: fmt.Sprintf(format, args...), Remedy: remedy})
@@ -48,11 +48,11 @@ func judgeVolumes(owner framework.Owner, volumes []cluster.Volume) []Finding {
 		if v.Health != "" && v.Health != cluster.Healthy {
 			report(Error, "see stowage operation ls --failed, and "+readTheLog, "%s: %s", strings.TrimSpace(v.Name+" ("+v.ID+")"), v.Health)
 		}
-		if other, twice := hostOf[v.Name+role]; twice && v.Name != "" {
-			report(Warning, fmt.Sprintf("remove the one that you do not need: stowage volume rm %s --host HOST%s", v.Name, role),
-				"%s is also the name of a volume on %s", v.Name, other)
+		if other, twice := placeOf[v.Name+role]; twice && v.Name != "" {
+			report(Warning, fmt.Sprintf("remove the one that you do not need: stowage volume rm %s --host HOST --provider PROVIDER%s", v.Name, role),
+				"%s of provider %s is also the name of a volume of %s", v.Name, v.Provider, other)
 		}
-		hostOf[v.Name+role] = v.Host
+		placeOf[v.Name+role] = "provider " + v.Provider + " on " + v.Host
 	}
 	if len(findings) == 0 {
 		return []Finding{{Check: volumesCheck, Level: OK, Message: fmt.Sprintf("%d, none leaked or sick", len(volumes))}}

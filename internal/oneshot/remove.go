@@ -8,12 +8,12 @@ import (
 )
 
 // Removable returns the volume that Remove would remove, or the reason why it would refuse.
-func (c *Client) Removable(ctx context.Context, name, hostName string) (cluster.Disk, error) {
+func (c *Client) Removable(ctx context.Context, name string, where Where) (cluster.Disk, error) {
 	hosts, err := c.Cluster.Hosts(ctx)
 	if err != nil {
 		return cluster.Disk{}, err
 	}
-	d, err := Find(c.Cluster.Owner, hosts, name, hostName)
+	d, err := Find(c.Cluster.Owner, hosts, name, where)
 	if err != nil {
 		return d, err
 	}

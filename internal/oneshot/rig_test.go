@@ -310,7 +310,7 @@ func (r *rig) create(name string, megabytes int64) error {
 }
 
 func remove(ctx context.Context, c *Client, name string) error {
-	disk, err := c.Removable(ctx, name, "")
+	disk, err := c.Removable(ctx, name, Where{})
 	if err != nil {
 		return err
 	}

@@ -36,8 +36,9 @@ type Mount struct{ Volume, Path string }
 type Job struct {
 	Argv   []string
 	Mounts []Mount
-	// Host and User may be empty.
-	Host, User     string
+	Where  Where
+	// User may be empty.
+	User           string
 	Env            []*mesos.Environment_Variable
 	CPUs           float64
 	MemBytes       int64
@@ -114,7 +115,7 @@ func (c *Client) place(ctx context.Context, job Job) (*cluster.Host, []*mesos.Re
 				return nil, nil, fmt.Errorf("%s:%s and %s:%s clash: each volume and each path may be named once", earlier.Volume, earlier.Path, mount.Volume, mount.Path)
 			}
 		}
-		d, err := Find(c.Cluster.Owner, hosts, mount.Volume, job.Host)
+		d, err := Find(c.Cluster.Owner, hosts, mount.Volume, job.Where)
 		switch {
 		case err != nil:
 			return nil, nil, err

@@ -57,15 +57,22 @@ func Named(owner framework.Owner, hosts []*cluster.Host, name string) []cluster.
 	return named
 }
 
-// Find returns the one volume with a name, on the named host if hostName is not empty.
-func Find(owner framework.Owner, hosts []*cluster.Host, name, hostName string) (cluster.Disk, error) {
-	hosts, err := within(hosts, hostName)
+// Where narrows the search for a name, which two volumes can have. Each field may be empty.
+type Where struct{ Host, Provider string }
+
+// Find returns the one volume with a name.
+func Find(owner framework.Owner, hosts []*cluster.Host, name string, where Where) (cluster.Disk, error) {
+	hosts, err := within(hosts, where.Host)
 	if err != nil {
 		return cluster.Disk{}, err
 	}
 	named := Named(owner, hosts, name)
 	if len(named) == 0 {
 		return cluster.Disk{}, notFound(owner, hosts, name)
+	}
+	named = slices.DeleteFunc(named, func(d cluster.Disk) bool { return where.Provider != "" && where.Provider != d.Provider.Info.GetName() })
+	if len(named) == 0 {
+		return cluster.Disk{}, fmt.Errorf("no provider called %q has a volume %q", where.Provider, name)
 	}
 	return named[0], checkUnique(named)
 }
@@ -83,20 +90,30 @@ func checkUnique(named []cluster.Disk) error {
 	var places []string
 	for _, d := range named {
 		if framework.StageOf(d.Resource) != framework.Reserved {
-			places = append(places, fmt.Sprintf("%s on %s", d.VolumeID(), d.Host.Name))
+			places = append(places, fmt.Sprintf("%s of provider %s on %s", d.VolumeID(), d.Provider.Info.GetName(), d.Host.Name))
 		}
 	}
 	if len(places) > 1 {
-		return fmt.Errorf("%d volumes are called %q (%s): pick one with --host", len(places), framework.NameOf(named[0].Resource), strings.Join(places, ", "))
+		return fmt.Errorf("%d volumes are called %q (%s): pick one with --host or --provider", len(places), framework.NameOf(named[0].Resource), strings.Join(places, ", "))
 	}
 	return nil
 }
 
 func notFound(owner framework.Owner, hosts []*cluster.Host, name string) error {
-	for _, d := range cluster.Disks(hosts) {
+	disks := cluster.Disks(hosts)
+	for _, d := range disks {
 		if framework.NameOf(d.Resource) == name {
 			role := d.LastReservation().GetRole()
 			return fmt.Errorf("role %s has no volume %q, but role %s has: use --role", owner.Role, name, strings.TrimSuffix(role, "/volumes"))
+		}
+	}
+	for _, d := range disks {
+		switch called := framework.NameOf(d.Resource); {
+		case name == "" || d.VolumeID() != name:
+		case called != "":
+			return fmt.Errorf("there is no volume %q; that is the ID of the volume %q", name, called)
+		default:
+			return fmt.Errorf("there is no volume %q; that is an ID, so name it first: stowage volume import NAME %[1]s", name)
 		}
 	}
 	return fmt.Errorf("there is no volume %q%s", name, blindSpots(hosts))

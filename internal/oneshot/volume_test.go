@@ -235,7 +235,7 @@ func TestRacingCommandsMakeOneVolumeForEachName(t *testing.T) {
 func TestRemoveSparesAVolumeThatTookTheNameAfterTheQuestion(t *testing.T) {
 	r := newRig(t, pool())
 	r.must(r.create("v", 64))
-	agreed, err := r.Removable(r.ctx, "v", "")
+	agreed, err := r.Removable(r.ctx, "v", Where{})
 	r.must(err)
 	r.must(remove(r.ctx, r.Client, "v"))
 	r.must(r.create("v", 64))
