@@ -9,7 +9,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"time"
 
@@ -86,8 +85,8 @@ func unpack(dir workdir.Dir, archive io.Reader) (drafts []Restored, err error) {
 		} else if err != nil {
 			return drafts, fmt.Errorf("it is not a whole archive of stowage state backup: %w", err)
 		}
-		ofProvider, _ := path.Match(providerStores, header.Name)
-		if !fs.ValidPath(header.Name) || !ofProvider && header.Name != profileStore {
+		ofProvider := isOfProvider(header.Name)
+		if !fs.ValidPath(header.Name) || !ofProvider && header.Name != profileStore && header.Name != deviceStore {
 			return drafts, fmt.Errorf("it holds %q, which is no store", header.Name)
 		}
 		draft, err := spool(dir.State(), r)

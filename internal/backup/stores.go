@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path"
 	"path/filepath"
 
 	"google.golang.org/protobuf/proto"
@@ -26,12 +27,13 @@ import (
 
 const (
 	profileStore   = "profiles.db"
+	deviceStore    = "devices/state.db"
 	providerStores = "providers/*/state.db"
 )
 
 // Stores names the stores that exist, relative to the state directory.
 func Stores(dir workdir.Dir) (names []string, err error) {
-	for _, pattern := range []string{profileStore, providerStores} {
+	for _, pattern := range []string{profileStore, deviceStore, providerStores} {
 		found, _ := fs.Glob(os.DirFS(dir.State()), pattern)
 		names = append(names, found...)
 	}
@@ -42,6 +44,11 @@ func Stores(dir workdir.Dir) (names []string, err error) {
 		return nil, err
 	}
 	return nil, fmt.Errorf("%s holds no state of Stowage: --work-dir must be the agent's work directory", dir)
+}
+
+func isOfProvider(store string) bool {
+	matches, _ := path.Match(providerStores, store)
+	return matches
 }
 
 // read opens a store or, if stowage serve has it open, a copy that serve makes.
@@ -112,7 +119,7 @@ func Walk(ctx context.Context, dir workdir.Dir, name string, visit func(Record))
 
 // show gives a value of unknown form in base64.
 func show(store string, bucket checkpoint.Bucket, value []byte) ([]byte, error) {
-	if message := record.NewMessage(bucket); message != nil && store != profileStore {
+	if message := record.NewMessage(bucket); message != nil && isOfProvider(store) {
 		if err := proto.Unmarshal(value, message); err != nil {
 			return nil, err
 		}
