@@ -59,6 +59,10 @@ func (p *Provider) planVolumes(revision *operations.Revision) {
 		if p.ledger.Volume(v.ID) == nil && !p.admit(v, oldestCreate, strangers) {
 			continue
 		}
+		if p.volumes.Used(v.ID) {
+			// A task may hold the disk without a persistent volume. With other metadata, Mesos would offer it again.
+			v.Context = nil
+		}
 		p.ledger.PlanListed(revision, v.ID, mesos.QuantityOfBytes(v.Bytes), v.Context)
 	}
 	s.strangers = strangers

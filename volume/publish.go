@@ -34,6 +34,11 @@ func (m *Manager) Publish(id string, deadline time.Time) error {
 	})
 }
 
+// Used reports whether a task has had the volume since its last wipe.
+func (m *Manager) Used(id string) bool {
+	return m.volumes[id] != nil && m.volumes[id].GetPublishRequired()
+}
+
 // Wipe erases all files of a volume, or fails. It mounts the volume if that is needed.
 func (m *Manager) Wipe(id string) error {
 	return m.inSequence(id, func(v *tracked) error {

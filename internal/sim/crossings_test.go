@@ -135,3 +135,14 @@ func TestNoTaskStartsOnAProviderThatIsRetiring(t *testing.T) {
 		t.Error("a task started on a volume whose plugin is about to be stopped")
 	}
 }
+
+func TestADiskThatATaskHoldsKeepsItsMetadata(t *testing.T) {
+	s := newScenario(t, usual()).rest()
+	disk, other := s.newDisk(), s.withData()
+	s.mesos.launch(disk)
+	s.rest().plugin.volumes[disk.VolumeID()].context = map[string]string{"moved": "yes"}
+	s.wait(time.Minute)
+	if !s.volume(disk.VolumeID()).Same(disk) || !s.runTask(other) {
+		t.Error("the disk is offered again under its task, or no other task can start")
+	}
+}
