@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bufio"
+	"bytes"
 	"io"
 	"log"
 	"net/http"
@@ -9,7 +10,13 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/mesos"
 )
 
 func TestCLIRunOutlastsABrokenConnectionButNotItsOwnDeath(t *testing.T) {
@@ -18,12 +25,26 @@ func TestCLIRunOutlastsABrokenConnectionButNotItsOwnDeath(t *testing.T) {
 	b.Stowage("volume", "create", "v", "--size", "16MiB")
 	master, err := url.Parse(b.Master)
 	b.check(err)
-	network := httptest.NewServer(&httputil.ReverseProxy{
+	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(master) }, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
-	})
+	}
+	var brokeAgain atomic.Bool
+	network := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The server closes a request's body when the reply begins, which ends the stream if the proxy is still reading it.
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		// The first attempt to carry on after the break fails too.
+		call := &schedulerpb.Call{}
+		if r.URL.Path == string(mesos.SchedulerAPI) && proto.Unmarshal(body, call) == nil && call.GetType() == schedulerpb.Call_RECONCILE && !brokeAgain.Swap(true) {
+			panic(http.ErrAbortHandler)
+		}
+		proxy.ServeHTTP(w, r)
+	}))
 	t.Cleanup(network.Close)
+	var complaints strings.Builder
 	start := func(script string) (output *bufio.Reader, kill func(), wait func() int) {
 		cmd := b.Command("run", "--master", network.URL, "-v", "v", "sh", "-c", "echo up; "+script)
+		cmd.Stderr = &complaints
 		pipe, err := cmd.StdoutPipe()
 		b.check(err)
 		b.check(cmd.Start())
@@ -38,7 +59,7 @@ func TestCLIRunOutlastsABrokenConnectionButNotItsOwnDeath(t *testing.T) {
 	b.WriteFile("go", "")
 	rest, _ := io.ReadAll(output)
 	if status := wait(); string(rest) != "done\n" || status != 5 {
-		t.Fatalf("after the break came %q and status %d", rest, status)
+		t.Fatalf("after the break came %q, %q and status %d", rest, &complaints, status)
 	}
 
 	_, kill, wait := start("sleep 600")

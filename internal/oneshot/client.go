@@ -69,6 +69,8 @@ func masterLost(err error) bool {
 			strings.Contains(refusal.Body, "not subscribed") || strings.Contains(refusal.Body, "cannot be found")
 	}
 	_, network := errors.AsType[*net.OpError](err)
+	// net/http has no exported error for a kept connection that breaks as it is reused.
+	network = network || err != nil && strings.Contains(err.Error(), "server closed idle connection")
 	return network || errors.Is(err, framework.ErrDisconnected) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 

@@ -112,12 +112,16 @@ func (r *running) watch(ctx context.Context, enough func(mesos.TaskState) bool) 
 }
 
 func (r *running) reconnect(ctx context.Context) error {
-	r.Close()
 	for pause, start := polling(), time.Now(); ; {
+		r.Close()
 		b, err := r.subscribe(ctx, r.info)
 		if err == nil {
 			r.bidder = b
-			return b.ReconcileTasks(ctx, &schedulerpb.Call_Reconcile_Task{TaskId: r.task.GetTaskId(), AgentId: r.host.ID})
+			// The new connection can break as well.
+			err = b.ReconcileTasks(ctx, &schedulerpb.Call_Reconcile_Task{TaskId: r.task.GetTaskId(), AgentId: r.host.ID})
+		}
+		if err == nil {
+			return nil
 		}
 		if !masterLost(err) || time.Since(start) > reconnectLimit {
 			return fmt.Errorf("lost touch with task %s: %w", r.task.GetName(), err)
