@@ -2,9 +2,11 @@ package oneshot
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/stowage/stowage/internal/admin"
 	"github.com/stowage/stowage/internal/cluster"
@@ -15,6 +17,11 @@ import (
 
 // A reservation fails when its pool has just shrunk, and the next plan sees that. More failures have another cause.
 const reservationTries = 3
+
+// listingLag covers the moment between a plugin gaining a volume, as when a raw device is freed, and the master showing it.
+const listingLag = time.Second
+
+var errUnknownID = errors.New("no provider has a volume with the ID")
 
 // Request describes a volume to make from a pool or, with VolumeID, to import.
 type Request struct {
@@ -34,8 +41,12 @@ func (c *Client) Create(ctx context.Context, request Request) (_ cluster.Disk, c
 		return cluster.Disk{}, false, err
 	}
 	p := &creation{Client: c, Request: request}
-	err := c.converge(ctx, request.Name, "", p)
-	return p.result, p.changed, err
+	for pause, start := polling(), time.Now(); ; {
+		err := c.converge(ctx, request.Name, "", p)
+		if !errors.Is(err, errUnknownID) || time.Since(start) > listingLag || pause.Wait(ctx) != nil {
+			return p.result, p.changed, err
+		}
+	}
 }
 
 type creation struct {
@@ -217,7 +228,7 @@ func (p *creation) whyNoPool(ctx context.Context, hosts []*cluster.Host, profile
 func (p *creation) preExisting(hosts []*cluster.Host) (cluster.Disk, error) {
 	found := slices.DeleteFunc(cluster.Disks(hosts), func(d cluster.Disk) bool { return d.VolumeID() != p.VolumeID || !p.onProvider(d) })
 	if len(found) == 0 {
-		return cluster.Disk{}, fmt.Errorf("no provider has a volume with the ID %q; stowage volume ls shows those that can be imported%s", p.VolumeID, blindSpots(hosts))
+		return cluster.Disk{}, fmt.Errorf("%w %q; stowage volume ls shows those that can be imported%s", errUnknownID, p.VolumeID, blindSpots(hosts))
 	}
 	d := found[0]
 	switch name := framework.NameOf(d.Resource); {

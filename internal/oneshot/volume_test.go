@@ -4,14 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/stowage/stowage/internal/cluster"
 	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/wire/masterpb"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -363,4 +367,28 @@ func TestACommandWaitsForAnEarlierOneOnItsNameAlone(t *testing.T) {
 	if r.must(createV(r.ctx, later)); !waited {
 		t.Fatal("the later command did not wait for its turn")
 	}
+}
+
+// secondLook calls then just before the second GET_AGENTS.
+type secondLook struct {
+	looks atomic.Int64
+	then  func()
+}
+
+func (s *secondLook) RoundTrip(request *http.Request) (*http.Response, error) {
+	body, _ := request.GetBody()
+	encoded, _ := io.ReadAll(body)
+	call := &masterpb.Call{}
+	if request.URL.Path == string(mesos.OperatorAPI) && proto.Unmarshal(encoded, call) == nil && call.GetType() == masterpb.Call_GET_AGENTS && s.looks.Add(1) == 2 {
+		s.then()
+	}
+	return http.DefaultTransport.RoundTrip(request)
+}
+
+func TestImportWaitsForAVolumeThatIsAboutToBeListed(t *testing.T) {
+	r := newRig(t, pool(), rawDisk(50, "", "late"))
+	r.disconnect()
+	c := r.clientOver(&secondLook{then: r.connect})
+	_, _, err := c.Create(r.ctx, Request{Name: "v", VolumeID: "late"})
+	r.must(err)
 }
