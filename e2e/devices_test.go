@@ -262,3 +262,23 @@ func TestTwoHostsThatSeeOneDiskAndOneThatIsSilent(t *testing.T) {
 	s.wantIn(result.Stderr, s.Nodes[1].Hostname, "did not answer")
 	s.wantIn(result.Stdout, s.Nodes[0].Hostname, s.slots["shared"].Path)
 }
+
+func TestVolumeOnADeadDiskCanBeGivenUp(t *testing.T) {
+	s := startShelf(t, "disk")
+	s.slots["disk"].Attach(s.blank("disk"))
+	s.apply("kind: DriveGroup\nname: bulk\ndevices: {all: true}\n")
+	id := s.devices()["disk"].ID
+	s.awaitImportable(id)
+	s.Stowage("volume", "import", "v", id)
+	s.Stowage("run", "--volume", "v:data", "--", "sh", "-c", "echo precious >data/f")
+	s.Eventually("the mounts to go", func() bool { return looptest.UnmountUnder(s.Dir) == 0 })
+	s.slots["disk"].Detach()
+	s.Eventually("the disk to be missed", func() bool { return strings.Contains(s.Stowage("device", "ls"), "Missing") })
+	wantRefusal(t, s.Try("device", "release", id), "--force")
+	s.Stowage("device", "release", id, "--force")
+	s.Stowage("volume", "rm", "v", "--yes")
+	s.Eventually("the volume to go", func() bool { return !strings.Contains(s.Stowage("volume", "ls"), id) })
+	if !s.fileHolds("disk", "precious") {
+		t.Error("the disk that was given up has lost its data")
+	}
+}

@@ -191,7 +191,7 @@ func TestAbandonedDiskIsDeletedWithoutAWrite(t *testing.T) {
 	must(t, errors.Join(r.publish(r.id, ""), r.unpublish(r.id)))
 	before := looptest.Sum(t, r.file)
 	must(t, errors.Join(r.claim.BeginRelease(true), r.claim.Remove()))
-	if wantCode(t, r.publish(r.id, ""), codes.NotFound); r.problem(r.id, "") == "" {
+	if wantCode(t, r.publish(r.id, ""), codes.DataLoss); r.problem(r.id, "") == "" {
 		t.Error("a volume whose claim is gone is called healthy")
 	}
 	if must(t, r.remove(r.id)); looptest.Sum(t, r.file) != before || len(r.listed()) > 0 {

@@ -165,7 +165,8 @@ func withCode(err error) error {
 	case errors.Is(err, blockdev.ErrMissing), errors.Is(err, errCommit):
 		code = codes.Unavailable
 	case errors.Is(err, claim.ErrGone), errors.Is(err, errLost):
-		code = codes.NotFound
+		// On this alone, the provider lets a volume be destroyed without a wipe.
+		code = codes.DataLoss
 	case errors.Is(err, claim.ErrNotLabelled):
 		code = codes.FailedPrecondition
 	}

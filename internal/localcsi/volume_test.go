@@ -263,7 +263,7 @@ func TestStatsAndHealth(t *testing.T) {
 		if err != nil || len(unhealthy.GetEntries()) != 1 {
 			t.Errorf("a volume whose storage is lost: %v (%v)", unhealthy, err)
 		}
-		wantCode(t, r.publish(id, ""), codes.NotFound)
+		wantCode(t, r.publish(id, ""), codes.DataLoss)
 		info, err := r.GetPluginInfo(t.Context(), nil)
 		if warned := strings.Contains(info.GetManifest()["warning"], "not enforced"); err != nil || warned != r.config.Directories {
 			t.Errorf("the plugin says %v (%v)", info, err)
