@@ -65,7 +65,7 @@ func (c *container) report(problem string) {
 
 // reportUnlessListening is for when the agent cannot be asked: the plugin's client will tell if a socket is dead.
 func (c *container) reportUnlessListening(problem string) {
-	if socket, ok := c.files.adoptable(); ok {
+	if socket, ok := c.files.adoptable(); ok && !c.files.launchedBefore(c.l.BootID) {
 		if _, err := os.Lstat(socket); err == nil {
 			problem = ""
 		}
@@ -200,7 +200,7 @@ func (c *container) launch(ctx context.Context) (socket string, err error) {
 	if err := os.MkdirAll(mounts, 0o755); err != nil {
 		return "", err
 	}
-	if socket, err = c.files.prepare(c.l.WorkDir); err != nil {
+	if socket, err = c.files.prepare(c.l.WorkDir, c.l.BootID); err != nil {
 		return "", err
 	}
 	env["CSI_ENDPOINT"] = "unix://" + socket

@@ -25,6 +25,8 @@ const (
 	endpointLink = "endpoint"
 	// envFile is Stowage's own: a digest of Options.Env, absent when that is empty.
 	envFile = "stowage.env"
+	// bootFile is Stowage's own too: the boot in which it last launched the container.
+	bootFile = "stowage.boot"
 
 	socketDirPrefix = "mesos-csi-"
 	socketName      = "endpoint.sock"
@@ -62,6 +64,11 @@ func (f files) adoptable() (socket string, ok bool) {
 	return f.socket()
 }
 
+func (f files) launchedBefore(bootID string) bool {
+	launchedIn, err := os.ReadFile(f.path(bootFile))
+	return err == nil && string(launchedIn) != bootID
+}
+
 // socket follows the link, unless it leads to a directory that another user made in its place.
 func (f files) socket() (string, bool) {
 	dir, err := filepath.EvalSymlinks(f.path(endpointLink))
@@ -95,7 +102,7 @@ func (f files) envDigest() []byte {
 }
 
 // prepare records a container that is about to be launched, and returns a free path for its socket.
-func (f files) prepare(workDir string) (string, error) {
+func (f files) prepare(workDir, bootID string) (string, error) {
 	socket, ok := f.adoptable()
 	if !ok {
 		var err error
@@ -106,7 +113,7 @@ func (f files) prepare(workDir string) (string, error) {
 	if err := os.Remove(socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", err
 	}
-	return socket, nil
+	return socket, os.WriteFile(f.path(bootFile), []byte(bootID), 0o600)
 }
 
 func (f files) record(workDir string) (string, error) {

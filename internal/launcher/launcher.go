@@ -33,6 +33,8 @@ type Options struct {
 	Info    *mesos.ResourceProviderInfo
 	// Env is added to each container's environment. A container that has another is replaced.
 	Env map[string]string
+	// BootID tells a socket that may still be served from one that a reboot has left behind.
+	BootID string
 	// OnEndpoints hears where the plugin listens, or soon will, and again when that changes.
 	OnEndpoints func(csiclient.Endpoints)
 	// OnTermination hears of each container that ends unasked.
@@ -105,7 +107,7 @@ func New(o Options) *Launcher {
 func (l *Launcher) Run(ctx context.Context) {
 	// A plugin that is already up can be used while the agent is not.
 	for _, c := range l.containers {
-		if socket, ok := c.files.adoptable(); ok {
+		if socket, ok := c.files.adoptable(); ok && !c.files.launchedBefore(l.BootID) {
 			c.locate(socket)
 		}
 	}

@@ -33,6 +33,7 @@ type rig struct {
 	*Launcher
 	t         *testing.T
 	env       map[string]string
+	bootID    string
 	endpoints csiclient.Endpoints
 	heard     int
 	stop      func()
@@ -80,7 +81,7 @@ func (r *rig) start(plugin string) {
 	r.must(err)
 	r.endpoints, r.heard = csiclient.Endpoints{}, 0
 	r.Launcher = New(Options{
-		Agent: client, WorkDir: r.workDir, Info: infoOf(plugin), Env: r.env, Redact: strings.NewReplacer("hunter2", "[secret]").Replace,
+		Agent: client, WorkDir: r.workDir, Info: infoOf(plugin), Env: r.env, BootID: r.bootID, Redact: strings.NewReplacer("hunter2", "[secret]").Replace,
 		OnEndpoints:   func(e csiclient.Endpoints) { r.with(func() { r.endpoints = e }) },
 		OnTermination: func() { r.with(func() { r.heard++ }) },
 	})
@@ -256,6 +257,20 @@ func TestSupervisionOutlastsTheAgent(t *testing.T) {
 			})
 			r.pass(5 * time.Second)
 			r.expect(1+i/2, i/2, "")
+		}
+	})
+}
+
+func TestASocketIsUsedWithoutTheAgentUnlessTheHostHasRebooted(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.bootID = "first"
+		r.start(both)
+		r.with(func() { r.refusal = http.StatusServiceUnavailable })
+		for _, r.bootID = range []string{"first", "second"} {
+			r.start(both)
+			if up := r.bootID == "first"; (r.endpoints.Node != "") != up || r.Health().Running != up {
+				t.Errorf("in the %s boot: %+v, %+v", r.bootID, r.endpoints, r.Health())
+			}
 		}
 	})
 }
