@@ -6,7 +6,7 @@ linters:
     presets: [common-false-positives, std-error-handling]
     rules:
       # Under internal/, a name that explains itself needs no comment.
-      - path: ^internal/
+      - path: (^|/)internal/
         linters: [revive]
         text: "^exported: "
 formatters:
