@@ -17,6 +17,9 @@ import (
 	"github.com/stowage/stowage/mesos"
 )
 
+// burstOperations is how many operations must be in flight for commits to wait for each other.
+const burstOperations = 16
+
 // Ledger is used only by tasks of its runner. The resources that it keeps have
 // neither provider ID nor allocation, and must not be modified.
 type Ledger struct {
@@ -60,6 +63,7 @@ func Load(run turn.Runner, store journal.Store, j *journal.Journal) (*Ledger, er
 	if err != nil {
 		return nil, err
 	}
+	j.Crowded = func() bool { return len(l.operations) >= burstOperations }
 	for _, op := range l.Pending() {
 		if !op.GetBegun() || op.GetAbandoned() {
 			continue

@@ -14,8 +14,14 @@ import (
 	"github.com/stowage/stowage/internal/turn"
 )
 
-// lazyDelay is how long a write that nothing waits for may wait for company.
-const lazyDelay = 200 * time.Millisecond
+const (
+	// lazyDelay is how long a write that nothing waits for may wait for company.
+	lazyDelay = 200 * time.Millisecond
+	// crowdedGap spaces commits in a burst. Each rewrites whole pages, however few records it carries.
+	crowdedGap = 25 * time.Millisecond
+	// fullBatch is so many writes that waiting for more would gain little.
+	fullBatch = 256
+)
 
 // ErrCommit is the cause with which a failed commit stops the runner. Memory is
 // then ahead of the disk, and only a fresh start brings the two together.
@@ -29,14 +35,18 @@ type Store interface {
 
 // Journal stages writes for one store.
 type Journal struct {
+	// Crowded, if set, reports whether so much work is in flight that more writes are sure to follow.
+	Crowded func() bool
+
 	run   turn.Runner
 	store Store
 	open  *Batch
 	// urgent is the latest batch with a write that is not lazy.
-	urgent  *Batch
-	staged  turn.Signal
-	lazy    bool
-	writing bool
+	urgent     *Batch
+	staged     turn.Signal
+	lazy       bool
+	writing    bool
+	lastCommit time.Time
 }
 
 // Batch is the writes of one commit.
@@ -51,7 +61,7 @@ func (b *Batch) Durable() bool { return b.durable }
 
 // New returns an empty journal.
 func New(run turn.Runner, store Store) *Journal {
-	return &Journal{run: run, store: store, open: &Batch{}, urgent: &Batch{durable: true}}
+	return &Journal{run: run, store: store, lastCommit: run.Now(), open: &Batch{}, urgent: &Batch{durable: true}}
 }
 
 // Load decodes each record of a bucket.
@@ -120,8 +130,11 @@ func (j *Journal) stage(write checkpoint.Write) {
 func (j *Journal) commitAll() {
 	for len(j.open.writes) > 0 {
 		j.staged.Await(j.run, j.run.Now().Add(lazyDelay), func() bool { return j.urgent == j.open })
+		j.staged.Await(j.run, j.lastCommit.Add(crowdedGap), func() bool {
+			return j.Crowded == nil || !j.Crowded() || len(j.open.writes) >= fullBatch
+		})
 		batch := j.open
-		j.open = &Batch{}
+		j.open, j.lastCommit = &Batch{}, j.run.Now()
 		if err := turn.Do(j.run, func(context.Context) error { return j.store.Commit(batch.writes...) }); err != nil {
 			j.run.Stop(fmt.Errorf("%w: %w", ErrCommit, err))
 			return

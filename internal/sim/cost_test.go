@@ -96,3 +96,16 @@ func TestAfterARebootOffersAndWantedVolumesDoNotWait(t *testing.T) {
 		t.Errorf("in a tenth of the time that they take one by one, %d of %d are back", back(), volumes)
 	}
 }
+
+func TestATrickleOfOperationsSharesCommitsOnceManyAreInFlight(t *testing.T) {
+	s := newScenario(t, usual()).rest()
+	s.agentLatency = 3 * time.Millisecond
+	commits, piece := s.store.commits, s.pool("fast", 1)
+	for range 400 {
+		s.mesos.createDisk(piece, mountDisk, "")
+		s.wait(time.Millisecond)
+	}
+	if s.rest(); len(s.plugin.volumes) != 400 || s.store.commits-commits > 100 {
+		t.Errorf("%d volumes took %d commits", len(s.plugin.volumes), s.store.commits-commits)
+	}
+}
