@@ -318,3 +318,19 @@ func TestMembersReturnAfterStandaloneIsKilled(t *testing.T) {
 		t.Errorf("the volumes %v became %v, and the tasks are %v", volumes, now, tasks)
 	}
 }
+
+func TestAMembersVolumeCannotBeRemovedBetweenItsTasks(t *testing.T) {
+	t.Parallel()
+	c := testcluster.Start(t, testcluster.Options{})
+	// The member gets its volume, and then waits for CPUs that no host has.
+	set := func(cpus string) string {
+		return c.WriteFile("db.yaml", "kind: StatefulSet\nname: db\nreplicas: 1\ncommand: sleep 1000\ncpus: "+cpus+
+			"\nmem: 32MiB\nvolumeClaimTemplates: [{name: data, size: 16MiB, path: data}]\n")
+	}
+	c.Stowage("apply", "-f", set("0.1"), "--wait")
+	c.Stowage("apply", "-f", set("900"))
+	c.Eventually("the task to end", func() bool { return len(c.Tasks()) == 0 })
+	wantRefusal(t, c.Try("volume", "rm", "--yes", "data-db-0"), "stateful set db")
+	c.Stowage("scale", "db", "0")
+	c.Eventually("the volume to be free", func() bool { return c.Try("volume", "rm", "--yes", "data-db-0").Code == 0 })
+}

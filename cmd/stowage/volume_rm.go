@@ -41,7 +41,7 @@ Nothing is removed if one of them is in use. If the command is interrupted, run 
 			if err != nil {
 				return err
 			}
-			if err := refuseExported(ctx, call, name); err != nil {
+			if err := refuseHeldByService(ctx, call, name, disk.Host.Name); err != nil {
 				return err
 			}
 			disks, volumes = append(disks, disk), append(volumes, cluster.Describe(disk))
