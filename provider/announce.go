@@ -68,6 +68,7 @@ func (p *Provider) announceAt(since time.Time, stale bool) time.Time {
 }
 
 func (p *Provider) announce(s *session) {
+	p.dropBaseless()
 	if !s.outdated {
 		p.ledger.Revise(p.plan())
 		p.useFindings()

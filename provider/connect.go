@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stowage/stowage/internal/backoff"
+	"github.com/stowage/stowage/internal/record"
 	"github.com/stowage/stowage/internal/turn"
 	"github.com/stowage/stowage/mesos"
 )
@@ -102,6 +103,7 @@ func (p *Provider) startOver(agentID string, cause error) {
 			p.volumes.SetFormerName(r.VolumeID(), r.GetDisk().GetPersistence().GetId())
 		}
 	}
+	p.dropQueued(func(*record.Operation) bool { return false }, cause)
 	p.ledger.StartOver(agentID)
 }
 

@@ -12,19 +12,44 @@ import (
 
 // enqueue lines up a pending operation, new or recovered.
 func (p *Provider) enqueue(op *record.Operation) {
-	p.lanes.enter(&ticket{
+	p.queued[op] = &ticket{
 		lanes:  lanesOf(op.GetInfo().Consumed()...),
 		start:  func(t *ticket) { p.start(op, t) },
 		cancel: func(cause error) { p.drop(op, cause) },
-	})
+	}
+	p.lanes.enter(p.queued[op])
 }
 
 func (p *Provider) drop(op *record.Operation, cause error) {
+	delete(p.queued, op)
 	p.ledger.Drop(op, cause)
 	p.ended(op)
 }
 
+// dropQueued drops the operations that have not begun and that keep refuses. keep sees every pending one, oldest first.
+func (p *Provider) dropQueued(keep func(*record.Operation) bool, cause error) {
+	for _, op := range p.ledger.Pending() {
+		if kept, t := keep(op), p.queued[op]; !kept && t != nil {
+			p.drop(op, cause)
+			p.lanes.leave(t)
+		}
+	}
+}
+
+// dropBaseless readies the ledger for an UPDATE_STATE, in which each pending operation must have its
+// source. One that waits behind a publish has not been checked yet, and may build on one that was dropped.
+func (p *Provider) dropBaseless() {
+	taken := map[string]bool{}
+	p.dropQueued(func(op *record.Operation) bool {
+		source := op.GetInfo().Consumed()[0]
+		free := !taken[source.VolumeID()]
+		taken[source.VolumeID()] = true
+		return free && p.ledger.Holds(source)
+	}, errors.New("its source is not in the provider's total"))
+}
+
 func (p *Provider) start(op *record.Operation, t *ticket) {
+	delete(p.queued, op)
 	resumed := op.GetBegun()
 	if !resumed {
 		if err := p.begin(op); err != nil {

@@ -52,13 +52,15 @@ type Config struct {
 
 // Provider is a running provider. It ends with its runner.
 type Provider struct {
-	config   Config
-	run      turn.Runner
-	log      logrus.FieldLogger
-	journal  *journal.Journal
-	ledger   *operations.Ledger
-	volumes  *volume.Manager
-	lanes    lanes
+	config  Config
+	run     turn.Runner
+	log     logrus.FieldLogger
+	journal *journal.Journal
+	ledger  *operations.Ledger
+	volumes *volume.Manager
+	lanes   lanes
+	// queued holds the operations that wait in lanes.
+	queued   map[*record.Operation]*ticket
 	throttle *throttle
 	profiles map[string]*record.Class
 	survey   survey
@@ -78,6 +80,7 @@ type Provider struct {
 // Start recovers the provider's state, and sets it to work.
 func Start(config Config) (*Provider, error) {
 	p := &Provider{config: config, run: config.Runner, log: config.Log, profiles: config.Profiles, throttle: newThrottle(config.Runner)}
+	p.queued = map[*record.Operation]*ticket{}
 	p.journal = journal.New(p.run, config.Store)
 	var err error
 	if p.ledger, err = operations.Load(p.run, config.Store, p.journal); err != nil {

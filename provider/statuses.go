@@ -28,10 +28,10 @@ type retry struct {
 	delay time.Duration
 }
 
-// report sends an operation's status. Without a session, the next one does.
+// report sends an operation's status. Before a session's first UPDATE_STATE it waits for that.
 func (p *Provider) report(op *record.Operation) {
 	s := p.session
-	if s == nil || !s.hasReported(op) && s.dispute.covers(op) {
+	if s == nil || len(s.version) == 0 || !s.hasReported(op) && s.dispute.covers(op) {
 		return
 	}
 	p.send(s, &resourceprovider.Call{
