@@ -23,12 +23,12 @@ var kills = flag.Int("kills", 6, "how often to kill the providers' process under
 // host is a cluster of one node, with a way to that node's admin API.
 type host struct {
 	*testcluster.Cluster
-	t     *testing.T
+	t     testing.TB
 	dir   workdir.Dir
 	admin *admin.Client
 }
 
-func startHost(t *testing.T, capacity string) host {
+func startHost(t testing.TB, capacity string) host {
 	h := host{Cluster: testcluster.Start(t, testcluster.Options{Capacity: capacity}), t: t}
 	h.dir = workdir.Dir(h.Nodes[0].WorkDir)
 	var err error

@@ -141,10 +141,7 @@ func nextSteps(r *mesos.Resource, wanted int) (ops []*mesos.Offer_Operation) {
 	case r.IsPool():
 		size := mesos.QuantityOf(loadDiskMB)
 		for range min(int(r.Quantity()/size), (wanted+3)/4) {
-			ops = append(ops, &mesos.Offer_Operation{
-				Type:       mesos.Offer_Operation_CREATE_DISK.Enum(),
-				CreateDisk: &mesos.Offer_Operation_CreateDisk{Source: r.WithQuantity(size), TargetType: mesos.Resource_DiskInfo_Source_MOUNT.Enum()},
-			})
+			ops = append(ops, createDisk(r.WithQuantity(size)))
 		}
 	case r.IsPersistent():
 		ops = append(ops, &mesos.Offer_Operation{Type: mesos.Offer_Operation_DESTROY.Enum(), Destroy: &mesos.Offer_Operation_Destroy{Volumes: []*mesos.Resource{r}}})
@@ -157,4 +154,11 @@ func nextSteps(r *mesos.Resource, wanted int) (ops []*mesos.Offer_Operation) {
 		ops = append(ops, &mesos.Offer_Operation{Type: mesos.Offer_Operation_DESTROY_DISK.Enum(), DestroyDisk: &mesos.Offer_Operation_DestroyDisk{Source: r}})
 	}
 	return ops
+}
+
+func createDisk(source *mesos.Resource) *mesos.Offer_Operation {
+	return &mesos.Offer_Operation{
+		Type:       mesos.Offer_Operation_CREATE_DISK.Enum(),
+		CreateDisk: &mesos.Offer_Operation_CreateDisk{Source: source, TargetType: mesos.Resource_DiskInfo_Source_MOUNT.Enum()},
+	}
 }

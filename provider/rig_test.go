@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -108,8 +109,10 @@ func (a *instantAgent) Send(_ context.Context, messages []Message) {
 // rig is the real provider on a real store, between an agent and a plugin that cost nothing.
 type rig struct {
 	testing.TB
-	dir      string
-	plugin   *instantPlugin
+	dir    string
+	plugin *instantPlugin
+	// wrapped, if set, is the plugin with some calls replaced.
+	wrapped  Plugin
 	agent    *instantAgent
 	runner   *turn.Live
 	provider *Provider
@@ -143,7 +146,7 @@ func (r *rig) start() {
 	}}
 	entered := r.runner.Enter(r.Context(), func() {
 		r.provider, err = Start(Config{
-			Runner: r.runner, Store: store, Agent: r.agent, Plugin: r.plugin, Host: mountdir.Dir(r.dir), BootID: "boot-0",
+			Runner: r.runner, Store: store, Agent: r.agent, Plugin: cmp.Or[Plugin](r.wrapped, r.plugin), Host: mountdir.Dir(r.dir), BootID: "boot-0",
 			Log: &logrus.Logger{Out: io.Discard}, Profiles: map[string]*record.Class{"fast": class},
 			Info: &mesos.ResourceProviderInfo{
 				DefaultReservations: []*mesos.Resource_ReservationInfo{{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new("storage")}},
