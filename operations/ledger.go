@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/stowage/stowage/checkpoint"
@@ -87,9 +86,18 @@ func (l *Ledger) index(op *record.Operation) {
 func (l *Ledger) Volume(id string) *mesos.Resource { return l.volumes[id] }
 
 // Volumes returns every resource that has a volume ID, in the order of those.
-func (l *Ledger) Volumes() []*mesos.Resource {
-	list := make([]*mesos.Resource, 0, len(l.volumes))
-	for _, id := range slices.Sorted(maps.Keys(l.volumes)) {
+func (l *Ledger) Volumes() []*mesos.Resource { return l.VolumesExcept(nil) }
+
+// VolumesExcept is Volumes without some IDs, and sorts only what is left.
+func (l *Ledger) VolumesExcept(skipped map[string]bool) (list []*mesos.Resource) {
+	var ids []string
+	for id := range l.volumes {
+		if !skipped[id] {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	for _, id := range ids {
 		list = append(list, l.volumes[id])
 	}
 	return list

@@ -64,7 +64,7 @@ func (l *Ledger) PlanListed(revision *Revision, id string, size mesos.Quantity, 
 	}
 	// A task's resources must keep matching the total, and so must a framework's own records.
 	resized := size > 0 && l.isPlain(held) && (size < held.Quantity()-1 || size > held.Quantity())
-	relabelled := len(context) > 0 && !held.IsPersistent() && !maps.Equal(context, held.Source().GetMetadata().Map())
+	relabelled := len(context) > 0 && !held.IsPersistent() && !sameContext(context, held.Source().GetMetadata())
 	if !resized && !relabelled {
 		return
 	}
@@ -76,6 +76,16 @@ func (l *Ledger) PlanListed(revision *Revision, id string, size mesos.Quantity, 
 		fresh.Disk.Source.Metadata = mesos.LabelsOf(context)
 	}
 	revision.replace(held, fresh)
+}
+
+// sameContext runs for every volume at every reconciliation, and so builds no map.
+func sameContext(context map[string]string, metadata *mesos.Labels) bool {
+	for _, label := range metadata.GetLabels() {
+		if value, ok := context[label.GetKey()]; !ok || value != label.GetValue() {
+			return false
+		}
+	}
+	return len(context) == len(metadata.GetLabels())
 }
 
 // PlanUnlisted accounts for a volume of the total that the plugin does not list.

@@ -66,9 +66,8 @@ func (p *Provider) planVolumes(revision *operations.Revision) {
 		p.ledger.PlanListed(revision, v.ID, mesos.QuantityOfBytes(v.Bytes), v.Context)
 	}
 	s.strangers = strangers
-	for _, r := range p.ledger.Volumes() {
+	for _, r := range p.ledger.VolumesExcept(listed) {
 		switch id := r.VolumeID(); {
-		case listed[id]:
 		case !p.undisturbed(id):
 			// Without the timer, nothing else would ask again about a volume that may have to go.
 			s.listing.inconclusive = s.listing.inconclusive || r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW
