@@ -106,18 +106,3 @@ func (c *Cluster) Frameworks(ctx context.Context) ([]*Framework, error) {
 	reply, err := c.get(ctx, masterpb.Call_GET_FRAMEWORKS)
 	return reply.GetGetFrameworks().GetFrameworks(), err
 }
-
-// WebUI returns the webui_url of the connected framework of that name in one of the owner's roles, or "" if there is none.
-func (c *Cluster) WebUI(ctx context.Context, name string) (string, error) {
-	frameworks, err := c.Frameworks(ctx)
-	for _, f := range frameworks {
-		if info := f.GetFrameworkInfo(); f.GetConnected() && info.GetName() == name {
-			for _, role := range info.GetRoles() {
-				if role == c.Owner.Role || role == c.Owner.ChildRole() {
-					return info.GetWebuiUrl(), nil
-				}
-			}
-		}
-	}
-	return "", err
-}

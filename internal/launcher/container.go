@@ -16,6 +16,7 @@ import (
 
 	"github.com/stowage/stowage/internal/backoff"
 	"github.com/stowage/stowage/internal/wire/agentpb"
+	"github.com/stowage/stowage/internal/workdir"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -54,7 +55,7 @@ func newContainer(l *Launcher, config *mesos.CSIPluginContainerInfo) *container 
 
 func (l *Launcher) pluginDir() string {
 	plugin := l.Info.GetStorage().GetPlugin()
-	return filepath.Join(l.WorkDir, "csi", plugin.GetType(), plugin.GetName())
+	return workdir.Dir(l.WorkDir).Plugin(plugin)
 }
 
 func (c *container) report(problem string) {
