@@ -86,13 +86,18 @@ func (l *Ledger) index(op *record.Operation) {
 func (l *Ledger) Volume(id string) *mesos.Resource { return l.volumes[id] }
 
 // Volumes returns every resource that has a volume ID, in the order of those.
-func (l *Ledger) Volumes() []*mesos.Resource { return l.VolumesExcept(nil) }
+func (l *Ledger) Volumes() []*mesos.Resource {
+	return l.VolumesExcept(func(string) bool { return false })
+}
+
+// VolumeCount is the length of Volumes.
+func (l *Ledger) VolumeCount() int { return len(l.volumes) }
 
 // VolumesExcept is Volumes without some IDs, and sorts only what is left.
-func (l *Ledger) VolumesExcept(skipped map[string]bool) (list []*mesos.Resource) {
+func (l *Ledger) VolumesExcept(skipped func(id string) bool) (list []*mesos.Resource) {
 	var ids []string
 	for id := range l.volumes {
-		if !skipped[id] {
+		if !skipped(id) {
 			ids = append(ids, id)
 		}
 	}

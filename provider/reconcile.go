@@ -21,14 +21,16 @@ func (p *Provider) plan() *operations.Revision {
 	return revision
 }
 
+// useFindings must follow a plan in the same turn, and that plan must have been applied.
 func (p *Provider) useFindings() {
 	if s := &p.survey; s.listing.answered {
-		for _, v := range s.volumes {
-			if p.undisturbed(v.ID) {
-				p.volumes.SetContext(v.ID, v.Context)
+		for _, v := range s.news {
+			p.volumes.SetContext(v.ID, v.Context)
+			if p.ledger.Volume(v.ID) != nil {
+				s.roll.noteApplied(v)
 			}
 		}
-		s.volumes, s.touched = nil, nil
+		s.volumes, s.news, s.touched = nil, nil, nil
 		s.listing.used()
 	}
 	if p.survey.capacity.answered {
@@ -40,33 +42,50 @@ func (p *Provider) useFindings() {
 func (p *Provider) undisturbed(id string) bool { return !p.survey.touched[id] && !p.lanes.busy(id) }
 
 func (p *Provider) planVolumes(revision *operations.Revision) {
+	if listed := p.planListed(revision); listed < p.ledger.VolumeCount() {
+		p.planUnlisted(revision)
+	}
+}
+
+// planListed returns how many volumes of the total the listing has.
+func (p *Provider) planListed(revision *operations.Revision) (listed int) {
 	s := &p.survey
-	listed, strangers := make(map[string]bool, len(s.volumes)), map[string]uint64{}
-	s.missing, s.abnormal, s.unusable = nil, map[string]string{}, nil
-	oldestCreate := p.oldestCreate()
+	strangers, oldestCreate := map[string]uint64{}, p.oldestCreate()
+	s.news, s.missing, s.abnormal, s.unusable = nil, nil, map[string]string{}, nil
+	s.roll.beginCall()
 	for _, v := range s.volumes {
-		if listed[v.ID] {
+		first, applied := s.roll.answer(v)
+		if !first {
 			continue
 		}
-		listed[v.ID] = true
 		if v.Problem != "" {
 			s.abnormal[v.ID] = v.Problem
 		}
-		if !p.undisturbed(v.ID) {
-			s.listing.inconclusive = s.listing.inconclusive || p.ledger.Volume(v.ID) == nil && !p.lanes.busy(v.ID)
-			continue
+		held := applied || p.ledger.Volume(v.ID) != nil
+		if held {
+			listed++
 		}
-		if p.ledger.Volume(v.ID) == nil && !p.admit(v, oldestCreate, strangers) {
-			continue
+		switch {
+		case applied:
+		case !p.undisturbed(v.ID):
+			s.listing.inconclusive = s.listing.inconclusive || !held && !p.lanes.busy(v.ID)
+		case held || p.admit(v, oldestCreate, strangers):
+			s.news = append(s.news, v)
+			if p.volumes.Used(v.ID) {
+				// A task may hold the disk without a persistent volume. With other metadata, Mesos would offer it again.
+				v.Context = nil
+			}
+			p.ledger.PlanListed(revision, v.ID, mesos.QuantityOfBytes(v.Bytes), v.Context)
 		}
-		if p.volumes.Used(v.ID) {
-			// A task may hold the disk without a persistent volume. With other metadata, Mesos would offer it again.
-			v.Context = nil
-		}
-		p.ledger.PlanListed(revision, v.ID, mesos.QuantityOfBytes(v.Bytes), v.Context)
 	}
+	s.roll.endCall()
 	s.strangers = strangers
-	for _, r := range p.ledger.VolumesExcept(listed) {
+	return listed
+}
+
+func (p *Provider) planUnlisted(revision *operations.Revision) {
+	s := &p.survey
+	for _, r := range p.ledger.VolumesExcept(s.roll.has) {
 		switch id := r.VolumeID(); {
 		case !p.undisturbed(id):
 			// Without the timer, nothing else would ask again about a volume that may have to go.

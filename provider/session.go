@@ -46,6 +46,8 @@ func (p *Provider) serve(subscription Subscription) error {
 	}
 	s := &session{subscription: subscription, version: opening.Version, lastTraffic: p.run.Now(), outdated: p.outdated(opening.Info)}
 	p.session, p.trouble = s, nil
+	// A new ID or new default reservations may have changed every volume.
+	p.survey.roll = roll{}
 	p.log.WithField("id", p.ledger.ProviderID()).WithField("resumed", len(s.version) > 0).Info("Subscribed to the agent")
 
 	if len(s.version) == 0 {

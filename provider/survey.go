@@ -30,6 +30,9 @@ type survey struct {
 	// volumes and free are findings that wait for a moment at which the total may change.
 	volumes []csiclient.Volume
 	free    map[string]csiclient.Capacity
+	// news is the part of volumes that the latest plan believed and had not seen before.
+	news []csiclient.Volume
+	roll roll
 
 	// touched holds the volumes on which an operation has ended since the listing began.
 	touched map[string]bool
@@ -158,8 +161,9 @@ func (s *survey) began(op *record.Operation, now time.Time) {
 }
 
 func (s *survey) ended(op *record.Operation) {
-	if s.touched != nil {
-		for _, r := range slices.Concat(op.GetInfo().Consumed(), op.GetStatus().GetConvertedResources()) {
+	for _, r := range slices.Concat(op.GetInfo().Consumed(), op.GetStatus().GetConvertedResources()) {
+		s.roll.forget(r.VolumeID())
+		if s.touched != nil {
 			s.touched[r.VolumeID()] = true
 		}
 	}
