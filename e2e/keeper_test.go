@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -29,8 +30,11 @@ type host struct {
 }
 
 func startHost(t testing.TB, capacity string) host {
-	h := host{Cluster: testcluster.Start(t, testcluster.Options{Capacity: capacity}), t: t}
-	h.dir = workdir.Dir(h.Nodes[0].WorkDir)
+	return hostOf(t, testcluster.Start(t, testcluster.Options{Capacity: capacity}))
+}
+
+func hostOf(t testing.TB, c *testcluster.Cluster) host {
+	h := host{Cluster: c, t: t, dir: workdir.Dir(c.Nodes[0].WorkDir)}
 	var err error
 	h.admin, err = admin.NewClient("unix://"+h.dir.AdminSocket(), nil)
 	h.check(err)
@@ -65,18 +69,29 @@ func (h host) workerAfter(pid int) int {
 func (h host) subscribedAgain() bool {
 	h.t.Helper()
 	h.awaitStatus("a ready provider", func(s admin.Status) bool { return len(s.Providers) == 1 && s.Providers[0].Ready })
+	subscriptions, counted := h.metric("stowage_provider_subscriptions_total")
+	if !counted {
+		h.t.Fatal("the metrics do not count subscriptions")
+	}
+	return subscriptions > 0
+}
+
+// metric returns the first sample whose name and labels begin as given.
+func (h host) metric(prefix string) (value float64, found bool) {
+	h.t.Helper()
 	body, err := h.admin.Open(h.t.Context(), http.MethodGet, "/metrics", nil)
 	h.check(err)
 	defer body.Close()
 	text, err := io.ReadAll(body)
 	h.check(err)
 	for line := range strings.Lines(string(text)) {
-		if strings.HasPrefix(line, "stowage_provider_subscriptions_total") {
-			return !strings.HasSuffix(line, " 0\n")
+		if fields := strings.Fields(line); strings.HasPrefix(line, prefix) {
+			value, err = strconv.ParseFloat(fields[len(fields)-1], 64)
+			h.check(err)
+			return value, true
 		}
 	}
-	h.t.Fatal("the metrics do not count subscriptions")
-	return false
+	return 0, false
 }
 
 func (h host) listVolumes() (volumes []cluster.Volume) {

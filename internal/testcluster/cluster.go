@@ -55,6 +55,19 @@ type Cluster struct {
 // Start returns once every host has a pool of the profile "default", and the scheduler is up.
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
+	c := newCluster(t, options)
+	if c.Real {
+		c.startMesos()
+	} else {
+		c.startStandalone(append([]string{"--capacity", c.options.Capacity}, c.options.ServeArgs...)...)
+	}
+	c.AwaitReady()
+	return c
+}
+
+// newCluster starts nothing.
+func newCluster(t testing.TB, options Options) *Cluster {
+	t.Helper()
 	Binary(t)
 	options.Capacity = cmp.Or(options.Capacity, "1GiB")
 	// No test looks at the machine's own disks. A later flag widens the scope to a test's loop devices.
@@ -67,12 +80,6 @@ func Start(t testing.TB, options Options) *Cluster {
 	c.must(err)
 	c.must(os.Chmod(c.Dir, 0o755))
 	t.Cleanup(c.finish)
-	if c.Real {
-		c.startMesos()
-	} else {
-		c.startStandalone()
-	}
-	c.AwaitReady()
 	return c
 }
 

@@ -82,26 +82,34 @@ func reapOrphans() int {
 	return 1
 }
 
-var build = sync.OnceValues(func() (string, error) {
-	if given := os.Getenv("STOWAGE_BIN"); given != "" {
-		return filepath.Abs(given)
-	}
+var (
+	buildStowage = sync.OnceValues(func() (string, error) {
+		if given := os.Getenv("STOWAGE_BIN"); given != "" {
+			return filepath.Abs(given)
+		}
+		return build("cmd/stowage")
+	})
+	buildStandin = sync.OnceValues(func() (string, error) { return build("internal/testcluster/standin") })
+)
+
+// build uses the flags of make build.
+func build(program string) (string, error) {
 	if os.Getenv(dirVariable) == "" {
 		return "", errors.New("the package's TestMain must call testcluster.Main")
 	}
-	binary := filepath.Join(os.Getenv(dirVariable), "stowage")
-	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", binary, "github.com/stowage/stowage/cmd/stowage")
+	binary := filepath.Join(os.Getenv(dirVariable), filepath.Base(program))
+	cmd := exec.Command("go", "build", "-trimpath", "-tags", "grpcnotrace", "-buildvcs=false", "-o", binary, "github.com/stowage/stowage/"+program)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w\n%s", err, output)
 	}
 	return binary, nil
-})
+}
 
 // Binary is the path of stowage: STOWAGE_BIN, or else one that is built on first use.
 func Binary(t testing.TB) string {
 	t.Helper()
-	binary, err := build()
+	binary, err := buildStowage()
 	if err != nil {
 		t.Fatal("cannot build stowage: ", err)
 	}

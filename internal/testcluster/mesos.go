@@ -1,6 +1,7 @@
 package testcluster
 
 import (
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -56,12 +57,17 @@ func (c *Cluster) newMesosDaemon(name, program, ip string, args ...string) (d *d
 	return d, "http://" + address
 }
 
+func (c *Cluster) startMaster(args ...string) {
+	c.t.Helper()
+	c.master, c.Master = c.newMesosDaemon("master", "mesos-master", "127.0.0.1", append(args, "--work_dir="+c.Dir+"/master", "--registry=in_memory")...)
+	c.master.start()
+	c.Eventually("the master", func() bool { return c.ask(masterpb.Call_GET_AGENTS) != nil })
+}
+
 // startMesos leaves the master's allocation flags at their defaults, as users have them.
 func (c *Cluster) startMesos() {
 	c.t.Helper()
-	c.master, c.Master = c.newMesosDaemon("master", "mesos-master", "127.0.0.1", "--work_dir="+c.Dir+"/master", "--registry=in_memory")
-	c.master.start()
-	c.Eventually("the master", func() bool { return c.ask(masterpb.Call_GET_AGENTS) != nil })
+	c.startMaster()
 	for i := range max(1, c.options.Agents) {
 		node := c.newNode(i)
 		c.Nodes = append(c.Nodes, node)
@@ -78,7 +84,7 @@ const (
   "type": "org.apache.mesos.rp.local.storage", "name": "local",
   "storage": {"plugin": {"type": %q, "name": "local", "containers": [{
     "services": ["CONTROLLER_SERVICE", "NODE_SERVICE"],
-    "command": {"shell": false, "value": %q, "arguments": ["stowage", "plugin", "--pool", %q, "--capacity", %q]},
+    "command": {"shell": false, "value": %q, "arguments": %s},
     "resources": [{"name": "cpus", "type": "SCALAR", "scalar": {"value": 0.1}}, {"name": "mem", "type": "SCALAR", "scalar": {"value": 128}}]
   }]}}
 }`
@@ -86,6 +92,7 @@ const (
   "csi_plugin_type_selector": {"plugin_type": %q},
   "volume_capabilities": {"mount": {"fs_type": "ext4"}, "access_mode": {"mode": "SINGLE_NODE_WRITER"}}
 }}}`
+	foreignPlugin = "test.foreign"
 	profileModule = "org_apache_mesos_UriDiskProfileAdaptor"
 	modules       = `{"libraries": [{"file": %q, "modules": [{"name": %q,
   "parameters": [{"key": "uri", "value": %q}, {"key": "poll_interval", "value": "500ms"}]}]}]}`
@@ -100,10 +107,9 @@ func (c *Cluster) newNode(i int) *Node {
 	n := &Node{c: c, Hostname: fmt.Sprint("127.0.0.", i+1), WorkDir: workDir, PoolDir: filepath.Join(workDir, "pool")}
 	pluginType := "io.stowage.local"
 	if c.options.Builtin {
-		pluginType = "test.foreign"
+		pluginType = foreignPlugin
 	}
-	n.ConfigDir = filepath.Dir(c.WriteFile(name+"/config/providers/local.json", fmt.Sprintf(providerConfig, pluginType, Binary(c.t), n.PoolDir, c.options.Capacity)))
-	n.ProfilesFile = c.WriteFile(name+"/config/profiles.json", fmt.Sprintf(profiles, pluginType))
+	n.writeConfig(pluginType, Binary(c.t), "plugin", "--pool", n.PoolDir, "--capacity", c.options.Capacity)
 	n.agent, n.URL = c.newMesosDaemon(name+"-agent", "mesos-agent", n.Hostname,
 		"--master="+c.Master[len("http://"):], "--work_dir="+workDir, "--runtime_dir="+workDir+"/run", "--fetcher_cache_dir="+workDir+"/fetch",
 		"--launcher=posix", "--isolation=posix/cpu,posix/mem,filesystem/posix", "--no-systemd_enable_support",
@@ -111,10 +117,23 @@ func (c *Cluster) newNode(i int) *Node {
 		fmt.Sprintf("--resources=cpus:4;mem:4096;disk:1024;ports:[%d-%d]", firstPort+i*portsEach, firstPort+(i+1)*portsEach-1),
 		"--registration_backoff_factor=10ms")
 	n.agentArgs = n.agent.argv
-	n.serve = c.newDaemon(name+"-serve", append([]string{
-		Binary(c.t), "serve", "--agent", n.URL, "--work-dir", workDir, "--config-dir", n.ConfigDir, "--profiles", n.ProfilesFile, "--profiles-poll", "500ms",
-	}, c.options.ServeArgs...)...)
+	n.newServe()
 	return n
+}
+
+func (n *Node) writeConfig(pluginType, program string, args ...string) {
+	n.c.t.Helper()
+	name := filepath.Base(n.WorkDir)
+	argv, err := json.Marshal(append([]string{filepath.Base(program)}, args...))
+	n.c.must(err)
+	n.ConfigDir = filepath.Dir(n.c.WriteFile(name+"/config/providers/local.json", fmt.Sprintf(providerConfig, pluginType, program, argv)))
+	n.ProfilesFile = n.c.WriteFile(name+"/config/profiles.json", fmt.Sprintf(profiles, pluginType))
+}
+
+func (n *Node) newServe() {
+	n.serve = n.c.newDaemon(filepath.Base(n.WorkDir)+"-serve", append([]string{
+		Binary(n.c.t), "serve", "--agent", n.URL, "--work-dir", n.WorkDir, "--config-dir", n.ConfigDir, "--profiles", n.ProfilesFile, "--profiles-poll", "500ms",
+	}, n.c.options.ServeArgs...)...)
 }
 
 // StopAgent ends the Mesos agent with SIGKILL, and waits until the master has noticed. Its tasks and plugins run on.

@@ -69,7 +69,7 @@ func (n *Node) KillProvider() {
 	n.awaitProvider()
 }
 
-// StopProvider ends stowage serve with SIGKILL, and waits until the master has noticed. It needs real Mesos.
+// StopProvider ends stowage serve with SIGKILL, and waits until the master has noticed. It needs real Mesos, or a bare host.
 func (n *Node) StopProvider() {
 	n.c.t.Helper()
 	// Mesos aborts if an operation or an acknowledgement crosses a provider's exit.

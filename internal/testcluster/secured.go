@@ -31,11 +31,7 @@ type Secured struct {
 func StartSecured(t *testing.T, secured Secured) *Cluster {
 	t.Helper()
 	NeedMesos(t)
-	dir, err := os.MkdirTemp("", "stowage-")
-	c := &Cluster{Real: true, Dir: dir, t: t, options: Options{Capacity: "1GiB", ServeArgs: []string{"--device-scope", "^$"}}}
-	c.must(err)
-	c.must(os.Chmod(dir, 0o755))
-	t.Cleanup(c.finish)
+	c := newCluster(t, Options{})
 
 	ca := testpki.NewAuthority(t)
 	cert, key := ca.Issue("127.0.0.1")

@@ -14,7 +14,7 @@ import (
 	"github.com/stowage/stowage/internal/standalone/engine"
 )
 
-func (c *Cluster) startStandalone() {
+func (c *Cluster) startStandalone(args ...string) {
 	c.t.Helper()
 	workDir := filepath.Join(c.Dir, "host")
 	hostname, err := os.Hostname()
@@ -26,8 +26,7 @@ func (c *Cluster) startStandalone() {
 	c.Nodes = []*Node{node}
 	address := c.freeAddress("127.0.0.1")
 	c.Master, node.URL = "http://"+address, "http://"+address
-	argv := []string{Binary(c.t), "standalone", "--listen", address, "--work-dir", workDir, "--capacity", c.options.Capacity}
-	c.master = c.newDaemon("standalone", append(argv, c.options.ServeArgs...)...)
+	c.master = c.newDaemon("standalone", append([]string{Binary(c.t), "standalone", "--listen", address, "--work-dir", workDir}, args...)...)
 	c.master.start()
 }
 

@@ -1,0 +1,160 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/testcluster"
+)
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+)
+
+// trial is one provider on a bare host. Its steps each report their figures.
+type trial struct {
+	host
+	b        *testing.B
+	bare     testcluster.Bare
+	provider testcluster.Provider
+	maker    *maker
+}
+
+// runTrial takes one sample, whatever -benchtime says: use -count for more.
+func runTrial(outer *testing.B, provider testcluster.Provider, volumes int, steps func(trial)) {
+	outer.Run(fmt.Sprint(provider, "/", volumes), func(b *testing.B) {
+		bare := testcluster.StartBare(b, provider)
+		t := trial{host: hostOf(b, bare.Cluster), b: b, bare: bare, provider: provider}
+		t.maker = t.newMaker()
+		b.ReportMetric(0, "ns/op")
+		t.burst(volumes)
+		steps(t)
+	})
+}
+
+// BenchmarkBesideMesos counts the agent's CPU and writes together with those of stowage serve.
+func BenchmarkBesideMesos(b *testing.B) {
+	testcluster.NeedMesos(b)
+	for _, volumes := range []int{100, 1000} {
+		for _, provider := range []testcluster.Provider{testcluster.Floor, testcluster.Stowage, testcluster.Builtin} {
+			runTrial(b, provider, volumes, func(t trial) {
+				if t.oneMore(); provider != testcluster.Floor {
+					t.restart()
+				}
+			})
+		}
+	}
+}
+
+// BenchmarkServeByVolumeCount counts the keeper and the worker alone.
+func BenchmarkServeByVolumeCount(b *testing.B) {
+	testcluster.NeedStandalone(b)
+	for _, volumes := range []int{100, 300, 1000, 3000, 10000} {
+		runTrial(b, testcluster.Stowage, volumes, func(t trial) {
+			t.oneMore()
+			t.restart()
+			t.reconcile()
+		})
+	}
+}
+
+func BenchmarkIdleWith1000Volumes(b *testing.B) {
+	const window = 30 * time.Second
+	h := startHost(b, "2GiB")
+	h.newMaker().create(1000)
+	pids := h.servePIDs()
+	before := h.usageAtRest(pids)
+	for b.Loop() {
+		time.Sleep(window)
+	}
+	after := h.usageOf(pids)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(100*(after.cpu-before.cpu).Seconds()/b.Elapsed().Seconds(), "%-of-a-core")
+	b.ReportMetric(after.resident/mib, "resident-MiB")
+	b.ReportMetric(after.written-before.written, "bytes-written")
+}
+
+func (t trial) pids() (pids []int) {
+	if t.Real {
+		pids = append(pids, t.bare.AgentPID())
+	}
+	if t.provider == testcluster.Stowage {
+		pids = append(pids, t.servePIDs()...)
+	}
+	return pids
+}
+
+func (t trial) reportEach(total time.Duration, unit string) {
+	t.b.ReportMetric(float64(total.Microseconds())/float64(len(t.maker.finished)), unit)
+}
+
+func (t trial) burst(volumes int) {
+	pids := t.pids()
+	before := t.usageAtRest(pids)
+	took := t.maker.create(volumes)
+	after := t.usageAtRest(pids)
+	t.reportEach(took, "burst-µs/disk")
+	t.reportEach(after.cpu-before.cpu, "burst-cpu-µs/disk")
+	t.b.ReportMetric((after.written-before.written)/kib/float64(volumes), "written-KiB/disk")
+	t.b.ReportMetric(after.resident/mib, "resident-MiB")
+}
+
+func (t trial) oneMore() {
+	const singles, pause = 9, 300 * time.Millisecond
+	var times []time.Duration
+	for range singles {
+		t.maker.awaitEverything()
+		time.Sleep(pause)
+		times = append(times, t.maker.create(1))
+	}
+	slices.Sort(times)
+	t.b.ReportMetric(times[singles/2].Seconds()*1000, "one-more-ms")
+}
+
+func (t trial) restart() {
+	t.maker.awaitEverything()
+	t.usageAtRest(t.pids())
+	launch := t.bare.KillProvider()
+	t.maker.awaitNothing()
+	// The master works off the provider's exit first.
+	time.Sleep(3 * time.Second)
+	began := time.Now()
+	launch()
+	t.maker.awaitEverything()
+	t.b.ReportMetric(time.Since(began).Seconds(), "restart-to-offer-s")
+	if !t.Real {
+		t.reportEach(t.usageAtRest(t.pids()).cpu, "restart-cpu-µs/volume")
+	}
+}
+
+// reconcile includes the gRPC call. It shortens the interval, so that little of the CPU goes to anything else.
+func (t trial) reconcile() {
+	const warmUp, measured = 10, 50
+	path := filepath.Join(t.Nodes[0].ConfigDir, "local.json")
+	config, err := os.ReadFile(path)
+	t.check(err)
+	config = bytes.Replace(config, []byte(`"storage": {`), []byte(`"storage": {"reconciliation_interval_seconds": 0.05, `), 1)
+	t.check(durable.WriteFile(path, config, 0o644))
+
+	listings := func() float64 {
+		count, _ := t.metric(`stowage_csi_rpc_duration_seconds_count{call="ListVolumes"`)
+		return count
+	}
+	awaitListings := func(wanted float64) (count float64) {
+		for count = listings(); count < wanted; count = listings() {
+			time.Sleep(2 * time.Second)
+		}
+		return count
+	}
+	pids, first := t.pids(), awaitListings(listings()+warmUp)
+	before := t.usageOf(pids)
+	last := awaitListings(first + measured)
+	t.reportEach((t.usageOf(pids).cpu-before.cpu)/time.Duration(last-first), "reconcile-cpu-µs/volume")
+}

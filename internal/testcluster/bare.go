@@ -1,0 +1,65 @@
+package testcluster
+
+import "testing"
+
+// Provider is who offers a bare host's disks.
+type Provider string
+
+const (
+	Stowage Provider = "stowage"
+	// Builtin is Mesos' own provider, which runs inside the agent.
+	Builtin Provider = "builtin"
+	// Floor finishes each CREATE_DISK at once, without a plugin or a store.
+	Floor Provider = "floor"
+)
+
+// Bare is one host for measuring a provider: its plugin does no work, no scheduler runs, and offers come every 50 ms.
+type Bare struct {
+	*Cluster
+	provider Provider
+}
+
+// StartBare returns once the provider has a pool of 1 TiB. Only Stowage can do without real Mesos.
+func StartBare(t testing.TB, provider Provider) Bare {
+	t.Helper()
+	if provider != Stowage {
+		NeedMesos(t)
+	}
+	b := Bare{newCluster(t, Options{}), provider}
+	standin, err := buildStandin()
+	b.must(err)
+	if b.Real {
+		b.startMaster("--allocation_interval=50ms")
+		b.Nodes = []*Node{b.newNode(0)}
+	} else {
+		b.startStandalone("--no-provider")
+		b.Nodes[0].newServe()
+	}
+	node := b.Nodes[0]
+	if node.writeConfig(foreignPlugin, standin, "plugin"); provider == Floor {
+		node.serve.argv = []string{standin, "provider", node.URL}
+	}
+	if b.Real {
+		node.StartAgent(provider == Builtin)
+	}
+	if provider != Builtin {
+		node.serve.start()
+	}
+	node.awaitProvider()
+	return b
+}
+
+// AgentPID is that of the Mesos agent. It needs real Mesos.
+func (b Bare) AgentPID() int { return b.Nodes[0].agent.cmd.Process.Pid }
+
+// KillProvider ends the provider's process with SIGKILL. It returns a function that starts it again, and does not wait.
+func (b Bare) KillProvider() (launch func()) {
+	b.t.Helper()
+	node := b.Nodes[0]
+	if b.provider == Builtin {
+		node.StopAgent()
+		return node.agent.start
+	}
+	node.StopProvider()
+	return node.serve.start
+}
