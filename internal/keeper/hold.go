@@ -41,7 +41,7 @@ type hold struct {
 	mu          sync.Mutex
 	info        []byte
 	version     []byte
-	unsettled   map[uint64][]byte
+	unsettled   map[uint64]heldEvent
 	lastNumber  uint64
 	lastTraffic time.Time
 	closing     bool
@@ -50,8 +50,17 @@ type hold struct {
 	token  uint64
 }
 
+type heldEvent struct {
+	event   []byte
+	arrived time.Time
+}
+
+func newHold() *hold {
+	return &hold{calls: newQueue[[]byte](), opened: make(chan struct{}), done: make(chan struct{}), unsettled: map[uint64]heldEvent{}}
+}
+
 func startHold(ctx context.Context, agent *mesos.Client, info []byte) *hold {
-	h := &hold{calls: newQueue[[]byte](), opened: make(chan struct{}), done: make(chan struct{}), unsettled: map[uint64][]byte{}}
+	h := newHold()
 	ctx, h.cancel = context.WithCancelCause(ctx)
 	go func() {
 		h.cancel(h.run(ctx, agent, info))
@@ -96,6 +105,7 @@ func (h *hold) run(ctx context.Context, agent *mesos.Client, encodedInfo []byte)
 	close(h.opened)
 
 	go func() { h.cancel(h.relayCalls(ctx, stream)) }()
+	go func() { h.cancel(h.failOverduePublishes(ctx, info.GetId())) }()
 	for {
 		event, err := stream.ReceiveEncoded()
 		if err != nil {
@@ -109,7 +119,8 @@ func (h *hold) deliver(event []byte) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.lastNumber++
-	h.unsettled[h.lastNumber], h.lastTraffic = event, time.Now()
+	h.lastTraffic = time.Now()
+	h.unsettled[h.lastNumber] = heldEvent{event, h.lastTraffic}
 	if h.worker != nil {
 		h.worker.push(&Frame{Type: Frame_EVENTS, Token: h.token, Relayed: []*Relayed{{Number: h.lastNumber, Message: event}}})
 	}
@@ -168,7 +179,7 @@ func (h *hold) attach(worker *queue[*Frame], token uint64) bool {
 	h.worker, h.token = worker, token
 	frame := &Frame{Type: Frame_OPENED, Token: token, Info: h.info, Version: h.version}
 	for _, number := range slices.Sorted(maps.Keys(h.unsettled)) {
-		frame.Relayed = append(frame.Relayed, &Relayed{Number: number, Message: h.unsettled[number]})
+		frame.Relayed = append(frame.Relayed, &Relayed{Number: number, Message: h.unsettled[number].event})
 	}
 	worker.push(frame)
 	return true
