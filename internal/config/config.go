@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -17,12 +16,8 @@ import (
 // ProviderType is the only type of provider that there is.
 const ProviderType = "org.apache.mesos.rp.local.storage"
 
-const (
-	// secretsKey is Stowage's one addition to the format. Mesos ignores it.
-	secretsKey      = "secret_files"
-	defaultInterval = 10 * time.Second
-	longestInterval = 100 * 365 * 24 * time.Hour
-)
+// secretsKey is Stowage's one addition to the format. Mesos ignores it.
+const secretsKey = "secret_files"
 
 // Config is one provider's configuration.
 type Config struct {
@@ -81,15 +76,6 @@ func (c Config) Key() string { return c.Info.GetType() + "." + c.Info.GetName() 
 func (c Config) Vendor() string {
 	plugin := c.Info.GetStorage().GetPlugin()
 	return plugin.GetType() + "." + plugin.GetName()
-}
-
-// Interval is the time between two reconciliations; 0 turns the timer off.
-func (c Config) Interval() time.Duration {
-	storage := c.Info.GetStorage()
-	if storage == nil || storage.ReconciliationIntervalSeconds == nil {
-		return defaultInterval
-	}
-	return time.Duration(min(max(storage.GetReconciliationIntervalSeconds(), 0), longestInterval.Seconds()) * float64(time.Second))
 }
 
 // Equal reports whether two configs say the same, in whatever files and spelling.

@@ -3,7 +3,6 @@ package config
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -108,13 +107,8 @@ func TestSecretFilesStayOutOfTheInfo(t *testing.T) {
 
 func TestDefaults(t *testing.T) {
 	c := parsed(t, edited("    name: NAME_plugin\n", ""))
-	if !c.Equal(parsed(t, edited("NAME_plugin", "default", "name: cpus", "name: cpus, role: '*'"))) || c.Vendor() != "com.example.default" || c.Interval() != 10*time.Second {
+	if !c.Equal(parsed(t, edited("NAME_plugin", "default", "name: cpus", "name: cpus, role: '*'"))) || c.Vendor() != "com.example.default" {
 		t.Errorf("got %+v", c)
-	}
-	for seconds, want := range map[string]time.Duration{"0": 0, "-1": 0, "0.25": 250 * time.Millisecond, "1e300": longestInterval} {
-		if got := parsed(t, valid+"  reconciliation_interval_seconds: "+seconds).Interval(); got != want {
-			t.Errorf("%s seconds are %v", seconds, got)
-		}
 	}
 }
 
