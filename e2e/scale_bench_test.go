@@ -58,27 +58,12 @@ func BenchmarkServeByVolumeCount(b *testing.B) {
 	testcluster.NeedStandalone(b)
 	for _, volumes := range []int{100, 300, 1000, 3000, 10000} {
 		runTrial(b, testcluster.Stowage, volumes, func(t trial) {
+			t.idle()
 			t.oneMore()
 			t.restart()
 			t.reconcile()
 		})
 	}
-}
-
-func BenchmarkIdleWith1000Volumes(b *testing.B) {
-	const window = 30 * time.Second
-	h := startHost(b, "2GiB")
-	h.newMaker().create(1000)
-	pids := h.servePIDs()
-	before := h.usageAtRest(pids)
-	for b.Loop() {
-		time.Sleep(window)
-	}
-	after := h.usageOf(pids)
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(100*(after.cpu-before.cpu).Seconds()/b.Elapsed().Seconds(), "%-of-a-core")
-	b.ReportMetric(after.resident/mib, "resident-MiB")
-	b.ReportMetric(after.written-before.written, "bytes-written")
 }
 
 func (t trial) pids() (pids []int) {
@@ -98,12 +83,32 @@ func (t trial) reportEach(total time.Duration, unit string) {
 func (t trial) burst(volumes int) {
 	pids := t.pids()
 	before := t.usageAtRest(pids)
+	peak := t.watchResident(pids)
 	took := t.maker.create(volumes)
 	after := t.usageAtRest(pids)
+	t.b.ReportMetric(peak()/mib, "peak-resident-MiB")
 	t.reportEach(took, "burst-µs/disk")
 	t.reportEach(after.cpu-before.cpu, "burst-cpu-µs/disk")
 	t.b.ReportMetric((after.written-before.written)/kib/float64(volumes), "written-KiB/disk")
 	t.b.ReportMetric(after.resident/mib, "resident-MiB")
+}
+
+// idle spans three reconciliations. It ends with a scrape, which touches code that is otherwise not resident.
+func (t trial) idle() {
+	const window = 30 * time.Second
+	pids := t.pids()
+	before := t.usageAtRest(pids)
+	time.Sleep(window)
+	after := t.usageOf(pids)
+	t.b.ReportMetric(100*(after.cpu-before.cpu).Seconds()/window.Seconds(), "idle-%-of-a-core")
+	t.b.ReportMetric(after.written-before.written, "idle-bytes-written")
+	t.listings()
+	t.b.ReportMetric(t.usageOf(pids).resident/mib, "scraped-resident-MiB")
+}
+
+func (t trial) listings() float64 {
+	count, _ := t.metric(`stowage_csi_rpc_duration_seconds_count{call="ListVolumes"`)
+	return count
 }
 
 func (t trial) oneMore() {
@@ -143,17 +148,13 @@ func (t trial) reconcile() {
 	config = bytes.Replace(config, []byte(`"storage": {`), []byte(`"storage": {"reconciliation_interval_seconds": 0.05, `), 1)
 	t.check(durable.WriteFile(path, config, 0o644))
 
-	listings := func() float64 {
-		count, _ := t.metric(`stowage_csi_rpc_duration_seconds_count{call="ListVolumes"`)
-		return count
-	}
 	awaitListings := func(wanted float64) (count float64) {
-		for count = listings(); count < wanted; count = listings() {
+		for count = t.listings(); count < wanted; count = t.listings() {
 			time.Sleep(2 * time.Second)
 		}
 		return count
 	}
-	pids, first := t.pids(), awaitListings(listings()+warmUp)
+	pids, first := t.pids(), awaitListings(t.listings()+warmUp)
 	before := t.usageOf(pids)
 	last := awaitListings(first + measured)
 	t.reportEach((t.usageOf(pids).cpu-before.cpu)/time.Duration(last-first), "reconcile-cpu-µs/volume")

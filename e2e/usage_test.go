@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"context"
 	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/admin"
+	"github.com/stowage/stowage/internal/backoff"
 )
 
 // usage is what some processes have used since they began, and what they hold now.
@@ -37,6 +39,30 @@ func (h host) usageOf(pids []int) (sum usage) {
 		sum.resident += float64(stat.ResidentMemory())
 	}
 	return sum
+}
+
+// watchResident returns a function that ends the watch, and gives the most bytes that were resident together.
+func (h host) watchResident(pids []int) (peak func() float64) {
+	ctx, stop := context.WithCancel(h.t.Context())
+	result := make(chan int, 1)
+	go func() {
+		most := 0
+		for backoff.Sleep(ctx, 20*time.Millisecond) == nil {
+			sum := 0
+			for _, pid := range pids {
+				// usageOf reports a process that has gone.
+				proc, _ := procfs.NewProc(pid)
+				stat, _ := proc.Stat()
+				sum += stat.ResidentMemory()
+			}
+			most = max(most, sum)
+		}
+		result <- most
+	}()
+	return func() float64 {
+		stop()
+		return float64(<-result)
+	}
 }
 
 // usageAtRest waits until acknowledgements are written, and the memory of a burst is handed back.

@@ -32,18 +32,16 @@ func Keep(ctx context.Context) {
 		now := allocated[0].Value.Uint64()
 		if now-previous < calmBytes && (trimmed == 0 || now-trimmed > burstBytes) {
 			debug.FreeOSMemory()
-			if trimmed == 0 {
-				unmapStartUp()
-			}
+			unmapProgram()
 			trimmed = now
 		}
 		previous = now
 	}
 }
 
-// unmapStartUp lets go of the program's read-only pages. Start-up touches those of every
-// package in the binary; the ones that this process needs come back from the page cache.
-func unmapStartUp() {
+// unmapProgram lets go of the program's read-only pages. Start-up touches those of every package in the
+// binary, and a burst many that an idle process does not need. The others come back from the page cache.
+func unmapProgram() {
 	program, _ := os.Executable()
 	self, err := procfs.Self()
 	if err != nil || !runsAsLinked() {
