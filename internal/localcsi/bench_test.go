@@ -24,10 +24,7 @@ func BenchmarkCreateToPublished(b *testing.B) {
 		r.tearDown(id)
 
 		began = time.Now()
-		looptest.Run(b, "fallocate", "--length", "1GiB", file)
-		device := looptest.Run(b, "losetup", "--find", "--show", file)
-		looptest.Run(b, "mkfs.ext4", "-q", "-E", "nodiscard", device)
-		looptest.Run(b, "mount", device, target)
+		mountByHand(b, file, target)
 		byHand += time.Since(began)
 		looptest.Run(b, "umount", "--detach-loop", target)
 		must(b, os.Remove(file))
@@ -39,13 +36,25 @@ func BenchmarkCreateToPublished(b *testing.B) {
 	b.ReportMetric(plugin.Seconds()/byHand.Seconds(), "ratio")
 }
 
-// BenchmarkDirectIO compares a file in a volume with a plain file in the pool's directory.
+func mountByHand(b *testing.B, file, target string, losetupFlags ...string) {
+	looptest.Run(b, "fallocate", "--length", "1GiB", file)
+	device := looptest.Run(b, "losetup", append(losetupFlags, "--find", "--show", file)...)
+	looptest.Run(b, "mkfs.ext4", "-q", "-E", "nodiscard", device)
+	looptest.Run(b, "mount", device, target)
+}
+
+// BenchmarkDirectIO compares a file in a volume with a plain file in the pool's
+// directory. An image mounted by hand shows what any loop device costs.
 func BenchmarkDirectIO(b *testing.B) {
 	testenv.NeedProgram(b, "fio", "fio")
 	r := newRig(b, false)
 	_, target := r.newPublished("v", "ext4", 1024*mib)
-	inVolume, plain := target+"/fio", r.config.Pool+"/fio"
-	for _, file := range []string{inVolume, plain} {
+	handTarget := r.dir + "/by-hand"
+	must(b, os.Mkdir(handTarget, 0o755))
+	mountByHand(b, handTarget+".img", handTarget, "--direct-io=on")
+	defer looptest.Run(b, "umount", "--detach-loop", handTarget)
+	inVolume, byHand, plain := target+"/fio", handTarget+"/fio", r.config.Pool+"/fio"
+	for _, file := range []string{inVolume, byHand, plain} {
 		fio(b, file, "--rw=write", "--bs=1M", "--end_fsync=1")
 	}
 	for _, load := range []struct {
@@ -54,13 +63,15 @@ func BenchmarkDirectIO(b *testing.B) {
 	}{{"read", "1M", 8}, {"write", "1M", 8}, {"randread", "4k", 32}, {"randwrite", "4k", 32}, {"randread", "4k", 1}, {"randwrite", "4k", 1}} {
 		b.Run(fmt.Sprintf("%s-%s-depth%d", load.pattern, load.block, load.depth), func(b *testing.B) {
 			args := []string{"--rw=" + load.pattern, "--bs=" + load.block, fmt.Sprint("--iodepth=", load.depth), "--time_based", "--runtime=1"}
-			var volumeRate, plainRate float64
+			var volumeRate, handRate, plainRate float64
 			for b.Loop() {
 				volumeRate += fio(b, inVolume, args...)
+				handRate += fio(b, byHand, args...)
 				plainRate += fio(b, plain, args...)
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(volumeRate/float64(b.N), "volume-MiB/s")
+			b.ReportMetric(handRate/float64(b.N), "by-hand-MiB/s")
 			b.ReportMetric(plainRate/float64(b.N), "plain-MiB/s")
 			b.ReportMetric(volumeRate/plainRate, "ratio")
 		})
