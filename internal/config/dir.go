@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -32,6 +33,13 @@ type Dir struct {
 	inForce []Config
 	// holders lists the files that define each key, those that lost to another included.
 	holders map[string][]string
+	// parsed has the valid files of the last read, by path. Parsing each one again every second would keep an idle host busy.
+	parsed map[string]parsedFile
+}
+
+type parsedFile struct {
+	content []byte
+	config  Config
 }
 
 // Snapshot is the state of a Dir.
@@ -60,13 +68,15 @@ func (d *Dir) read() (Snapshot, error) {
 	}
 	var s Snapshot
 	var incumbents, newcomers []Config
+	earlier := d.parsed
+	d.parsed = map[string]parsedFile{}
 	for _, entry := range entries {
 		path := filepath.Join(d.path, entry.Name())
 		if info, err := os.Stat(path); leftover.MatchString(entry.Name()) || err == nil && !info.Mode().IsRegular() {
 			continue
 		}
 		last := slices.IndexFunc(d.inForce, func(c Config) bool { return c.Path == path })
-		switch c, err := ReadFile(path); {
+		switch c, err := d.readFile(path, earlier[path]); {
 		case err != nil && last >= 0:
 			s.Problems = append(s.Problems, err.Error()+" (its last good version stays in force)")
 			incumbents = append(incumbents, d.inForce[last])
@@ -87,6 +97,18 @@ func (d *Dir) read() (Snapshot, error) {
 	slices.SortFunc(s.Configs, func(a, b Config) int { return cmp.Compare(a.Key(), b.Key()) })
 	d.inForce = slices.Clone(s.Configs)
 	return s, nil
+}
+
+func (d *Dir) readFile(path string, file parsedFile) (Config, error) {
+	content, err := document.ReadFile(path)
+	if err == nil && (file.content == nil || !bytes.Equal(content, file.content)) {
+		file.content = content
+		file.config, err = Parse(path, content)
+	}
+	if err == nil {
+		d.parsed[path] = file
+	}
+	return file.config, err
 }
 
 func (s *Snapshot) admit(c Config) {

@@ -133,3 +133,18 @@ func TestEditsRespectTheOperatorsFiles(t *testing.T) {
 		t.Errorf("got %+v", snapshot)
 	}
 }
+
+func TestAFileIsParsedAgainOnlyWhenItsContentChanges(t *testing.T) {
+	d := newTestDir(t)
+	d.write("a.yaml", named("one"))
+	first := d.Read().Configs[0].Info
+	if d.write("a.yaml", named("one")); d.Read().Configs[0].Info != first {
+		t.Error("the same content was parsed again")
+	}
+	d.write("a.yaml", named("two"))
+	d.expect("two@a.yaml")
+	d.write("a.yaml", "")
+	for range 2 {
+		d.expect("two@a.yaml", "last good version")
+	}
+}
