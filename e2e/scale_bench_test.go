@@ -56,7 +56,7 @@ func BenchmarkBesideMesos(b *testing.B) {
 // BenchmarkServeByVolumeCount counts the keeper and the worker alone.
 func BenchmarkServeByVolumeCount(b *testing.B) {
 	testcluster.NeedStandalone(b)
-	for _, volumes := range []int{100, 300, 1000, 3000, 10000} {
+	for _, volumes := range []int{100, 1000, 10000} {
 		runTrial(b, testcluster.Stowage, volumes, func(t trial) {
 			t.idle()
 			t.oneMore()

@@ -67,7 +67,7 @@ func (h host) watchResident(pids []int) (peak func() float64) {
 
 // usageAtRest waits until acknowledgements are written, and the memory of a burst is handed back.
 func (h host) usageAtRest(pids []int) usage {
-	const look, calm = 1500 * time.Millisecond, 15 * time.Millisecond
+	const look, calm = 3 * time.Second, 30 * time.Millisecond
 	for before := h.usageOf(pids); ; {
 		time.Sleep(look)
 		now := h.usageOf(pids)

@@ -29,6 +29,12 @@ func init() { register(newServeCommand) }
 
 const workerFlag = "worker"
 
+// The keeper only copies bytes, and each provider's tasks take turns, so more threads would only cost CPU and memory.
+const keeperThreads, workerThreads = 1, 4
+
+// keeperHeapGrowth would cost the worker, whose heap is larger, a quarter more CPU.
+const keeperHeapGrowth = 50
+
 type serveFlags struct {
 	options daemon.Options
 	workDir string
@@ -60,8 +66,11 @@ stowage reload. To stop it under load, run stowage drain first.`,
 			}
 			go footprint.Keep(cmd.Context())
 			if f.worker {
+				footprint.LimitThreads(workerThreads)
 				return f.work(cmd.Context())
 			}
+			footprint.LimitThreads(keeperThreads)
+			footprint.LimitHeapGrowth(keeperHeapGrowth)
 			return f.keep(cmd.Context())
 		},
 	}

@@ -4,6 +4,7 @@ package footprint
 import (
 	"context"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"slices"
@@ -16,21 +17,41 @@ import (
 )
 
 const (
-	checkEvery = 500 * time.Millisecond
+	// Each check wakes the process, so they are rare unless there is something to hand back.
+	checkSoon, checkAtRest = 500 * time.Millisecond, 2 * time.Second
 	// Memory is handed back once burstBytes have been allocated, at the first check that finds less than calmBytes more.
-	burstBytes = 8 << 20
+	burstBytes = 4 << 20
 	calmBytes  = 1 << 20
 )
+
+// LimitThreads caps the threads that run Go code at once, unless GOMAXPROCS is set.
+// Each has caches of its own, and spins when it runs out of work.
+func LimitThreads(most int) {
+	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) > most {
+		runtime.GOMAXPROCS(most)
+	}
+}
+
+// LimitHeapGrowth sets how far the heap may grow between collections, unless GOGC is set.
+func LimitHeapGrowth(percent int) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(percent)
+	}
+}
 
 // Keep hands memory back to the kernel after start-up and after each burst, until ctx ends.
 // Left alone, Go keeps the heap of the last burst for minutes.
 func Keep(ctx context.Context) {
 	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	var previous, trimmed uint64
-	for backoff.Sleep(ctx, checkEvery) == nil {
+	for pause := checkSoon; backoff.Sleep(ctx, pause) == nil; {
 		metrics.Read(allocated)
 		now := allocated[0].Value.Uint64()
-		if now-previous < calmBytes && (trimmed == 0 || now-trimmed > burstBytes) {
+		switch pause = checkAtRest; {
+		case trimmed > 0 && now-trimmed <= burstBytes:
+		case now-previous >= calmBytes:
+			pause = checkSoon
+		default:
 			debug.FreeOSMemory()
 			unmapProgram()
 			trimmed = now

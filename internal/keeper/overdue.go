@@ -14,7 +14,7 @@ import (
 const (
 	// publishPatience is longer than a running provider's own, so that the keeper answers only for one that cannot.
 	publishPatience = 55 * time.Second
-	overdueCheck    = 2 * time.Second
+	overdueCheck    = 4 * time.Second
 )
 
 // failOverduePublishes answers for a provider that is down. The agent waits for the

@@ -61,7 +61,8 @@ func New(node Node) *Metrics {
 
 // Handler answers a scrape.
 func (m *Metrics) Handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8, ErrorHandling: promhttp.ContinueOnError})
+	// A compressor takes a megabyte, which is many times the size of the reply.
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8, DisableCompression: true, ErrorHandling: promhttp.ContinueOnError})
 }
 
 // Provider counts for one provider.

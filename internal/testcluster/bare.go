@@ -25,7 +25,8 @@ func StartBare(t testing.TB, provider Provider) Bare {
 	if provider != Stowage {
 		NeedMesos(t)
 	}
-	b := Bare{newCluster(t, Options{}), provider}
+	// Other tests poll faster than the default, which would count as idle CPU.
+	b := Bare{newCluster(t, Options{ServeArgs: []string{"--profiles-poll", "10s"}}), provider}
 	standin, err := buildStandin()
 	b.must(err)
 	if b.Real {
