@@ -1,21 +1,19 @@
 package e2e
 
 import (
-	"bytes"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/stowage/stowage/internal/durable"
 	"github.com/stowage/stowage/internal/testcluster"
 )
 
 const (
 	kib = 1 << 10
 	mib = 1 << 20
+
+	defaultInterval = 10 * time.Second
 )
 
 // trial is one provider on a bare host. Its steps each report their figures.
@@ -28,9 +26,9 @@ type trial struct {
 }
 
 // runTrial takes one sample, whatever -benchtime says: use -count for more.
-func runTrial(outer *testing.B, provider testcluster.Provider, volumes int, steps func(trial)) {
+func runTrial(outer *testing.B, provider testcluster.Provider, volumes int, interval time.Duration, steps func(trial)) {
 	outer.Run(fmt.Sprint(provider, "/", volumes), func(b *testing.B) {
-		bare := testcluster.StartBare(b, provider)
+		bare := testcluster.StartBare(b, provider, interval)
 		t := trial{host: hostOf(b, bare.Cluster), b: b, bare: bare, provider: provider}
 		t.maker = t.newMaker()
 		b.ReportMetric(0, "ns/op")
@@ -44,7 +42,8 @@ func BenchmarkBesideMesos(b *testing.B) {
 	testcluster.NeedMesos(b)
 	for _, volumes := range []int{100, 1000} {
 		for _, provider := range []testcluster.Provider{testcluster.Floor, testcluster.Stowage, testcluster.Builtin} {
-			runTrial(b, provider, volumes, func(t trial) {
+			// The timer is off, since the built-in provider drops operations while it reconciles.
+			runTrial(b, provider, volumes, 0, func(t trial) {
 				if t.oneMore(); provider != testcluster.Floor {
 					t.restart()
 				}
@@ -57,7 +56,7 @@ func BenchmarkBesideMesos(b *testing.B) {
 func BenchmarkServeByVolumeCount(b *testing.B) {
 	testcluster.NeedStandalone(b)
 	for _, volumes := range []int{100, 1000, 10000} {
-		runTrial(b, testcluster.Stowage, volumes, func(t trial) {
+		runTrial(b, testcluster.Stowage, volumes, defaultInterval, func(t trial) {
 			t.idle()
 			t.oneMore()
 			t.restart()
@@ -119,21 +118,30 @@ func (t trial) oneMore() {
 		time.Sleep(pause)
 		times = append(times, t.maker.create(1))
 	}
+	t.b.ReportMetric(median(times).Seconds()*1000, "one-more-ms")
+}
+
+func median(times []time.Duration) time.Duration {
 	slices.Sort(times)
-	t.b.ReportMetric(times[singles/2].Seconds()*1000, "one-more-ms")
+	return times[len(times)/2]
 }
 
 func (t trial) restart() {
+	const restarts = 3
+	var times []time.Duration
 	t.maker.awaitEverything()
-	t.usageAtRest(t.pids())
-	launch := t.bare.KillProvider()
-	t.maker.awaitNothing()
-	// The master works off the provider's exit first.
-	time.Sleep(3 * time.Second)
-	began := time.Now()
-	launch()
-	t.maker.awaitEverything()
-	t.b.ReportMetric(time.Since(began).Seconds(), "restart-to-offer-s")
+	for range restarts {
+		t.usageAtRest(t.pids())
+		launch := t.bare.KillProvider()
+		t.maker.awaitNothing()
+		// The master works off the provider's exit first.
+		time.Sleep(2 * time.Second)
+		began := time.Now()
+		launch()
+		t.maker.awaitEverything()
+		times = append(times, time.Since(began))
+	}
+	t.b.ReportMetric(median(times).Seconds(), "restart-to-offer-s")
 	if !t.Real {
 		t.reportEach(t.usageAtRest(t.pids()).cpu, "restart-cpu-µs/volume")
 	}
@@ -142,12 +150,7 @@ func (t trial) restart() {
 // reconcile includes the gRPC call. It shortens the interval, so that little of the CPU goes to anything else.
 func (t trial) reconcile() {
 	const warmUp, measured = 10, 50
-	path := filepath.Join(t.Nodes[0].ConfigDir, "local.json")
-	config, err := os.ReadFile(path)
-	t.check(err)
-	config = bytes.Replace(config, []byte(`"storage": {`), []byte(`"storage": {"reconciliation_interval_seconds": 0.05, `), 1)
-	t.check(durable.WriteFile(path, config, 0o644))
-
+	t.bare.SetInterval(50 * time.Millisecond)
 	awaitListings := func(wanted float64) (count float64) {
 		for count = t.listings(); count < wanted; count = t.listings() {
 			time.Sleep(2 * time.Second)

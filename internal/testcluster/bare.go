@@ -1,6 +1,15 @@
 package testcluster
 
-import "testing"
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/stowage/stowage/internal/durable"
+)
 
 // Provider is who offers a bare host's disks.
 type Provider string
@@ -20,7 +29,7 @@ type Bare struct {
 }
 
 // StartBare returns once the provider has a pool of 1 TiB. Only Stowage can do without real Mesos.
-func StartBare(t testing.TB, provider Provider) Bare {
+func StartBare(t testing.TB, provider Provider, interval time.Duration) Bare {
 	t.Helper()
 	if provider != Stowage {
 		NeedMesos(t)
@@ -37,7 +46,8 @@ func StartBare(t testing.TB, provider Provider) Bare {
 		b.Nodes[0].newServe()
 	}
 	node := b.Nodes[0]
-	if node.writeConfig(foreignPlugin, standin, "plugin"); provider == Floor {
+	node.writeConfig(foreignPlugin, standin, "plugin")
+	if b.SetInterval(interval); provider == Floor {
 		node.serve.argv = []string{standin, "provider", node.URL}
 	}
 	if b.Real {
@@ -48,6 +58,18 @@ func StartBare(t testing.TB, provider Provider) Bare {
 	}
 	node.awaitProvider()
 	return b
+}
+
+var beforePlugin = regexp.MustCompile(`"storage": \{.*"plugin"`)
+
+// SetInterval edits the time between reconciliations in the provider's config. 0 turns the timer off.
+func (b Bare) SetInterval(interval time.Duration) {
+	b.t.Helper()
+	path := filepath.Join(b.Nodes[0].ConfigDir, "local.json")
+	config, err := os.ReadFile(path)
+	b.must(err)
+	edit := fmt.Appendf(nil, `"storage": {"reconciliation_interval_seconds": %v, "plugin"`, interval.Seconds())
+	b.must(durable.WriteFile(path, beforePlugin.ReplaceAllLiteral(config, edit), 0o644))
 }
 
 // AgentPID is that of the Mesos agent. It needs real Mesos.
