@@ -58,6 +58,8 @@ func Attach(backing *os.File, options LoopOptions) (*Loop, error) {
 		return nil, err
 	}
 	defer control.Close()
+	// While mkfs or a probe has left any page of the file in the cache, each direct write pays to invalidate it.
+	_ = unix.Fadvise(int(backing.Fd()), 0, 0, unix.FADV_DONTNEED)
 	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Size: options.SectorSize}
 	config.Info.Sizelimit = uint64(options.Bytes)
 	config.Info.Flags = unix.LO_FLAGS_DIRECT_IO | unix.LO_FLAGS_AUTOCLEAR

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unsafe"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/checkpoint"
@@ -329,13 +330,31 @@ func TestOneLoopDeviceThatGoesByItself(t *testing.T) {
 
 func TestLoopDeviceIsTuned(t *testing.T) {
 	r, _ := smallRig(t, 48*mib, 32*mib)
-	r.newPublished("v", "", 16*mib)
+	id, _ := r.newPublished("v", "", 16*mib)
 	name := looptest.LoopsUnder(r.volumeDir())[0]
 	for path, want := range map[string]string{"block/" + name + "/loop/dio": "1", "fs/ext4/" + name + "/extent_max_zeroout_kb": "0"} {
 		if got := blockdev.Attribute("/sys", path); got != want {
 			t.Errorf("%s is %q", path, got)
 		}
 	}
+	if cached := cachedPages(t, r.imagePath(id), 16*mib); cached > 0 {
+		t.Errorf("%d pages of the image are in the page cache", cached)
+	}
+}
+
+func cachedPages(t *testing.T, path string, size int) int {
+	f, err := os.Open(path)
+	must(t, err)
+	defer f.Close()
+	mapped, err := unix.Mmap(int(f.Fd()), 0, size, unix.PROT_READ, unix.MAP_SHARED)
+	must(t, err)
+	defer func() { must(t, unix.Munmap(mapped)) }()
+	pages := make([]byte, size/os.Getpagesize())
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapped[0])), uintptr(size), uintptr(unsafe.Pointer(&pages[0])))
+	if errno != 0 {
+		t.Fatal(errno)
+	}
+	return bytes.Count(pages, []byte{1})
 }
 
 func TestStateIsNeverTakenForEmpty(t *testing.T) {
