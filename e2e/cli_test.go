@@ -262,9 +262,8 @@ func BenchmarkCLI(b *testing.B) {
 				}
 			}
 			for name, taken := range times {
-				slices.Sort(taken)
-				b.ReportMetric(float64(taken[len(taken)/2].Milliseconds()), name+"-median-ms")
-				b.ReportMetric(float64(taken[len(taken)-1].Milliseconds()), name+"-worst-ms")
+				b.ReportMetric(float64(median(taken).Milliseconds()), name+"-median-ms")
+				b.ReportMetric(float64(slices.Max(taken).Milliseconds()), name+"-worst-ms")
 			}
 		})
 	}

@@ -62,6 +62,18 @@ func (h host) awaitReason(part string) {
 	})
 }
 
+// loseStore moves the provider's store to sound, and returns once a new worker has missed it.
+func (h host) loseStore() (store, sound string) {
+	h.t.Helper()
+	store = h.dir.ProviderStore(localProvider)
+	sound = store + ".sound"
+	pid := h.workerAfter(0)
+	h.check(os.Rename(store, sound))
+	h.check(syscall.Kill(pid, syscall.SIGKILL))
+	h.awaitReason("is missing")
+	return store, sound
+}
+
 func TestAFullDiskAndAnIOErrorUnderTheStoreLoseNothing(t *testing.T) {
 	testcluster.NeedStandalone(t)
 	looptest.Need(t)
@@ -124,12 +136,8 @@ func TestADamagedStoreIsKeptUntilItIsRestored(t *testing.T) {
 	expect(state("restore", "backup.tar"), 1, "stop stowage serve")
 	h.Stowage("volume", "create", "later", "--size", "32MiB")
 
-	store := h.dir.ProviderStore(localProvider)
-	pid := h.workerAfter(0)
-	h.check(os.Rename(store, store+".sound"))
-	h.check(syscall.Kill(pid, syscall.SIGKILL))
-	h.awaitReason("is missing")
-	content, err := os.ReadFile(store + ".sound")
+	store, sound := h.loseStore()
+	content, err := os.ReadFile(sound)
 	h.check(err)
 	damaged := bytes.ReplaceAll(content, []byte("io.stowage.local"), []byte("io.stowage.lOcal"))
 	h.check(os.WriteFile(store, damaged, 0o600))
