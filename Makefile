@@ -18,7 +18,7 @@ test-mesos:
 	MESOS_PREFIX=$(MESOS_PREFIX) $(GO) test -count=1 -timeout 30m ./e2e
 
 sim:
-	$(GO) test -count=1 -timeout 2h -v -run '^TestHistories$$' ./internal/sim -histories $(HISTORIES)
+	$(GO) test -count=1 -timeout 2h -v -run '^TestHistories$$' ./internal/testkit/sim -histories $(HISTORIES)
 
 soak:
 	$(GO) test -count=1 -timeout 1h -v -run 'UnderLoad|PowerCuts' ./e2e -kills 200 -cuts 100

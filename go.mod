@@ -3,7 +3,7 @@ module github.com/stowage/stowage
 go 1.26.0
 
 tool (
-	github.com/stowage/stowage/internal/protogen
+	github.com/stowage/stowage/tools/protogen
 	google.golang.org/protobuf/cmd/protoc-gen-go
 )
 

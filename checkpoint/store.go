@@ -24,7 +24,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
-	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/base/durable"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/stowage/stowage/internal/unixsock"
+	"github.com/stowage/stowage/internal/base/unixsock"
 )
 
 const maxReplyBytes = 64 << 20

@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/stowage/stowage/internal/unixsock"
+	"github.com/stowage/stowage/internal/base/unixsock"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

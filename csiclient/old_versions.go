@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/stowage/stowage/internal/wire/csioldpb"
+	"github.com/stowage/stowage/csiclient/csioldpb"
 )
 
 // invokeV0 makes a v1 call on a v0.2 plugin. Most messages need no change.

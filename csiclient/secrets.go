@@ -14,7 +14,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/stowage/stowage/internal/document"
+	"github.com/stowage/stowage/internal/base/document"
 )
 
 // SecretFiles says where the secrets of each call are. A path is a JSON or YAML

@@ -11,12 +11,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/wire/masterpb"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/masterpb"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 // bench is a cluster of one host, seen through Mesos' own APIs.

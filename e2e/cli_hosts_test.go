@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/health"
-	"github.com/stowage/stowage/internal/testcluster"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/status"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
 func TestCLIDrainAndResume(t *testing.T) {
@@ -31,14 +31,14 @@ func TestCLIStatusAndDoctorExplainTrouble(t *testing.T) {
 	node := c.Nodes[0]
 	c.Stowage("volume", "create", "v", "--size", "16MiB", "--host", node.Hostname)
 	c.Stowage("run", "-v", "v", "true")
-	var providers []health.Provider
+	var providers []status.Provider
 	if c.JSON(&providers, "status"); len(providers) != len(c.Nodes) || providers[0].Plugin.Type != "io.stowage.local" || providers[0].Volumes != 1 {
 		t.Fatalf("status gave %+v", providers)
 	}
-	var findings []health.Finding
+	var findings []status.Finding
 	c.JSON(&findings, "doctor")
 	for _, check := range []string{"master", "agent", "providers", "plugins", "profiles", "mounts", "volumes"} {
-		if !slices.ContainsFunc(findings, func(f health.Finding) bool { return f.Check == check && f.Level == health.OK }) {
+		if !slices.ContainsFunc(findings, func(f status.Finding) bool { return f.Check == check && f.Level == status.OK }) {
 			t.Errorf("the check %q did not pass on a sound cluster: %+v", check, findings)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 func TestCLIRunOutlastsABrokenConnectionButNotItsOwnDeath(t *testing.T) {

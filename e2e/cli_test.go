@@ -14,11 +14,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 // cli adds what the tests of the client commands share.

@@ -10,12 +10,12 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/device/api"
-	"github.com/stowage/stowage/internal/looptest"
-	"github.com/stowage/stowage/internal/overview"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/status"
+	"github.com/stowage/stowage/internal/testkit/looptest"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 const shelfDiskBytes = 64 << 20
@@ -47,12 +47,12 @@ func (s shelf) file(name string) string { return s.dir + "/" + name }
 func (s shelf) blank(name string) string { return looptest.File(s.t, s.file(name), shelfDiskBytes) }
 
 // devices returns the listing by slot.
-func (s shelf) devices(flags ...string) map[string]api.Device {
-	var listed []api.Device
+func (s shelf) devices(flags ...string) map[string]deviceapi.Device {
+	var listed []deviceapi.Device
 	s.JSON(&listed, append([]string{"device", "ls"}, flags...)...)
-	bySlot := map[string]api.Device{}
+	bySlot := map[string]deviceapi.Device{}
 	for name, slot := range s.slots {
-		if i := slices.IndexFunc(listed, func(d api.Device) bool { return d.Name == slot.Name }); i >= 0 {
+		if i := slices.IndexFunc(listed, func(d deviceapi.Device) bool { return d.Name == slot.Name }); i >= 0 {
 			bySlot[name] = listed[i]
 		}
 	}
@@ -217,7 +217,7 @@ use: pool
 	if d := s.devices("--refresh"); !d["a"].Available || d["b"].ClaimedBy != "whole" || d["b"].ID != rawID || d["c"].ClaimedBy != "bulk" {
 		t.Errorf("after renumbering: %+v", d)
 	}
-	var groups []overview.Service
+	var groups []status.Service
 	if s.JSON(&groups, "ls", "--kind", "DriveGroup"); len(groups) != 2 || groups[0].Running != 1 || groups[1].Running != 1 {
 		t.Errorf("groups: %+v", groups)
 	}
@@ -247,7 +247,7 @@ func TestTwoHostsThatSeeOneDiskAndOneThatIsSilent(t *testing.T) {
 	// The host that loses the race may say so, which fails the command.
 	s.Try("apply", "-f", s.WriteFile("group.yaml", "kind: DriveGroup\nname: bulk\ndevices: {all: true}\n"))
 	s.Eventually("one claim, which the other host respects", func() bool {
-		var listed []api.Device
+		var listed []deviceapi.Device
 		s.JSON(&listed, "device", "ls", "--refresh")
 		var reasons []string
 		for _, d := range listed {

@@ -12,11 +12,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/looptest"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/wire/masterpb"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/testkit/looptest"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/masterpb"
 )
 
 const localProvider = "org.apache.mesos.rp.local.storage.local"
@@ -57,7 +57,7 @@ func (h host) fill(path string) {
 
 func (h host) awaitReason(part string) {
 	h.t.Helper()
-	h.awaitStatus("a provider that says "+part, func(s admin.Status) bool {
+	h.awaitStatus("a provider that says "+part, func(s node.Status) bool {
 		return len(s.Providers) == 1 && strings.Contains(s.Providers[0].Reason, part)
 	})
 }
@@ -86,12 +86,12 @@ func TestAFullDiskAndAnIOErrorUnderTheStoreLoseNothing(t *testing.T) {
 	// Creates go on until one meets the fault. That one finishes once the fault is mended.
 	made := 0
 	createThrough := func(mend func()) {
-		crashes := h.awaitStatus("the worker", func(admin.Status) bool { return true }).Worker.Crashes
+		crashes := h.awaitStatus("the worker", func(node.Status) bool { return true }).Worker.Crashes
 		for mended := false; !mended; made++ {
 			create := h.Command("volume", "create", fmt.Sprint("n", made), "--size", "4MiB")
 			done := make(chan error, 1)
 			go func() { done <- create.Run() }()
-			h.awaitStatus("the create, or a failed commit", func(s admin.Status) bool {
+			h.awaitStatus("the create, or a failed commit", func(s node.Status) bool {
 				mended = s.Worker.Crashes > crashes
 				return mended || len(done) > 0
 			})
@@ -234,6 +234,6 @@ func (h host) awaitDestroy() {
 	h.t.Helper()
 	h.Eventually("DESTROY to finish", func() bool {
 		operations, _ := h.admin.Operations(h.t.Context())
-		return slices.ContainsFunc(operations, func(op admin.Operation) bool { return op.Type == "DESTROY" && op.State == "FINISHED" })
+		return slices.ContainsFunc(operations, func(op node.Operation) bool { return op.Type == "DESTROY" && op.State == "FINISHED" })
 	})
 }

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/workdir"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/core/workdir"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -26,7 +26,7 @@ type host struct {
 	*testcluster.Cluster
 	t     testing.TB
 	dir   workdir.Dir
-	admin *admin.Client
+	admin *node.Client
 }
 
 func startHost(t testing.TB, capacity string) host {
@@ -36,7 +36,7 @@ func startHost(t testing.TB, capacity string) host {
 func hostOf(t testing.TB, c *testcluster.Cluster) host {
 	h := host{Cluster: c, t: t, dir: workdir.Dir(c.Nodes[0].WorkDir)}
 	var err error
-	h.admin, err = admin.NewClient("unix://"+h.dir.AdminSocket(), nil)
+	h.admin, err = node.NewClient("unix://"+h.dir.AdminSocket(), nil)
 	h.check(err)
 	return h
 }
@@ -49,7 +49,7 @@ func (h host) check(err error) {
 }
 
 // awaitStatus returns the first status that is as wanted.
-func (h host) awaitStatus(what string, wanted func(admin.Status) bool) (status admin.Status) {
+func (h host) awaitStatus(what string, wanted func(node.Status) bool) (status node.Status) {
 	h.t.Helper()
 	h.Eventually(what, func() bool {
 		var err error
@@ -62,13 +62,13 @@ func (h host) awaitStatus(what string, wanted func(admin.Status) bool) (status a
 // workerAfter waits for a worker other than the one given.
 func (h host) workerAfter(pid int) int {
 	h.t.Helper()
-	return h.awaitStatus("a new worker", func(s admin.Status) bool { return s.Worker.PID != 0 && s.Worker.PID != pid }).Worker.PID
+	return h.awaitStatus("a new worker", func(s node.Status) bool { return s.Worker.PID != 0 && s.Worker.PID != pid }).Worker.PID
 }
 
 // subscribedAgain reports whether the present worker had to open a subscription of its own.
 func (h host) subscribedAgain() bool {
 	h.t.Helper()
-	h.awaitStatus("a ready provider", func(s admin.Status) bool { return len(s.Providers) == 1 && s.Providers[0].Ready })
+	h.awaitStatus("a ready provider", func(s node.Status) bool { return len(s.Providers) == 1 && s.Providers[0].Ready })
 	subscriptions, counted := h.metric("stowage_provider_subscriptions_total")
 	if !counted {
 		h.t.Fatal("the metrics do not count subscriptions")
@@ -164,7 +164,7 @@ func TestACrashLoopShowsInStatus(t *testing.T) {
 	h.check(os.Rename(h.dir.ProfileStore(), sound))
 	h.check(os.WriteFile(h.dir.ProfileStore(), nil, 0o600))
 	h.check(syscall.Kill(h.workerAfter(0), syscall.SIGKILL))
-	h.awaitStatus("a crash loop", func(s admin.Status) bool { return s.Worker.CrashLoop })
+	h.awaitStatus("a crash loop", func(s node.Status) bool { return s.Worker.CrashLoop })
 	if result := h.Try("status"); result.Code == 0 || !strings.Contains(result.Stdout+result.Stderr, "crash") {
 		t.Errorf("status gave %+v", result)
 	}

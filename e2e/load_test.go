@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 const (

@@ -5,7 +5,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/stowage/stowage/internal/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
 func TestMain(m *testing.M) { testcluster.Main(m) }

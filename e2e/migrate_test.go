@@ -12,12 +12,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/stowage/stowage/internal/migrate"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/wire/agentpb"
-	"github.com/stowage/stowage/internal/wire/masterpb"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/internal/serve/migrate"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/agentpb"
+	"github.com/stowage/stowage/mesos/masterpb"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 var recordBuiltin = flag.String("record-builtin", "", "tar `file` to which TestMigrateBothWaysUnderATask writes the built-in provider's files")

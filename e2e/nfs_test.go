@@ -14,10 +14,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/overview"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/status"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 const sharedServer = `kind: NFS
@@ -58,9 +58,9 @@ func (port nfsClient) has(path string, want []byte) bool {
 	return err == nil && bytes.Equal(got, want)
 }
 
-func firstExport(t testing.TB, c *testcluster.Cluster) overview.Export {
+func firstExport(t testing.TB, c *testcluster.Cluster) status.Export {
 	t.Helper()
-	var exports []overview.Export
+	var exports []status.Export
 	if c.JSON(&exports, "export", "ls"); len(exports) == 0 {
 		t.Fatal("there is no export")
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stowage/stowage/internal/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
 // Only real Mesos can show that its agent takes the keeper's answer, and goes on afterwards.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 // packager runs the packaging scripts with the binary that the tests have built already.

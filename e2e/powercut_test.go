@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stowage/stowage/internal/looptest"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/looptest"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/mesos"
 )
 

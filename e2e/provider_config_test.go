@@ -14,9 +14,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/configapi"
-	"github.com/stowage/stowage/internal/testcluster"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/api/node/configapi"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -25,12 +25,12 @@ type configRig struct {
 	*testcluster.Cluster
 	t     *testing.T
 	node  *testcluster.Node
-	admin *admin.Client
+	admin *node.Client
 }
 
 func startConfigRig(t *testing.T) configRig {
 	c := testcluster.Start(t, testcluster.Options{Capacity: "128MiB"})
-	client, err := admin.NewClient(filepath.Join(c.Nodes[0].WorkDir, "stowage", "admin.sock"), nil)
+	client, err := node.NewClient(filepath.Join(c.Nodes[0].WorkDir, "stowage", "admin.sock"), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -104,7 +104,7 @@ func (r configRig) changesNothing(code int, method, route, body string) {
 		request = json.RawMessage(body)
 	}
 	err := r.admin.Do(r.t.Context(), method, configapi.Route+route, request, &result)
-	if refusal, ok := errors.AsType[*admin.StatusError](err); ok {
+	if refusal, ok := errors.AsType[*node.StatusError](err); ok {
 		got = refusal.Code
 	} else if err != nil {
 		r.t.Fatal(err)
@@ -195,7 +195,7 @@ func TestAProviderInUseOutlastsSlipsAndRemoval(t *testing.T) {
 	r.Eventually("the other plugin to be refused, and the first to serve on", func() bool {
 		status, err := r.admin.Status(t.Context())
 		return err == nil && strings.Contains(strings.Join(status.Problems, ""), "stays in force") &&
-			slices.ContainsFunc(status.Providers, func(p admin.Provider) bool { return p.Ready && p.Plugin.Name == "first" })
+			slices.ContainsFunc(status.Providers, func(p node.Provider) bool { return p.Ready && p.Plugin.Name == "first" })
 	})
 
 	write(strings.Replace(r.extra("first"), `"name": "extra"`, `"name": "renamed"`, 1))

@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/workdir"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/core/workdir"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
 func TestAReloadRunsTheNewBinaryOrKeepsTheOld(t *testing.T) {
@@ -20,7 +20,7 @@ func TestAReloadRunsTheNewBinaryOrKeepsTheOld(t *testing.T) {
 	// A second serve, without providers, whose binary the test can replace.
 	h.dir = workdir.Dir(filepath.Join(h.Dir, "other"))
 	var err error
-	h.admin, err = admin.NewClient("unix://"+h.dir.AdminSocket(), nil)
+	h.admin, err = node.NewClient("unix://"+h.dir.AdminSocket(), nil)
 	h.check(err)
 	binary, marker := filepath.Join(h.Dir, "installed"), filepath.Join(h.Dir, "upgraded")
 	install := func(content string) {

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stowage/stowage/internal/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
 const (

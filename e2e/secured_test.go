@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stowage/stowage/internal/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
 func TestASecuredCluster(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/overview"
-	"github.com/stowage/stowage/internal/testcluster"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/status"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
 // Each member writes its name only if its volume has none, so what it prints later has been kept.
@@ -31,10 +31,10 @@ volumeClaimTemplates:
   - {name: data, size: 64MiB, path: data}
 `
 
-func daemonsOf(c *testcluster.Cluster, service string) map[string]overview.Daemon {
-	var daemons []overview.Daemon
+func daemonsOf(c *testcluster.Cluster, service string) map[string]status.Daemon {
+	var daemons []status.Daemon
 	c.JSON(&daemons, "ps", "--service", service)
-	byName := map[string]overview.Daemon{}
+	byName := map[string]status.Daemon{}
 	for _, daemon := range daemons {
 		byName[daemon.Name] = daemon
 	}
@@ -140,11 +140,11 @@ func TestMembersKeepTheirNamesAndVolumes(t *testing.T) {
 	if now := volumeIDsByName(t, c); !maps.Equal(now, volumes) {
 		t.Errorf("the volumes %v became %v", volumes, now)
 	}
-	var services []overview.Service
+	var services []status.Service
 	c.JSON(&services, "ls")
 	for _, kind := range []string{"Provider", "Plugin", "Scheduler", "StatefulSet"} {
 		want := map[string]int{"Provider": len(c.Nodes), "Plugin": len(c.Nodes), "Scheduler": 1, "StatefulSet": 3}[kind]
-		if !slices.ContainsFunc(services, func(s overview.Service) bool { return s.Kind == kind && s.Running == want && s.Size == want }) {
+		if !slices.ContainsFunc(services, func(s status.Service) bool { return s.Kind == kind && s.Running == want && s.Size == want }) {
 			t.Errorf("ls has no %s with %d running: %+v", kind, want, services)
 		}
 	}

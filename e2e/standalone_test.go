@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/stowage/stowage/internal/standalone"
-	"github.com/stowage/stowage/internal/testcluster"
-	"github.com/stowage/stowage/internal/testenv"
+	"github.com/stowage/stowage/internal/testkit/testcluster"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestStandaloneSurvivesSIGKILL(t *testing.T) {

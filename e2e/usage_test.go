@@ -7,8 +7,8 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/backoff"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/base/backoff"
 )
 
 // usage is what some processes have used since they began, and what they hold now.
@@ -19,7 +19,7 @@ type usage struct {
 
 // servePIDs are those of the keeper and the worker.
 func (h host) servePIDs() []int {
-	worker := h.awaitStatus("the worker", func(s admin.Status) bool { return s.Worker.PID != 0 }).Worker
+	worker := h.awaitStatus("the worker", func(s node.Status) bool { return s.Worker.PID != 0 }).Worker
 	return []int{worker.KeeperPID, worker.PID}
 }
 

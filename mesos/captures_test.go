@@ -12,9 +12,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/resourceprovider"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 // The files in testdata are recordings of Apache Mesos 1.12.0.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/mesos"
 )
 

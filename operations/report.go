@@ -3,7 +3,7 @@ package operations
 import (
 	"slices"
 
-	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/resourceprovider"
 )

@@ -40,7 +40,7 @@ deb() {
 
 for arch; do
 	CGO_ENABLED=0 GOOS=linux GOARCH=$arch "${GO:-go}" build -trimpath -tags grpcnotrace -o "$work/stowage" \
-		-ldflags "-s -w -X github.com/stowage/stowage/internal/version.Version=$version" ./cmd/stowage
+		-ldflags "-s -w -X github.com/stowage/stowage/internal/base/version.Version=$version" ./cmd/stowage
 	tarball "$arch"
 	deb "$arch"
 done

@@ -1,6 +1,6 @@
 # Packages and installation. The Makefile includes this file, and provides GO and the target build.
 
-VERSION ?= $(shell sed -n 's/^var Version = "\(.*\)"/\1/p' internal/version/version.go)
+VERSION ?= $(shell sed -n 's/^var Version = "\(.*\)"/\1/p' internal/base/version/version.go)
 ARCHES ?= amd64 arm64
 PREFIX ?= /usr/local
 DIST ?= dist

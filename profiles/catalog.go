@@ -14,8 +14,8 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/backoff"
-	"github.com/stowage/stowage/internal/document"
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/mesos"
 )
 

@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/stowage/stowage/internal/document"
+	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/mesos"
 )
 

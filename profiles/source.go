@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stowage/stowage/internal/document"
+	"github.com/stowage/stowage/internal/base/document"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/resourceprovider"
 )

@@ -8,9 +8,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/stowage/stowage/internal/backoff"
-	"github.com/stowage/stowage/internal/record"
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/core/record"
+	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
 )
 

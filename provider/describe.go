@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/csiclient"
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -21,9 +21,9 @@ const (
 )
 
 // Status reports all of the provider's health that does not concern its plugin's process.
-func (p *Provider) Status() admin.Provider {
+func (p *Provider) Status() node.Provider {
 	info, volumes := p.config.Info, p.ledger.Volumes()
-	status := admin.Provider{
+	status := node.Provider{
 		Type: info.GetType(), Name: info.GetName(), ID: p.ledger.ProviderID(), Ready: p.session != nil,
 		Volumes: len(volumes), PendingOperations: len(p.ledger.Pending()), Warnings: []string{},
 	}
@@ -57,13 +57,13 @@ func (p *Provider) Status() admin.Provider {
 	return status
 }
 
-func (p *Provider) described(resources []*mesos.Resource) []admin.Volume {
+func (p *Provider) described(resources []*mesos.Resource) []node.Volume {
 	problems := map[string]string{}
 	maps.Copy(problems, p.survey.abnormal)
 	for _, id := range p.survey.missing {
 		problems[id] = "the plugin no longer lists it"
 	}
-	volumes := make([]admin.Volume, len(resources))
+	volumes := make([]node.Volume, len(resources))
 	for i, r := range resources {
 		v := p.volumes.Describe(r.VolumeID())
 		v.Provider, v.ProviderID, v.Problem = p.config.Info.GetName(), p.ledger.ProviderID(), cmp.Or(v.Problem, problems[v.ID])
@@ -73,7 +73,7 @@ func (p *Provider) described(resources []*mesos.Resource) []admin.Volume {
 }
 
 // Volumes describes each volume of the total. With usage, it also asks the plugin about published ones.
-func (p *Provider) Volumes(usage bool) []admin.Volume {
+func (p *Provider) Volumes(usage bool) []node.Volume {
 	volumes := p.described(p.ledger.Volumes())
 	if !usage {
 		return volumes
@@ -110,9 +110,9 @@ func (p *Provider) Volumes(usage bool) []admin.Volume {
 }
 
 // Operations returns the pending operations and the history, oldest first.
-func (p *Provider) Operations() []admin.Operation {
+func (p *Provider) Operations() []node.Operation {
 	history := p.ledger.History()
-	described := make([]admin.Operation, len(history))
+	described := make([]node.Operation, len(history))
 	for i, s := range history {
 		described[i] = s.Described(p.config.Info.GetName())
 	}

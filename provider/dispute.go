@@ -3,7 +3,7 @@ package provider
 import (
 	"slices"
 
-	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/mesos"
 )
 

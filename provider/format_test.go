@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 
-	"github.com/stowage/stowage/internal/admin"
+	"github.com/stowage/stowage/internal/api/node"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -37,8 +37,8 @@ func TestAStoreOfFormat1OpensWhole(t *testing.T) {
 			got = append(got, fmt.Sprint(resource.Describe(), resource.Source().GetMetadata().Map(), resource.Source().GetMount().GetRoot()))
 		}
 	}
-	var volumes []admin.Volume
-	var operations []admin.Operation
+	var volumes []node.Volume
+	var operations []node.Operation
 	r.must(r.runner.Enter(t.Context(), func() { volumes, operations = r.provider.Volumes(false), r.provider.Operations() }))
 	for _, op := range operations {
 		got = append(got, fmt.Sprintf("%s %s %s %d %s", op.Type, op.State, op.VolumeID, op.Bytes>>20, op.Message))

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/resourceprovider"
 )

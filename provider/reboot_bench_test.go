@@ -13,8 +13,8 @@ import (
 
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/csiclient"
-	"github.com/stowage/stowage/internal/mountdir"
-	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/internal/core/mountdir"
+	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/mesos"
 )
 

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/stowage/stowage/internal/journal"
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/core/journal"
+	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/resourceprovider"
 )

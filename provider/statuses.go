@@ -3,8 +3,8 @@ package provider
 import (
 	"time"
 
-	"github.com/stowage/stowage/internal/record"
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/core/record"
+	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos/resourceprovider"
 )
 

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/csiclient"
-	"github.com/stowage/stowage/internal/backoff"
-	"github.com/stowage/stowage/internal/record"
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/core/record"
+	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
 )
 

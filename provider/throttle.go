@@ -3,7 +3,7 @@ package provider
 import (
 	"time"
 
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/core/turn"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/stowage/stowage/csiclient"
-	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/internal/core/record"
 )
 
 // Plugin is what the manager needs of a csiclient.Client. Each method makes one attempt.

@@ -5,17 +5,17 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/csiclient"
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/record"
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/core/record"
+	"github.com/stowage/stowage/internal/core/turn"
 )
 
 // statsPatience is short, because the volume's sequence waits meanwhile.
 const statsPatience = 2 * time.Second
 
 // Describe tells what is known of a volume, without asking the plugin.
-func (m *Manager) Describe(id string) admin.Volume {
-	described := admin.Volume{ID: id}
+func (m *Manager) Describe(id string) node.Volume {
+	described := node.Volume{ID: id}
 	v := m.volumes[id]
 	if v == nil {
 		return described

@@ -14,9 +14,9 @@ import (
 
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/csiclient"
-	"github.com/stowage/stowage/internal/journal"
-	"github.com/stowage/stowage/internal/record"
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/core/journal"
+	"github.com/stowage/stowage/internal/core/record"
+	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
 )
 

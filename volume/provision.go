@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/stowage/stowage/csiclient"
-	"github.com/stowage/stowage/internal/record"
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/core/record"
+	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
 )
 

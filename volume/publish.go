@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/core/turn"
 )
 
 const (

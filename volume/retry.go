@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/stowage/stowage/csiclient"
-	"github.com/stowage/stowage/internal/backoff"
-	"github.com/stowage/stowage/internal/turn"
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/core/turn"
 )
 
 const (

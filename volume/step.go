@@ -2,7 +2,7 @@ package volume
 
 import (
 	"github.com/stowage/stowage/csiclient"
-	"github.com/stowage/stowage/internal/record"
+	"github.com/stowage/stowage/internal/core/record"
 )
 
 type goal int

@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	devices "github.com/stowage/stowage/internal/device/api"
-	"github.com/stowage/stowage/internal/device/drivegroup"
-	"github.com/stowage/stowage/internal/document"
-	"github.com/stowage/stowage/internal/scheduler/api"
-	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/base/document"
+	"github.com/stowage/stowage/internal/spec"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 )
 
 func init() {
@@ -131,26 +131,26 @@ func (s *specFiles) decode(p *printer, doc *document.Document) error {
 }
 
 // apply gives drive groups to the hosts and the rest to the scheduler. Neither gets anything that the other would refuse.
-func (s *specFiles) apply(ctx context.Context, call *clientCall, dryRun bool) ([]api.Change, error) {
+func (s *specFiles) apply(ctx context.Context, call *clientCall, dryRun bool) ([]schedulerapi.Change, error) {
 	if len(s.groups) == 0 {
 		return s.applyServices(ctx, call, dryRun)
 	}
 	if _, err := s.applyServices(ctx, call, true); err != nil {
 		return nil, err
 	}
-	applied, groupErr := devices.Apply(ctx, call.cluster, s.groups, dryRun)
+	applied, groupErr := deviceapi.Apply(ctx, call.cluster, s.groups, dryRun)
 	if len(applied) == 0 {
 		return nil, groupErr
 	}
-	var changes []api.Change
+	var changes []schedulerapi.Change
 	for _, change := range applied {
-		changes = append(changes, api.Change{Kind: drivegroup.Kind, Name: change.Name, Action: change.Action, Notes: change.Notes})
+		changes = append(changes, schedulerapi.Change{Kind: drivegroup.Kind, Name: change.Name, Action: change.Action, Notes: change.Notes})
 	}
 	rest, err := s.applyServices(ctx, call, dryRun)
 	return append(changes, rest...), errors.Join(groupErr, err)
 }
 
-func (s *specFiles) applyServices(ctx context.Context, call *clientCall, dryRun bool) ([]api.Change, error) {
+func (s *specFiles) applyServices(ctx context.Context, call *clientCall, dryRun bool) ([]schedulerapi.Change, error) {
 	if len(s.services) == 0 {
 		return nil, nil
 	}
@@ -158,21 +158,21 @@ func (s *specFiles) applyServices(ctx context.Context, call *clientCall, dryRun 
 	if err != nil {
 		return nil, err
 	}
-	applied, err := client.Apply(ctx, api.Apply{Specs: s.services, DryRun: dryRun})
+	applied, err := client.Apply(ctx, schedulerapi.Apply{Specs: s.services, DryRun: dryRun})
 	if refusal := applied.Refusal; refusal != nil {
 		return nil, s.documents[min(max(refusal.Index, 0), len(s.documents)-1)].Errorf(refusal.Field, "%s", refusal.Cause)
 	}
 	return applied.Changes, err
 }
 
-func printChanges(p *printer, changes []api.Change, dryRun bool) error {
+func printChanges(p *printer, changes []schedulerapi.Change, dryRun bool) error {
 	if p.format != formatTable {
 		return p.encode(changes)
 	}
 	var lines []string
 	for _, change := range changes {
 		action := change.Action
-		if dryRun && action != api.Unchanged {
+		if dryRun && action != schedulerapi.Unchanged {
 			action = "would be " + action
 		}
 		lines = append(lines, fmt.Sprintf("%s %s %s", change.Kind, change.Name, action))

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/config"
-	"github.com/stowage/stowage/internal/device/drivegroup"
-	"github.com/stowage/stowage/internal/document"
+	"github.com/stowage/stowage/internal/base/document"
+	"github.com/stowage/stowage/internal/serve/providerconfig"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/profiles"
 )
 
@@ -67,7 +67,7 @@ type checkRun struct {
 }
 
 type checkedConfig struct {
-	config.Config
+	providerconfig.Config
 	verdict *checked
 }
 
@@ -99,7 +99,7 @@ func (r *checkRun) path(cmd *cobra.Command, path string) {
 			r.spec(doc)
 		}
 	case looksLikeConfig(docs[0]):
-		r.config(config.Parse(name, data))
+		r.config(providerconfig.Parse(name, data))
 	default:
 		matrix, warnings, err := profiles.Parse(name, data)
 		if r.add(name, "Profiles", matrix, warnings, err); err == nil {
@@ -115,7 +115,7 @@ func looksLikeConfig(doc *document.Document) bool {
 }
 
 func (r *checkRun) directory(path string) {
-	snapshot := config.NewDir(path).Read()
+	snapshot := providerconfig.NewDir(path).Read()
 	for _, c := range snapshot.Configs {
 		r.config(c, nil)
 	}
@@ -127,7 +127,7 @@ func (r *checkRun) directory(path string) {
 	}
 }
 
-func (r *checkRun) config(c config.Config, err error) {
+func (r *checkRun) config(c providerconfig.Config, err error) {
 	var text json.RawMessage
 	if err == nil {
 		text, err = c.JSON()
@@ -168,12 +168,12 @@ func (r *checkRun) add(file, kind string, normal any, warnings []string, err err
 
 // compare only warns, since the files may be meant for different hosts.
 func (r *checkRun) compare() {
-	var earlier []config.Config
+	var earlier []providerconfig.Config
 	for _, c := range r.configs {
 		warn := func(format string, args ...any) {
 			c.verdict.Warnings = append(c.verdict.Warnings, c.Path+": "+fmt.Sprintf(format, args...))
 		}
-		if err := config.Clash(c.Config, earlier); err != nil {
+		if err := providerconfig.Clash(c.Config, earlier); err != nil {
 			warn("%v", err)
 		}
 		earlier = append(earlier, c.Config)

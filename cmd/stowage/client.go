@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/access"
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/base/access"
+	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
 )
 
@@ -64,7 +64,7 @@ func (f *clientFlags) connect() (*cluster.Cluster, error) {
 		return nil, err
 	}
 	if f.admin != "" {
-		if _, err := admin.NewClient(f.admin, nil); err != nil {
+		if _, err := node.NewClient(f.admin, nil); err != nil {
 			return nil, fmt.Errorf("--admin: %w", err)
 		}
 	}

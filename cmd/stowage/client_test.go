@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/stowage/stowage/internal/version"
+	"github.com/stowage/stowage/internal/base/version"
 )
 
 func TestClientCommandsExplainBadInput(t *testing.T) {

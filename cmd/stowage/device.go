@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/device/api"
-	"github.com/stowage/stowage/internal/device/drivegroup"
-	"github.com/stowage/stowage/internal/document"
-	"github.com/stowage/stowage/internal/size"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/base/document"
+	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 )
 
 func init() {
@@ -34,12 +34,12 @@ func newDeviceCommand() *cobra.Command {
 }
 
 // askForDevices returns what each host has, or why it did not say.
-func askForDevices(ctx context.Context, call *clientCall, hosts []*cluster.Host, refresh bool) []cluster.Answer[[]api.Device] {
-	return cluster.Ask(ctx, call.cluster, hosts, func(ctx context.Context, client *admin.Client) (devices []api.Device, err error) {
+func askForDevices(ctx context.Context, call *clientCall, hosts []*cluster.Host, refresh bool) []cluster.Answer[[]deviceapi.Device] {
+	return cluster.Ask(ctx, call.cluster, hosts, func(ctx context.Context, client *node.Client) (devices []deviceapi.Device, err error) {
 		if refresh {
-			err = client.Do(ctx, http.MethodPost, api.RefreshRoute, nil, &devices)
+			err = client.Do(ctx, http.MethodPost, deviceapi.RefreshRoute, nil, &devices)
 		} else {
-			err = client.Get(ctx, api.DevicesRoute, &devices)
+			err = client.Get(ctx, deviceapi.DevicesRoute, &devices)
 		}
 		return devices, err
 	})
@@ -68,7 +68,7 @@ func newDeviceListCommand() *cobra.Command {
 		if host != "" && answers[0].Err != nil {
 			return fmt.Errorf("%s: %w", answers[0].Host.Name, answers[0].Err)
 		}
-		var devices []api.Device
+		var devices []deviceapi.Device
 		for _, answer := range answers {
 			if answer.Err != nil {
 				call.warn("%s did not answer: %v", answer.Host.Name, answer.Err)
@@ -88,7 +88,7 @@ func newDeviceListCommand() *cobra.Command {
 			[]string{"HOST", "PATH", "TYPE", "DEVICE ID", "SIZE"},
 			[]string{"TRANSPORT", "RPM", "HEALTH", "IDENT", "FAULT"},
 			[]string{"AVAILABLE", "CLAIMED BY", "REFRESHED", "REJECT REASONS"})
-		return printList(call.printer, devices, header, func(d api.Device) []string {
+		return printList(call.printer, devices, header, func(d deviceapi.Device) []string {
 			available, claimedBy, rpm := "No", "", ""
 			if d.Available {
 				available = "Yes"
@@ -108,7 +108,7 @@ func newDeviceListCommand() *cobra.Command {
 }
 
 // deviceType is in Ceph's words.
-func deviceType(d api.Device) string {
+func deviceType(d deviceapi.Device) string {
 	switch {
 	case d.Type != "disk":
 		return d.Type
@@ -132,7 +132,7 @@ func hostOfDevice(ctx context.Context, call *clientCall, name, device string) (*
 		if answer.Err != nil && len(answer.Host.Providers) > 0 {
 			return nil, fmt.Errorf("name the device's host, since %s did not answer: %w", answer.Host.Name, answer.Err)
 		}
-		if !slices.ContainsFunc(answer.Value, func(d api.Device) bool { return d.Facts().Named(device) }) {
+		if !slices.ContainsFunc(answer.Value, func(d deviceapi.Device) bool { return d.Facts().Named(device) }) {
 			continue
 		} else if holder != nil {
 			return nil, fmt.Errorf("both %s and %s have a device %s: name the host", holder.Name, answer.Host.Name, device)
@@ -146,12 +146,12 @@ func hostOfDevice(ctx context.Context, call *clientCall, name, device string) (*
 }
 
 // commandDevice sends a request to a device's host, and prints the outcome.
-func commandDevice[Request api.Target | api.Light](ctx context.Context, call *clientCall, hostName, device, route string, request Request) error {
+func commandDevice[Request deviceapi.Target | deviceapi.Light](ctx context.Context, call *clientCall, hostName, device, route string, request Request) error {
 	host, err := hostOfDevice(ctx, call, hostName, device)
 	if err != nil {
 		return err
 	}
-	var outcome api.Outcome
+	var outcome deviceapi.Outcome
 	if err := postToHost(ctx, call, host, route, request, &outcome); err != nil {
 		return err
 	}
@@ -163,7 +163,7 @@ func postToHost[Request, Reply any](ctx context.Context, call *clientCall, host 
 	if err == nil {
 		err = client.Do(ctx, http.MethodPost, route, request, reply)
 	}
-	if refusal, ok := errors.AsType[*admin.StatusError](err); ok && !cluster.Denied(err) {
+	if refusal, ok := errors.AsType[*node.StatusError](err); ok && !cluster.Denied(err) {
 		err = errors.New(refusal.Message)
 	}
 	if err != nil {
@@ -191,7 +191,7 @@ alone until one is applied again. DEVICE is a kernel name, a path, a link or an 
 		if len(call.args) == 2 {
 			host = call.args[0]
 		}
-		return commandDevice(ctx, call, host, device, api.ReleaseRoute, api.Target{Device: device, Force: force})
+		return commandDevice(ctx, call, host, device, deviceapi.ReleaseRoute, deviceapi.Target{Device: device, Force: force})
 	})
 }
 
@@ -215,7 +215,7 @@ volume is refused. DEVICE is a kernel name, a path, a link or, safest, an ID.`,
 		} else if !yes {
 			return fmt.Errorf("this destroys the data on %s of %s: add --yes to go ahead", device, host)
 		}
-		return commandDevice(ctx, call, host, device, api.ZapRoute, api.Target{Device: device})
+		return commandDevice(ctx, call, host, device, deviceapi.ZapRoute, deviceapi.Target{Device: device})
 	})
 }
 
@@ -230,13 +230,13 @@ func newDeviceLightCommand() *cobra.Command {
 	}
 	flags.bindHost(cmd, &host, "the device's host, if several have a device of that name")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		state, request := call.args[0], api.Light{Device: call.args[1], Light: api.Ident}
+		state, request := call.args[0], deviceapi.Light{Device: call.args[1], Light: deviceapi.Ident}
 		if len(call.args) == 3 {
 			request.Light = call.args[2]
 		}
 		if request.On = state == "on"; !request.On && state != "off" {
 			return fmt.Errorf("%q is neither on nor off", state)
 		}
-		return commandDevice(ctx, call, host, request.Device, api.LightRoute, request)
+		return commandDevice(ctx, call, host, request.Device, deviceapi.LightRoute, request)
 	})
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/health"
+	"github.com/stowage/stowage/internal/client/status"
 )
 
 func init() { register(newDoctorCommand) }
@@ -26,25 +26,25 @@ It changes nothing. The exit status is 1 if it finds an error; warnings and skip
 	flags.bindHost(cmd, &host, "check only this host")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		surveys, err := surveyHosts(ctx, call, host)
-		findings := []health.Finding{{Check: "master", Level: health.OK, Message: call.cluster.Master.URL() + " answers"}}
+		findings := []status.Finding{{Check: "master", Level: status.OK, Message: call.cluster.Master.URL() + " answers"}}
 		if err != nil {
-			findings[0].Level, findings[0].Message = health.Error, err.Error()
+			findings[0].Level, findings[0].Message = status.Error, err.Error()
 			findings[0].Remedy = "check --master, --host and the credentials; with --admin, one host can be checked without the master"
 		}
 		if err == nil || len(surveys) > 0 {
-			findings = append(findings, health.Examine(ctx, call.cluster, surveys)...)
+			findings = append(findings, status.Examine(ctx, call.cluster, surveys)...)
 		}
 		if err := printFindings(call.printer, findings); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(findings, func(f health.Finding) bool { return f.Level == health.Error }) {
+		if slices.ContainsFunc(findings, func(f status.Finding) bool { return f.Level == status.Error }) {
 			return exitStatus(1)
 		}
 		return nil
 	})
 }
 
-func printFindings(p *printer, findings []health.Finding) error {
+func printFindings(p *printer, findings []status.Finding) error {
 	if p.format != formatTable {
 		return p.encode(findings)
 	}

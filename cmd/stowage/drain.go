@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/client/cluster"
 )
 
 func init() { register(newDrainCommand, newResumeCommand) }

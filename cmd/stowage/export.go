@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/overview"
+	"github.com/stowage/stowage/internal/client/status"
 )
 
 func init() { register(newExportCommand) }
@@ -27,7 +27,7 @@ func newExportCommand() *cobra.Command {
 			return err
 		}
 		header := []string{"SERVER", "VOLUME", "PATH", "STATUS", "CLIENTS", "MOUNT"}
-		return printList(call.printer, overview.Exports(services), header, func(e overview.Export) []string {
+		return printList(call.printer, status.Exports(services), header, func(e status.Export) []string {
 			var rules []string
 			for _, rule := range e.Clients {
 				rules = append(rules, fmt.Sprintf("%s(%s)", strings.Join(rule.Addresses, ","), rule.Access))

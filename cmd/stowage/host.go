@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/device/api"
-	"github.com/stowage/stowage/internal/placement"
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/spec/placement"
 )
 
 func init() { register(newHostCommand) }
@@ -45,7 +45,7 @@ func newHostListCommand() *cobra.Command {
 			return err
 		}
 		var rows []hostRow
-		for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]string, error) { return api.Labels(ctx, call.cluster, host) }) {
+		for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]string, error) { return deviceapi.Labels(ctx, call.cluster, host) }) {
 			host := answer.Host
 			if answer.Err != nil && (!errors.Is(answer.Err, cluster.ErrNoAdmin) || len(host.Providers) > 0) {
 				call.warn("%s did not answer, so only its attributes are shown: %v", host.Name, answer.Err)
@@ -82,12 +82,12 @@ func newHostLabelCommand(verb, short string) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		change := api.LabelChange{Add: call.args[1:]}
+		change := deviceapi.LabelChange{Add: call.args[1:]}
 		if verb == "rm" {
-			change = api.LabelChange{Remove: call.args[1:]}
+			change = deviceapi.LabelChange{Remove: call.args[1:]}
 		}
 		row := hostRow{Name: host.Name, AgentID: host.ID.GetValue()}
-		if err := postToHost(ctx, call, host, api.LabelsRoute, change, &row.Labels); err != nil {
+		if err := postToHost(ctx, call, host, deviceapi.LabelsRoute, change, &row.Labels); err != nil {
 			return err
 		}
 		for _, attribute := range placement.AttributeLabels(host.Info.GetAttributes()) {

@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/backoff"
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/scheduler/api"
-	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -114,12 +114,12 @@ func (l *memberLog) open(ctx context.Context, task *mesos.Task) error {
 }
 
 func (l *memberLog) latestTask(ctx context.Context) (*mesos.Task, error) {
-	f, err := api.Framework(ctx, l.cluster)
+	f, err := schedulerapi.Framework(ctx, l.cluster)
 	if err != nil {
 		return nil, err
 	}
 	if f == nil {
-		return nil, api.ErrNoScheduler
+		return nil, schedulerapi.ErrNoScheduler
 	}
 	var live []*mesos.Task
 	if !l.previous {

@@ -11,11 +11,10 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
-	"github.com/stowage/stowage/internal/cluster"
-	devices "github.com/stowage/stowage/internal/device/api"
-	"github.com/stowage/stowage/internal/health"
-	"github.com/stowage/stowage/internal/overview"
-	"github.com/stowage/stowage/internal/scheduler/api"
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/status"
 )
 
 func init() { register(newListCommand) }
@@ -31,10 +30,10 @@ func newListCommand() *cobra.Command {
 		Example: "  stowage ls\n  stowage ls --kind StatefulSet --export > sets.yaml",
 		Args:    argsLike(0, 0),
 	}
-	bindKind(cmd, &kind, "show only this `kind`", overview.Kinds)
+	bindKind(cmd, &kind, "show only this `kind`", status.Kinds)
 	cmd.Flags().BoolVar(&export, "export", false, "print the specs, in the form that apply takes")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		kind, err := kindNamed(kind, overview.Kinds)
+		kind, err := kindNamed(kind, status.Kinds)
 		if err != nil {
 			return err
 		}
@@ -42,24 +41,24 @@ func newListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var services []overview.Service
-		if kind != overview.KindDriveGroup {
+		var services []status.Service
+		if kind != status.KindDriveGroup {
 			if services, err = listServices(ctx, call, hosts, export); err != nil {
 				return err
 			}
 		}
-		if kind == "" || kind == overview.KindDriveGroup {
-			groups, err := devices.Groups(ctx, call.cluster, hosts)
+		if kind == "" || kind == status.KindDriveGroup {
+			groups, err := deviceapi.Groups(ctx, call.cluster, hosts)
 			if err != nil {
 				call.warn("drive groups may be missing or miscounted: %v", err)
 			}
-			services = overview.Sorted(services, overview.DriveGroups(groups))
+			services = status.Sorted(services, status.DriveGroups(groups))
 		}
-		services = slices.DeleteFunc(services, func(s overview.Service) bool { return kind != "" && s.Kind != kind })
+		services = slices.DeleteFunc(services, func(s status.Service) bool { return kind != "" && s.Kind != kind })
 		if export {
 			return exportSpecs(call.printer, services)
 		}
-		return printList(call.printer, services, []string{"NAME", "KIND", "PORTS", "RUNNING", "AGE", "PLACEMENT"}, func(s overview.Service) []string {
+		return printList(call.printer, services, []string{"NAME", "KIND", "PORTS", "RUNNING", "AGE", "PLACEMENT"}, func(s status.Service) []string {
 			running := fmt.Sprintf("%d/%d", s.Running, s.Size)
 			if s.Removing {
 				running += " (removing)"
@@ -87,28 +86,28 @@ func kindNamed(word string, kinds []string) (string, error) {
 }
 
 // listServices warns of what could not be asked. If the list must be whole, that is an error instead.
-func listServices(ctx context.Context, call *clientCall, hosts []*cluster.Host, whole bool) ([]overview.Service, error) {
-	nodes := overview.Nodes(health.Take(ctx, call.cluster, hosts))
-	client, err := api.Find(ctx, call.cluster)
-	var scheduled []api.Service
+func listServices(ctx context.Context, call *clientCall, hosts []*cluster.Host, whole bool) ([]status.Service, error) {
+	nodes := status.Nodes(status.Take(ctx, call.cluster, hosts))
+	client, err := schedulerapi.Find(ctx, call.cluster)
+	var scheduled []schedulerapi.Service
 	switch {
-	case errors.Is(err, api.ErrNoScheduler):
-		return overview.Sorted(nodes), nil
+	case errors.Is(err, schedulerapi.ErrNoScheduler):
+		return status.Sorted(nodes), nil
 	case client.Framework == nil:
 		return nil, err
 	case err == nil:
 		scheduled, err = client.Services(ctx)
 	}
-	own := append(overview.Scheduled(scheduled), overview.Scheduler(client.Framework, err))
+	own := append(status.Scheduled(scheduled), status.Scheduler(client.Framework, err))
 	if err == nil || whole {
-		return overview.Sorted(nodes, own), err
+		return status.Sorted(nodes, own), err
 	}
 	call.warn("only members that have a task are shown, because %v", err)
 	tasks, err := call.cluster.Tasks(ctx)
-	return overview.Sorted(nodes, own, overview.FromTasks(client.Framework, tasks, hosts)), err
+	return status.Sorted(nodes, own, status.FromTasks(client.Framework, tasks, hosts)), err
 }
 
-func exportSpecs(p *printer, services []overview.Service) error {
+func exportSpecs(p *printer, services []status.Service) error {
 	specs := []any{}
 	for _, service := range services {
 		if service.Spec != nil {

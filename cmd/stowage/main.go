@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/version"
+	"github.com/stowage/stowage/internal/base/version"
 )
 
 // Headings under which the help lists commands.

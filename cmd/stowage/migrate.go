@@ -11,12 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/access"
-	"github.com/stowage/stowage/internal/config"
-	"github.com/stowage/stowage/internal/launcher"
-	"github.com/stowage/stowage/internal/migrate"
-	"github.com/stowage/stowage/internal/size"
-	"github.com/stowage/stowage/internal/workdir"
+	"github.com/stowage/stowage/internal/base/access"
+	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/core/workdir"
+	"github.com/stowage/stowage/internal/serve/launcher"
+	"github.com/stowage/stowage/internal/serve/migrate"
+	"github.com/stowage/stowage/internal/serve/providerconfig"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/profiles"
 )
@@ -71,7 +71,7 @@ func (f *migrateFlags) run(ctx context.Context, out *printer) error {
 	if _, missing := os.ReadDir(f.workDir); errors.Join(err, missing) != nil {
 		return fmt.Errorf("--work-dir: %w", errors.Join(err, missing))
 	}
-	configs := config.NewDir(f.configDir).Read()
+	configs := providerconfig.NewDir(f.configDir).Read()
 	if len(configs.Problems) > 0 {
 		return errors.New(strings.Join(configs.Problems, "\n"))
 	} else if len(configs.Configs) == 0 {
@@ -96,7 +96,7 @@ func (f *migrateFlags) run(ctx context.Context, out *printer) error {
 }
 
 // migrateAll goes on after a provider that fails.
-func (f *migrateFlags) migrateAll(ctx context.Context, dir workdir.Dir, configs []config.Config) (plans []*migrate.Plan, failure error) {
+func (f *migrateFlags) migrateAll(ctx context.Context, dir workdir.Dir, configs []providerconfig.Config) (plans []*migrate.Plan, failure error) {
 	open := checkpoint.OpenReadOnly
 	if !f.dryRun && !f.handsBack() {
 		open = checkpoint.Open

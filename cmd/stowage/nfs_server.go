@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/nfs"
+	"github.com/stowage/stowage/internal/scheduler/nfs"
 )
 
 func init() { register(newNFSServerCommand) }

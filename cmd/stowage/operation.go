@@ -8,16 +8,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/size"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/client/cluster"
 )
 
 func init() { register(newOperationCommand) }
 
 type operationItem struct {
 	Host string `json:"host"`
-	admin.Operation
+	node.Operation
 }
 
 func newOperationCommand() *cobra.Command {
@@ -40,7 +40,7 @@ func newOperationCommand() *cobra.Command {
 			return err
 		}
 		answers := answered(call.printer, cluster.Ask(ctx, call.cluster, hosts,
-			func(ctx context.Context, a *admin.Client) ([]admin.Operation, error) { return a.Operations(ctx) }))
+			func(ctx context.Context, a *node.Client) ([]node.Operation, error) { return a.Operations(ctx) }))
 		if len(answers) == 0 {
 			return errors.New("only admin APIs know the history of operations, and none could be reached; name one with --admin")
 		}

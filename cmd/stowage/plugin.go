@@ -7,10 +7,10 @@ import (
 	"os"
 	"strings"
 
-	"github.com/stowage/stowage/internal/claim"
-	"github.com/stowage/stowage/internal/localcsi"
-	"github.com/stowage/stowage/internal/size"
-	"github.com/stowage/stowage/internal/unixsock"
+	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/base/unixsock"
+	"github.com/stowage/stowage/internal/storage/claim"
+	"github.com/stowage/stowage/internal/storage/plugin"
 	"github.com/spf13/cobra"
 )
 
@@ -39,7 +39,7 @@ directories and sizes are not enforced.`,
 	cmd.Flags().StringVar(&flags.pool, "pool", "", "directory for the volumes and their records")
 	cmd.Flags().Var(&flags.capacity, "capacity", "how much the volumes may take in all; it is remembered (default: four fifths of the space that is free at the first start)")
 	cmd.Flags().StringVar(&flags.endpoint, "endpoint", "", "socket to serve on, as unix://PATH (default: $CSI_ENDPOINT)")
-	cmd.Flags().StringVar(&flags.claims, "claims", "", "directory of the device claims to serve (default: $"+localcsi.ClaimsVariable+", which stowage serve sets)")
+	cmd.Flags().StringVar(&flags.claims, "claims", "", "directory of the device claims to serve (default: $"+plugin.ClaimsVariable+", which stowage serve sets)")
 	cmd.Flags().BoolVar(&flags.directories, "directories", false, "make plain directories even as root, where loop devices are unusable; sizes are not enforced")
 	flags.log.bind(cmd)
 	return cmd
@@ -63,14 +63,14 @@ func (f *pluginFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 	directories := f.directories || os.Geteuid() != 0
-	if err := localcsi.CheckEnforcement(); err != nil && !directories {
+	if err := plugin.CheckEnforcement(); err != nil && !directories {
 		return fmt.Errorf("cannot enforce sizes: %w; mend that, or pass --directories to do without", err)
 	}
-	plugin, err := localcsi.Open(localcsi.Config{
+	plugin, err := plugin.Open(plugin.Config{
 		Pool:        f.pool,
 		Capacity:    int64(f.capacity),
 		Directories: directories,
-		Claims:      claim.Dir(cmp.Or(f.claims, os.Getenv(localcsi.ClaimsVariable))),
+		Claims:      claim.Dir(cmp.Or(f.claims, os.Getenv(plugin.ClaimsVariable))),
 		Log:         log,
 	})
 	if err != nil {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stowage/stowage/internal/looptest"
+	"github.com/stowage/stowage/internal/testkit/looptest"
 )
 
 func TestPluginRefusesBadFlagsAndMakesNothing(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/size"
+	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/client/cluster"
 )
 
 func init() { register(newPoolCommand) }

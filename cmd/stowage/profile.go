@@ -9,15 +9,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/client/cluster"
 )
 
 func init() { register(newProfileCommand) }
 
 // profileItem is one definition of a profile, with the hosts that have it.
 type profileItem struct {
-	admin.Profile
+	node.Profile
 	Hosts []string `json:"hosts"`
 }
 
@@ -39,7 +39,7 @@ Of a host whose admin API is out of reach, only the names of its pools' profiles
 		if err != nil {
 			return err
 		}
-		answers := cluster.Ask(ctx, call.cluster, hosts, func(ctx context.Context, a *admin.Client) ([]admin.Profile, error) { return a.Profiles(ctx) })
+		answers := cluster.Ask(ctx, call.cluster, hosts, func(ctx context.Context, a *node.Client) ([]node.Profile, error) { return a.Profiles(ctx) })
 		answered(call.printer, answers)
 		header := []string{"NAME", "ACCESS", "FILESYSTEM", "MODE", "PARAMETERS", "HOSTS"}
 		return printList(call.printer, mergeProfiles(answers), header, func(p profileItem) []string {
@@ -51,13 +51,13 @@ Of a host whose admin API is out of reach, only the names of its pools' profiles
 	return cmd
 }
 
-func mergeProfiles(answers []cluster.Answer[[]admin.Profile]) []profileItem {
+func mergeProfiles(answers []cluster.Answer[[]node.Profile]) []profileItem {
 	var items []profileItem
 	for _, answer := range answers {
 		profiles := answer.Value
 		if answer.Err != nil {
 			for _, pool := range cluster.Pools([]*cluster.Host{answer.Host}) {
-				profiles = append(profiles, admin.Profile{Name: pool.Profile, Providers: []string{pool.Provider}})
+				profiles = append(profiles, node.Profile{Name: pool.Profile, Providers: []string{pool.Provider}})
 			}
 		}
 		for _, p := range profiles {

@@ -15,11 +15,11 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/backoff"
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/config"
-	"github.com/stowage/stowage/internal/configapi"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/api/node/configapi"
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/serve/providerconfig"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -87,16 +87,16 @@ func beginProviderEdit(ctx context.Context, call *clientCall, hostName, name str
 	}
 }
 
-func (e providerEdit) find(status admin.Status) (admin.Provider, bool) {
-	i := slices.IndexFunc(status.Providers, func(p admin.Provider) bool { return p.Name == e.name })
+func (e providerEdit) find(status node.Status) (node.Provider, bool) {
+	i := slices.IndexFunc(status.Providers, func(p node.Provider) bool { return p.Name == e.name })
 	if i < 0 {
-		return admin.Provider{}, false
+		return node.Provider{}, false
 	}
 	return status.Providers[i], true
 }
 
 // await asks for the provider's status until pending has nothing more to say.
-func (e providerEdit) await(ctx context.Context, goal string, pending func(p admin.Provider, listed bool) string) error {
+func (e providerEdit) await(ctx context.Context, goal string, pending func(p node.Provider, listed bool) string) error {
 	delays := backoff.Delays{First: 20 * time.Millisecond, Limit: 500 * time.Millisecond}
 	for {
 		status, err := e.node.Status(ctx)
@@ -147,12 +147,12 @@ func newProviderEditCommand(cmd *cobra.Command, method, done string) *cobra.Comm
 	})
 }
 
-func readProviderConfig(call *clientCall) (config.Config, json.RawMessage, error) {
+func readProviderConfig(call *clientCall) (providerconfig.Config, json.RawMessage, error) {
 	name, data, err := readInput(call.cmd, call.args[0])
 	if err != nil {
-		return config.Config{}, nil, err
+		return providerconfig.Config{}, nil, err
 	}
-	c, err := config.Parse(name, data)
+	c, err := providerconfig.Parse(name, data)
 	for _, warning := range c.Warnings {
 		call.warn("%s", oneLine(warning))
 	}
@@ -164,7 +164,7 @@ func readProviderConfig(call *clientCall) (config.Config, json.RawMessage, error
 }
 
 func (e providerEdit) awaitReady(ctx context.Context, wanted *mesos.ResourceProviderInfo) error {
-	return e.await(ctx, "be ready", func(p admin.Provider, listed bool) string {
+	return e.await(ctx, "be ready", func(p node.Provider, listed bool) string {
 		if !listed || !p.Ready {
 			return cmp.Or(p.Reason, "it has not started")
 		}
@@ -184,7 +184,7 @@ func offeredAs(info *mesos.ResourceProviderInfo) *mesos.ResourceProviderInfo {
 	plugin := info.GetStorage().GetPlugin()
 	return &mesos.ResourceProviderInfo{
 		Type: info.Type, Name: info.Name, DefaultReservations: info.DefaultReservations,
-		Attributes: slices.DeleteFunc(slices.Clone(info.Attributes), func(a *mesos.Attribute) bool { return a.GetName() == admin.Attribute }),
+		Attributes: slices.DeleteFunc(slices.Clone(info.Attributes), func(a *mesos.Attribute) bool { return a.GetName() == node.Attribute }),
 		Storage:    &mesos.ResourceProviderInfo_Storage{Plugin: &mesos.CSIPluginInfo{Type: new(plugin.GetType()), Name: new(plugin.GetName())}},
 	}
 }
@@ -236,7 +236,7 @@ Its volumes, their data and its ID are kept: adding the config again brings them
 }
 
 func (e providerEdit) awaitGone(ctx context.Context) error {
-	return e.await(ctx, "stop", func(p admin.Provider, listed bool) string {
+	return e.await(ctx, "stop", func(p node.Provider, listed bool) string {
 		if !listed {
 			return ""
 		}
@@ -288,11 +288,11 @@ func newProviderListCommand() *cobra.Command {
 }
 
 type hostProviders struct {
-	status  admin.Status
+	status  node.Status
 	configs []configapi.Item
 }
 
-func askProviders(ctx context.Context, node *admin.Client) (h hostProviders, err error) {
+func askProviders(ctx context.Context, node *node.Client) (h hostProviders, err error) {
 	if err := node.Get(ctx, configapi.Route, &h.configs); err != nil {
 		return h, err
 	}

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/document"
-	"github.com/stowage/stowage/internal/overview"
+	"github.com/stowage/stowage/internal/base/document"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/status"
 )
 
 func init() { register(newPsCommand) }
@@ -40,7 +40,7 @@ func newPsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var daemons []overview.Daemon
+		var daemons []status.Daemon
 		var names []string
 		for _, s := range services {
 			names = append(names, s.Name)
@@ -58,7 +58,7 @@ func newPsCommand() *cobra.Command {
 			call.warn("no service with daemons is called %q%s", service, document.Suggest(service, names))
 		}
 		header := []string{"NAME", "SERVICE", "HOST", "PORTS", "STATUS", "UPTIME", "VERSION", "DETAIL"}
-		return printList(call.printer, daemons, header, func(d overview.Daemon) []string {
+		return printList(call.printer, daemons, header, func(d status.Daemon) []string {
 			return []string{d.Name, d.Service, d.Host, portsText(d.Ports), d.Status, age(d.Started), d.Version, d.Reason}
 		})
 	})

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/workdir"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/core/workdir"
 )
 
 func init() { register(newReloadCommand) }
@@ -31,14 +31,14 @@ needs no drain. If the new binary does not come up, the old one runs again.`,
 		Args:              argsLike(0, 1),
 		ValidArgsFunction: flags.completion(completeHosts),
 	}, func(ctx context.Context, call *clientCall) error {
-		node, err := nodeToReload(ctx, call, workDir)
+		client, err := nodeToReload(ctx, call, workDir)
 		if err != nil {
 			return err
 		}
-		if err := node.Do(ctx, http.MethodPost, admin.ReloadRoute, nil, nil); err != nil {
+		if err := client.Do(ctx, http.MethodPost, node.ReloadRoute, nil, nil); err != nil {
 			return err
 		}
-		status, err := node.Status(ctx)
+		status, err := client.Status(ctx)
 		if err != nil {
 			return err
 		}
@@ -48,7 +48,7 @@ needs no drain. If the new binary does not come up, the old one runs again.`,
 	return cmd
 }
 
-func nodeToReload(ctx context.Context, call *clientCall, workDir string) (*admin.Client, error) {
+func nodeToReload(ctx context.Context, call *clientCall, workDir string) (*node.Client, error) {
 	if workDir != "" {
 		dir, err := workdir.New(workDir)
 		if err != nil {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/scheduler/api"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
 )
 
 func init() { register(newReplaceCommand) }
@@ -32,6 +32,6 @@ A member whose host and provider can be reached only restarts, with its volumes.
 	cmd.Flags().BoolVar(&force, "force", false, "vouch that the member's old task is not running")
 	bindWait(cmd, &wait)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		return call.changeService(ctx, api.ReplaceRoute, api.Target{Name: call.args[0], Force: force}, wait)
+		return call.changeService(ctx, schedulerapi.ReplaceRoute, schedulerapi.Target{Name: call.args[0], Force: force}, wait)
 	})
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/scheduler/api"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
 )
 
 func init() { register(newRestartCommand) }
@@ -23,6 +23,6 @@ func newRestartCommand() *cobra.Command {
 	}
 	bindWait(cmd, &wait)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		return call.changeService(ctx, api.RestartRoute, api.Target{Name: call.args[0]}, wait)
+		return call.changeService(ctx, schedulerapi.RestartRoute, schedulerapi.Target{Name: call.args[0]}, wait)
 	})
 }

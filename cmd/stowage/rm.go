@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	devices "github.com/stowage/stowage/internal/device/api"
-	"github.com/stowage/stowage/internal/document"
-	"github.com/stowage/stowage/internal/overview"
-	"github.com/stowage/stowage/internal/scheduler/api"
-	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/base/document"
+	"github.com/stowage/stowage/internal/client/status"
+	"github.com/stowage/stowage/internal/spec"
 )
 
 func init() { register(newRemoveCommand) }
@@ -34,7 +34,7 @@ says whenDeleted: Delete loses its volumes; on a terminal that asks first.`,
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "do not wait for members on hosts that are out of reach")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even on a terminal")
-	kinds := []string{spec.KindStatefulSet, spec.KindNFS, overview.KindDriveGroup}
+	kinds := []string{spec.KindStatefulSet, spec.KindNFS, status.KindDriveGroup}
 	bindKind(cmd, &kind, "remove only a service of this `kind`, if two have the name", kinds)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		kind, err := kindNamed(kind, kinds)
@@ -45,7 +45,7 @@ says whenDeleted: Delete loses its volumes; on a terminal that asks first.`,
 		switch {
 		case err != nil:
 			return err
-		case service.Kind == overview.KindDriveGroup:
+		case service.Kind == status.KindDriveGroup:
 			return removeDriveGroup(ctx, call, service.Name)
 		}
 		if set, ok := service.Spec.(*spec.StatefulSet); ok && !yes && (spec.Service{StatefulSet: set}).Shape().DeleteWhenRemoved {
@@ -54,7 +54,7 @@ says whenDeleted: Delete loses its volumes; on a terminal that asks first.`,
 			}
 			ctx = call.restartTimeout()
 		}
-		outcome, err := call.tellScheduler(ctx, api.RemoveRoute, api.Target{Name: service.Name, Force: force})
+		outcome, err := call.tellScheduler(ctx, schedulerapi.RemoveRoute, schedulerapi.Target{Name: service.Name, Force: force})
 		if err != nil {
 			return err
 		}
@@ -65,25 +65,25 @@ says whenDeleted: Delete loses its volumes; on a terminal that asks first.`,
 	})
 }
 
-func findRemovable(ctx context.Context, call *clientCall, name, kind string) (overview.Service, error) {
-	var scheduled []api.Service
-	var groups []devices.Group
+func findRemovable(ctx context.Context, call *clientCall, name, kind string) (status.Service, error) {
+	var scheduled []schedulerapi.Service
+	var groups []deviceapi.Group
 	var schedulerErr, hostsErr error
-	if kind != overview.KindDriveGroup {
-		if scheduled, schedulerErr = call.scheduledServices(ctx); errors.Is(schedulerErr, api.ErrNoScheduler) {
+	if kind != status.KindDriveGroup {
+		if scheduled, schedulerErr = call.scheduledServices(ctx); errors.Is(schedulerErr, schedulerapi.ErrNoScheduler) {
 			schedulerErr = nil
 		}
 	}
-	if kind == "" || kind == overview.KindDriveGroup {
+	if kind == "" || kind == status.KindDriveGroup {
 		hosts, err := call.cluster.Hosts(ctx)
 		if err != nil {
-			return overview.Service{}, err
+			return status.Service{}, err
 		}
-		groups, hostsErr = devices.Groups(ctx, call.cluster, hosts)
+		groups, hostsErr = deviceapi.Groups(ctx, call.cluster, hosts)
 	}
-	var found []overview.Service
+	var found []status.Service
 	var names []string
-	for _, service := range overview.Sorted(overview.Scheduled(scheduled), overview.DriveGroups(groups)) {
+	for _, service := range status.Sorted(status.Scheduled(scheduled), status.DriveGroups(groups)) {
 		if kind != "" && service.Kind != kind {
 			continue
 		}
@@ -93,13 +93,13 @@ func findRemovable(ctx context.Context, call *clientCall, name, kind string) (ov
 	}
 	switch {
 	case len(found) > 1:
-		return overview.Service{}, fmt.Errorf("%s is both a %s and a %s: choose with --kind", name, found[0].Kind, found[1].Kind)
+		return status.Service{}, fmt.Errorf("%s is both a %s and a %s: choose with --kind", name, found[0].Kind, found[1].Kind)
 	case schedulerErr != nil && len(found) == 1:
-		return overview.Service{}, fmt.Errorf("%w\nIf the drive group %s is meant, add --kind %s", schedulerErr, name, overview.KindDriveGroup)
+		return status.Service{}, fmt.Errorf("%w\nIf the drive group %s is meant, add --kind %s", schedulerErr, name, status.KindDriveGroup)
 	case schedulerErr != nil:
-		return overview.Service{}, schedulerErr
+		return status.Service{}, schedulerErr
 	case len(found) == 0:
-		return overview.Service{}, errors.Join(fmt.Errorf("there is no service %q%s", name, document.Suggest(name, names)), hostsErr)
+		return status.Service{}, errors.Join(fmt.Errorf("there is no service %q%s", name, document.Suggest(name, names)), hostsErr)
 	}
 	return found[0], nil
 }
@@ -109,9 +109,9 @@ func removeDriveGroup(ctx context.Context, call *clientCall, name string) error 
 	if err != nil {
 		return err
 	}
-	message, err := devices.Remove(ctx, call.cluster, hosts, name)
+	message, err := deviceapi.Remove(ctx, call.cluster, hosts, name)
 	if message == "" {
 		return err
 	}
-	return errors.Join(call.printResult(api.Outcome{Service: name, Message: message}, "%s", message), err)
+	return errors.Join(call.printResult(schedulerapi.Outcome{Service: name, Message: message}, "%s", message), err)
 }

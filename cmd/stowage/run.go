@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/oneshot"
-	"github.com/stowage/stowage/internal/size"
+	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/client/volumes"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -29,7 +29,7 @@ const (
 
 func newRunCommand() *cobra.Command {
 	var flags clientFlags
-	var job oneshot.Job
+	var job volumes.Job
 	var mounts, variables []string
 	mem := size.Bytes(128 << 20)
 	cmd := &cobra.Command{
@@ -65,7 +65,7 @@ they are; for pipes or variables, run "sh -c". The task has no standard input. C
 		switch {
 		case err != nil && cmd.Context().Err() != nil:
 			return interruptedStatus
-		case errors.Is(err, oneshot.ErrOutputClosed):
+		case errors.Is(err, volumes.ErrOutputClosed):
 			return brokenPipeStatus
 		case status != 0:
 			return exitStatus(status)
@@ -77,7 +77,7 @@ they are; for pipes or variables, run "sh -c". The task has no standard input. C
 	return cmd
 }
 
-func completeJob(job *oneshot.Job, mounts, variables []string) error {
+func completeJob(job *volumes.Job, mounts, variables []string) error {
 	switch {
 	case len(mounts) == 0:
 		return errors.New("name a volume, as in --volume NAME:PATH, before the command")
@@ -87,7 +87,7 @@ func completeJob(job *oneshot.Job, mounts, variables []string) error {
 		return errors.New("--mem must be above zero")
 	}
 	for _, text := range mounts {
-		mount, err := oneshot.ParseMount(text)
+		mount, err := volumes.ParseMount(text)
 		if err != nil {
 			return fmt.Errorf("--volume %s: %w", text, err)
 		}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/scheduler/api"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
 )
 
 func init() { register(newScaleCommand) }
@@ -32,6 +32,6 @@ The volumes of members that stop are kept for their return, unless the spec says
 		if err != nil {
 			return fmt.Errorf("%q is not a number of replicas", call.args[1])
 		}
-		return call.changeService(ctx, api.ScaleRoute, api.Target{Name: call.args[0], Replicas: replicas}, wait)
+		return call.changeService(ctx, schedulerapi.ScaleRoute, schedulerapi.Target{Name: call.args[0], Replicas: replicas}, wait)
 	})
 }

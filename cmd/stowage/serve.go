@@ -16,11 +16,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/daemon"
-	"github.com/stowage/stowage/internal/footprint"
-	"github.com/stowage/stowage/internal/keeper"
-	"github.com/stowage/stowage/internal/workdir"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/core/workdir"
+	"github.com/stowage/stowage/internal/serve/footprint"
+	"github.com/stowage/stowage/internal/serve/keeper"
+	"github.com/stowage/stowage/internal/serve/worker"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/profiles"
 )
@@ -36,9 +36,9 @@ const keeperThreads, workerThreads = 1, 4
 const keeperHeapGrowth = 50
 
 type serveFlags struct {
-	options daemon.Options
+	options worker.Options
 	workDir string
-	listen  admin.ListenOptions
+	listen  node.ListenOptions
 	log     logFlags
 	worker  bool
 }
@@ -97,7 +97,7 @@ func (f *serveFlags) work(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return daemon.Run(ctx, f.options, link)
+	return worker.Run(ctx, f.options, link)
 }
 
 // check finds the mistakes that would otherwise show only as a worker that keeps crashing.
@@ -150,9 +150,9 @@ func (f *serveFlags) keep(ctx context.Context) error {
 	if store, err := checkpoint.OpenReadOnly(f.options.WorkDir.ProfileStore()); err == nil {
 		_ = store.Close()
 	} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, checkpoint.ErrLocked) {
-		return daemon.Explain(err)
+		return worker.Explain(err)
 	}
-	listener, err := admin.Listen(f.listen)
+	listener, err := node.Listen(f.listen)
 	if err != nil {
 		return err
 	}

@@ -10,18 +10,18 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/backoff"
-	"github.com/stowage/stowage/internal/scheduler/api"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/base/backoff"
 )
 
 // A scheduler that is restarting is back within this time.
 const schedulerPatience = 5 * time.Second
 
 // scheduler finds the scheduler, and gives one that is restarting a moment.
-func (c *clientCall) scheduler(ctx context.Context) (api.Client, error) {
+func (c *clientCall) scheduler(ctx context.Context) (schedulerapi.Client, error) {
 	for began := time.Now(); ; {
-		client, err := api.Find(ctx, c.cluster)
-		if !errors.Is(err, api.ErrSchedulerDown) || time.Since(began) > schedulerPatience {
+		client, err := schedulerapi.Find(ctx, c.cluster)
+		if !errors.Is(err, schedulerapi.ErrSchedulerDown) || time.Since(began) > schedulerPatience {
 			return client, err
 		}
 		c.progress("waiting for the scheduler")
@@ -31,7 +31,7 @@ func (c *clientCall) scheduler(ctx context.Context) (api.Client, error) {
 	}
 }
 
-func (c *clientCall) scheduledServices(ctx context.Context) ([]api.Service, error) {
+func (c *clientCall) scheduledServices(ctx context.Context) ([]schedulerapi.Service, error) {
 	client, err := c.scheduler(ctx)
 	if err != nil {
 		return nil, err
@@ -39,16 +39,16 @@ func (c *clientCall) scheduledServices(ctx context.Context) ([]api.Service, erro
 	return client.Services(ctx)
 }
 
-func (c *clientCall) tellScheduler(ctx context.Context, route string, target api.Target) (api.Outcome, error) {
+func (c *clientCall) tellScheduler(ctx context.Context, route string, target schedulerapi.Target) (schedulerapi.Outcome, error) {
 	client, err := c.scheduler(ctx)
 	if err != nil {
-		return api.Outcome{}, err
+		return schedulerapi.Outcome{}, err
 	}
 	return client.Command(ctx, route, target)
 }
 
 // changeService sends a command, prints its outcome and, if asked, waits for the service.
-func (c *clientCall) changeService(ctx context.Context, route string, target api.Target, wait bool) error {
+func (c *clientCall) changeService(ctx context.Context, route string, target schedulerapi.Target, wait bool) error {
 	outcome, err := c.tellScheduler(ctx, route, target)
 	if err != nil {
 		return err
@@ -79,7 +79,7 @@ func (c *clientCall) awaitServices(ctx context.Context, names ...string) error {
 }
 
 // unsettled says what is being waited for: the member that is furthest from running.
-func unsettled(services []api.Service, names []string) string {
+func unsettled(services []schedulerapi.Service, names []string) string {
 	doing := ""
 	for _, service := range services {
 		for _, m := range service.Members {
@@ -87,7 +87,7 @@ func unsettled(services []api.Service, names []string) string {
 				continue
 			}
 			doing = strings.TrimSuffix(fmt.Sprintf("waiting for %s, which is %s: %s", m.Name, m.Status, m.Reason), ": ")
-			if m.Status != api.Running {
+			if m.Status != schedulerapi.Running {
 				return doing
 			}
 		}
@@ -108,8 +108,8 @@ func (f *clientFlags) completeServices(services, members bool) cobra.CompletionF
 		if err != nil || len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		var known []api.Service
-		if client, err := api.Find(ctx, c); err == nil {
+		var known []schedulerapi.Service
+		if client, err := schedulerapi.Find(ctx, c); err == nil {
 			known, _ = client.Services(ctx)
 		}
 		for _, service := range known {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stowage/stowage/internal/nfs"
+	"github.com/stowage/stowage/internal/scheduler/nfs"
 )
 
 func TestAnNFSTaskWithoutGaneshaEndsWithItsOwnStatus(t *testing.T) {

@@ -11,10 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/daemon"
-	"github.com/stowage/stowage/internal/localcsi"
-	"github.com/stowage/stowage/internal/size"
+	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/serve/worker"
 	"github.com/stowage/stowage/internal/standalone"
+	"github.com/stowage/stowage/internal/storage/plugin"
 )
 
 func init() { register(newStandaloneCommand) }
@@ -24,7 +24,7 @@ func newStandaloneCommand() *cobra.Command {
 		options  standalone.Options
 		logging  logFlags
 		capacity size.Bytes
-		devices  daemon.DeviceOptions
+		devices  worker.DeviceOptions
 	)
 	cmd := &cobra.Command{
 		Use:     "standalone",
@@ -55,7 +55,7 @@ Anyone who can reach the port can run commands as this user, so it listens on lo
 				}
 				options.PluginArgs = append(options.PluginArgs, fmt.Sprintf("--capacity=%dB", capacity))
 			}
-			if err := localcsi.CheckEnforcement(); err != nil && !options.NoProvider {
+			if err := plugin.CheckEnforcement(); err != nil && !options.NoProvider {
 				options.Log.Warnf("New volumes are plain directories whose sizes are not enforced, because %v", err)
 				options.PluginArgs = append(options.PluginArgs, "--directories")
 			}

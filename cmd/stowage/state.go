@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/backup"
-	"github.com/stowage/stowage/internal/durable"
-	"github.com/stowage/stowage/internal/workdir"
+	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/core/workdir"
+	"github.com/stowage/stowage/internal/serve/statebackup"
 )
 
 func init() { register(newStateCommand) }
@@ -66,7 +66,7 @@ type storeVerdict struct {
 }
 
 func verifyState(call stateCall) error {
-	names, err := backup.Stores(call.dir)
+	names, err := statebackup.Stores(call.dir)
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func verifyState(call stateCall) error {
 	var outcome error
 	for _, name := range names {
 		verdict := storeVerdict{Store: name}
-		if err := backup.Walk(call.cmd.Context(), call.dir, name, func(backup.Record) { verdict.Records++ }); err != nil {
+		if err := statebackup.Walk(call.cmd.Context(), call.dir, name, func(statebackup.Record) { verdict.Records++ }); err != nil {
 			verdict.Problem, outcome = err.Error(), exitStatus(1)
 		}
 		verdicts = append(verdicts, verdict)
@@ -85,16 +85,16 @@ func verifyState(call stateCall) error {
 }
 
 func dumpState(call stateCall) error {
-	names, err := backup.Stores(call.dir)
+	names, err := statebackup.Stores(call.dir)
 	if err != nil {
 		return err
 	}
-	var records []backup.Record
+	var records []statebackup.Record
 	var damage error
 	for _, name := range names {
-		damage = errors.Join(damage, backup.Walk(call.cmd.Context(), call.dir, name, func(r backup.Record) { records = append(records, r) }))
+		damage = errors.Join(damage, statebackup.Walk(call.cmd.Context(), call.dir, name, func(r statebackup.Record) { records = append(records, r) }))
 	}
-	return cmp.Or(printList(call.printer, records, []string{"STORE", "BUCKET", "KEY", "VALUE"}, func(r backup.Record) []string {
+	return cmp.Or(printList(call.printer, records, []string{"STORE", "BUCKET", "KEY", "VALUE"}, func(r statebackup.Record) []string {
 		return []string{r.Store, r.Bucket, r.Key, string(r.Value)}
 	}), damage)
 }
@@ -106,7 +106,7 @@ type backupResult struct {
 
 func backUpState(call stateCall) error {
 	file := call.args[0]
-	archive, names, err := backup.Archive(call.cmd.Context(), call.dir)
+	archive, names, err := statebackup.Archive(call.cmd.Context(), call.dir)
 	if err != nil {
 		return err
 	}
@@ -133,11 +133,11 @@ func restoreState(call stateCall, all bool) error {
 		defer file.Close()
 		archive = file
 	}
-	results, err := backup.Restore(call.dir, archive, all)
+	results, err := statebackup.Restore(call.dir, archive, all)
 	if err != nil {
 		return err
 	}
-	return printList(call.printer, results, []string{"STORE", "RESULT"}, func(r backup.Restored) []string {
+	return printList(call.printer, results, []string{"STORE", "RESULT"}, func(r statebackup.Restored) []string {
 		switch {
 		case !r.Restored:
 			return []string{r.Store, "sound, so left as it is (--all replaces it)"}

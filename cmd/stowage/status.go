@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/health"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/status"
 )
 
 func init() { register(newStatusCommand) }
@@ -36,7 +36,7 @@ that host is asked even if the master is down or does not know it.`,
 		if len(surveys) == 0 && masterErr != nil {
 			return masterErr
 		}
-		var rows []health.Provider
+		var rows []status.Provider
 		for _, survey := range surveys {
 			rows = append(rows, survey.Providers()...)
 		}
@@ -49,7 +49,7 @@ that host is asked even if the master is down or does not know it.`,
 			return masterErr
 		case len(rows) == 0:
 			return errors.New("no host has a provider: start stowage serve on one, or, if it runs, name its admin API with --admin to learn why")
-		case slices.ContainsFunc(rows, func(p health.Provider) bool { return !p.Ready }):
+		case slices.ContainsFunc(rows, func(p status.Provider) bool { return !p.Ready }):
 			return exitStatus(1)
 		default:
 			return nil
@@ -57,7 +57,7 @@ that host is asked even if the master is down or does not know it.`,
 	})
 }
 
-func providerStatusRow(p health.Provider) []string {
+func providerStatusRow(p status.Provider) []string {
 	state, volumes, plugin, version, csi := "not ready", "", "", "", ""
 	if p.Ready {
 		state = "ready"
@@ -72,15 +72,15 @@ func providerStatusRow(p health.Provider) []string {
 }
 
 // surveyHosts returns the master's error, if any, together with what --admin alone could tell.
-func surveyHosts(ctx context.Context, call *clientCall, host string) ([]health.Survey, error) {
+func surveyHosts(ctx context.Context, call *clientCall, host string) ([]status.Survey, error) {
 	hosts, err := call.cluster.HostsNamed(ctx, host)
-	surveys := health.Take(ctx, call.cluster, hosts)
+	surveys := status.Take(ctx, call.cluster, hosts)
 	address := call.flags.admin
 	if address == "" || host != "" && err == nil {
 		return surveys, err
 	}
-	named := health.TakeAt(ctx, call.cluster, address)
-	if !slices.ContainsFunc(surveys, func(s health.Survey) bool {
+	named := status.TakeAt(ctx, call.cluster, address)
+	if !slices.ContainsFunc(surveys, func(s status.Survey) bool {
 		return s.NodeErr == nil && named.NodeErr == nil && s.Node.Greeting.AgentID == named.Node.Greeting.AgentID
 	}) {
 		surveys = append(surveys, named)
@@ -93,7 +93,7 @@ func warnOfHiddenDisks(ctx context.Context, call *clientCall, hosts []*cluster.H
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	empty := slices.DeleteFunc(slices.Clone(hosts), func(h *cluster.Host) bool { return len(h.Providers) > 0 })
-	for _, survey := range health.Take(ctx, call.cluster, empty) {
+	for _, survey := range status.Take(ctx, call.cluster, empty) {
 		if !survey.Bare() {
 			call.warn("%s has no provider running, so its disks are not listed; see stowage status", survey.Host.Name)
 		}

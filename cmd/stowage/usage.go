@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/stowage/stowage/internal/document"
+	"github.com/stowage/stowage/internal/base/document"
 )
 
 // argsLike accepts between least and most arguments, and otherwise shows the command's form.

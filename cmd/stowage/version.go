@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/version"
+	"github.com/stowage/stowage/internal/base/version"
 )
 
 func init() { register(newVersionCommand) }

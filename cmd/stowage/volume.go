@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/volumes"
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/oneshot"
 )
 
 func init() { register(newVolumeCommand) }
@@ -21,8 +21,8 @@ func newVolumeCommand() *cobra.Command {
 	return cmd
 }
 
-func (c *clientCall) oneshot() *oneshot.Client {
-	return &oneshot.Client{Cluster: c.cluster, Progress: c.progress}
+func (c *clientCall) oneshot() *volumes.Client {
+	return &volumes.Client{Cluster: c.cluster, Progress: c.progress}
 }
 
 // completion offers the words that the cluster yields, or none if the master is slow to answer.
@@ -73,7 +73,7 @@ func (f *clientFlags) bindHost(cmd *cobra.Command, host *string, usage string) {
 }
 
 // bindWhere adds the flags that pick one of two volumes with the same name.
-func (f *clientFlags) bindWhere(cmd *cobra.Command, where *oneshot.Where) {
+func (f *clientFlags) bindWhere(cmd *cobra.Command, where *volumes.Where) {
 	f.bindHost(cmd, &where.Host, "look only on this host")
 	cmd.Flags().StringVar(&where.Provider, "provider", "", "look only at providers of this name")
 }

@@ -7,14 +7,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/oneshot"
-	"github.com/stowage/stowage/internal/size"
+	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/volumes"
 )
 
 func newVolumeCreateCommand() *cobra.Command {
 	var flags clientFlags
-	var request oneshot.Request
+	var request volumes.Request
 	var bytes size.Bytes
 	cmd := &cobra.Command{
 		Use:   "create NAME --size SIZE",
@@ -40,7 +40,7 @@ Running it for a volume that exists with that size and profile changes nothing.`
 
 func newVolumeImportCommand() *cobra.Command {
 	var flags clientFlags
-	var request oneshot.Request
+	var request volumes.Request
 	cmd := &cobra.Command{
 		Use:   "import NAME ID",
 		Short: "Give a name to a volume that a plugin has already, keeping its data",
@@ -60,7 +60,7 @@ func newVolumeImportCommand() *cobra.Command {
 	})
 }
 
-func bindVolumeRequest(cmd *cobra.Command, flags *clientFlags, request *oneshot.Request) {
+func bindVolumeRequest(cmd *cobra.Command, flags *clientFlags, request *volumes.Request) {
 	cmd.Flags().StringVar(&request.Profile, "profile", "", "disk profile; without this, the one called default, or the only one")
 	_ = cmd.RegisterFlagCompletionFunc("profile", flags.completion(completeProfiles))
 	flags.bindHost(cmd, &request.Host, "use only this host")
@@ -68,7 +68,7 @@ func bindVolumeRequest(cmd *cobra.Command, flags *clientFlags, request *oneshot.
 	cmd.Flags().BoolVar(&request.Block, "block", false, "the profile is for raw devices; needed only if the host's admin API is out of reach")
 }
 
-func makeVolume(ctx context.Context, call *clientCall, request oneshot.Request, verb string) error {
+func makeVolume(ctx context.Context, call *clientCall, request volumes.Request, verb string) error {
 	disk, changed, err := call.oneshot().Create(ctx, request)
 	if err != nil && ctx.Err() != nil && call.lastProgress() != "" {
 		return fmt.Errorf("%s\nRun the command again to finish, or undo it with: stowage volume rm %s", call.explain(ctx, err).Error(), request.Name)

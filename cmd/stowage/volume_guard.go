@@ -7,21 +7,21 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/client/status"
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/overview"
-	"github.com/stowage/stowage/internal/scheduler/api"
-	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 
 // refuseHeldByService guards a volume between two of its member's tasks, when the master shows it unused.
 func refuseHeldByService(ctx context.Context, call *clientCall, volume, host string) error {
-	client, err := api.Find(ctx, call.cluster)
-	var services []api.Service
+	client, err := schedulerapi.Find(ctx, call.cluster)
+	var services []schedulerapi.Service
 	if err == nil {
 		services, err = client.Services(ctx)
 	}
-	for _, export := range overview.Exports(services) {
+	for _, export := range status.Exports(services) {
 		if export.Volume == volume {
 			return fmt.Errorf("volume %s is exported by the NFS server %s: take it out of that spec first, or run: stowage rm %[2]s", volume, export.Server)
 		}
@@ -34,7 +34,7 @@ func refuseHeldByService(ctx context.Context, call *clientCall, volume, host str
 			}
 		}
 	}
-	if err == nil || errors.Is(err, api.ErrNoScheduler) {
+	if err == nil || errors.Is(err, schedulerapi.ErrNoScheduler) {
 		return nil
 	}
 	ended, tasksErr := call.cluster.EndedTasks(ctx)

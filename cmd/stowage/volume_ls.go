@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/oneshot"
-	"github.com/stowage/stowage/internal/size"
+	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/volumes"
 )
 
 func newVolumeListCommand() *cobra.Command {
@@ -53,7 +53,7 @@ func usedText(v cluster.Volume) string {
 
 func newVolumeInspectCommand() *cobra.Command {
 	var flags clientFlags
-	var where oneshot.Where
+	var where volumes.Where
 	cmd := &cobra.Command{
 		Use:               "inspect NAME",
 		Short:             "Show all that is known of a volume",
@@ -66,7 +66,7 @@ func newVolumeInspectCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		disk, err := oneshot.Find(call.cluster.Owner, hosts, call.args[0], where)
+		disk, err := volumes.Find(call.cluster.Owner, hosts, call.args[0], where)
 		if err != nil {
 			return err
 		}

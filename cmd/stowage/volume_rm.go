@@ -8,14 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/oneshot"
-	"github.com/stowage/stowage/internal/size"
+	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/volumes"
 )
 
 func newVolumeRemoveCommand() *cobra.Command {
 	var flags clientFlags
-	var where oneshot.Where
+	var where volumes.Where
 	var yes bool
 	cmd := &cobra.Command{
 		Use:     "rm NAME...",

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 // Send makes any call, and fills in the framework's ID.

@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 const (

@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stowage/stowage/internal/backoff"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/base/version"
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/scheduler/api"
-	"github.com/stowage/stowage/internal/scheduler/spec"
-	"github.com/stowage/stowage/internal/version"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -78,7 +78,7 @@ func (s *scheduler) subscribe(ctx context.Context, id, address string) (*framewo
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	if id == "" {
-		earlier, err := api.Framework(ctx, s.Cluster)
+		earlier, err := schedulerapi.Framework(ctx, s.Cluster)
 		if err != nil {
 			return nil, err
 		}
@@ -93,7 +93,7 @@ func (s *scheduler) subscribe(ctx context.Context, id, address string) (*framewo
 	}
 	info := owner.Info(spec.FrameworkName, username, owner.ChildRole())
 	info.FailoverTimeout, info.WebuiUrl = new(failoverTimeout.Seconds()), &address
-	info.Labels = mesos.LabelsOf(map[string]string{api.VersionLabel: version.Version})
+	info.Labels = mesos.LabelsOf(map[string]string{schedulerapi.VersionLabel: version.Version})
 	if hostname, err := os.Hostname(); err == nil {
 		info.Hostname = &hostname
 	}

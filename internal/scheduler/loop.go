@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/stowage/stowage/internal/nfs"
 	"github.com/stowage/stowage/internal/scheduler/core"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/internal/scheduler/nfs"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 const (

@@ -15,9 +15,9 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/scheduler/core"
 )
@@ -26,7 +26,7 @@ import (
 type Options struct {
 	Cluster *cluster.Cluster
 	WorkDir string
-	Listen  admin.ListenOptions
+	Listen  node.ListenOptions
 	// Binary is the path of stowage on the agents.
 	Binary string
 	Log    logrus.FieldLogger
@@ -79,7 +79,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	listener, err := admin.Listen(options.Listen)
+	listener, err := node.Listen(options.Listen)
 	if err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (s *scheduler) load() (identity, error) {
 	return self, err
 }
 
-func (s *scheduler) run(outer context.Context, listener *admin.Listener, self identity) error {
+func (s *scheduler) run(outer context.Context, listener *node.Listener, self identity) error {
 	ctx, end := context.WithCancelCause(outer)
 	s.workers.Go(func() { end(listener.Serve(ctx, s.handler())) })
 	s.workers.Go(func() { end(s.stayConnected(ctx, self, listener.Address())) })

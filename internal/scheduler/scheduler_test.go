@@ -15,10 +15,10 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/scheduler/api"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -50,15 +50,15 @@ func TestWithoutAMasterTheAPIListsButChangesNothing(t *testing.T) {
 	options, ended := optionsWithoutLeader(t, dir, "storage"), make(chan error, 1)
 	go func() { ended <- Run(ctx, options) }()
 	socket := filepath.Join(dir, "stowage/scheduler.sock")
-	client, _ := admin.NewClient("unix://"+socket, nil)
-	for client.Get(ctx, api.ServicesRoute, &[]api.Service{}) != nil && len(ended) == 0 {
+	client, _ := node.NewClient("unix://"+socket, nil)
+	for client.Get(ctx, schedulerapi.ServicesRoute, &[]schedulerapi.Service{}) != nil && len(ended) == 0 {
 		time.Sleep(10 * time.Millisecond)
 	}
 	if info, err := os.Stat(socket); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the socket is %v (%v)", info, err)
 	}
-	wantError(t, client.Do(ctx, http.MethodPost, api.RemoveRoute, api.Target{Name: "db"}, nil), "not connected to the master")
-	wantError(t, client.Do(ctx, http.MethodPost, api.ApplyRoute, "text", nil), "not the JSON")
+	wantError(t, client.Do(ctx, http.MethodPost, schedulerapi.RemoveRoute, schedulerapi.Target{Name: "db"}, nil), "not connected to the master")
+	wantError(t, client.Do(ctx, http.MethodPost, schedulerapi.ApplyRoute, "text", nil), "not the JSON")
 	wantError(t, Run(ctx, options), "another stowage scheduler")
 	stop()
 	if err := <-ended; err != nil {

@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/scheduler/api"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/scheduler/core"
 )
 
@@ -19,12 +19,12 @@ const (
 
 func (s *scheduler) handler() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET "+api.ServicesRoute, s.list)
-	mux.Handle("POST "+api.ApplyRoute, command(s, func(request api.Apply) (api.Applied, error) { return s.core.Apply(request), nil }))
-	mux.Handle("POST "+api.ScaleRoute, command(s, s.core.Scale))
-	mux.Handle("POST "+api.RestartRoute, command(s, s.core.Restart))
-	mux.Handle("POST "+api.ReplaceRoute, command(s, s.core.Replace))
-	mux.Handle("POST "+api.RemoveRoute, command(s, s.core.Remove))
+	mux.HandleFunc("GET "+schedulerapi.ServicesRoute, s.list)
+	mux.Handle("POST "+schedulerapi.ApplyRoute, command(s, func(request schedulerapi.Apply) (schedulerapi.Applied, error) { return s.core.Apply(request), nil }))
+	mux.Handle("POST "+schedulerapi.ScaleRoute, command(s, s.core.Scale))
+	mux.Handle("POST "+schedulerapi.RestartRoute, command(s, s.core.Restart))
+	mux.Handle("POST "+schedulerapi.ReplaceRoute, command(s, s.core.Replace))
+	mux.Handle("POST "+schedulerapi.RemoveRoute, command(s, s.core.Remove))
 	return mux
 }
 
@@ -32,20 +32,20 @@ func (s *scheduler) list(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), listingPatience)
 	defer cancel()
 	_ = s.awaitSurvey(ctx, listingAge) // an older survey will do
-	services := []api.Service{}
+	services := []schedulerapi.Service{}
 	if err := s.do(r.Context(), func() { services = append(services, s.core.Services()...) }); err != nil {
-		admin.WriteError(w, err)
+		node.WriteError(w, err)
 		return
 	}
-	admin.WriteJSON(w, services)
+	node.WriteJSON(w, services)
 }
 
 // command serves a change. It is judged against a fresh survey, and is durable before it is answered.
 func command[Request, Reply any](s *scheduler, change func(Request) (Reply, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var request Request
-		if err := admin.ReadJSON(r, &request); err != nil {
-			admin.WriteError(w, err)
+		if err := node.ReadJSON(r, &request); err != nil {
+			node.WriteError(w, err)
 			return
 		}
 		var reply Reply
@@ -55,16 +55,16 @@ func command[Request, Reply any](s *scheduler, change func(Request) (Reply, erro
 			err = s.do(r.Context(), func() { reply, refusal = change(request) })
 		}
 		if err != nil {
-			admin.WriteError(w, admin.Refusal(http.StatusServiceUnavailable, "%w", err))
+			node.WriteError(w, node.Refusal(http.StatusServiceUnavailable, "%w", err))
 			return
 		}
 		switch _, unknown := errors.AsType[*core.UnknownError](refusal); {
 		case unknown:
-			admin.WriteError(w, admin.Refusal(http.StatusNotFound, "%w", refusal))
+			node.WriteError(w, node.Refusal(http.StatusNotFound, "%w", refusal))
 		case refusal != nil:
-			admin.WriteError(w, admin.Refusal(http.StatusConflict, "%w", refusal))
+			node.WriteError(w, node.Refusal(http.StatusConflict, "%w", refusal))
 		default:
-			admin.WriteJSON(w, reply)
+			node.WriteJSON(w, reply)
 		}
 	}
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stowage/stowage/internal/cluster"
-	devices "github.com/stowage/stowage/internal/device/api"
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/scheduler/core"
 	"github.com/stowage/stowage/mesos"
 )
@@ -58,7 +58,7 @@ func (s *scheduler) survey(ctx context.Context, frameworkID string, withLabels b
 	if !withLabels {
 		return survey, nil
 	}
-	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]string, error) { return devices.Labels(ctx, s.Cluster, host) }) {
+	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]string, error) { return deviceapi.Labels(ctx, s.Cluster, host) }) {
 		if survey.Labels[answer.Host.ID.GetValue()] = answer.Value; answer.Err != nil {
 			s.Log.WithError(answer.Err).Debugf("only the attributes of %s count as its labels", answer.Host.Name)
 		}

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stowage/stowage/internal/backoff"
-	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/standalone/process"
 )

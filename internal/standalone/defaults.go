@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/base/durable"
 )
 
 var (

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/stowage/stowage/internal/admin"
-	"github.com/stowage/stowage/internal/backoff"
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/core/workdir"
 	"github.com/stowage/stowage/internal/framework"
-	schedulerapi "github.com/stowage/stowage/internal/scheduler/api"
-	"github.com/stowage/stowage/internal/workdir"
 )
 
 // startLimit is how long clients are held for children that may never come up.
@@ -25,7 +25,7 @@ func (h *host) awaitChildren(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	serve, err := admin.NewClient("unix://"+workdir.Dir(h.WorkDir).AdminSocket(), nil)
+	serve, err := node.NewClient("unix://"+workdir.Dir(h.WorkDir).AdminSocket(), nil)
 	if err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func (h *host) awaitChildren(ctx context.Context) error {
 }
 
 // missing says what has not come up yet.
-func missing(ctx context.Context, master *cluster.Cluster, serve *admin.Client) error {
+func missing(ctx context.Context, master *cluster.Cluster, serve *node.Client) error {
 	if _, err := schedulerapi.Find(ctx, master); err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/stowage/stowage/internal/workdir"
+	"github.com/stowage/stowage/internal/core/workdir"
 )
 
 // Release unmounts the volumes in a work directory, detaches their loop devices, and unmounts the

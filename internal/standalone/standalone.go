@@ -20,8 +20,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/backoff"
-	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/standalone/api"
 	"github.com/stowage/stowage/internal/standalone/engine"
 	"github.com/stowage/stowage/internal/standalone/process"

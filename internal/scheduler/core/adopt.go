@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 

@@ -9,13 +9,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stowage/stowage/internal/scheduler/api"
-	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/spec"
 )
 
 // Apply stores all of the specs or, if one is refused, none. It judges volumes by the last survey, which should be fresh.
-func (c *Core) Apply(request api.Apply) api.Applied {
-	var applied api.Applied
+func (c *Core) Apply(request schedulerapi.Apply) schedulerapi.Applied {
+	var applied schedulerapi.Applied
 	for i, next := range request.Specs {
 		if err := next.Validate(); err != nil {
 			return refuse(i, err)
@@ -31,7 +31,7 @@ func (c *Core) Apply(request api.Apply) api.Applied {
 		return applied
 	}
 	for i, next := range request.Specs {
-		if action := applied.Changes[i].Action; action != api.Unchanged {
+		if action := applied.Changes[i].Action; action != schedulerapi.Unchanged {
 			c.store(next)
 			c.report("%s the %s", action, next)
 		}
@@ -39,12 +39,12 @@ func (c *Core) Apply(request api.Apply) api.Applied {
 	return applied
 }
 
-func refuse(index int, err error) api.Applied {
+func refuse(index int, err error) schedulerapi.Applied {
 	fault, ok := errors.AsType[*spec.Fault](err)
 	if !ok {
 		fault = &spec.Fault{Cause: err.Error()}
 	}
-	return api.Applied{Refusal: &api.Refusal{Index: index, Fault: *fault}}
+	return schedulerapi.Applied{Refusal: &schedulerapi.Refusal{Index: index, Fault: *fault}}
 }
 
 func (c *Core) store(next spec.Service) {
@@ -161,13 +161,13 @@ func (c *Core) admitVolume(next spec.Service, volume spec.Volume) (host string, 
 	return host, err
 }
 
-func (c *Core) describe(next spec.Service) api.Change {
+func (c *Core) describe(next spec.Service) schedulerapi.Change {
 	shape := next.Shape()
-	change := api.Change{Kind: shape.Kind, Name: shape.Name, Action: api.Created}
+	change := schedulerapi.Change{Kind: shape.Kind, Name: shape.Name, Action: schedulerapi.Created}
 	note := func(format string, args ...any) { change.Notes = append(change.Notes, fmt.Sprintf(format, args...)) }
 	s := c.services[shape.Name]
 	if s != nil && sameSpec(s.Spec, next) {
-		change.Action = api.Unchanged
+		change.Action = schedulerapi.Unchanged
 		return change
 	}
 	for ordinal := range shape.Replicas {
@@ -182,7 +182,7 @@ func (c *Core) describe(next spec.Service) api.Change {
 	if s == nil {
 		return change
 	}
-	change.Action = api.Updated
+	change.Action = schedulerapi.Updated
 	if shape.Replicas != s.shape.Replicas {
 		note("%s", describeScaling(s.shape.Replicas, shape))
 	}

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 // A provider takes no longer than this to undo, at the master, a speculative operation that it dropped.

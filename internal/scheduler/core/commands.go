@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stowage/stowage/internal/document"
-	"github.com/stowage/stowage/internal/scheduler/api"
-	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/base/document"
+	"github.com/stowage/stowage/internal/spec"
 )
 
 // UnknownError says that nothing has the name which a command was given.
@@ -31,36 +31,36 @@ func (c *Core) unknown(what, name string) error {
 	return &UnknownError{message}
 }
 
-func outcome(service, format string, args ...any) (api.Outcome, error) {
-	return api.Outcome{Service: service, Message: fmt.Sprintf(format, args...)}, nil
+func outcome(service, format string, args ...any) (schedulerapi.Outcome, error) {
+	return schedulerapi.Outcome{Service: service, Message: fmt.Sprintf(format, args...)}, nil
 }
 
 // Scale changes the number of a set's members.
-func (c *Core) Scale(target api.Target) (api.Outcome, error) {
+func (c *Core) Scale(target schedulerapi.Target) (schedulerapi.Outcome, error) {
 	s := c.services[target.Name]
 	if s == nil {
-		return api.Outcome{}, c.unknown("stateful set", target.Name)
+		return schedulerapi.Outcome{}, c.unknown("stateful set", target.Name)
 	}
 	before := s.shape.Replicas
 	next, err := s.Spec.Scaled(target.Replicas)
 	if err != nil {
-		return api.Outcome{}, err
+		return schedulerapi.Outcome{}, err
 	}
-	if refusal := c.Apply(api.Apply{Specs: []spec.Service{next}}).Refusal; refusal != nil {
-		return api.Outcome{}, &refusal.Fault
+	if refusal := c.Apply(schedulerapi.Apply{Specs: []spec.Service{next}}).Refusal; refusal != nil {
+		return schedulerapi.Outcome{}, &refusal.Fault
 	}
 	return outcome(target.Name, "%s %s", target.Name, describeScaling(before, s.shape))
 }
 
 // Restart restarts one member now, or all of a service's members one at a time.
-func (c *Core) Restart(target api.Target) (api.Outcome, error) {
+func (c *Core) Restart(target schedulerapi.Target) (schedulerapi.Outcome, error) {
 	if m := c.memberNamed(target.Name); m != nil {
 		c.restart(m)
 		return outcome(m.service.shape.Name, "restarting %s", m.name)
 	}
 	s := c.services[target.Name]
 	if s == nil {
-		return api.Outcome{}, c.unknown("service or member", target.Name)
+		return schedulerapi.Outcome{}, c.unknown("service or member", target.Name)
 	}
 	for _, m := range s.inOrder() {
 		if m.restart = (retry{}); m.Task != nil {
@@ -80,13 +80,13 @@ func (c *Core) restart(m *member) {
 }
 
 // Replace frees a member's identity from a host that cannot be reached. It judges that by the last survey, which should be fresh.
-func (c *Core) Replace(target api.Target) (api.Outcome, error) {
+func (c *Core) Replace(target schedulerapi.Target) (schedulerapi.Outcome, error) {
 	m := c.memberNamed(target.Name)
 	switch {
 	case m == nil:
-		return api.Outcome{}, c.unknown("member", target.Name)
+		return schedulerapi.Outcome{}, c.unknown("member", target.Name)
 	case !target.Force:
-		return api.Outcome{}, fmt.Errorf("%s may still be running, and its volumes cannot follow it to another host: make sure that its host is off, then add --force", m.name)
+		return schedulerapi.Outcome{}, fmt.Errorf("%s may still be running, and its volumes cannot follow it to another host: make sure that its host is off, then add --force", m.name)
 	}
 	task, volumes := c.release(m)
 	c.restart(m)
@@ -125,7 +125,7 @@ func (c *Core) release(m *member) (task bool, volumes []string) {
 }
 
 // Remove stops a service's members and then forgets it. With Force it does not wait for hosts that are out of reach.
-func (c *Core) Remove(target api.Target) (api.Outcome, error) {
+func (c *Core) Remove(target schedulerapi.Target) (schedulerapi.Outcome, error) {
 	s := c.services[target.Name]
 	if s == nil {
 		return c.removeStrays(target.Name)
@@ -149,7 +149,7 @@ func (c *Core) Remove(target api.Target) (api.Outcome, error) {
 	return outcome(target.Name, "removed the %s; its volumes are kept", s.Spec)
 }
 
-func (c *Core) removeStrays(name string) (api.Outcome, error) {
+func (c *Core) removeStrays(name string) (schedulerapi.Outcome, error) {
 	found := false
 	for _, stray := range c.strays() {
 		if service, _, _ := spec.SplitMember(stray.GetName()); service == name {
@@ -158,7 +158,7 @@ func (c *Core) removeStrays(name string) (api.Outcome, error) {
 		}
 	}
 	if !found {
-		return api.Outcome{}, c.unknown("service", name)
+		return schedulerapi.Outcome{}, c.unknown("service", name)
 	}
 	return outcome(name, "removed the tasks of %s; its volumes are kept", name)
 }

@@ -14,9 +14,9 @@ import (
 
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/nfs"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/internal/scheduler/nfs"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 // Config is what a Core takes from outside.

@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/scheduler/api"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 const db = "kind: StatefulSet\nname: db\nreplicas: 3\ncommand: serve\nvolumeClaimTemplates: [{name: data, size: 64MiB}]\n"
@@ -55,7 +55,7 @@ func (w *world) hostOf(member string) *simHost { return w.host(agentID(w.member(
 func TestOrderOfStartsStopsAndUpdates(t *testing.T) {
 	w := newWorld(t, 3, 4, 1024)
 	w.apply(db)
-	w.wantReason("db-2", api.Waiting, "once db-0 is ready")
+	w.wantReason("db-2", schedulerapi.Waiting, "once db-0 is ready")
 	w.settle()
 	w.wantLog("launch db-0, launch db-1, launch db-2")
 	for _, h := range w.hosts {
@@ -66,7 +66,7 @@ func TestOrderOfStartsStopsAndUpdates(t *testing.T) {
 	w.apply(edit(db, "serve", "serve2"))
 	w.settle()
 	w.wantLog("kill db-2, launch db-2, kill db-1, launch db-1, kill db-0, launch db-0")
-	_, err := w.command(w.core.Restart, api.Target{Name: "db"})
+	_, err := w.command(w.core.Restart, schedulerapi.Target{Name: "db"})
 	w.must(err)
 	w.restartScheduler()
 	w.settle()
@@ -84,7 +84,7 @@ func TestParallelMembersDoNotWaitForEachOther(t *testing.T) {
 	w.apply(db + "podManagementPolicy: Parallel\nhealthCheck: {command: fail}\n")
 	w.run(10)
 	w.wantLog("launch db-0, launch db-1, launch db-2")
-	w.wantReason("db-0", api.Unhealthy, "health check")
+	w.wantReason("db-0", schedulerapi.Unhealthy, "health check")
 	w.remove("db")
 	w.wantLog("kill db-0, kill db-1, kill db-2")
 }
@@ -119,7 +119,7 @@ func TestRestartsBackOff(t *testing.T) {
 	if launches := len(w.log); launches < 14 || launches > 19 {
 		t.Errorf("%d launches in ten minutes", launches)
 	}
-	w.wantReason("db-0", api.Waiting, "its task failed")
+	w.wantReason("db-0", schedulerapi.Waiting, "its task failed")
 }
 
 func TestAClaimOnALostHostIsVisibleAndCanBeReleased(t *testing.T) {
@@ -130,8 +130,8 @@ func TestAClaimOnALostHostIsVisibleAndCanBeReleased(t *testing.T) {
 	w.restartScheduler()
 	w.run(500)
 	w.wantLog("")
-	w.wantReason("db-0", api.Unreachable, "stowage replace db-0 --force")
-	if _, err := w.command(w.core.Replace, api.Target{Name: "db-0"}); err == nil {
+	w.wantReason("db-0", schedulerapi.Unreachable, "stowage replace db-0 --force")
+	if _, err := w.command(w.core.Replace, schedulerapi.Target{Name: "db-0"}); err == nil {
 		t.Fatal("replaced without force")
 	}
 	outcome, err := w.replace("db-0")
@@ -209,7 +209,7 @@ func TestNothingIsMadeWhileAHostMayYetReturnWithIt(t *testing.T) {
 	survey.Hosts = append(survey.Hosts, &cluster.Host{ID: agentID("away"), Name: "away"})
 	w.core.Surveyed(survey)
 	w.roundWithoutSurvey()
-	if w.wantReason("db-0", api.Waiting, "away has not come back"); len(w.namedDisks()) > 0 {
+	if w.wantReason("db-0", schedulerapi.Waiting, "away has not come back"); len(w.namedDisks()) > 0 {
 		t.Errorf("made %v", w.namedDisks())
 	}
 }
@@ -227,8 +227,8 @@ func TestForcedRemovalDoesNotWaitForALostHost(t *testing.T) {
 	w.setReachable(w.hosts[0], false)
 	w.remove("db")
 	w.run(50)
-	w.wantReason("db-2", api.Unreachable, "")
-	_, err := w.command(w.core.Remove, api.Target{Name: "db", Force: true})
+	w.wantReason("db-2", schedulerapi.Unreachable, "")
+	_, err := w.command(w.core.Remove, schedulerapi.Target{Name: "db", Force: true})
 	if services := w.core.Services(); err != nil || len(services) > 0 {
 		t.Fatalf("got %+v and %v", services, err)
 	}
@@ -242,13 +242,13 @@ func TestAMemberWaitsForTheHostOfItsVolumeAfterTheStateWasLost(t *testing.T) {
 	w.log, w.store = nil, memoryStore{}
 	w.restartScheduler()
 	w.run(20)
-	w.wantReason("db-0", api.Running, "spec is lost")
+	w.wantReason("db-0", schedulerapi.Running, "spec is lost")
 	w.apply(two)
 	w.setProviderUp(home, false)
 	w.apply(db)
 	w.run(100)
 	w.wantLog("")
-	w.wantReason("db-2", api.Waiting, "whose provider is down")
+	w.wantReason("db-2", schedulerapi.Waiting, "whose provider is down")
 	w.setProviderUp(home, true)
 	w.settle()
 	w.wantLog("launch db-2")
@@ -259,7 +259,7 @@ func TestAHostIsNotGivenMoreMembersThanItCanRun(t *testing.T) {
 	w.apply(edit(db, "replicas: 3", "replicas: 4") + "podManagementPolicy: Parallel\ncpus: 0.5\n")
 	w.run(30)
 	w.freshSurvey()
-	w.wantReason("db-3", api.Waiting, "no host has 0.5 CPUs free")
+	w.wantReason("db-3", schedulerapi.Waiting, "no host has 0.5 CPUs free")
 	w.addHost(1, 4096)
 	w.settle()
 }
@@ -275,7 +275,7 @@ func TestWhatAMemberWaitsFor(t *testing.T) {
 		w := newWorld(t, 2, 4, 1024)
 		w.apply(text)
 		w.run(5)
-		w.wantReason("db-0", api.Waiting, reason)
+		w.wantReason("db-0", schedulerapi.Waiting, reason)
 		if disks := w.namedDisks(); len(disks) > 0 {
 			t.Errorf("a member that cannot start holds %v", disks)
 		}
@@ -295,7 +295,7 @@ func TestAReservationThatIsNoLongerNeededIsGivenBack(t *testing.T) {
 			break
 		}
 	}
-	w.wantReason("db-0", api.Waiting, "CREATE_DISK failed: the model says no")
+	w.wantReason("db-0", schedulerapi.Waiting, "CREATE_DISK failed: the model says no")
 	w.remove("db")
 	w.settle()
 	if disks := w.hosts[0].disks.List(); len(disks) != 1 || len(disks[0].Reservations) > 0 {
@@ -341,7 +341,7 @@ func TestNewClientRulesArePushedAndNewVolumesRestart(t *testing.T) {
 	w := settled(t, 2, shared)
 	port := w.member("shared-0").Ports
 	w.apply(edit(shared, "rw", "ro"))
-	w.wantReason("shared-0", api.Running, "not in force yet")
+	w.wantReason("shared-0", schedulerapi.Running, "not in force yet")
 	w.restartScheduler()
 	w.deliverAndFlush()
 	if len(w.pushes) != 1 || w.pushes[0].Update.Exports[0].Clients[0].Access != "ro" {
@@ -367,7 +367,7 @@ func TestAHostWithoutGaneshaIsExplained(t *testing.T) {
 	w.endTask(w.liveTasks()[0], mesos.TaskState_TASK_FAILED)
 	w.events[0].Update.Status.Message = new("Command exited with status 69")
 	w.deliverAndFlush()
-	w.wantReason("shared-0", api.Waiting, "install the packages nfs-ganesha, nfs-ganesha-vfs and dbus")
+	w.wantReason("shared-0", schedulerapi.Waiting, "install the packages nfs-ganesha, nfs-ganesha-vfs and dbus")
 }
 
 func TestExportsMustExistAndShareAHost(t *testing.T) {

@@ -8,16 +8,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stowage/stowage/internal/cluster"
-	"github.com/stowage/stowage/internal/scheduler/api"
-	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 
 // Services describes every service, in the order of their names.
-func (c *Core) Services() []api.Service {
+func (c *Core) Services() []schedulerapi.Service {
 	c.planAll()
-	byName := map[string]api.Service{}
+	byName := map[string]schedulerapi.Service{}
 	free := map[string]stock{}
 	for agent, host := range c.hosts {
 		left := newStock(c.Owner, host.Total)
@@ -25,7 +25,7 @@ func (c *Core) Services() []api.Service {
 		free[agent] = left
 	}
 	for name, s := range c.services {
-		described := api.Service{Name: name, Spec: new(s.Spec), Created: s.Created, Removing: s.Removing, Members: []api.Member{}}
+		described := schedulerapi.Service{Name: name, Spec: new(s.Spec), Created: s.Created, Removing: s.Removing, Members: []schedulerapi.Member{}}
 		for _, m := range s.inOrder() {
 			described.Members = append(described.Members, c.describeMember(m, free))
 		}
@@ -36,33 +36,33 @@ func (c *Core) Services() []api.Service {
 		t := &task{taskRecord: c.recordOf(stray), state: stray.GetState(), confirmed: true}
 		member := c.describeTask(stray.GetName(), t)
 		member.Reason = "its spec is lost: apply it again, or remove the service"
-		byName[name] = api.Service{Name: name, Members: append(byName[name].Members, member)}
+		byName[name] = schedulerapi.Service{Name: name, Members: append(byName[name].Members, member)}
 	}
-	return slices.SortedFunc(maps.Values(byName), func(a, b api.Service) int { return cmp.Compare(a.Name, b.Name) })
+	return slices.SortedFunc(maps.Values(byName), func(a, b schedulerapi.Service) int { return cmp.Compare(a.Name, b.Name) })
 }
 
-func (c *Core) describeTask(name string, t *task) api.Member {
-	described := api.Member{Name: name, Host: t.Host, TaskID: t.ID, Started: t.Started, Ports: t.Ports, Version: t.Version}
+func (c *Core) describeTask(name string, t *task) schedulerapi.Member {
+	described := schedulerapi.Member{Name: name, Host: t.Host, TaskID: t.ID, Started: t.Started, Ports: t.Ports, Version: t.Version}
 	switch host := c.hosts[t.Agent]; {
 	case t.outOfReach() || host != nil && !host.Connected:
-		described.Status = api.Unreachable
+		described.Status = schedulerapi.Unreachable
 		described.Reason = fmt.Sprintf("it may still be running on %s; if that host is lost for good: stowage replace %s --force", t.Host, name)
 	case t.Stopping:
-		described.Status = api.Stopping
+		described.Status = schedulerapi.Stopping
 	case !t.confirmed:
-		described.Status, described.Reason = api.Waiting, "the master has yet to say whether it runs"
+		described.Status, described.Reason = schedulerapi.Waiting, "the master has yet to say whether it runs"
 	case !t.running():
-		described.Status = api.Starting
+		described.Status = schedulerapi.Starting
 	case t.healthy != nil && !*t.healthy:
-		described.Status, described.Reason = api.Unhealthy, "it fails its health check"
+		described.Status, described.Reason = schedulerapi.Unhealthy, "it fails its health check"
 	default:
-		described.Status = api.Running
+		described.Status = schedulerapi.Running
 	}
 	return described
 }
 
-func (c *Core) describeMember(m *member, free map[string]stock) api.Member {
-	described := api.Member{Name: m.name, Status: api.Waiting}
+func (c *Core) describeMember(m *member, free map[string]stock) schedulerapi.Member {
+	described := schedulerapi.Member{Name: m.name, Status: schedulerapi.Waiting}
 	if m.Task != nil {
 		described = c.describeTask(m.name, m.Task)
 	} else if home := c.home(m); home != nil {
@@ -77,16 +77,16 @@ func (c *Core) describeMember(m *member, free map[string]stock) api.Member {
 			described.Ports = c.demandOf(m).ports[:1]
 		}
 	}
-	described.Settled = described.Status == api.Running && c.settled(m)
+	described.Settled = described.Status == schedulerapi.Running && c.settled(m)
 	switch {
 	case described.Settled || described.Reason != "":
 	case m.Task == nil && m.wanted():
 		described.Reason = c.whyWaiting(m, free)
 	case m.Task == nil:
-		described.Status, described.Reason = api.Stopping, c.volumeWork(m)
-	case described.Status == api.Running && !m.up():
-		described.Status, described.Reason = api.Starting, "it has yet to pass its health check"
-	case described.Status == api.Running:
+		described.Status, described.Reason = schedulerapi.Stopping, c.volumeWork(m)
+	case described.Status == schedulerapi.Running && !m.up():
+		described.Status, described.Reason = schedulerapi.Starting, "it has yet to pass its health check"
+	case described.Status == schedulerapi.Running:
 		described.Reason = cmp.Or(whyUnsettled(m), c.volumeWork(m))
 	}
 	if m.setback != "" && !described.Settled && m.wanted() {

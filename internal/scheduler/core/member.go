@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/scheduler/spec"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 // What is handed back is not offered again for this long, unless a change here calls for a REVIVE.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stowage/stowage/internal/nfs"
-	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/scheduler/nfs"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stowage/stowage/internal/scheduler/api"
-	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -184,7 +184,7 @@ func (h *history) request(s *drawnSet) {
 	member := spec.MemberName(s.name, h.IntN(4))
 	switch h.IntN(10) {
 	case 0:
-		_, _ = h.command(h.core.Restart, api.Target{Name: pick(h.Rand, s.name, member)})
+		_, _ = h.command(h.core.Restart, schedulerapi.Target{Name: pick(h.Rand, s.name, member)})
 	case 1:
 		if h.IntN(3) == 0 && !h.amnesia {
 			_, _ = h.replace(member)
@@ -253,14 +253,14 @@ func (h *history) finishForced() {
 			h.t.Fatalf("%s was replaced, and still runs", task.GetTaskId().GetValue())
 		}
 	}
-	var stuck []api.Member
+	var stuck []schedulerapi.Member
 	for _, service := range h.core.Services() {
-		if slices.ContainsFunc(service.Members, func(m api.Member) bool {
+		if slices.ContainsFunc(service.Members, func(m schedulerapi.Member) bool {
 			return h.forced[m.Name] && (strings.Contains(m.Reason, "several volumes") || strings.Contains(m.Reason, "different hosts"))
 		}) {
 			continue
 		}
-		stuck = append(stuck, slices.DeleteFunc(service.Members, func(m api.Member) bool { return m.Settled })...)
+		stuck = append(stuck, slices.DeleteFunc(service.Members, func(m schedulerapi.Member) bool { return m.Settled })...)
 	}
 	if len(stuck) > 0 {
 		h.t.Fatalf("these never settle: %+v", stuck)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/scheduler/spec"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 

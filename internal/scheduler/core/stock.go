@@ -8,9 +8,9 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/scheduler/spec"
-	"github.com/stowage/stowage/internal/size"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stowage/stowage/internal/cluster"
+	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 )

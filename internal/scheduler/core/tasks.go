@@ -5,9 +5,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stowage/stowage/internal/nfs"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/internal/scheduler/nfs"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 // A task that has run this long starts the series of restart delays afresh.

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/document"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/internal/framework"
-	"github.com/stowage/stowage/internal/scheduler/api"
-	"github.com/stowage/stowage/internal/scheduler/spec"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 type failer interface {
@@ -254,7 +254,7 @@ func (w *world) decode(text string) spec.Service {
 
 func (w *world) tryApply(texts ...string) error {
 	w.t.Helper()
-	var request api.Apply
+	var request schedulerapi.Apply
 	for _, text := range texts {
 		request.Specs = append(request.Specs, w.decode(text))
 	}
@@ -280,7 +280,7 @@ func (w *world) apply(texts ...string) {
 	w.must(w.tryApply(texts...))
 }
 
-func (w *world) command(run func(api.Target) (api.Outcome, error), target api.Target) (api.Outcome, error) {
+func (w *world) command(run func(schedulerapi.Target) (schedulerapi.Outcome, error), target schedulerapi.Target) (schedulerapi.Outcome, error) {
 	w.freshSurvey()
 	w.excuse()
 	outcome, err := run(target)
@@ -290,19 +290,19 @@ func (w *world) command(run func(api.Target) (api.Outcome, error), target api.Ta
 
 func (w *world) remove(name string) {
 	service := w.specs[name]
-	if _, err := w.command(w.core.Remove, api.Target{Name: name}); err == nil && service.Shape().DeleteWhenRemoved {
+	if _, err := w.command(w.core.Remove, schedulerapi.Target{Name: name}); err == nil && service.Shape().DeleteWhenRemoved {
 		w.allowDeleting(service, 0)
 	}
 }
 
-func (w *world) replace(member string) (api.Outcome, error) {
+func (w *world) replace(member string) (schedulerapi.Outcome, error) {
 	for _, task := range w.liveTasks() {
 		task.forced = task.forced || task.GetName() == member && task.host.unreachable
 	}
 	if slices.ContainsFunc(w.hosts, func(h *simHost) bool { return h.unreachable || h.providerDown }) {
 		w.forced[member] = true
 	}
-	return w.command(w.core.Replace, api.Target{Name: member, Force: true})
+	return w.command(w.core.Replace, schedulerapi.Target{Name: member, Force: true})
 }
 
 // excuse notes that the tasks which now live may have to stop for another reason than a scale-down.
@@ -402,7 +402,7 @@ func (w *world) checkDisks() {
 	}
 }
 
-func (w *world) member(name string) api.Member {
+func (w *world) member(name string) schedulerapi.Member {
 	w.t.Helper()
 	for _, service := range w.core.Services() {
 		for _, member := range service.Members {
@@ -412,5 +412,5 @@ func (w *world) member(name string) api.Member {
 		}
 	}
 	w.t.Fatalf("there is no member %s", name)
-	return api.Member{}
+	return schedulerapi.Member{}
 }

@@ -9,9 +9,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stowage/stowage/internal/standalone/engine"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/resourceprovider"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 const streamIDHeader = "Mesos-Stream-Id"

@@ -25,10 +25,10 @@ import (
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/standalone/engine"
 	"github.com/stowage/stowage/internal/standalone/process"
-	"github.com/stowage/stowage/internal/wire/agentpb"
-	"github.com/stowage/stowage/internal/wire/masterpb"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/agentpb"
+	"github.com/stowage/stowage/mesos/masterpb"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 func must(t testing.TB, err error) {

@@ -3,8 +3,8 @@ package api
 import (
 	"google.golang.org/protobuf/proto"
 
-	"github.com/stowage/stowage/internal/wire/agentpb"
-	"github.com/stowage/stowage/internal/wire/masterpb"
+	"github.com/stowage/stowage/mesos/agentpb"
+	"github.com/stowage/stowage/mesos/masterpb"
 )
 
 // messageHeader holds the full protobuf name of a call from one of Stowage's own clients.

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/stowage/stowage/internal/wire/agentpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/agentpb"
 )
 
 // AgentCall answers the agent's operator API. A call that has no response returns only its HTTP status.

@@ -8,9 +8,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/stowage/stowage/internal/wire/masterpb"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/masterpb"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 func TestReservationsReachTheirRoleAndItsDescendants(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/standalone/process"
-	"github.com/stowage/stowage/internal/wire/agentpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/agentpb"
 )
 
 // container is a standalone container, such as a CSI plugin's.

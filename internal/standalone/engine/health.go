@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/stowage/stowage/internal/backoff"
+	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/standalone/process"
 	"github.com/stowage/stowage/mesos"
 )

@@ -4,8 +4,8 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/stowage/stowage/internal/wire/masterpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/masterpb"
 )
 
 // MasterCall answers the master's operator API. A call that has no response returns only its HTTP status.

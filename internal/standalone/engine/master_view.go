@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stowage/stowage/internal/wire/masterpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/masterpb"
 )
 
 func (e *Engine) masterView(kind masterpb.Call_Type) (*masterpb.Response, error) {

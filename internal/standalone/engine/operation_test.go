@@ -10,11 +10,11 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/stowage/stowage/internal/wire/agentpb"
-	"github.com/stowage/stowage/internal/wire/masterpb"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/agentpb"
+	"github.com/stowage/stowage/mesos/masterpb"
 	"github.com/stowage/stowage/mesos/resourceprovider"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 func (s *scheduler) reconcileOperation(id string) {

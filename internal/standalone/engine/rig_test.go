@@ -18,10 +18,10 @@ import (
 
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/standalone/process"
-	"github.com/stowage/stowage/internal/wire/masterpb"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/masterpb"
 	"github.com/stowage/stowage/mesos/resourceprovider"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 const (

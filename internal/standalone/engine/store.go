@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/durable"
+	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/mesos"
 )
 

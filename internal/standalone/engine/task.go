@@ -9,8 +9,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 const (

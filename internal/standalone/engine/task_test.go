@@ -15,12 +15,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/testenv"
-	"github.com/stowage/stowage/internal/wire/agentpb"
-	"github.com/stowage/stowage/internal/wire/masterpb"
-	"github.com/stowage/stowage/internal/wire/schedulerpb"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/agentpb"
+	"github.com/stowage/stowage/mesos/masterpb"
 	"github.com/stowage/stowage/mesos/resourceprovider"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 const publishOK = resourceprovider.Call_UpdatePublishResourcesStatus_OK

@@ -1,0 +1,117 @@
+// Package node is the HTTP API of one node's stowage serve: its JSON types, its routes and their guard.
+package node
+
+import "time"
+
+// Attribute names the provider or agent attribute that holds a node's admin address.
+const Attribute = "stowage.admin"
+
+// Routes that answer GET with one of the types below.
+const (
+	StatusRoute     = "/v1/status"     // Status
+	VolumesRoute    = "/v1/volumes"    // []Volume
+	OperationsRoute = "/v1/operations" // []Operation, oldest first
+	ProfilesRoute   = "/v1/profiles"   // []Profile
+)
+
+// Other routes.
+const (
+	// ReloadRoute takes a POST, and answers once a new worker is up.
+	ReloadRoute = "/v1/reload"
+	// StoreRoute answers GET with a copy of the store that its query's "name" gives, relative to the state directory.
+	StoreRoute = "/v1/store"
+	// HealthRoute answers 200 while the worker runs, and ReadyRoute while every provider is ready too.
+	HealthRoute = "/healthz"
+	ReadyRoute  = "/readyz"
+)
+
+// Status is the health of one node.
+type Status struct {
+	Version   string     `json:"version"`
+	AgentID   string     `json:"agentId"`
+	Started   time.Time  `json:"started"`
+	Worker    Worker     `json:"worker"`
+	Providers []Provider `json:"providers"`
+	// Problems belong to no single provider: a config that cannot be read, say, or a bad profile document.
+	Problems []string `json:"problems"`
+}
+
+// Worker describes the process in which the providers run.
+type Worker struct {
+	PID       int    `json:"pid"`
+	KeeperPID int    `json:"keeperPid"`
+	Crashes   int    `json:"crashes"`
+	CrashLoop bool   `json:"crashLoop"`
+	LastExit  string `json:"lastExit,omitempty"`
+}
+
+// Provider is the health of one resource provider.
+type Provider struct {
+	Type  string `json:"type"`
+	Name  string `json:"name"`
+	ID    string `json:"id"`
+	Ready bool   `json:"ready"`
+	// Reason says why the provider is not ready.
+	Reason string `json:"reason,omitempty"`
+	// Warnings are troubles that leave the provider working, such as one bad volume.
+	Warnings          []string  `json:"warnings"`
+	Started           time.Time `json:"started"`
+	Volumes           int       `json:"volumes"`
+	PendingOperations int       `json:"pendingOperations"`
+	Plugin            Plugin    `json:"plugin"`
+}
+
+// Plugin is the health of a provider's CSI plugin.
+type Plugin struct {
+	Type       string `json:"type"`
+	Name       string `json:"name"`
+	Version    string `json:"version"`
+	CSIVersion string `json:"csiVersion"`
+	Ready      bool   `json:"ready"`
+	Reason     string `json:"reason,omitempty"`
+	Restarts   int    `json:"restarts"`
+}
+
+// Volume is what a node knows of a volume beyond what the master shows.
+type Volume struct {
+	Provider   string `json:"provider"`
+	ProviderID string `json:"providerId"`
+	ID         string `json:"id"`
+	// State is one of the ten CSI states, or empty for a pre-existing volume that was never imported.
+	State string `json:"state"`
+	// Path is where a published volume is mounted.
+	Path      string `json:"path,omitempty"`
+	UsedBytes *int64 `json:"usedBytes,omitempty"`
+	// Problem is the last error, or the plugin's word that the volume is abnormal.
+	Problem string `json:"problem,omitempty"`
+	// FormerName is the persistent volume that this was before the provider's ID changed.
+	FormerName string `json:"formerName,omitempty"`
+}
+
+// Operation is a pending operation, or an entry in a provider's bounded history.
+type Operation struct {
+	Provider    string `json:"provider"`
+	UUID        string `json:"uuid"`
+	ID          string `json:"id,omitempty"`
+	FrameworkID string `json:"frameworkId,omitempty"`
+	// Type is Mesos' name, such as CREATE_DISK.
+	Type string `json:"type"`
+	// State is PENDING, FINISHED, FAILED or DROPPED.
+	State    string    `json:"state"`
+	VolumeID string    `json:"volumeId,omitempty"`
+	Bytes    int64     `json:"bytes"`
+	Message  string    `json:"message,omitempty"`
+	Started  time.Time `json:"started"`
+	Ended    time.Time `json:"ended,omitzero"`
+}
+
+// Profile is a disk profile in force, with the providers that it selects.
+type Profile struct {
+	Name string `json:"name"`
+	// Access is mount or block.
+	Access     string            `json:"access"`
+	FSType     string            `json:"fsType,omitempty"`
+	Mode       string            `json:"mode"`
+	Parameters map[string]string `json:"parameters,omitempty"`
+	Providers  []string          `json:"providers"`
+}

@@ -1,0 +1,100 @@
+// Package schedulerapi is the scheduler's HTTP API: its routes, its JSON types and a client.
+package schedulerapi
+
+import (
+	"time"
+
+	"github.com/stowage/stowage/internal/spec"
+)
+
+// ServicesRoute answers GET with []Service. The others take a POST of the request of their name.
+const (
+	ServicesRoute = "/v1/services"
+	ApplyRoute    = "/v1/apply"
+	ScaleRoute    = "/v1/scale"
+	RestartRoute  = "/v1/restart"
+	ReplaceRoute  = "/v1/replace"
+	RemoveRoute   = "/v1/remove"
+)
+
+// What a member is doing.
+const (
+	Waiting     = "waiting"
+	Starting    = "starting"
+	Running     = "running"
+	Unhealthy   = "unhealthy"
+	Stopping    = "stopping"
+	Unreachable = "unreachable"
+)
+
+// Service is a stateful set or an NFS server.
+type Service struct {
+	Name string `json:"name"`
+	// Spec is nil for tasks that run while their spec is lost.
+	Spec     *spec.Service `json:"spec,omitempty"`
+	Created  time.Time     `json:"created,omitzero"`
+	Removing bool          `json:"removing,omitempty"`
+	Members  []Member      `json:"members"`
+}
+
+// Member is one identity of a service.
+type Member struct {
+	Name   string `json:"name"`
+	Host   string `json:"host,omitempty"`
+	Status string `json:"status"`
+	// Reason says what a member that has not settled is waiting for.
+	Reason string `json:"reason,omitempty"`
+	// Settled is true for a member that runs as its spec says, and has stayed up for a moment.
+	Settled bool      `json:"settled"`
+	TaskID  string    `json:"taskId,omitempty"`
+	Started time.Time `json:"started,omitzero"`
+	Ports   []uint16  `json:"ports,omitempty"`
+	Version string    `json:"version,omitempty"`
+	Volumes []string  `json:"volumes,omitempty"`
+}
+
+// Apply stores all of the specs, or none.
+type Apply struct {
+	Specs  []spec.Service `json:"specs"`
+	DryRun bool           `json:"dryRun,omitempty"`
+}
+
+// Applied answers Apply with a change for each spec, or else a refusal.
+type Applied struct {
+	Changes []Change `json:"changes,omitempty"`
+	Refusal *Refusal `json:"refusal,omitempty"`
+}
+
+// What applying a spec does.
+const (
+	Created   = "created"
+	Updated   = "updated"
+	Unchanged = "unchanged"
+)
+
+// Change is what applying one spec does.
+type Change struct {
+	Kind   string   `json:"kind"`
+	Name   string   `json:"name"`
+	Action string   `json:"action"`
+	Notes  []string `json:"notes,omitempty"`
+}
+
+// Refusal is a fault in the spec at an index of the request.
+type Refusal struct {
+	Index int `json:"index"`
+	spec.Fault
+}
+
+// Target is the request of every other command: the name of a service or a member, and what goes with it.
+type Target struct {
+	Name     string `json:"name"`
+	Replicas int    `json:"replicas,omitempty"`
+	Force    bool   `json:"force,omitempty"`
+}
+
+// Outcome answers a Target.
+type Outcome struct {
+	Service string `json:"service"`
+	Message string `json:"message"`
+}

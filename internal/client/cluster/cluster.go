@@ -1,0 +1,108 @@
+// Package cluster is a client's view of a Mesos cluster: its hosts, their providers and disks,
+// and the way from the master to each host's admin API and sandboxes.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"syscall"
+	"time"
+
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/masterpb"
+)
+
+// Options say how to reach a cluster. A nil transport means plain HTTP without credentials.
+type Options struct {
+	Master string
+	Owner  framework.Owner
+	// StartPatience is how long after New a master that does not listen is taken to be starting.
+	StartPatience time.Duration
+	// Admin is the admin address of hosts that advertise none.
+	Admin string
+	// MesosTransport carries calls to the master and to agents.
+	MesosTransport http.RoundTripper
+	// AdminTransport carries calls to admin APIs and to the scheduler.
+	AdminTransport http.RoundTripper
+}
+
+// Cluster reads a cluster's state. It caches nothing, and is safe for concurrent use.
+type Cluster struct {
+	Master  *mesos.Client
+	Owner   framework.Owner
+	options Options
+	made    time.Time
+}
+
+// New checks the options. It makes no call.
+func New(options Options) (*Cluster, error) {
+	master, err := mesos.NewClient(options.Master, options.MesosTransport)
+	if err != nil {
+		return nil, err
+	}
+	return &Cluster{Master: master, Owner: options.Owner, options: options, made: time.Now()}, nil
+}
+
+// Call makes a call to the leading master's operator API. The reply is empty for a call that has none.
+func (c *Cluster) Call(ctx context.Context, call *masterpb.Call) (*masterpb.Response, error) {
+	reply := &masterpb.Response{}
+	err := c.Master.Call(ctx, call, reply)
+	for errors.Is(err, syscall.ECONNREFUSED) && time.Since(c.made) < c.options.StartPatience && backoff.Sleep(ctx, 20*time.Millisecond) == nil {
+		err = c.Master.Call(ctx, call, reply)
+	}
+	refusal, refused := errors.AsType[*mesos.StatusError](err)
+	switch {
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return nil, fmt.Errorf("%w\nName your master with --master or STOWAGE_MASTER, or start one with: stowage standalone", err)
+	case refused && refusal.Code == http.StatusUnauthorized:
+		return nil, fmt.Errorf("%w\nThe master wants a principal and its secret: give them with --credential-file", err)
+	}
+	return reply, err
+}
+
+func (c *Cluster) get(ctx context.Context, what masterpb.Call_Type) (*masterpb.Response, error) {
+	return c.Call(ctx, &masterpb.Call{Type: &what})
+}
+
+// Tasks returns the tasks that have not ended, unreachable ones included.
+func (c *Cluster) Tasks(ctx context.Context) ([]*mesos.Task, error) {
+	reply, err := c.get(ctx, masterpb.Call_GET_TASKS)
+	var live []*mesos.Task
+	for _, task := range append(reply.GetGetTasks().GetTasks(), reply.GetGetTasks().GetUnreachableTasks()...) {
+		if !task.GetState().Terminal() {
+			live = append(live, task)
+		}
+	}
+	return live, err
+}
+
+// EndedTasks returns the tasks that have ended and that the master still remembers.
+func (c *Cluster) EndedTasks(ctx context.Context) ([]*mesos.Task, error) {
+	reply, err := c.get(ctx, masterpb.Call_GET_TASKS)
+	ended := reply.GetGetTasks().GetCompletedTasks()
+	for _, task := range reply.GetGetTasks().GetTasks() {
+		if task.GetState().Terminal() {
+			ended = append(ended, task)
+		}
+	}
+	return ended, err
+}
+
+// Operations returns the operations that are pending or not yet acknowledged.
+func (c *Cluster) Operations(ctx context.Context) ([]*mesos.Operation, error) {
+	reply, err := c.get(ctx, masterpb.Call_GET_OPERATIONS)
+	return reply.GetGetOperations().GetOperations(), err
+}
+
+// Framework is a framework as the master reports it.
+type Framework = masterpb.Response_GetFrameworks_Framework
+
+// Frameworks returns the frameworks that have not been removed, connected or not.
+func (c *Cluster) Frameworks(ctx context.Context) ([]*Framework, error) {
+	reply, err := c.get(ctx, masterpb.Call_GET_FRAMEWORKS)
+	return reply.GetGetFrameworks().GetFrameworks(), err
+}

@@ -1,0 +1,170 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/masterpb"
+)
+
+// Host is one agent. Its resources, and its providers', are in the current reservation format.
+type Host struct {
+	ID *mesos.AgentID
+	// Name is the agent's hostname, with its port added if another agent has the same one.
+	Name string
+	Info *mesos.AgentInfo
+	// Connected is false while the master has lost touch with the agent.
+	Connected bool
+	// Drained is true between DEACTIVATE_AGENT and REACTIVATE_AGENT.
+	Drained bool
+	// Allocated is the part of Total that tasks and pending operations use.
+	Total, Allocated []*mesos.Resource
+	Providers        []*Provider
+
+	pid string
+}
+
+// Provider is a resource provider that the master knows of. One that is down is not listed.
+type Provider struct {
+	Info      *mesos.ResourceProviderInfo
+	Resources []*mesos.Resource
+}
+
+// Hosts returns every agent, sorted by name.
+func (c *Cluster) Hosts(ctx context.Context) ([]*Host, error) {
+	reply, err := c.get(ctx, masterpb.Call_GET_AGENTS)
+	if err != nil {
+		return nil, err
+	}
+	var hosts []*Host
+	for _, agent := range reply.GetGetAgents().GetAgents() {
+		host := &Host{
+			Info: agent.GetAgentInfo(), Connected: agent.GetActive() || agent.GetDeactivated(), Drained: agent.GetDeactivated(),
+			Total: upgraded(agent.GetTotalResources()), Allocated: upgraded(agent.GetAllocatedResources()), pid: agent.GetPid(),
+		}
+		for _, p := range agent.GetResourceProviders() {
+			host.Providers = append(host.Providers, &Provider{Info: p.GetResourceProviderInfo(), Resources: upgraded(p.GetTotalResources())})
+		}
+		slices.SortFunc(host.Providers, func(a, b *Provider) int { return cmp.Compare(a.Info.GetName(), b.Info.GetName()) })
+		hosts = append(hosts, host)
+	}
+	// These have not come back since the master restarted.
+	for _, info := range reply.GetGetAgents().GetRecoveredAgents() {
+		hosts = append(hosts, &Host{Info: info})
+	}
+	namesakes := map[string]int{}
+	for _, host := range hosts {
+		namesakes[host.Info.GetHostname()]++
+	}
+	for _, host := range hosts {
+		host.ID, host.Name = host.Info.GetId(), host.Info.GetHostname()
+		if namesakes[host.Name] > 1 {
+			host.Name = host.address()
+		}
+	}
+	slices.SortFunc(hosts, func(a, b *Host) int { return cmp.Compare(a.Name, b.Name) })
+	return hosts, nil
+}
+
+func upgraded(resources []*mesos.Resource) []*mesos.Resource {
+	for i, r := range resources {
+		resources[i] = r.Upgraded()
+	}
+	return resources
+}
+
+func (h *Host) address() string {
+	return net.JoinHostPort(h.Info.GetHostname(), strconv.Itoa(int(h.Info.GetPort())))
+}
+
+// Is reports whether name is the host's hostname, HOST:PORT or agent ID.
+func (h *Host) Is(name string) bool {
+	return strings.EqualFold(name, h.Info.GetHostname()) || strings.EqualFold(name, h.address()) || name == h.ID.GetValue()
+}
+
+// FindHost returns the one host that name means. An empty name means the only host that there is.
+func FindHost(hosts []*Host, name string) (*Host, error) {
+	found := slices.DeleteFunc(slices.Clone(hosts), func(h *Host) bool { return name != "" && !h.Is(name) })
+	switch {
+	case len(found) == 1:
+		return found[0], nil
+	case len(hosts) == 0:
+		return nil, fmt.Errorf("the master knows no agent")
+	case name == "":
+		return nil, fmt.Errorf("name one of the hosts: %s", hostNames(hosts))
+	case len(found) == 0:
+		return nil, fmt.Errorf("there is no host %q; the hosts are %s", name, hostNames(hosts))
+	default:
+		return nil, fmt.Errorf("%q could mean any of %s", name, hostNames(found))
+	}
+}
+
+// HostsNamed is like FindHost, but an empty name means every host.
+func (c *Cluster) HostsNamed(ctx context.Context, name string) ([]*Host, error) {
+	hosts, err := c.Hosts(ctx)
+	if err != nil || name == "" {
+		return hosts, err
+	}
+	host, err := FindHost(hosts, name)
+	if err != nil {
+		return nil, err
+	}
+	return []*Host{host}, nil
+}
+
+func hostNames(hosts []*Host) string {
+	const most = 10
+	var names []string
+	for _, host := range hosts[:min(len(hosts), most)] {
+		names = append(names, host.Name)
+	}
+	if len(hosts) > most {
+		names = append(names, fmt.Sprintf("and %d more", len(hosts)-most))
+	}
+	return strings.Join(names, ", ")
+}
+
+// Disk is one of a provider's resources: a pool, a part of one, or a volume.
+type Disk struct {
+	*mesos.Resource
+	Host     *Host
+	Provider *Provider
+}
+
+// Disks returns the resources of every provider on the hosts.
+func Disks(hosts []*Host) []Disk {
+	var disks []Disk
+	for _, host := range hosts {
+		for _, provider := range host.Providers {
+			for _, r := range provider.Resources {
+				disks = append(disks, Disk{Resource: r, Host: host, Provider: provider})
+			}
+		}
+	}
+	return disks
+}
+
+// VolumeKey identifies a volume in the cluster.
+type VolumeKey struct{ ProviderID, VolumeID string }
+
+// KeyOf returns the key of the volume behind a disk.
+func KeyOf(r *mesos.Resource) VolumeKey { return VolumeKey{r.GetProviderId().GetValue(), r.VolumeID()} }
+
+// Users indexes tasks by the volumes that they hold.
+func Users(tasks []*mesos.Task) map[VolumeKey][]*mesos.Task {
+	users := map[VolumeKey][]*mesos.Task{}
+	for _, task := range tasks {
+		for _, r := range task.GetResources() {
+			if r.VolumeID() != "" {
+				users[KeyOf(r)] = append(users[KeyOf(r)], task)
+			}
+		}
+	}
+	return users
+}

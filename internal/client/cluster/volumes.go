@@ -1,0 +1,194 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/mesos"
+)
+
+// detailLimit bounds the wait for what only admin APIs know, which a listing can do without.
+const detailLimit = 3 * time.Second
+
+// The states of a Volume.
+const (
+	StateAvailable  = "available"
+	StateInUse      = "in-use"
+	StateCreating   = "creating"
+	StateRemoving   = "removing"
+	StateIncomplete = "incomplete"
+	StateUnnamed    = "unnamed"
+	StateImportable = "importable"
+)
+
+// Healthy is the Health of a volume of which its host knows nothing bad.
+const Healthy = "ok"
+
+// Volume is a volume as the volume commands print it. Sizes are in bytes.
+type Volume struct {
+	Name    string `json:"name"`
+	Host    string `json:"host"`
+	Profile string `json:"profile"`
+	Size    int64  `json:"size"`
+	// Used is nil if the host could not be asked or does not know.
+	Used  *int64 `json:"used"`
+	State string `json:"state"`
+	Task  string `json:"task"`
+	// Health is Healthy, the trouble in words, or "" if the host could not be asked.
+	Health string `json:"health"`
+
+	ID         string            `json:"id"`
+	Type       string            `json:"type"`
+	Role       string            `json:"role"`
+	AgentID    string            `json:"agentId"`
+	Provider   string            `json:"provider"`
+	ProviderID string            `json:"providerId"`
+	Plugin     string            `json:"plugin"`
+	Metadata   map[string]string `json:"metadata,omitempty"`
+	CSIState   string            `json:"csiState,omitempty"`
+	Path       string            `json:"path,omitempty"`
+	FormerName string            `json:"formerName,omitempty"`
+}
+
+// Describe returns what the disk alone tells of a volume.
+func Describe(d Disk) Volume {
+	source := d.Source()
+	v := Volume{
+		Name: framework.NameOf(d.Resource), Host: d.Host.Name, Profile: source.GetProfile(), Size: d.Bytes(),
+		ID: d.VolumeID(), Type: source.GetType().String(), Role: d.LastReservation().GetRole(), AgentID: d.Host.ID.GetValue(),
+		Provider: d.Provider.Info.GetName(), ProviderID: d.GetProviderId().GetValue(), Plugin: source.GetVendor(), Metadata: source.GetMetadata().Map(),
+	}
+	switch stage := framework.StageOf(d.Resource); {
+	case v.Name == "" && stage == framework.Reserved:
+		v.State = StateImportable
+	case v.Name == "":
+		v.State = StateUnnamed
+	case stage != framework.Complete:
+		v.State = StateIncomplete
+	default:
+		v.State = StateAvailable
+	}
+	return v
+}
+
+// Volumes describes those of the disks that are volumes or have a name, sorted by name, the unnamed last.
+func (c *Cluster) Volumes(ctx context.Context, disks []Disk) ([]Volume, error) {
+	disks = slices.DeleteFunc(slices.Clone(disks), func(d Disk) bool { return d.VolumeID() == "" && !framework.Labelled(d.Resource) })
+	tasks, err := c.Tasks(ctx)
+	if err != nil {
+		return nil, err
+	}
+	operations, err := c.Operations(ctx)
+	if err != nil {
+		return nil, err
+	}
+	users, changing, details := Users(tasks), changingStates(operations), c.details(ctx, disks)
+	var volumes []Volume
+	for _, d := range disks {
+		v, key := Describe(d), KeyOf(d.Resource)
+		v.State = cmp.Or(changing[d.Kind()], v.State)
+		if tasks := users[key]; len(tasks) > 0 {
+			v.State, v.Task = StateInUse, tasks[0].GetName()
+		}
+		if detail, ok := details[key]; ok {
+			v.Used, v.Health = detail.UsedBytes, cmp.Or(detail.Problem, Healthy)
+			v.CSIState, v.Path, v.FormerName = detail.State, detail.Path, detail.FormerName
+		}
+		volumes = append(volumes, v)
+	}
+	const last = "\xff"
+	slices.SortFunc(volumes, func(a, b Volume) int {
+		return cmp.Or(cmp.Compare(cmp.Or(a.Name, last), cmp.Or(b.Name, last)), cmp.Compare(a.Host, b.Host), cmp.Compare(a.ID, b.ID))
+	})
+	return volumes, nil
+}
+
+// changingStates gives a state to each disk that a pending operation is making or removing.
+func changingStates(operations []*mesos.Operation) map[mesos.Kind]string {
+	states := map[mesos.Kind]string{}
+	for _, op := range operations {
+		var state string
+		switch op.GetInfo().GetType() {
+		case mesos.Offer_Operation_CREATE_DISK, mesos.Offer_Operation_CREATE:
+			state = StateCreating
+		case mesos.Offer_Operation_DESTROY_DISK, mesos.Offer_Operation_DESTROY:
+			state = StateRemoving
+		}
+		if state != "" && !op.GetLatestStatus().GetState().Terminal() {
+			for _, r := range slices.Concat(op.GetInfo().Consumed(), op.GetInfo().Converted()) {
+				states[r.Upgraded().Kind()] = state
+			}
+		}
+	}
+	return states
+}
+
+func (c *Cluster) details(ctx context.Context, disks []Disk) map[VolumeKey]node.Volume {
+	ctx, cancel := context.WithTimeout(ctx, detailLimit)
+	defer cancel()
+	var hosts []*Host
+	for _, d := range disks {
+		hosts = append(hosts, d.Host)
+	}
+	details := map[VolumeKey]node.Volume{}
+	for _, answer := range Ask(ctx, c, slices.Compact(hosts), func(ctx context.Context, a *node.Client) ([]node.Volume, error) { return a.Volumes(ctx) }) {
+		for _, v := range answer.Value {
+			details[VolumeKey{v.ProviderID, v.ID}] = v
+		}
+	}
+	return details
+}
+
+// Pool is the capacity that one provider has for one profile and role. Sizes are in bytes.
+type Pool struct {
+	Host     string `json:"host"`
+	Provider string `json:"provider"`
+	Profile  string `json:"profile"`
+	// Role is "" for capacity that is not reserved.
+	Role string `json:"role"`
+	Free int64  `json:"free"`
+	// Provisioned is the size of the pool's Volumes together.
+	Provisioned int64 `json:"provisioned"`
+	Volumes     int   `json:"volumes"`
+}
+
+// Pools sums up the disks by profile. A pool that its volumes have used up is listed too.
+func Pools(hosts []*Host) []Pool {
+	sums := map[Pool]*Pool{}
+	for _, d := range Disks(hosts) {
+		key := Pool{Host: d.Host.Name, Provider: d.Provider.Info.GetName(), Profile: d.Source().GetProfile()}
+		if key.Profile == "" {
+			continue
+		}
+		free := d.IsPool() && !framework.Labelled(d.Resource)
+		// A volume counts toward the pool that it came from, whatever has reserved it since.
+		reservations := d.Provider.Info.GetDefaultReservations()
+		if free {
+			reservations = d.GetReservations()
+		}
+		if n := len(reservations); n > 0 {
+			key.Role = reservations[n-1].GetRole()
+		}
+		if sums[key] == nil {
+			sums[key] = new(key)
+		}
+		if sum := sums[key]; free {
+			sum.Free += d.Bytes()
+		} else {
+			sum.Provisioned += d.Bytes()
+			sum.Volumes++
+		}
+	}
+	var pools []Pool
+	for _, pool := range sums {
+		pools = append(pools, *pool)
+	}
+	slices.SortFunc(pools, func(a, b Pool) int {
+		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Profile, b.Profile), cmp.Compare(a.Role, b.Role))
+	})
+	return pools
+}

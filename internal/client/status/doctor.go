@@ -1,0 +1,228 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/agentpb"
+)
+
+const hostLimit = 10 * time.Second
+
+// Level is the outcome of a check.
+type Level string
+
+const (
+	OK      Level = "ok"
+	Skipped Level = "skipped"
+	Warning Level = "warning"
+	Error   Level = "error"
+)
+
+// Finding is the outcome of one check. Each that is not OK has a remedy.
+type Finding struct {
+	Host    string `json:"host"`
+	Check   string `json:"check"`
+	Level   Level  `json:"level"`
+	Message string `json:"message"`
+	Remedy  string `json:"remedy,omitempty"`
+}
+
+// examination gathers the findings of one host.
+type examination struct {
+	Survey
+	cluster  *cluster.Cluster
+	findings []Finding
+}
+
+func (e *examination) report(check string, level Level, message, remedy string) {
+	e.findings = append(e.findings, Finding{Host: e.Host.Name, Check: check, Level: level, Message: message, Remedy: remedy})
+}
+
+// otherwise reports that all is well, unless the check has found something.
+func (e *examination) otherwise(check, message string) {
+	if !slices.ContainsFunc(e.findings, func(f Finding) bool { return f.Check == check }) {
+		e.report(check, OK, message, "")
+	}
+}
+
+// Examine runs every check on the surveyed hosts.
+func Examine(ctx context.Context, c *cluster.Cluster, surveys []Survey) []Finding {
+	byHost := map[*cluster.Host]Survey{}
+	var hosts []*cluster.Host
+	for _, s := range surveys {
+		if !s.Bare() {
+			byHost[s.Host], hosts = s, append(hosts, s.Host)
+		}
+	}
+	if len(hosts) == 0 {
+		return []Finding{{
+			Check: "providers", Level: Error, Message: "no host has a provider",
+			Remedy: "start stowage serve beside an agent; if it runs, pass its admin address with --admin to learn why it has not subscribed",
+		}}
+	}
+	var findings []Finding
+	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]Finding, error) {
+		ctx, cancel := context.WithTimeout(ctx, hostLimit)
+		defer cancel()
+		e := &examination{Survey: byHost[host], cluster: c}
+		e.agent(ctx)
+		e.providers()
+		e.node(ctx)
+		return e.findings, nil
+	}) {
+		findings = append(findings, answer.Value...)
+	}
+	if hosts = slices.DeleteFunc(hosts, func(h *cluster.Host) bool { return len(h.Providers) == 0 }); len(hosts) > 0 {
+		findings = append(findings, examineVolumes(ctx, c, hosts)...)
+	}
+	return findings
+}
+
+func (e *examination) agent(ctx context.Context) {
+	const check = "agent"
+	if e.Unlisted {
+		e.report(check, Error, "the master lists no agent for this admin API, or could not be asked", "check that the agent runs and has registered with this master, and the --agent of stowage serve")
+		return
+	}
+	if !e.Host.Connected {
+		e.report(check, Error, "the agent is not connected to the master", "start the agent, or mend the network between it and the master")
+		return
+	}
+	if e.Host.Drained {
+		e.report(check, Warning, "the host is drained, so nothing on it is offered", "stowage resume "+e.Host.Name)
+	}
+	if disk := lostTrackOf(e.Host); disk != nil {
+		e.report(check, Error, "the master's records disagree about "+disk.Describe()+": a framework was removed while its operation on that was pending",
+			fmt.Sprintf("once the operation has ended: stowage drain %s, restart stowage serve, stowage resume %[1]s", e.Host.Name))
+	}
+	agent, err := e.cluster.Agent(e.Host)
+	if err == nil {
+		err = agent.Call(ctx, &agentpb.Call{Type: agentpb.Call_GET_HEALTH.Enum()}, nil)
+	}
+	if err != nil {
+		e.report(check, Warning, "the agent cannot be reached from here: "+err.Error(), "open the agent's port to this machine; run and logs read a task's output through it")
+	}
+	e.otherwise(check, "connected to the master, and reachable")
+}
+
+// lostTrackOf returns a resource that the master counts for a provider but not for its agent, or nil.
+func lostTrackOf(host *cluster.Host) *mesos.Resource {
+	var total mesos.ResourceSet
+	total.Add(host.Total...)
+	for _, d := range cluster.Disks([]*cluster.Host{host}) {
+		if total.Subtract(d.Resource) != nil {
+			return d.Resource
+		}
+	}
+	return nil
+}
+
+const readTheLog = "read the log of stowage serve on the host (journalctl -u stowage)"
+
+func (e *examination) providers() {
+	const check = "providers"
+	for _, p := range e.Providers() {
+		subject := ""
+		if p.Name != "" {
+			subject = p.Name + ": "
+		}
+		switch {
+		case slices.Contains(e.Node.Greeting.Problems, p.Reason):
+		case !p.Ready && e.NodeErr != nil:
+			e.report(check, Error, subject+p.Reason, "start stowage serve on the host (systemctl start stowage); if it runs, "+readTheLog)
+		case !p.Ready:
+			e.report(check, Error, subject+p.Reason, readTheLog)
+		case p.Plugin == nil:
+			e.report(check, OK, subject+"subscribed", "")
+		default:
+			e.report(check, OK, subject+"ready", "")
+		}
+	}
+	for _, p := range e.Node.Greeting.Providers {
+		for _, warning := range p.Warnings {
+			e.report(check, Warning, p.Name+": "+warning, "see stowage operation ls --failed, and "+readTheLog)
+		}
+	}
+	if worker := e.Node.Greeting.Worker; worker.Crashes > 0 && !worker.CrashLoop {
+		e.report(check, Warning, fmt.Sprintf("the providers' process was restarted after %d crashes; the last: %s", worker.Crashes, worker.LastExit), readTheLog)
+	}
+}
+
+// node runs the checks that need the admin API.
+func (e *examination) node(ctx context.Context) {
+	switch {
+	case e.NodeErr == nil:
+		e.plugins()
+		e.profiles(ctx)
+		e.mounts(ctx)
+	case cluster.Denied(e.NodeErr):
+		e.report("admin", Skipped, "plugins, profiles and mounts were not checked: "+e.NodeErr.Error(), "run this as the user of stowage serve, or pass --admin-token-file")
+	case errors.Is(e.NodeErr, cluster.ErrAdminElsewhere):
+		e.report("admin", Skipped, "plugins, profiles and mounts were not checked: the admin API is a socket on that host", "run stowage doctor there, or give stowage serve a TCP address with --listen")
+	default:
+		e.report("admin", Skipped, "plugins, profiles and mounts were not checked: "+e.NodeErr.Error(), "start stowage serve on the host, or name its admin API with --admin")
+	}
+}
+
+func (e *examination) plugins() {
+	for _, p := range e.Node.Greeting.Providers {
+		subject := fmt.Sprintf("%s: %s", p.Name, strings.TrimSpace(p.Plugin.Type+" "+p.Plugin.Version))
+		switch {
+		case p.Plugin.Ready:
+			e.report("plugins", OK, subject+" answers", "")
+		case strings.Contains(p.Plugin.Reason, "provider is not running"):
+			e.report("plugins", Skipped, subject+": "+p.Plugin.Reason, "mend the provider first")
+		default:
+			e.report("plugins", Error, subject+": "+cmp.Or(p.Plugin.Reason, "it is not ready"),
+				"check the plugin's command or endpoint in the provider's config, and read stderr in its container's sandbox")
+		}
+	}
+}
+
+// adviceOn sorts one of a host's problems, which come as text.
+func adviceOn(problem string) (check, remedy string) {
+	switch {
+	case strings.HasPrefix(problem, "claimed device "):
+		return "devices", "see stowage device ls; bring the device back, or give up its volumes with stowage device release --force"
+	case strings.HasPrefix(problem, "drive group "), strings.HasPrefix(problem, "no new device "):
+		return "devices", "see stowage device ls, and " + readTheLog
+	case strings.Contains(problem, "profile"):
+		return "profiles", "mend the document that --profiles names, and try it with stowage check FILE; the last good one stays in force"
+	default:
+		return "configs", "mend the file, and try it with stowage check FILE"
+	}
+}
+
+func (e *examination) profiles(ctx context.Context) {
+	const check = "profiles"
+	for _, problem := range e.Node.Greeting.Problems {
+		topic, remedy := adviceOn(problem)
+		e.report(topic, Error, problem, remedy)
+	}
+	profiles, err := e.Node.Profiles(ctx)
+	if err != nil {
+		e.report(check, Skipped, err.Error(), readTheLog)
+		return
+	}
+	selected := map[string]bool{}
+	for _, profile := range profiles {
+		for _, name := range profile.Providers {
+			selected[name] = true
+		}
+	}
+	for _, p := range e.Node.Greeting.Providers {
+		if !selected[p.Name] && !selected[p.Type+"."+p.Name] {
+			e.report(check, Warning, "no profile selects "+p.Name+", so it has no pool",
+				fmt.Sprintf("add a profile whose csi_plugin_type_selector is %s to the document that --profiles names", p.Plugin.Type))
+		}
+	}
+	e.otherwise(check, fmt.Sprintf("%d in force", len(profiles)))
+}

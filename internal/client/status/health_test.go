@@ -1,0 +1,135 @@
+package status
+
+import (
+	"bufio"
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/mesos"
+)
+
+func soundSurvey() Survey {
+	info := &mesos.ResourceProviderInfo{Id: &mesos.ResourceProviderID{Value: new("id")}, Name: new("local"), Attributes: []*mesos.Attribute{
+		{Name: new(node.Attribute), Text: &mesos.Value_Text{Value: new("unix:///admin.sock")}},
+	}}
+	return Survey{
+		Host: &cluster.Host{Name: "h", Connected: true, Providers: []*cluster.Provider{{Info: info}}},
+		Node: cluster.Node{Greeting: node.Status{Providers: []node.Provider{{Name: "local", ID: "id", Ready: true, Plugin: node.Plugin{Ready: true}}}}},
+	}
+}
+
+func TestWhyAProviderIsNotReady(t *testing.T) {
+	silent := func(s *Survey, err error) { s.Node, s.NodeErr = cluster.Node{}, err }
+	for name, test := range map[string]struct {
+		change func(*Survey)
+		reason string
+	}{
+		"sound":            {func(*Survey) {}, ""},
+		"drained":          {func(s *Survey) { s.Host.Drained = true }, ""},
+		"socket elsewhere": {func(s *Survey) { silent(s, cluster.ErrAdminElsewhere) }, ""},
+		"socket not ours":  {func(s *Survey) { silent(s, os.ErrPermission) }, ""},
+		"built-in":         {func(s *Survey) { silent(s, cluster.ErrNoAdmin); s.Host.Providers[0].Info.Attributes = nil }, ""},
+		"hung":             {func(s *Survey) { silent(s, errors.New("timeout")) }, "admin API does not answer: timeout"},
+		"serve down":       {func(s *Survey) { silent(s, errors.New("refused")); s.Host.Providers = nil }, "stowage serve does not answer: refused"},
+		"no config":        {func(s *Survey) { s.Node, s.Host.Providers = cluster.Node{}, nil }, "--config-dir"},
+		"unheard of":       {func(s *Survey) { s.Host.Providers = nil }, "master has not heard"},
+		"agent down":       {func(s *Survey) { s.Host.Connected = false }, "agent is not connected"},
+		"plugin down":      {func(s *Survey) { s.Node.Greeting.Providers[0].Plugin = node.Plugin{Reason: "no socket"} }, "no socket"},
+		"crash loop": {func(s *Survey) {
+			s.Node.Greeting = node.Status{Worker: node.Worker{CrashLoop: true, Crashes: 9, LastExit: "panic"}}
+		}, "crash loop, after 9 crashes; the last: panic"},
+	} {
+		s := soundSurvey()
+		test.change(&s)
+		if rows := s.Providers(); len(rows) != 1 || rows[0].Ready != (test.reason == "") || !strings.Contains(rows[0].Reason, test.reason) {
+			t.Errorf("%s: got %+v, want the reason %q", name, rows, test.reason)
+		}
+	}
+	if rows := (Survey{Host: &cluster.Host{Connected: true}, NodeErr: cluster.ErrNoAdmin}).Providers(); len(rows) > 0 {
+		t.Errorf("a host without storage gives %+v", rows)
+	}
+}
+
+func TestEachLeakHasItsRemedy(t *testing.T) {
+	sound := cluster.Volume{Name: "v", Host: "h", ID: "1", Role: "storage", State: cluster.StateAvailable, Health: cluster.Healthy}
+	for remedy, volume := range map[string]cluster.Volume{
+		"stowage volume rm half --role team":   {Name: "half", Role: "team/volumes", State: cluster.StateIncomplete},
+		"stowage volume import old 2 --host h": {ID: "2", Host: "h", FormerName: "old", State: cluster.StateImportable},
+		"stowage volume import NAME 3":         {ID: "3", State: cluster.StateUnnamed},
+		"stowage volume rm v --host HOST":      {Name: "v", Role: "storage/volumes", State: cluster.StateInUse},
+		"operation ls --failed":                {Name: "sick", State: cluster.StateInUse, Health: "I/O error"},
+		"":                                     {Name: "busy", State: cluster.StateCreating},
+	} {
+		findings := judgeVolumes(framework.Owner{Role: "storage"}, []cluster.Volume{sound, volume})
+		if len(findings) != 1 || (findings[0].Level == OK) != (remedy == "") || !strings.Contains(findings[0].Remedy, remedy) {
+			t.Errorf("%+v gives %+v, want the remedy %q", volume, findings, remedy)
+		}
+	}
+}
+
+func TestEachProblemHasItsCheck(t *testing.T) {
+	for problem, want := range map[string]string{
+		"claimed device wwn-1: the device is missing":     "devices",
+		"drive group profiles: this host has no provider": "devices",
+		"/etc/stowage/profiles.json:1:1: bad JSON":        "profiles",
+		"/etc/stowage/providers/a.json:1:1: bad JSON":     "configs",
+	} {
+		if check, remedy := adviceOn(problem); check != want || strings.Contains(remedy, "stowage device") != (want == "devices") {
+			t.Errorf("%q gives %q and %q, want %q", problem, check, remedy, want)
+		}
+	}
+}
+
+func TestAPluginIsNotBlamedForItsProvider(t *testing.T) {
+	for reason, want := range map[string]Level{"its provider is not running": Skipped, "no socket": Error} {
+		e := &examination{Survey: soundSurvey()}
+		e.Node.Greeting.Providers[0].Plugin = node.Plugin{Reason: reason}
+		if e.plugins(); len(e.findings) != 1 || e.findings[0].Level != want {
+			t.Errorf("%q gives %+v, want %s", reason, e.findings, want)
+		}
+	}
+}
+
+func TestListenerOfFindsThisProcess(t *testing.T) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	if pid, err := listenerOf(uint64(listener.Addr().(*net.TCPAddr).Port)); pid != os.Getpid() {
+		t.Fatalf("got %d and %v, want %d", pid, err, os.Getpid())
+	}
+}
+
+func TestAMountInAPrivateNamespaceIsFound(t *testing.T) {
+	testenv.NeedRoot(t)
+	workDir := t.TempDir()
+	hidden, plain := filepath.Join(workDir, "hidden"), filepath.Join(workDir, "plain")
+	provider := exec.CommandContext(t.Context(), "sh", "-c", `mkdir "$1" "$2" && mount -t tmpfs none "$1" && echo && exec sleep 600`, "sh", hidden, plain)
+	provider.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	output, err := provider.StdoutPipe()
+	if err = errors.Join(err, provider.Start()); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = provider.Wait() })
+	if _, err := bufio.NewReader(output).ReadByte(); err != nil {
+		t.Fatal(err)
+	}
+	found, err := differences(os.Getpid(), provider.Process.Pid, workDir, []string{hidden, plain})
+	if err != nil || len(found) != 2 || !strings.Contains(found[0], "do not pass") || !strings.HasSuffix(found[1], hidden) {
+		t.Fatalf("got %q and %v", found, err)
+	}
+	if found, err := differences(os.Getpid(), os.Getpid(), workDir, []string{hidden}); err != nil || len(found) > 0 {
+		t.Fatalf("one namespace gives %q and %v", found, err)
+	}
+}

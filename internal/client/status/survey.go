@@ -1,0 +1,152 @@
+// Package status puts together what the master and each host's admin API say, to tell which
+// providers work, and what to do about those that do not.
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/client/cluster"
+)
+
+// Survey is what is known of one host.
+type Survey struct {
+	Host *cluster.Host
+	// Node is valid unless NodeErr says why the admin API did not answer.
+	Node    cluster.Node
+	NodeErr error
+	// Unlisted is set if the master could not be asked, or does not know the host.
+	Unlisted bool
+}
+
+// Take surveys the hosts.
+func Take(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host) []Survey {
+	var surveys []Survey
+	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) (cluster.Node, error) { return c.Node(ctx, host) }) {
+		surveys = append(surveys, Survey{Host: answer.Host, Node: answer.Value, NodeErr: answer.Err})
+	}
+	return surveys
+}
+
+// TakeAt surveys the admin API at an address, without the master's help.
+func TakeAt(ctx context.Context, c *cluster.Cluster, address string) Survey {
+	s := Survey{Host: &cluster.Host{Name: address}, Unlisted: true}
+	if s.Node.Client, s.NodeErr = c.AdminAt(address); s.NodeErr == nil {
+		s.Node.Greeting, s.NodeErr = s.Node.Status(ctx)
+	}
+	return s
+}
+
+// Bare reports whether nothing suggests that the host should have a provider.
+func (s Survey) Bare() bool {
+	return len(s.Host.Providers) == 0 && errors.Is(s.NodeErr, cluster.ErrNoAdmin)
+}
+
+// Provider is one row of stowage status. Name is empty for a trouble of the whole host.
+type Provider struct {
+	Host  string `json:"host"`
+	Name  string `json:"name"`
+	Type  string `json:"type"`
+	ID    string `json:"id"`
+	Ready bool   `json:"ready"`
+	// Reason says why the provider is not ready.
+	Reason   string   `json:"reason,omitempty"`
+	Warnings []string `json:"warnings"`
+	Volumes  int      `json:"volumes"`
+	// Version, Worker and Plugin are known only from the admin API.
+	Version string       `json:"version,omitempty"`
+	Worker  *node.Worker `json:"worker,omitempty"`
+	Plugin  *node.Plugin `json:"plugin,omitempty"`
+}
+
+// Providers returns a row for each provider that the master or the host knows of. The master
+// drops a provider that is down without a trace, so its absence has to be explained from elsewhere.
+func (s Survey) Providers() []Provider {
+	var rows []Provider
+	status := s.Node.Greeting
+	for _, p := range status.Providers {
+		row := Provider{
+			Name: p.Name, Type: p.Type, ID: p.ID, Volumes: p.Volumes, Warnings: slices.Clone(p.Warnings),
+			Version: status.Version, Worker: &status.Worker, Plugin: &p.Plugin,
+		}
+		listed := slices.ContainsFunc(s.Host.Providers, func(m *cluster.Provider) bool { return m.Info.GetId().GetValue() == p.ID })
+		switch {
+		case !p.Ready:
+			row.Reason = cmp.Or(p.Reason, p.Plugin.Reason, "it is starting")
+		case !p.Plugin.Ready:
+			row.Reason = "its plugin is not ready: " + p.Plugin.Reason
+		case !listed && !s.Unlisted:
+			row.Reason = "the master has not heard of it yet"
+		}
+		rows = append(rows, row)
+	}
+	for _, p := range s.Host.Providers {
+		if !slices.ContainsFunc(rows, func(row Provider) bool { return row.ID == p.Info.GetId().GetValue() }) {
+			rows = append(rows, s.fromMaster(p))
+		}
+	}
+	if len(rows) == 0 && !s.Bare() {
+		rows = append(rows, Provider{Reason: s.whyNoProvider()})
+	}
+	for i := range rows {
+		rows[i].Reason = cmp.Or(s.hostTrouble(), rows[i].Reason)
+	}
+	for _, problem := range status.Problems {
+		rows = append(rows, Provider{Reason: problem})
+	}
+	for i := range rows {
+		row := &rows[i]
+		row.Host, row.Ready, row.Warnings = s.Host.Name, row.Reason == "", append([]string{}, row.Warnings...)
+		if s.Host.Drained {
+			row.Warnings = append(row.Warnings, "the host is drained, so nothing on it is offered until: stowage resume "+s.Host.Name)
+		}
+	}
+	return rows
+}
+
+func (s Survey) fromMaster(p *cluster.Provider) Provider {
+	row := Provider{Name: p.Info.GetName(), Type: p.Info.GetType(), ID: p.Info.GetId().GetValue()}
+	for _, r := range p.Resources {
+		if r.VolumeID() != "" {
+			row.Volumes++
+		}
+	}
+	switch {
+	case !p.Advertises():
+		row.Warnings = []string{"it is not run by stowage serve, so only the master's view is known"}
+	case errors.Is(s.NodeErr, cluster.ErrAdminElsewhere) || cluster.Denied(s.NodeErr):
+		row.Warnings = []string{"only the master's view is known: " + s.NodeErr.Error()}
+	case s.NodeErr != nil:
+		row.Reason = "it is subscribed, but its admin API does not answer: " + s.NodeErr.Error()
+	default:
+		row.Reason = "it is subscribed, but stowage serve does not run it now"
+	}
+	return row
+}
+
+func (s Survey) whyNoProvider() string {
+	switch {
+	case s.NodeErr == nil:
+		return "stowage serve runs, but has no provider: put a config in its --config-dir"
+	case errors.Is(s.NodeErr, cluster.ErrAdminElsewhere) || cluster.Denied(s.NodeErr):
+		return "no provider is subscribed, and the host cannot be asked why: " + s.NodeErr.Error()
+	default:
+		return "no provider is subscribed, and stowage serve does not answer: " + s.NodeErr.Error()
+	}
+}
+
+// hostTrouble is what keeps all of a host's providers from working, or "".
+func (s Survey) hostTrouble() string {
+	switch worker := s.Node.Greeting.Worker; {
+	case worker.CrashLoop:
+		return fmt.Sprintf("the providers' process is in a crash loop, after %d crashes; the last: %s", worker.Crashes, worker.LastExit)
+	case !s.Unlisted && !s.Host.Connected:
+		return "the agent is not connected to the master"
+	default:
+		return ""
+	}
+}

@@ -1,0 +1,98 @@
+// Package volumes holds the short-lived frameworks behind the volume commands and run.
+//
+// A volume command keeps no state. It reads from the master how far the named disk has come, takes
+// one step, and reads again, so a second run carries on wherever the first one ended.
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/user"
+	"strings"
+	"time"
+
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/mesos"
+)
+
+// farewellLimit bounds the clean-up of a command whose own context may have ended.
+const farewellLimit = 3 * time.Second
+
+// Client runs commands against a cluster.
+type Client struct {
+	Cluster *cluster.Cluster
+	// Progress is told what is being done or waited for, as in "creating the disk on host1".
+	Progress func(doing string)
+}
+
+// errReplan ends a step that came to nothing: look at the cluster again.
+var errReplan = errors.New("the cluster changed")
+
+func (c *Client) say(format string, args ...any) { c.Progress(fmt.Sprintf(format, args...)) }
+
+func (c *Client) frameworkInfo(name, userName string, failover time.Duration) *mesos.FrameworkInfo {
+	owner := c.Cluster.Owner
+	info := owner.Info(name, userName, owner.Role, owner.ChildRole())
+	info.FailoverTimeout = new(failover.Seconds())
+	if hostname, err := os.Hostname(); err == nil {
+		info.Hostname = &hostname
+	}
+	return info
+}
+
+func currentUser() string {
+	if u, err := user.Current(); err == nil {
+		return u.Username
+	}
+	return "nobody"
+}
+
+func polling() *backoff.Delays {
+	return &backoff.Delays{First: 10 * time.Millisecond, Limit: 500 * time.Millisecond}
+}
+
+func farewell(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), farewellLimit)
+}
+
+// masterLost reports whether err comes from a master that is away or has just changed.
+func masterLost(err error) bool {
+	if refusal, ok := errors.AsType[*mesos.StatusError](err); ok {
+		return refusal.Code >= http.StatusInternalServerError || refusal.Code == http.StatusTemporaryRedirect ||
+			strings.Contains(refusal.Body, "not subscribed") || strings.Contains(refusal.Body, "cannot be found")
+	}
+	_, network := errors.AsType[*net.OpError](err)
+	// net/http has no exported error for a kept connection that breaks as it is reused.
+	network = network || err != nil && strings.Contains(err.Error(), "server closed idle connection")
+	return network || errors.Is(err, framework.ErrDisconnected) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+}
+
+// unfit says why a host can take no operation now, or is "".
+func unfit(host *cluster.Host) string {
+	switch {
+	case host.Drained:
+		return "is drained (stowage resume ends that)"
+	case !host.Connected:
+		return "is not connected to the master"
+	default:
+		return ""
+	}
+}
+
+// unused is what a host has that no task or pending operation holds.
+func unused(host *cluster.Host) *mesos.ResourceSet {
+	free := &mesos.ResourceSet{}
+	free.Add(host.Total...)
+	for _, r := range host.Allocated {
+		// A task may hold what has left the total, such as the volume of a provider that is down.
+		_ = free.Subtract(r)
+	}
+	return free
+}

@@ -1,0 +1,73 @@
+package worker
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/serve/metrics"
+	"github.com/stowage/stowage/internal/serve/providerconfig"
+	"github.com/stowage/stowage/provider"
+)
+
+// scrapePatience is under Prometheus' default timeout.
+const scrapePatience = 8 * time.Second
+
+type metricsState = *metrics.Metrics
+
+// observers are told what one provider does.
+type observers struct {
+	call        func(name string) (done func(error))
+	termination func()
+	operation   func(node.Operation)
+}
+
+func (d *daemon) startMetrics(mux *http.ServeMux) {
+	d.metrics = metrics.New(func() (node.Status, []node.Volume, []node.Operation) {
+		ctx, cancel := context.WithTimeout(d.lifetime, scrapePatience)
+		defer cancel()
+		return d.status(ctx), d.volumes(ctx, false), d.operations(ctx)
+	})
+	mux.Handle("GET "+metrics.Route, d.metrics.Handler())
+}
+
+func (d *daemon) metricsFor(key string) metrics.Provider {
+	return d.metrics.Provider(strings.TrimPrefix(key, providerconfig.ProviderType+"."))
+}
+
+func (d *daemon) observersFor(key string) observers {
+	m := d.metricsFor(key)
+	return observers{call: m.ObserveCall, termination: m.PluginTerminated, operation: m.OperationEnded}
+}
+
+func (d *daemon) forgetMetrics(key string) { d.metricsFor(key).Forget() }
+
+// countedSubscription counts its own end.
+type countedSubscription struct {
+	provider.Subscription
+	ended func()
+}
+
+func (a *agent) counted(subscription provider.Subscription, err error) (provider.Subscription, error) {
+	if subscription == nil || err != nil {
+		return nil, err
+	}
+	return countedSubscription{subscription, sync.OnceFunc(a.metrics.Disconnected)}, nil
+}
+
+func (s countedSubscription) Receive(ctx context.Context) ([]provider.Delivery, error) {
+	deliveries, err := s.Subscription.Receive(ctx)
+	// A provider that merely stops listening leaves the subscription with the keeper.
+	if err != nil && ctx.Err() == nil {
+		s.ended()
+	}
+	return deliveries, err
+}
+
+func (s countedSubscription) Close(ctx context.Context) {
+	s.Subscription.Close(ctx)
+	s.ended()
+}

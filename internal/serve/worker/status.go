@@ -1,0 +1,178 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/base/version"
+	"github.com/stowage/stowage/provider"
+)
+
+const probePatience = 2 * time.Second
+
+func (d *daemon) statusRoutes(mux *http.ServeMux) {
+	get := func(route string, handler http.HandlerFunc) { mux.HandleFunc("GET "+route, handler) }
+	get(node.StatusRoute, func(w http.ResponseWriter, r *http.Request) { node.WriteJSON(w, d.status(r.Context())) })
+	get(node.VolumesRoute, func(w http.ResponseWriter, r *http.Request) { node.WriteJSON(w, d.volumes(r.Context(), true)) })
+	get(node.OperationsRoute, func(w http.ResponseWriter, r *http.Request) { node.WriteJSON(w, d.operations(r.Context())) })
+	get(node.ProfilesRoute, func(w http.ResponseWriter, _ *http.Request) { node.WriteJSON(w, d.profiles()) })
+	get(node.HealthRoute, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	get(node.ReadyRoute, d.answerReady)
+	get(node.StoreRoute, d.answerStore)
+}
+
+func (d *daemon) status(ctx context.Context) node.Status {
+	instances := d.running()
+	status := node.Status{
+		Version: version.Version, Started: time.Unix(0, d.link.Hello.GetStartedUnixNanos()), Worker: d.link.Worker(),
+		Providers: make([]node.Provider, len(instances)), Problems: []string{},
+	}
+	var probes sync.WaitGroup
+	for n, i := range instances {
+		probes.Go(func() { status.Providers[n] = i.status(ctx) })
+	}
+	probes.Wait()
+	for _, i := range instances {
+		if id, _ := ask(ctx, i, (*provider.Provider).AgentID); id != "" {
+			status.AgentID = id
+		}
+	}
+	d.mu.Lock()
+	status.Problems = append(status.Problems, d.configProblems...)
+	d.mu.Unlock()
+	if problem := d.catalog.Problem(); problem != "" {
+		status.Problems = append(status.Problems, problem)
+	}
+	status.Problems = append(status.Problems, d.deviceProblems()...)
+	return status
+}
+
+func (i *instance) status(ctx context.Context) node.Provider {
+	status, err := ask(ctx, i, (*provider.Provider).Status)
+	if err != nil {
+		status = node.Provider{Type: i.config.Info.GetType(), Name: i.config.Info.GetName(), Reason: err.Error(), Warnings: []string{}}
+	}
+	var pluginWarnings []string
+	status.Started = i.started
+	status.Plugin, pluginWarnings = i.pluginStatus(ctx)
+	if status.Ready && !status.Plugin.Ready {
+		status.Ready, status.Reason = false, "its plugin is not ready: "+status.Plugin.Reason
+	}
+	status.Warnings = append(append(status.Warnings, i.config.Warnings...), pluginWarnings...)
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.staying != nil {
+		status.Warnings = append(status.Warnings, "its config is gone, but "+i.staying.Error())
+	}
+	return status
+}
+
+func (i *instance) pluginStatus(ctx context.Context) (status node.Plugin, warnings []string) {
+	configured := i.config.Info.GetStorage().GetPlugin()
+	status = node.Plugin{Type: configured.GetType(), Name: configured.GetName(), Reason: "its provider is not running"}
+	l, _ := i.current()
+	if l == nil {
+		return status, nil
+	}
+	health := l.launcher.Health()
+	status.Restarts, status.Reason = health.Terminations, health.Reason
+	if health.Running {
+		ctx, cancel := context.WithTimeout(ctx, probePatience)
+		defer cancel()
+		if err := l.plugin.Probe(ctx); err != nil {
+			status.Reason = err.Error()
+		} else {
+			status.Ready, status.Reason = true, ""
+		}
+	}
+	info := l.plugin.Info()
+	status.Version, status.CSIVersion = info.Version, info.CSIVersion
+	return status, info.Warnings
+}
+
+func (d *daemon) answerReady(w http.ResponseWriter, r *http.Request) {
+	for _, p := range d.status(r.Context()).Providers {
+		if !p.Ready {
+			node.WriteError(w, node.Refusal(http.StatusServiceUnavailable, "provider %s is not ready: %s", p.Name, p.Reason))
+			return
+		}
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+// gather joins the answers of the providers that are running. Status tells of the others.
+func gather[T any](ctx context.Context, d *daemon, question func(*provider.Provider) []T) []T {
+	all := []T{}
+	for _, i := range d.running() {
+		answer, _ := ask(ctx, i, question)
+		all = append(all, answer...)
+	}
+	return all
+}
+
+func (d *daemon) volumes(ctx context.Context, usage bool) []node.Volume {
+	return gather(ctx, d, func(p *provider.Provider) []node.Volume { return p.Volumes(usage) })
+}
+
+func (d *daemon) operations(ctx context.Context) []node.Operation {
+	all := gather(ctx, d, (*provider.Provider).Operations)
+	slices.SortStableFunc(all, func(a, b node.Operation) int { return a.Started.Compare(b.Started) })
+	return all
+}
+
+// reconcile has every provider ask its plugin now.
+func (d *daemon) reconcile() {
+	for _, i := range d.running() {
+		if l, _ := i.current(); l != nil {
+			// A provider that is stopping reconciles when it starts again.
+			_ = l.runner.Enter(d.lifetime, l.provider.Reconcile)
+		}
+	}
+}
+
+func (d *daemon) profiles() []node.Profile {
+	users := map[string][]string{}
+	for _, i := range d.running() {
+		for name := range i.profiles() {
+			users[name] = append(users[name], i.config.Info.GetName())
+		}
+	}
+	all, described := d.catalog.All(), []node.Profile{}
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		capability, access := all[name].Capability, "mount"
+		if capability.GetBlock() != nil {
+			access = "block"
+		}
+		described = append(described, node.Profile{
+			Name: name, Access: access, FSType: capability.GetMount().GetFsType(), Mode: capability.GetAccessMode().GetMode().String(),
+			Parameters: all[name].Parameters, Providers: append([]string{}, users[name]...),
+		})
+	}
+	return described
+}
+
+func (d *daemon) answerStore(w http.ResponseWriter, r *http.Request) {
+	name := r.URL.Query().Get("name")
+	d.mu.Lock()
+	store := d.stores[filepath.Join(d.WorkDir.State(), name)]
+	d.mu.Unlock()
+	if store == nil {
+		node.WriteError(w, node.Refusal(http.StatusNotFound, "no store named %q is open", name))
+		return
+	}
+	// A store cannot grow while it is being copied, so a slow reader must not set the pace.
+	var copied bytes.Buffer
+	if err := store.Backup(&copied); err != nil {
+		node.WriteError(w, err)
+		return
+	}
+	_, _ = copied.WriteTo(w)
+}

@@ -1,0 +1,53 @@
+package claim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/storage/blockdev"
+	"golang.org/x/sys/unix"
+)
+
+// GroupParameter is the profile parameter that sends a volume to a drive group's pools.
+const GroupParameter = "driveGroup"
+
+// ImageSuffix ends the name of every volume's image, by which discovery knows a tenant's loop device.
+const ImageSuffix = ".stowage-volume"
+
+// ErrNotLabelled means that a device has the claimed identity but not the claim's label.
+var ErrNotLabelled = errors.New("the device does not carry its claim's label: it was replaced, or overwritten")
+
+// Open opens the claimed device, after checking its identity and size.
+func (c Claim) Open(ctx context.Context, access blockdev.Access) (f *os.File, err error) {
+	err = WhileBusy(ctx, func() error {
+		f, err = blockdev.Open(c.Name, c.DeviceID, c.Bytes, access)
+		return err
+	})
+	return f, err
+}
+
+// CheckLabel makes sure that an open device is the one that was claimed.
+func (c Claim) CheckLabel(device *os.File) error {
+	token, err := blockdev.ReadLabel(device)
+	if err == nil && token != c.Token {
+		err = fmt.Errorf("%s: %w", c.DeviceID, ErrNotLabelled)
+	}
+	return err
+}
+
+// WhileBusy repeats a call for a moment while it fails with EBUSY. An exclusive hold outlasts its owner's close
+// when a loop device is still detaching, or a child process is between fork and exec.
+func WhileBusy(ctx context.Context, call func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	delays := backoff.Delays{First: 2 * time.Millisecond, Limit: 100 * time.Millisecond}
+	for {
+		if err := call(); !errors.Is(err, unix.EBUSY) || delays.Wait(ctx) != nil {
+			return err
+		}
+	}
+}

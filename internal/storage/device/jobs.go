@@ -1,0 +1,101 @@
+package device
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/stowage/stowage/internal/storage/claim"
+)
+
+// job is work on one device. A device has one at a time, and only its job writes its claim.
+type job struct {
+	device string
+	done   chan struct{}
+	err    error
+	// again means that a pass wanted the device while this ran.
+	again bool
+}
+
+// begin runs work on a device unless some is running, which it then returns instead.
+func (m *Manager) begin(device string, work func() error) (j *job, started bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if running := m.jobs[device]; running != nil {
+		running.again = true
+		return running, false
+	}
+	j = &job{device: device, done: make(chan struct{})}
+	m.jobs[device] = j
+	go func() {
+		j.err = work()
+		m.mu.Lock()
+		delete(m.jobs, device)
+		again := j.again
+		m.mu.Unlock()
+		close(j.done)
+		if again {
+			m.poke(noDevice)
+		}
+	}()
+	return j, true
+}
+
+func (j *job) wait(ctx context.Context) error {
+	select {
+	case <-j.done:
+		return j.err
+	case <-ctx.Done():
+		return fmt.Errorf("the work on %s goes on: %w", j.device, ctx.Err())
+	}
+}
+
+// perform runs work on a device after any that is running, and waits for it.
+func (m *Manager) perform(ctx context.Context, device string, work func() error) error {
+	for {
+		j, started := m.begin(device, work)
+		if err := j.wait(ctx); started || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// tend begins to bring a claim and its device to where they should be.
+func (m *Manager) tend(c claim.Claim, r relations) *job {
+	j, _ := m.begin(c.DeviceID, func() error {
+		// The pass may have read the claim before the last job ended.
+		c, err := ClaimsDir(m.config.Dir, c.Provider()).Get(c.Token)
+		if errors.Is(err, claim.ErrGone) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		return m.settle(c, r)
+	})
+	return j
+}
+
+// settle runs within a device's job. It records how that went, and tells the providers of any change.
+func (m *Manager) settle(c claim.Claim, r relations) error {
+	w := worker{ctx: m.lifetime, claim: c}
+	err := w.run(r)
+	log := m.config.Log.WithField("device", c.DeviceID).WithField("group", c.Group)
+	m.mu.Lock()
+	before := m.troubles[c.DeviceID]
+	if delete(m.troubles, c.DeviceID); err != nil && !w.removed {
+		m.troubles[c.DeviceID] = err
+	}
+	m.mu.Unlock()
+	switch {
+	case err != nil && (before == nil || before.Error() != err.Error()):
+		log.WithError(err).Warn("The device cannot serve")
+		m.poke(noDevice) // Run then sees the problem, and keeps trying.
+	case err == nil && w.changed:
+		log.WithField("name", w.claim.Name).Infof("The device's claim is now %s", w.outcome())
+	}
+	if w.changed {
+		m.poke(c.Name)
+		m.config.Host.Reconcile()
+	}
+	return err
+}

@@ -1,0 +1,168 @@
+package device
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/stowage/stowage/internal/storage/blockdev"
+	"github.com/stowage/stowage/internal/storage/claim"
+)
+
+// worker takes one claim onward from whatever state a kill left it in.
+type worker struct {
+	ctx              context.Context
+	claim            claim.Claim
+	changed, removed bool
+}
+
+func (w *worker) outcome() string {
+	if w.removed {
+		return "released"
+	}
+	return string(w.claim.State)
+}
+
+func (w *worker) run(r relations) error {
+	name, absence := whereabouts(w.claim, r)
+	if name != w.claim.Name {
+		w.claim.Name = name
+		if err := w.save(w.claim.State); err != nil {
+			return err
+		}
+	}
+	if w.claim.State == claim.Releasing {
+		return w.release()
+	}
+	if absence != nil {
+		return absence
+	}
+	if w.claim.State == claim.Labelling || w.claim.State == claim.Formatting {
+		if err := w.prepare(); err != nil {
+			return err
+		}
+	}
+	if w.claim.Use == claim.Pool {
+		return w.mountPool()
+	}
+	return nil
+}
+
+// whereabouts returns the name of a claim's device, or why no device counts as that one.
+func whereabouts(c claim.Claim, r relations) (string, error) {
+	d, err := r.locate(c.DeviceID)
+	if err != nil {
+		return "", err
+	}
+	if d.Size != c.Bytes {
+		return "", fmt.Errorf("it had %d bytes, and %s has %d", c.Bytes, d.Path, d.Size)
+	}
+	if d.probe.depth == labelOnly && d.probe.err == nil && d.probe.content.Claim != c.Token && mustHaveLabel(c) && !isLabelledNow(c, d) {
+		return "", claim.ErrNotLabelled
+	}
+	return d.Name, nil
+}
+
+// mustHaveLabel is false while the label is yet to be written, and while a tenant may write over it.
+func mustHaveLabel(c claim.Claim) bool {
+	volumes, _ := c.Volumes()
+	return c.State != claim.Labelling && (c.Use == claim.Pool || len(volumes) == 0)
+}
+
+// isLabelledNow reads the label again, since the scan may be older than the last write of it.
+func isLabelledNow(c claim.Claim, d *found) bool {
+	device, err := d.open(blockdev.Shared)
+	if err != nil {
+		return false
+	}
+	defer device.Close()
+	return c.CheckLabel(device) == nil
+}
+
+func (w *worker) save(state claim.State) error {
+	w.claim.State, w.changed = state, true
+	return w.claim.Save()
+}
+
+func (w *worker) remove() error {
+	err := w.claim.Remove()
+	w.changed, w.removed = true, err == nil
+	return err
+}
+
+// prepare probes, labels and, for a pool, formats the device, all under one exclusive hold.
+func (w *worker) prepare() error {
+	device, err := w.claim.Open(w.ctx, blockdev.Exclusive)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	if w.claim.State == claim.Labelling {
+		if err := w.label(device); err != nil {
+			return err
+		}
+		if w.claim.Use == claim.Raw {
+			return w.save(claim.Ready)
+		}
+		if err := w.save(claim.Formatting); err != nil {
+			return err
+		}
+	}
+	if err := w.claim.CheckLabel(device); err != nil {
+		return err
+	}
+	if err := blockdev.FormatDevice(w.ctx, device, blockdev.Filesystem{Type: blockdev.Ext4, UUID: w.claim.Token, FewFiles: true}); err != nil {
+		return err
+	}
+	return w.save(claim.Formatted)
+}
+
+func (w *worker) label(device *os.File) error {
+	switch content, err := blockdev.Probe(w.ctx, device); {
+	case err != nil:
+		return fmt.Errorf("cannot tell whether it is blank: %w", err)
+	case !content.Empty():
+		return errors.Join(fmt.Errorf("not claimed after all: it now holds %s", content), w.remove())
+	case content.Claim != "" && content.Claim != w.claim.Token:
+		return errors.Join(errors.New("not claimed after all: another daemon was first"), w.remove())
+	}
+	return blockdev.WriteLabel(device, w.claim.Token)
+}
+
+func (w *worker) release() error {
+	if err := w.unmountPool(w.claim.Abandoned || w.claim.Name == ""); err != nil {
+		return err
+	}
+	if !w.claim.Abandoned && w.claim.Name != "" {
+		if err := w.clean(); err != nil {
+			return err
+		}
+	}
+	return w.remove()
+}
+
+// clean takes off the device what Stowage put there, and nothing else.
+func (w *worker) clean() error {
+	// The label comes first: without it the device may be anybody's, and busy for good.
+	shared, err := w.claim.Open(w.ctx, blockdev.Shared)
+	if err != nil {
+		return err
+	}
+	defer shared.Close()
+	if token, err := blockdev.ReadLabel(shared); err != nil || token != w.claim.Token {
+		return err
+	}
+	device, err := w.claim.Open(w.ctx, blockdev.Exclusive)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	content, err := blockdev.Probe(w.ctx, device)
+	// A pool with no signature is one whose cleaning was cut short.
+	ownPool := w.claim.Use == claim.Pool && (content.UUID == w.claim.Token || content.Signature == blockdev.Signature{})
+	if err != nil || !content.Empty() && !ownPool {
+		return err
+	}
+	return blockdev.Zap(w.ctx, device)
+}

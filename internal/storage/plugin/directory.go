@@ -1,0 +1,92 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/stowage/stowage/internal/base/durable"
+	"golang.org/x/sys/unix"
+)
+
+// directory is a volume whose size nothing enforces. It is published as a symbolic link.
+type directory struct {
+	p *Plugin
+	v *volume
+}
+
+func (m directory) path() string { return filepath.Join(m.p.volumeDir(), m.v.ID) }
+
+func (m directory) allocate() error {
+	if err := os.Mkdir(m.path(), 0o755); err != nil {
+		return err
+	}
+	return durable.SyncDir(m.p.volumeDir())
+}
+
+func (m directory) check() error {
+	info, err := lstatStorage(m.path())
+	if err == nil && !info.IsDir() {
+		err = &fs.PathError{Op: "stat", Path: m.path(), Err: unix.ENOTDIR}
+	}
+	return err
+}
+
+func (m directory) isAt(path string) bool {
+	to, err := os.Readlink(path)
+	return err == nil && to == m.path()
+}
+
+// leadsHere is isAt that also knows a link from before the pool was moved.
+func (m directory) leadsHere(path string) bool {
+	to, err := os.Readlink(path)
+	return err == nil && filepath.Base(to) == m.v.ID
+}
+
+func (m directory) publish(_ context.Context, at publication) error {
+	if at.readOnly {
+		return refused("volume %s is a plain directory, which cannot be made read-only", m.v.ID)
+	}
+	if err := m.check(); err != nil || m.isAt(at.target) {
+		return err
+	}
+	if !slices.Contains(m.v.Links, at.target) {
+		m.v.Links = append(slices.DeleteFunc(slices.Clone(m.v.Links), func(link string) bool { return !m.leadsHere(link) }), at.target)
+		if err := m.p.save(*m.v); err != nil {
+			return err
+		}
+	}
+	if err := m.clear(at.target); err != nil {
+		return err
+	}
+	err := os.Symlink(m.path(), at.target)
+	if errors.Is(err, fs.ErrExist) {
+		return refused("something else is at %s", at.target)
+	}
+	return err
+}
+
+func (m directory) clear(target string) error {
+	if m.leadsHere(target) {
+		return durable.Remove(target)
+	}
+	return removeIfEmpty(target)
+}
+
+func (m directory) unpublish(_ context.Context, target string) error { return m.clear(target) }
+
+func (m directory) erase(ctx context.Context) error {
+	if slices.ContainsFunc(m.v.Links, m.leadsHere) {
+		return inUse(m.v)
+	}
+	if err := refuseMountsIn(m.path()); err != nil {
+		return err
+	}
+	if err := m.p.beginErase(m.v); err != nil {
+		return err
+	}
+	return removeTree(ctx, m.path())
+}

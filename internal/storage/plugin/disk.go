@@ -1,0 +1,181 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/stowage/stowage/internal/storage/blockdev"
+	"github.com/stowage/stowage/internal/storage/claim"
+	"golang.org/x/sys/unix"
+)
+
+// zeroStep is how much of a disk is zeroed between two records of the progress.
+const zeroStep = 256 * blockdev.MiB
+
+// disk is a volume that is a whole claimed device. Its ID is the device's.
+type disk struct {
+	p *Plugin
+	v *volume
+}
+
+func (disk) allocate() error { return errors.New("a disk is claimed, not created") }
+
+func (m disk) check() error {
+	c, err := m.p.claimOf(*m.v)
+	if err == nil && (c.Name == "" || blockdev.Identity("/sys/class/block/"+c.Name) != c.DeviceID) {
+		err = fmt.Errorf("%s: %w", c.DeviceID, blockdev.ErrMissing)
+	}
+	return err
+}
+
+func (m disk) owns(device uint64) bool { return blockdev.Identity(blockdev.SysDir(device)) == m.v.ID }
+
+func (m disk) isAt(path string) bool { return owner(m.owns).isAt(path) }
+
+// open opens the very device that was claimed.
+func (m disk) open(ctx context.Context, access blockdev.Access) (*os.File, error) {
+	c, err := m.p.claimOf(*m.v)
+	if err != nil {
+		return nil, err
+	}
+	device, err := c.Open(ctx, access)
+	if errors.Is(err, unix.EBUSY) {
+		return nil, inUse(m.v)
+	} else if err != nil {
+		return nil, err
+	}
+	// The tenant of a block volume may write over the label.
+	if m.v.State == ready && (m.v.Access == blockAccess || m.v.Access == "") {
+		return device, nil
+	}
+	if err := c.CheckLabel(device); err != nil {
+		device.Close()
+		return nil, err
+	}
+	return device, nil
+}
+
+func (m disk) publish(ctx context.Context, at publication) error {
+	if done, err := owner(m.owns).published(at); done || err != nil {
+		return err
+	}
+	if err := m.p.adoptDisk(*m.v); err != nil {
+		return err
+	}
+	fresh := m.v.State != ready
+	if fresh {
+		if err := m.prepare(ctx, settle(at.access)); err != nil {
+			return err
+		}
+	}
+	device, err := m.open(ctx, blockdev.Shared)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	access := m.v.Access
+	if access == "" {
+		access = settle(at.access)
+	}
+	if err := mount(ctx, device, access, at); err != nil {
+		return err
+	}
+	if fresh {
+		hideLostAndFound(at.target)
+	}
+	if m.v.Access == "" {
+		m.v.Access = access
+		return m.p.save(*m.v)
+	}
+	return nil
+}
+
+// prepare probes the device and readies it for its first tenant, under one exclusive hold.
+func (m disk) prepare(ctx context.Context, access string) error {
+	device, err := m.open(ctx, blockdev.Exclusive)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	if m.v.State == blank {
+		content, err := blockdev.Probe(ctx, device)
+		if err != nil {
+			return fmt.Errorf("cannot tell whether %s is blank: %w", m.v.ID, err)
+		} else if !content.Empty() {
+			return refused("%s was blank when it was claimed, but now holds %s: it is left as it is", m.v.ID, content)
+		}
+		m.v.Access = access
+		if err := m.p.advance(m.v, preparing); err != nil {
+			return err
+		}
+	}
+	if m.v.Access == blockAccess {
+		// Only the ends are known to be zero, and this tenant can read all that lies between.
+		err = m.zero(ctx, device)
+	} else {
+		err = blockdev.FormatDevice(context.WithoutCancel(ctx), device, blockdev.Filesystem{Type: m.v.Access, UUID: m.v.Claim})
+	}
+	if err != nil {
+		return err
+	}
+	return m.p.advance(m.v, ready)
+}
+
+// zero clears all but the label. It can take hours, so a repeated call goes on where the last one stopped.
+func (m disk) zero(ctx context.Context, device *os.File) error {
+	size, err := blockdev.Size(device)
+	if err != nil {
+		return err
+	}
+	for end := blockdev.LabelOffset(size); m.v.Zeroed < end; {
+		length := min(zeroStep, end-m.v.Zeroed)
+		if err := blockdev.Zero(device, m.v.Zeroed, length); err != nil {
+			return err
+		}
+		m.v.Zeroed += length
+		if err := errors.Join(m.p.save(*m.v), ctx.Err()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m disk) unpublish(ctx context.Context, target string) error {
+	ownsOrUnplugged := func(device uint64) bool {
+		size := blockdev.Attribute(blockdev.SysDir(device), "size")
+		// Major 0 is for filesystems that never had a device.
+		return m.owns(device) || unix.Major(device) != 0 && (size == "" || size == "0")
+	}
+	return owner(ownsOrUnplugged).unmount(ctx, target)
+}
+
+func (m disk) erase(ctx context.Context) error {
+	if m.v.State == blank {
+		return nil
+	}
+	device, err := m.open(ctx, blockdev.Exclusive)
+	if errors.Is(err, claim.ErrNotLabelled) {
+		return fmt.Errorf("%w; `stowage device release --force` gives it up unwiped", err)
+	} else if err != nil {
+		return err
+	}
+	defer device.Close()
+	if bound, err := nodeIsBound(device); err != nil {
+		return err
+	} else if bound {
+		return inUse(m.v)
+	}
+	// With its label back, the device is known for certain when the wipe is resumed.
+	if err := blockdev.WriteLabel(device, m.v.Claim); err != nil {
+		return err
+	}
+	if err := m.p.beginErase(m.v); err != nil {
+		return err
+	}
+	if err := m.zero(ctx, device); err != nil {
+		return err
+	}
+	return blockdev.DropPartitions(ctx, device)
+}

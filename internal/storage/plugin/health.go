@@ -1,0 +1,118 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/stowage/stowage/internal/storage/blockdev"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+var errLost = errors.New("the volume's storage is gone")
+
+// lstatStorage tells a volume's lost file or directory from a pool that is out of reach.
+func lstatStorage(path string) (os.FileInfo, error) {
+	if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		return nil, err
+	}
+	info, err := os.Lstat(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w", path, errLost)
+	}
+	return info, err
+}
+
+// health examines a volume and, unless the path is empty, its publication there.
+func (p *Plugin) health(v volume, path string) *csi.VolumeHealth {
+	report := func(kind csi.VolumeHealthErrorType, reason string, err error) *csi.VolumeHealth {
+		return &csi.VolumeHealth{VolumeId: v.ID, HealthStatuses: []*csi.VolumeHealth_VolumeHealthEntry{{Status: kind, Reason: reason, Message: err.Error()}}}
+	}
+	m := p.medium(&v)
+	if err := m.check(); err != nil {
+		return report(csi.VolumeHealthErrorType_INACCESSIBLE, "StorageUnavailable", err)
+	}
+	if path != "" {
+		if !m.isAt(path) {
+			return report(csi.VolumeHealthErrorType_INACCESSIBLE, "NotMounted", fmt.Errorf("the volume is not at %s, or its filesystem has failed", path))
+		}
+		if count := ext4Errors(path); v.Kind != directoryKind && v.Access == blockdev.Ext4 && count != "" && count != "0" {
+			return report(csi.VolumeHealthErrorType_DEGRADED, "FilesystemErrors", fmt.Errorf("the filesystem has had %s errors: check it with e2fsck", count))
+		}
+	}
+	return &csi.VolumeHealth{VolumeId: v.ID}
+}
+
+func ext4Errors(path string) string {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil {
+		return ""
+	}
+	device, _ := os.Readlink(blockdev.SysDir(stat.Dev))
+	return blockdev.Attribute("/sys/fs/ext4/"+filepath.Base(device), "errors_count")
+}
+
+func (p *Plugin) ControllerListVolumeHealth(_ context.Context, request *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+	volumes, next, err := p.page(request.GetStartingToken(), request.GetMaxEntries())
+	response := &csi.ControllerListVolumeHealthResponse{NextToken: next}
+	for _, v := range volumes {
+		if health := p.health(v, ""); len(health.GetHealthStatuses()) > 0 {
+			response.Entries = append(response.Entries, health)
+		}
+	}
+	return response, err
+}
+
+func (p *Plugin) ControllerGetVolumeHealth(_ context.Context, request *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+	v, err := p.find(request.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: p.health(v, "")}, nil
+}
+
+func (p *Plugin) NodeGetVolumeHealth(_ context.Context, request *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
+	v, err := p.find(request.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: p.health(v, request.GetVolumePublishPath())}, nil
+}
+
+func (p *Plugin) NodeGetVolumeStats(ctx context.Context, request *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+	path := request.GetVolumePath()
+	if path == "" {
+		return nil, missing("volume_path")
+	}
+	v, err := p.find(request.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	if !p.medium(&v).isAt(path) {
+		return nil, status.Errorf(codes.NotFound, "volume %s is not at %s", v.ID, path)
+	}
+	usage := []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: v.Bytes}}
+	switch {
+	case v.Kind == directoryKind:
+		used, err := treeBytes(ctx, directory{p, &v}.path())
+		if err != nil {
+			return nil, err
+		}
+		usage[0].Used, usage[0].Available = used, max(v.Bytes-used, 0)
+	case v.Access != blockAccess:
+		var fs unix.Statfs_t
+		if err := unix.Statfs(path, &fs); err != nil {
+			return nil, fmt.Errorf("measure %s: %w", path, err)
+		}
+		usage = []*csi.VolumeUsage{
+			{Unit: csi.VolumeUsage_BYTES, Total: int64(fs.Blocks) * fs.Frsize, Used: int64(fs.Blocks-fs.Bfree) * fs.Frsize, Available: int64(fs.Bavail) * fs.Frsize},
+			{Unit: csi.VolumeUsage_INODES, Total: int64(fs.Files), Used: int64(fs.Files - fs.Ffree), Available: int64(fs.Ffree)},
+		}
+	}
+	return &csi.NodeGetVolumeStatsResponse{Usage: usage}, nil
+}

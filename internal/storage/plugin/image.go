@@ -1,0 +1,274 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/google/uuid"
+	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/storage/blockdev"
+	"github.com/stowage/stowage/internal/storage/claim"
+	"golang.org/x/sys/unix"
+)
+
+// image is a volume in a preallocated file.
+//
+// Whatever writes to the file holds a lock on it: mkfs inherits the lock, and a loop device keeps it for as long as
+// it is attached. So no kill can lead to two loop devices on one image, or to a mount under a stray mkfs.
+type image struct {
+	p *Plugin
+	v *volume
+}
+
+func (m image) fileName() string { return m.v.ID + claim.ImageSuffix }
+
+// path fails unless the pool is really there, so that an absent image is never mistaken for a deleted one.
+func (m image) path() (string, error) {
+	dir := m.p.volumeDir()
+	if m.v.Claim != "" {
+		c, err := m.p.claimOf(*m.v)
+		if err != nil {
+			return "", err
+		}
+		dir = c.ImageDir()
+		if _, err := os.Stat(dir); err != nil {
+			return "", fmt.Errorf("the pool on %s is not mounted: %w", c.DeviceID, blockdev.ErrMissing)
+		}
+	}
+	return filepath.Join(dir, m.fileName()), nil
+}
+
+func (m image) allocate() error {
+	if err := m.p.holdClaim(*m.v); err != nil {
+		return err
+	}
+	path, err := m.path()
+	if err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	// Blocks that are allocated but unwritten read as zeros, whatever an earlier volume left in them.
+	if err := m.fill(f); err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), durable.SyncDir(filepath.Dir(path)))
+}
+
+func (m image) fill(f *os.File) error {
+	for {
+		err := unix.Fallocate(int(f.Fd()), 0, 0, m.v.Bytes)
+		if !errors.Is(err, unix.EINTR) {
+			return os.NewSyscallError("preallocate "+f.Name(), err)
+		}
+	}
+}
+
+// refill allocates any holes, as a copy of the pool may have.
+func (m image) refill(f *os.File) {
+	var stat unix.Stat_t
+	if unix.Fstat(int(f.Fd()), &stat) == nil && stat.Blocks*512 >= m.v.Bytes {
+		return
+	}
+	if err := m.fill(f); err != nil {
+		m.p.config.Log.WithError(err).Warn("the image has holes, so writes to it may fail when its pool is full")
+	}
+}
+
+func (m image) check() error {
+	path, err := m.path()
+	if err != nil {
+		return err
+	}
+	info, err := lstatStorage(path)
+	if err == nil && info.Size() != m.v.Bytes {
+		err = fmt.Errorf("%s has %d bytes, and should have %d", path, info.Size(), m.v.Bytes)
+	}
+	return err
+}
+
+// seize returns the image's loop device if it has one, and otherwise the image, open and locked.
+func (m image) seize(ctx context.Context) (file *os.File, loop *blockdev.Loop, err error) {
+	path, err := m.path()
+	if err != nil {
+		return nil, nil, err
+	}
+	if file, err = os.OpenFile(path, os.O_RDWR|unix.O_NOFOLLOW, 0); err != nil {
+		return nil, nil, err
+	}
+	err = claim.WhileBusy(ctx, func() (err error) {
+		// A loop device that someone attached by hand holds no lock.
+		if loop, err = blockdev.FindLoop(path); loop != nil || err != nil {
+			return err
+		}
+		if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+			return unix.EBUSY
+		}
+		return err
+	})
+	if loop == nil && err == nil {
+		return file, nil, nil
+	}
+	file.Close()
+	if errors.Is(err, unix.EBUSY) {
+		err = refused("another process has locked %s", path)
+	}
+	return nil, loop, err
+}
+
+func (m image) owns(device uint64) bool {
+	return filepath.Base(blockdev.BackingFile(blockdev.SysDir(device))) == m.fileName()
+}
+
+func (m image) isAt(path string) bool { return owner(m.owns).isAt(path) }
+
+func (m image) publish(ctx context.Context, at publication) error {
+	if done, err := owner(m.owns).published(at); done || err != nil {
+		return err
+	}
+	if err := m.check(); err != nil {
+		return err
+	}
+	file, loop, err := m.seize(ctx)
+	if err != nil {
+		return err
+	}
+	fresh := m.v.State != ready
+	if loop == nil {
+		defer file.Close()
+		if loop, err = m.attach(ctx, file); err != nil {
+			return err
+		}
+	}
+	defer loop.Close()
+	if m.v.State != ready {
+		return refused("volume %s is not yet formatted, but someone has attached it to %s", m.v.ID, loop.Name())
+	}
+	if err := loop.RefuseDiscards(); err != nil {
+		return fmt.Errorf("turn off discards, which would punch holes in the image: %w", err)
+	}
+	if m.v.Access == blockAccess {
+		if err := loop.Persist(); err != nil {
+			return err
+		}
+	}
+	if err := mount(ctx, loop.File, m.v.Access, at); err != nil {
+		return errors.Join(err, m.detachIfUnbound())
+	}
+	if m.v.Access == blockdev.Ext4 {
+		// ext4 may zero short gaps in preallocated files, which a loop device does by punching holes.
+		_ = os.WriteFile("/sys/fs/ext4/"+filepath.Base(loop.Name())+"/extent_max_zeroout_kb", []byte("0"), 0)
+	}
+	if fresh {
+		hideLostAndFound(at.target)
+	}
+	return nil
+}
+
+func (m image) attach(ctx context.Context, file *os.File) (*blockdev.Loop, error) {
+	if err := m.format(ctx, file); err != nil {
+		return nil, err
+	}
+	m.refill(file)
+	return blockdev.Attach(file, blockdev.LoopOptions{SectorSize: blockdev.SectorSize(m.v.Bytes)})
+}
+
+func (m image) format(ctx context.Context, file *os.File) error {
+	if m.v.State == ready {
+		return nil
+	}
+	untouched := m.v.State == blank
+	if untouched {
+		content, err := blockdev.Probe(ctx, file)
+		if err != nil {
+			return fmt.Errorf("cannot tell whether volume %s is blank: %w", m.v.ID, err)
+		} else if !content.Empty() {
+			return refused("volume %s was never formatted, yet holds %s: it is left as it is", m.v.ID, content)
+		}
+		if err := m.p.advance(m.v, preparing); err != nil {
+			return err
+		}
+	}
+	// If mkfs stopped with the call, a volume that takes longer than the caller's deadline would never be ready.
+	filesystem := blockdev.Filesystem{Type: m.v.Access, UUID: uuid.NewString(), Zeroed: untouched}
+	if err := blockdev.FormatImage(context.WithoutCancel(ctx), file, filesystem); err != nil {
+		return err
+	}
+	return m.p.advance(m.v, ready)
+}
+
+func (m image) unpublish(ctx context.Context, target string) error {
+	// A block volume's node is left dangling if someone detaches its device.
+	ownsOrDangles := func(device uint64) bool {
+		return m.owns(device) || m.v.Access == blockAccess && blockdev.Attribute(blockdev.SysDir(device), "size") == "0"
+	}
+	if err := owner(ownsOrDangles).unmount(ctx, target); err != nil {
+		return err
+	}
+	return m.detachIfUnbound()
+}
+
+// detachIfUnbound frees a block volume's loop device after its last publication. A filesystem's frees itself.
+func (m image) detachIfUnbound() error {
+	if m.v.Access != blockAccess {
+		return nil
+	}
+	path, err := m.path()
+	if errors.Is(err, claim.ErrGone) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	loop, err := blockdev.FindLoop(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if loop == nil {
+		return err
+	}
+	if bound, err := nodeIsBound(loop.File); bound || err != nil {
+		return errors.Join(err, loop.Close())
+	}
+	return loop.Detach()
+}
+
+func (m image) erase(ctx context.Context) error {
+	path, err := m.path()
+	if err != nil {
+		return err
+	}
+	if err := m.detachIfUnbound(); err != nil {
+		return err
+	}
+	var file *os.File
+	err = claim.WhileBusy(ctx, func() (err error) {
+		var loop *blockdev.Loop
+		if file, loop, err = m.seize(ctx); loop != nil {
+			return errors.Join(unix.EBUSY, loop.Close())
+		}
+		return err
+	})
+	if errors.Is(err, unix.EBUSY) {
+		return inUse(m.v)
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	err = m.p.beginErase(m.v)
+	if file != nil {
+		// Closed first, so that the blocks are free by the time that the removal is synced.
+		file.Close()
+	}
+	if err != nil {
+		return err
+	}
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return durable.SyncDir(filepath.Dir(path))
+}

@@ -1,0 +1,109 @@
+package plugin
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+)
+
+// medium is what a kind of volume is made of. Every method may be repeated, also after a kill half-way through any other.
+type medium interface {
+	allocate() error
+	publish(ctx context.Context, at publication) error
+	unpublish(ctx context.Context, target string) error
+	// erase destroys the data, unless the volume is in use.
+	erase(ctx context.Context) error
+	// check says why the volume cannot be reached, if it cannot. Like isAt, it needs no turn.
+	check() error
+	isAt(path string) bool
+}
+
+func (p *Plugin) medium(v *volume) medium {
+	switch v.Kind {
+	case directoryKind:
+		return directory{p, v}
+	case diskKind:
+		return disk{p, v}
+	}
+	return image{p, v}
+}
+
+type publication struct {
+	target   string
+	access   string
+	readOnly bool
+	flags    []string
+}
+
+func (*Plugin) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+	has := func(call csi.NodeServiceCapability_RPC_Type) *csi.NodeServiceCapability {
+		return &csi.NodeServiceCapability{Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: call}}}
+	}
+	return &csi.NodeGetCapabilitiesResponse{Capabilities: []*csi.NodeServiceCapability{
+		has(csi.NodeServiceCapability_RPC_GET_VOLUME_STATS), has(csi.NodeServiceCapability_RPC_GET_VOLUME_HEALTH),
+	}}, nil
+}
+
+func (*Plugin) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	host, err := os.Hostname()
+	return &csi.NodeGetInfoResponse{NodeId: host}, err
+}
+
+// resolveTarget returns a target as the mount table spells it. A link in its last part is never followed.
+func resolveTarget(target string) (string, error) {
+	if target == "" {
+		return "", missing("target_path")
+	}
+	if !filepath.IsAbs(target) {
+		return "", invalid(fmt.Errorf("target_path %q is not absolute", target))
+	}
+	target = filepath.Clean(target)
+	if parent, err := filepath.EvalSymlinks(filepath.Dir(target)); err == nil {
+		target = filepath.Join(parent, filepath.Base(target))
+	}
+	return target, nil
+}
+
+func (p *Plugin) NodePublishVolume(ctx context.Context, request *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+	capability := request.GetVolumeCapability()
+	if capability == nil {
+		return nil, missing("volume_capability")
+	}
+	at := publication{readOnly: request.GetReadonly() || readerOnly(capability), flags: capability.GetMount().GetMountFlags()}
+	var err error
+	if at.target, err = resolveTarget(request.GetTargetPath()); err != nil {
+		return nil, err
+	}
+	if at.access, err = accessOf(capability); err != nil {
+		return nil, invalid(err)
+	}
+	if at.readOnly && at.access == blockAccess {
+		return nil, invalid(errReadOnlyBlock)
+	}
+	return &csi.NodePublishVolumeResponse{}, p.withVolume(ctx, request.GetVolumeId(), func(v *volume) error {
+		if err := v.allows(at.access); err != nil {
+			return refused("%v", err)
+		}
+		if v.Kind != directoryKind && os.Geteuid() != 0 {
+			return refused("volume %s can be mounted only by a plugin that runs as root", v.ID)
+		}
+		return p.medium(v).publish(ctx, at)
+	})
+}
+
+func (p *Plugin) NodeUnpublishVolume(ctx context.Context, request *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	target, err := resolveTarget(request.GetTargetPath())
+	if err != nil {
+		return nil, err
+	}
+	if v, known := p.lookup(request.GetVolumeId()); known && v.State == deleting {
+		// Its deletion began only once it was published nowhere.
+		return &csi.NodeUnpublishVolumeResponse{}, nil
+	}
+	return &csi.NodeUnpublishVolumeResponse{}, p.withVolume(ctx, request.GetVolumeId(), func(v *volume) error {
+		return p.medium(v).unpublish(ctx, target)
+	})
+}
