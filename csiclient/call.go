@@ -24,6 +24,8 @@ const (
 type service struct {
 	*connection
 	v0 bool
+	// keepsIdentity and deleteErases are the promises in its manifest.
+	keepsIdentity, deleteErases bool
 }
 
 func (s *service) invoke(ctx context.Context, method string, request, reply proto.Message) error {

@@ -173,6 +173,7 @@ func (c *Client) greet(ctx context.Context, to *connection) (*service, Info, err
 	if s.v0 {
 		info.CSIVersion = "v0"
 	}
+	s.keepsIdentity, s.deleteErases = reply.Manifest[KeepsIdentityKey] == Promised, reply.Manifest[DeleteErasesKey] == Promised
 	if warning := reply.Manifest["warning"]; warning != "" {
 		info.Warnings = []string{c.pluginText(warning, nil)}
 	}
@@ -227,6 +228,9 @@ func (c *Client) askController(ctx context.Context, p *plugin) error {
 	p.ControllerPublish = has[csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME]
 	p.ListVolumes = has[csi.ControllerServiceCapability_RPC_LIST_VOLUMES]
 	p.GetCapacity = has[csi.ControllerServiceCapability_RPC_GET_CAPACITY]
+	p.KeepsIdentity = p.controller.keepsIdentity &&
+		has[csi.ControllerServiceCapability_RPC_MODIFY_VOLUME] && has[csi.ControllerServiceCapability_RPC_GET_VOLUME]
+	p.DeleteErases = p.controller.deleteErases && p.CreateDelete
 	p.listsHealth = has[csi.ControllerServiceCapability_RPC_LIST_VOLUME_HEALTH]
 	if p.CreateDelete && !p.GetCapacity {
 		p.info.Warnings = append(p.info.Warnings, "the plugin does not report its capacity, so no pool is offered")

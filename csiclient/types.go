@@ -13,6 +13,10 @@ type Capabilities struct {
 	VolumeStats       bool
 	// TargetMustExist means that the caller makes the target directory, as in CSI v0, and the plugin does not remove it.
 	TargetMustExist bool
+	// KeepsIdentity means that SetIdentity and Identity work.
+	KeepsIdentity bool
+	// DeleteErases means that DeleteVolume leaves no byte that a later owner could read, so no wipe is needed first.
+	DeleteErases bool
 }
 
 // Class is what a volume is made with.
