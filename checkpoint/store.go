@@ -1,7 +1,7 @@
 // Package checkpoint is Stowage's durable store: checksummed records in one
 // bbolt file, changed by atomic, synced commits.
 //
-// Format 1:
+// The layout:
 //
 //	bucket "_meta"
 //	  "format"  the format version, in decimal
@@ -10,6 +10,9 @@
 //	  key       a CRC-32C of bucket, key and value (4 bytes), then the value
 //
 // Numbers are big-endian. A checksum finds a changed record; the digest finds a missing one.
+//
+// Format 2 has the layout of format 1, and a store takes it at its first commit. Its records can say
+// things, such as that a volume is in the trash, which a reader of format 1 must not ignore.
 package checkpoint
 
 import (
@@ -28,7 +31,7 @@ import (
 )
 
 const (
-	formatVersion = 1
+	formatVersion = 2
 	lockPatience  = 100 * time.Millisecond
 )
 
@@ -142,7 +145,7 @@ func create(path string) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(meta.Put(formatKey, []byte(strconv.Itoa(formatVersion))), meta.Put(digestKey, digest{}.encode()))
+		return putMeta(meta, digest{})
 	})
 	if err := errors.Join(err, db.Close()); err != nil {
 		return err
@@ -185,9 +188,13 @@ func (s *Store) Commit(writes ...Write) error {
 					return fmt.Errorf("record %q in %q: %w", w.Key, w.Bucket, err)
 				}
 			}
-			return meta.Put(digestKey, sum.encode())
+			return putMeta(meta, sum)
 		})
 	}))
+}
+
+func putMeta(meta *bolt.Bucket, sum digest) error {
+	return errors.Join(meta.Put(formatKey, []byte(strconv.Itoa(formatVersion))), meta.Put(digestKey, sum.encode()))
 }
 
 func apply(tx *bolt.Tx, w Write, sum *digest) error {

@@ -150,8 +150,8 @@ func TestAMissingRecordIsNoticed(t *testing.T) {
 
 func TestANewerFormatIsRefusedByName(t *testing.T) {
 	path, _ := filled(t)
-	tamper(t, path, func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, []byte("2")) })
-	if _, err := Open(path); err == nil || errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), "it has format 2") {
+	tamper(t, path, func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, []byte("3")) })
+	if _, err := Open(path); err == nil || errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), "it has format 3") {
 		t.Errorf("got %v", err)
 	}
 }
