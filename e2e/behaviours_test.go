@@ -227,8 +227,8 @@ func TestAnOperatorReservesAndPersistsAProvidersDisk(t *testing.T) {
 	status := l.status()
 	b.check(l.AcknowledgeOperation(t.Context(), status))
 	plain := status.GetConvertedResources()[0].Upgraded().Unallocated()
-	reserved := owner.Name(plain.AllocatedTo(owner.Role), "v").Converted()[0].Unallocated()
-	refined := owner.Name(reserved.AllocatedTo(owner.ChildRole()), "v").Converted()[0].Unallocated()
+	reserved := owner.Name(plain.AllocatedTo(owner.Role), "v", time.Now()).Converted()[0].Unallocated()
+	refined := owner.Name(reserved.AllocatedTo(owner.ChildRole()), "v", time.Now()).Converted()[0].Unallocated()
 	volume := owner.Advance(refined, framework.Goal{}).Converted()
 	one := func(r *mesos.Resource) []*mesos.Resource { return []*mesos.Resource{r} }
 	for _, step := range []struct {

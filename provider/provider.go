@@ -23,6 +23,9 @@ import (
 	"github.com/stowage/stowage/volume"
 )
 
+// DefaultKeepTrash is how long the trash keeps a volume, unless the config says otherwise.
+const DefaultKeepTrash = 24 * time.Hour
+
 // ErrOtherPlugin means that a config cannot be used, because the provider's disks belong to another plugin.
 var ErrOtherPlugin = errors.New("the config names another plugin")
 
@@ -46,6 +49,8 @@ type Config struct {
 	Log    logrus.FieldLogger
 	// Profiles is nil while they have never been loaded, and pools are then left as they are.
 	Profiles map[string]*record.Class
+	// KeepTrash is how long a deleted volume can be brought back. Zero means DefaultKeepTrash.
+	KeepTrash time.Duration
 	// Ended, if set, is told of each operation that gets its terminal status.
 	Ended func(*record.Summary)
 }

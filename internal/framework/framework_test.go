@@ -7,9 +7,11 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/schedulerpb"
 )
@@ -93,7 +95,7 @@ func TestThePrincipalIsInEverythingThatMesosChecks(t *testing.T) {
 	disk := mesos.Scalar("disk", 1).AllocatedTo(owner.Role)
 	disk.ProviderId = &mesos.ResourceProviderID{Value: new("p")}
 	disk.Disk = &mesos.Resource_DiskInfo{Source: &mesos.Resource_DiskInfo_Source{Type: mesos.Resource_DiskInfo_Source_MOUNT.Enum()}}
-	volume := owner.Advance(owner.Name(disk, "v").Converted()[0], Goal{}).Converted()[0]
+	volume := owner.Advance(owner.Name(disk, "v", time.Now()).Converted()[0], Goal{}).Converted()[0]
 	if volume.LastReservation().GetPrincipal() != "ops" || volume.GetDisk().GetPersistence().GetPrincipal() != "ops" || owner.Info("", "").GetPrincipal() != "ops" {
 		t.Fatalf("the volume is %v", volume)
 	}
@@ -106,7 +108,7 @@ func TestThePrincipalIsInEverythingThatMesosChecks(t *testing.T) {
 
 func TestNamesAndRoles(t *testing.T) {
 	for name, good := range map[string]bool{"data-db_0.x": true, "": false, "-v": false, "..": false, "a/b": false, "a:b": false, "v\n": false, strings.Repeat("v", 129): false} {
-		if err := CheckName(name); (err == nil) != good {
+		if err := naming.CheckName(name); (err == nil) != good {
 			t.Errorf("CheckName(%q) is %v", name, err)
 		}
 	}

@@ -2,36 +2,19 @@ package framework
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 	"unicode"
 
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/mesos"
 )
 
 const (
 	// DefaultRole holds volumes unless the user names another.
 	DefaultRole = "storage"
-	// NameLabel is the label of the reservation that holds a volume's name, from before it has a disk until it is removed.
-	NameLabel = "stowage.volume"
 	// ServiceLabel is the label of a task that says in words what it is part of, such as "NFS server shared".
 	ServiceLabel = "stowage.service"
-	// MaxNameLength is the longest name of a volume.
-	MaxNameLength = 128
 )
-
-var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
-
-// CheckName refuses a name that a new volume may not have.
-func CheckName(name string) error {
-	if len(name) > MaxNameLength {
-		return fmt.Errorf("the volume name %.20q... has %d characters, and the limit is %d", name, len(name), MaxNameLength)
-	}
-	if !namePattern.MatchString(name) {
-		return fmt.Errorf("the volume name %q must start with a letter or digit, and hold only those, '.', '_' and '-'", name)
-	}
-	return nil
-}
 
 // CheckRole refuses a role to which Mesos would reserve nothing.
 func CheckRole(role string) error {
@@ -81,25 +64,31 @@ func (o Owner) principal() *string {
 }
 
 // NameOf is the name of the volume that a provider's disk is or is becoming, or "".
+// A volume gives up its name when it is deleted or set aside; naming.Of still has it.
 func NameOf(r *mesos.Resource) string {
-	if Labelled(r) {
-		return r.LastReservation().GetLabels().Get(NameLabel)
-	}
 	if r.GetProviderId() == nil {
 		return ""
 	}
-	return r.GetDisk().GetPersistence().GetId()
+	switch hold := naming.HoldOf(r); hold.Reason {
+	case "", naming.Withheld:
+		return naming.Of(r)
+	case naming.Undelete:
+		return hold.Name
+	default:
+		return ""
+	}
 }
 
-// Labelled reports whether a reservation holds the disk's name. A volume that another framework made has none.
-func Labelled(r *mesos.Resource) bool {
-	return r.GetProviderId() != nil && r.LastReservation().GetLabels().Get(NameLabel) != ""
-}
+// Labelled reports whether Stowage gave a provider's disk a name, which it may since have given up.
+func Labelled(r *mesos.Resource) bool { return r.GetProviderId() != nil && naming.Labelled(r) }
 
 // Owns reports whether r is one of the owner's named volumes, finished or not.
-func (o Owner) Owns(r *mesos.Resource) bool {
-	role := r.LastReservation().GetRole()
-	return NameOf(r) != "" && (role == o.Role || role == o.ChildRole() && Labelled(r))
+func (o Owner) Owns(r *mesos.Resource) bool { return NameOf(r) != "" && o.Keeps(r) }
+
+// Keeps reports whether r is reserved for the owner, be it in the trash or under any other hold.
+func (o Owner) Keeps(r *mesos.Resource) bool {
+	role := naming.Reservation(r).GetRole()
+	return role == o.Role || role == o.ChildRole() && Labelled(r)
 }
 
 // CanUse reports whether r is unreserved, or reserved to the owner's role or one above it.

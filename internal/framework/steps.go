@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -44,22 +46,22 @@ type Goal struct {
 
 // Name is the first step: it reserves an offered disk, under a name, to the role that it was offered to.
 // Cut a pool to size first, with WithQuantity.
-func (o Owner) Name(offered *mesos.Resource, name string) *mesos.Offer_Operation {
+func (o Owner) Name(offered *mesos.Resource, name string, now time.Time) *mesos.Offer_Operation {
 	named := offered.Clone()
-	named.Reservations = append(named.Reservations, o.Reservation(offered.GetAllocationInfo().GetRole(), name))
+	named.Reservations = append(named.Reservations, o.Reservation(offered.GetAllocationInfo().GetRole(), naming.Labels(name, now)))
 	return &mesos.Offer_Operation{
 		Type:    mesos.Offer_Operation_RESERVE.Enum(),
 		Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{named}},
 	}
 }
 
-// Reservation returns the reservation that holds a name.
-func (o Owner) Reservation(role, name string) *mesos.Resource_ReservationInfo {
+// Reservation returns a dynamic reservation in the name of the owner's principal.
+func (o Owner) Reservation(role string, labels *mesos.Labels) *mesos.Resource_ReservationInfo {
 	return &mesos.Resource_ReservationInfo{
 		Type:      mesos.Resource_ReservationInfo_DYNAMIC.Enum(),
 		Role:      &role,
 		Principal: o.principal(),
-		Labels:    mesos.LabelsOf(map[string]string{NameLabel: name}),
+		Labels:    labels,
 	}
 }
 

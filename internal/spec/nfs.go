@@ -14,7 +14,7 @@ import (
 
 	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/internal/base/version"
-	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/scheduler/nfs"
 	"github.com/stowage/stowage/internal/spec/placement"
 	"github.com/stowage/stowage/mesos"
@@ -112,8 +112,8 @@ func (n *NFS) validate() error {
 		switch field := fmt.Sprintf("exports[%d]", i); {
 		case export.Volume == "":
 			return Faultf(field, "needs a volume")
-		case framework.CheckName(export.Volume) != nil:
-			return Faultf(field+".volume", "%v", framework.CheckName(export.Volume))
+		case naming.CheckName(export.Volume) != nil:
+			return Faultf(field+".volume", "%v", naming.CheckName(export.Volume))
 		case export.Size > maxBytes:
 			return Faultf(field+".size", "must be at most %s", maxBytes)
 		case export.Profile != "" && export.Size == 0:

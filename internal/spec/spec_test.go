@@ -9,7 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/stowage/stowage/internal/base/document"
-	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/scheduler/nfs"
 	"github.com/stowage/stowage/mesos"
 )
@@ -106,7 +106,7 @@ func TestAnNFSServerRunsWithoutAShell(t *testing.T) {
 
 func TestTheLongestNamesFit(t *testing.T) {
 	service := mustDecode(t, db, "name: db", "name: "+strings.Repeat("s", 58), "name: data", "name: "+strings.Repeat("t", 63))
-	if err := framework.CheckName(service.Volumes(MaxReplicas - 1)[0].Name); err != nil {
+	if err := naming.CheckName(service.Volumes(MaxReplicas - 1)[0].Name); err != nil {
 		t.Error(err)
 	}
 }

@@ -154,7 +154,7 @@ func (b *bidder) reclaim(ctx context.Context, host *cluster.Host, resources []*m
 	}
 	for _, group := range byProvider {
 		for _, r := range group {
-			r.Reservations = append(r.Reservations, owner.Reservation(owner.ChildRole()+"/reclaim", ""))
+			r.Reservations = append(r.Reservations, owner.Reservation(owner.ChildRole()+"/reclaim", nil))
 		}
 		// A principal that may not reserve just has to wait for its turn.
 		_, _ = b.cluster.Call(ctx, &masterpb.Call{

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/client/cluster"
-	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/masterpb"
 )
@@ -64,7 +64,7 @@ func (c *Client) converge(ctx context.Context, name, provider string, p planner)
 // attempt works as one new framework. None is ever subscribed twice, so a disconnected one starts nothing more.
 func (e *errand) attempt(ctx context.Context) error {
 	info := e.frameworkInfo("stowage volume "+e.name, currentUser(), volumeFailover)
-	info.Labels = mesos.LabelsOf(map[string]string{framework.NameLabel: e.name})
+	info.Labels = mesos.LabelsOf(map[string]string{naming.NameLabel: e.name})
 	// A framework that the master admits after an interruption would be left behind, so this call may finish.
 	subscribing, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
@@ -126,7 +126,7 @@ func (e *errand) namesakes(ctx context.Context) ([]*cluster.Framework, error) {
 	frameworks, err := e.Cluster.Frameworks(ctx)
 	frameworks = slices.DeleteFunc(frameworks, func(f *cluster.Framework) bool {
 		info := f.GetFrameworkInfo()
-		return info.GetLabels().Get(framework.NameLabel) != e.name || !slices.Contains(info.GetRoles(), e.Cluster.Owner.Role)
+		return info.GetLabels().Get(naming.NameLabel) != e.name || !slices.Contains(info.GetRoles(), e.Cluster.Owner.Role)
 	})
 	slices.SortFunc(frameworks, func(a, b *cluster.Framework) int {
 		return cmp.Or(cmp.Compare(a.GetRegisteredTime().GetNanoseconds(), b.GetRegisteredTime().GetNanoseconds()),

@@ -11,6 +11,7 @@ import (
 	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 )
@@ -37,7 +38,7 @@ type Request struct {
 
 // Create makes or imports a volume, or finishes one that is half made. It reports whether it changed anything.
 func (c *Client) Create(ctx context.Context, request Request) (_ cluster.Disk, changed bool, _ error) {
-	if err := framework.CheckName(request.Name); err != nil {
+	if err := naming.CheckName(request.Name); err != nil {
 		return cluster.Disk{}, false, err
 	}
 	p := &creation{Client: c, Request: request}

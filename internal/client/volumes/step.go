@@ -27,7 +27,7 @@ type step struct {
 
 func (c *Client) naming(d cluster.Disk, name string) *step {
 	owner := c.Cluster.Owner
-	return &step{d, owner.NamingRole(d.Resource), func(r *mesos.Resource) *mesos.Offer_Operation { return owner.Name(r, name) }}
+	return &step{d, owner.NamingRole(d.Resource), func(r *mesos.Resource) *mesos.Offer_Operation { return owner.Name(r, name, time.Now()) }}
 }
 
 func (c *Client) advancing(d cluster.Disk, goal framework.Goal) *step {

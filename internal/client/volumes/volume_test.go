@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/masterpb"
@@ -352,7 +353,7 @@ func TestDrainWaitsForAPendingOperation(t *testing.T) {
 func TestACommandWaitsForAnEarlierOneOnItsNameAlone(t *testing.T) {
 	r := newRig(t, pool())
 	info := r.frameworkInfo("earlier", "root", volumeFailover)
-	info.Labels = mesos.LabelsOf(map[string]string{framework.NameLabel: "v"})
+	info.Labels = mesos.LabelsOf(map[string]string{naming.NameLabel: "v"})
 	earlier, err := r.subscribe(r.ctx, info)
 	r.must(err)
 	r.must(r.create("w", 1))

@@ -98,6 +98,55 @@ func (State) EnumDescriptor() ([]byte, []int) {
 	return file_internal_core_record_record_proto_rawDescGZIP(), []int{0}
 }
 
+type IdentityPlace int32
+
+const (
+	IdentityPlace_NOWHERE   IdentityPlace = 0
+	IdentityPlace_ON_HOST   IdentityPlace = 1
+	IdentityPlace_IN_PLUGIN IdentityPlace = 2
+)
+
+// Enum value maps for IdentityPlace.
+var (
+	IdentityPlace_name = map[int32]string{
+		0: "NOWHERE",
+		1: "ON_HOST",
+		2: "IN_PLUGIN",
+	}
+	IdentityPlace_value = map[string]int32{
+		"NOWHERE":   0,
+		"ON_HOST":   1,
+		"IN_PLUGIN": 2,
+	}
+)
+
+func (x IdentityPlace) Enum() *IdentityPlace {
+	p := new(IdentityPlace)
+	*p = x
+	return p
+}
+
+func (x IdentityPlace) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (IdentityPlace) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_core_record_record_proto_enumTypes[1].Descriptor()
+}
+
+func (IdentityPlace) Type() protoreflect.EnumType {
+	return &file_internal_core_record_record_proto_enumTypes[1]
+}
+
+func (x IdentityPlace) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use IdentityPlace.Descriptor instead.
+func (IdentityPlace) EnumDescriptor() ([]byte, []int) {
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{1}
+}
+
 // Who the provider is to Mesos, and what it owes Mesos.
 type Head struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
@@ -111,8 +160,10 @@ type Head struct {
 	// What new resources were last made from.
 	Vendor              string                            `protobuf:"bytes,6,opt,name=vendor,proto3" json:"vendor,omitempty"`
 	DefaultReservations []*mesos.Resource_ReservationInfo `protobuf:"bytes,7,rep,name=default_reservations,json=defaultReservations,proto3" json:"default_reservations,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// The store came from a backup, and its volumes have not yet been compared with their identities.
+	Restored      bool `protobuf:"varint,8,opt,name=restored,proto3" json:"restored,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Head) Reset() {
@@ -192,6 +243,13 @@ func (x *Head) GetDefaultReservations() []*mesos.Resource_ReservationInfo {
 		return x.DefaultReservations
 	}
 	return nil
+}
+
+func (x *Head) GetRestored() bool {
+	if x != nil {
+		return x.Restored
+	}
+	return false
 }
 
 // A profile's definition, as it was when a volume was made or imported.
@@ -515,9 +573,15 @@ type Volume struct {
 	// The persistent volume that it held when the provider's ID last changed.
 	FormerName []byte `protobuf:"bytes,11,opt,name=former_name,json=formerName,proto3" json:"former_name,omitempty"`
 	// It did not come from a pool.
-	Imported      bool `protobuf:"varint,12,opt,name=imported,proto3" json:"imported,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Imported bool `protobuf:"varint,12,opt,name=imported,proto3" json:"imported,omitempty"`
+	// An encoded Identity, or nothing for a volume that nobody has named or used.
+	Identity []byte `protobuf:"bytes,13,opt,name=identity,proto3" json:"identity,omitempty"`
+	// Where the copy of the identity is. NOWHERE means that it is still to be written.
+	IdentityPlace IdentityPlace `protobuf:"varint,14,opt,name=identity_place,json=identityPlace,proto3,enum=stowage.record.IdentityPlace" json:"identity_place,omitempty"`
+	// The identities that may be beside the data while the latest is not known to be.
+	EarlierIdentities [][]byte `protobuf:"bytes,15,rep,name=earlier_identities,json=earlierIdentities,proto3" json:"earlier_identities,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Volume) Reset() {
@@ -634,6 +698,89 @@ func (x *Volume) GetImported() bool {
 	return false
 }
 
+func (x *Volume) GetIdentity() []byte {
+	if x != nil {
+		return x.Identity
+	}
+	return nil
+}
+
+func (x *Volume) GetIdentityPlace() IdentityPlace {
+	if x != nil {
+		return x.IdentityPlace
+	}
+	return IdentityPlace_NOWHERE
+}
+
+func (x *Volume) GetEarlierIdentities() [][]byte {
+	if x != nil {
+		return x.EarlierIdentities
+	}
+	return nil
+}
+
+// Whose a volume is. A copy is kept outside the store, so that the volume can come back without that.
+type Identity struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The disk as Mesos knows it, without what belongs to one host or to another framework's bookkeeping.
+	Disk          *mesos.Resource `protobuf:"bytes,1,opt,name=disk,proto3" json:"disk,omitempty"`
+	Class         *Class          `protobuf:"bytes,2,opt,name=class,proto3" json:"class,omitempty"`
+	Imported      bool            `protobuf:"varint,3,opt,name=imported,proto3" json:"imported,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Identity) Reset() {
+	*x = Identity{}
+	mi := &file_internal_core_record_record_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Identity) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Identity) ProtoMessage() {}
+
+func (x *Identity) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_core_record_record_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Identity.ProtoReflect.Descriptor instead.
+func (*Identity) Descriptor() ([]byte, []int) {
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Identity) GetDisk() *mesos.Resource {
+	if x != nil {
+		return x.Disk
+	}
+	return nil
+}
+
+func (x *Identity) GetClass() *Class {
+	if x != nil {
+		return x.Class
+	}
+	return nil
+}
+
+func (x *Identity) GetImported() bool {
+	if x != nil {
+		return x.Imported
+	}
+	return false
+}
+
 // The volume.state file of Mesos' built-in provider.
 type BuiltinVolume struct {
 	state               protoimpl.MessageState  `protogen:"open.v1"`
@@ -650,7 +797,7 @@ type BuiltinVolume struct {
 
 func (x *BuiltinVolume) Reset() {
 	*x = BuiltinVolume{}
-	mi := &file_internal_core_record_record_proto_msgTypes[5]
+	mi := &file_internal_core_record_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -662,7 +809,7 @@ func (x *BuiltinVolume) String() string {
 func (*BuiltinVolume) ProtoMessage() {}
 
 func (x *BuiltinVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_core_record_record_proto_msgTypes[5]
+	mi := &file_internal_core_record_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -675,7 +822,7 @@ func (x *BuiltinVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuiltinVolume.ProtoReflect.Descriptor instead.
 func (*BuiltinVolume) Descriptor() ([]byte, []int) {
-	return file_internal_core_record_record_proto_rawDescGZIP(), []int{5}
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *BuiltinVolume) GetState() State {
@@ -731,7 +878,7 @@ var File_internal_core_record_record_proto protoreflect.FileDescriptor
 
 const file_internal_core_record_record_proto_rawDesc = "" +
 	"\n" +
-	"!internal/core/record/record.proto\x12\x0estowage.record\x1a\x15mesos/container.proto\x1a\x11mesos/offer.proto\x1a\x14mesos/resource.proto\x1a\x12mesos/values.proto\"\xa8\x02\n" +
+	"!internal/core/record/record.proto\x12\x0estowage.record\x1a\x15mesos/container.proto\x1a\x11mesos/offer.proto\x1a\x14mesos/resource.proto\x1a\x12mesos/values.proto\"\xc4\x02\n" +
 	"\x04Head\x12\x19\n" +
 	"\bagent_id\x18\x01 \x01(\tR\aagentId\x12\x1f\n" +
 	"\vprovider_id\x18\x02 \x01(\tR\n" +
@@ -741,7 +888,8 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"updateOwed\x12)\n" +
 	"\x10doubtful_volumes\x18\x05 \x03(\fR\x0fdoubtfulVolumes\x12\x16\n" +
 	"\x06vendor\x18\x06 \x01(\tR\x06vendor\x12U\n" +
-	"\x14default_reservations\x18\a \x03(\v2\".mesos.v1.Resource.ReservationInfoR\x13defaultReservations\"\xc9\x01\n" +
+	"\x14default_reservations\x18\a \x03(\v2\".mesos.v1.Resource.ReservationInfoR\x13defaultReservations\x12\x1a\n" +
+	"\brestored\x18\b \x01(\bR\brestored\"\xc9\x01\n" +
 	"\x05Class\x12:\n" +
 	"\n" +
 	"capability\x18\x01 \x01(\v2\x1a.mesos.v1.VolumeCapabilityR\n" +
@@ -777,7 +925,7 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\amessage\x18\t \x01(\tR\amessage\x12.\n" +
 	"\x13accepted_unix_nanos\x18\n" +
 	" \x01(\x03R\x11acceptedUnixNanos\x12(\n" +
-	"\x10ended_unix_nanos\x18\v \x01(\x03R\x0eendedUnixNanos\"\xf2\x04\n" +
+	"\x10ended_unix_nanos\x18\v \x01(\x03R\x0eendedUnixNanos\"\x83\x06\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.stowage.record.StateR\x05state\x12+\n" +
@@ -792,13 +940,20 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	" \x01(\x04R\vtargetInode\x12\x1f\n" +
 	"\vformer_name\x18\v \x01(\fR\n" +
 	"formerName\x12\x1a\n" +
-	"\bimported\x18\f \x01(\bR\bimported\x1a:\n" +
+	"\bimported\x18\f \x01(\bR\bimported\x12\x1a\n" +
+	"\bidentity\x18\r \x01(\fR\bidentity\x12D\n" +
+	"\x0eidentity_place\x18\x0e \x01(\x0e2\x1d.stowage.record.IdentityPlaceR\ridentityPlace\x12-\n" +
+	"\x12earlier_identities\x18\x0f \x03(\fR\x11earlierIdentities\x1a:\n" +
 	"\fContextEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aA\n" +
 	"\x13PublishContextEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9a\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"{\n" +
+	"\bIdentity\x12&\n" +
+	"\x04disk\x18\x01 \x01(\v2\x12.mesos.v1.ResourceR\x04disk\x12+\n" +
+	"\x05class\x18\x02 \x01(\v2\x15.stowage.record.ClassR\x05class\x12\x1a\n" +
+	"\bimported\x18\x03 \x01(\bR\bimported\"\x9a\x05\n" +
 	"\rBuiltinVolume\x12+\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x15.stowage.record.StateR\x05state\x12G\n" +
 	"\x11volume_capability\x18\x02 \x01(\v2\x1a.mesos.v1.VolumeCapabilityR\x10volumeCapability\x12W\n" +
@@ -832,7 +987,11 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\n" +
 	"NODE_STAGE\x10\t\x12\x10\n" +
 	"\fNODE_UNSTAGE\x10\n" +
-	"B7Z5github.com/stowage/stowage/internal/core/recordb\x06proto3"
+	"*8\n" +
+	"\rIdentityPlace\x12\v\n" +
+	"\aNOWHERE\x10\x00\x12\v\n" +
+	"\aON_HOST\x10\x01\x12\r\n" +
+	"\tIN_PLUGIN\x10\x02B7Z5github.com/stowage/stowage/internal/core/recordb\x06proto3"
 
 var (
 	file_internal_core_record_record_proto_rawDescOnce sync.Once
@@ -846,53 +1005,59 @@ func file_internal_core_record_record_proto_rawDescGZIP() []byte {
 	return file_internal_core_record_record_proto_rawDescData
 }
 
-var file_internal_core_record_record_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_core_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_internal_core_record_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_internal_core_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_internal_core_record_record_proto_goTypes = []any{
 	(State)(0),                             // 0: stowage.record.State
-	(*Head)(nil),                           // 1: stowage.record.Head
-	(*Class)(nil),                          // 2: stowage.record.Class
-	(*Operation)(nil),                      // 3: stowage.record.Operation
-	(*Summary)(nil),                        // 4: stowage.record.Summary
-	(*Volume)(nil),                         // 5: stowage.record.Volume
-	(*BuiltinVolume)(nil),                  // 6: stowage.record.BuiltinVolume
-	nil,                                    // 7: stowage.record.Class.ParametersEntry
-	nil,                                    // 8: stowage.record.Volume.ContextEntry
-	nil,                                    // 9: stowage.record.Volume.PublishContextEntry
-	nil,                                    // 10: stowage.record.BuiltinVolume.VolumeContextEntry
-	nil,                                    // 11: stowage.record.BuiltinVolume.PublishContextEntry
-	nil,                                    // 12: stowage.record.BuiltinVolume.ParametersEntry
-	(*mesos.Resource_ReservationInfo)(nil), // 13: mesos.v1.Resource.ReservationInfo
-	(*mesos.VolumeCapability)(nil),         // 14: mesos.v1.VolumeCapability
-	(*mesos.UUID)(nil),                     // 15: mesos.v1.UUID
-	(*mesos.FrameworkID)(nil),              // 16: mesos.v1.FrameworkID
-	(*mesos.Offer_Operation)(nil),          // 17: mesos.v1.Offer.Operation
-	(*mesos.OperationStatus)(nil),          // 18: mesos.v1.OperationStatus
+	(IdentityPlace)(0),                     // 1: stowage.record.IdentityPlace
+	(*Head)(nil),                           // 2: stowage.record.Head
+	(*Class)(nil),                          // 3: stowage.record.Class
+	(*Operation)(nil),                      // 4: stowage.record.Operation
+	(*Summary)(nil),                        // 5: stowage.record.Summary
+	(*Volume)(nil),                         // 6: stowage.record.Volume
+	(*Identity)(nil),                       // 7: stowage.record.Identity
+	(*BuiltinVolume)(nil),                  // 8: stowage.record.BuiltinVolume
+	nil,                                    // 9: stowage.record.Class.ParametersEntry
+	nil,                                    // 10: stowage.record.Volume.ContextEntry
+	nil,                                    // 11: stowage.record.Volume.PublishContextEntry
+	nil,                                    // 12: stowage.record.BuiltinVolume.VolumeContextEntry
+	nil,                                    // 13: stowage.record.BuiltinVolume.PublishContextEntry
+	nil,                                    // 14: stowage.record.BuiltinVolume.ParametersEntry
+	(*mesos.Resource_ReservationInfo)(nil), // 15: mesos.v1.Resource.ReservationInfo
+	(*mesos.VolumeCapability)(nil),         // 16: mesos.v1.VolumeCapability
+	(*mesos.UUID)(nil),                     // 17: mesos.v1.UUID
+	(*mesos.FrameworkID)(nil),              // 18: mesos.v1.FrameworkID
+	(*mesos.Offer_Operation)(nil),          // 19: mesos.v1.Offer.Operation
+	(*mesos.OperationStatus)(nil),          // 20: mesos.v1.OperationStatus
+	(*mesos.Resource)(nil),                 // 21: mesos.v1.Resource
 }
 var file_internal_core_record_record_proto_depIdxs = []int32{
-	13, // 0: stowage.record.Head.default_reservations:type_name -> mesos.v1.Resource.ReservationInfo
-	14, // 1: stowage.record.Class.capability:type_name -> mesos.v1.VolumeCapability
-	7,  // 2: stowage.record.Class.parameters:type_name -> stowage.record.Class.ParametersEntry
-	15, // 3: stowage.record.Operation.uuid:type_name -> mesos.v1.UUID
-	16, // 4: stowage.record.Operation.framework_id:type_name -> mesos.v1.FrameworkID
-	17, // 5: stowage.record.Operation.info:type_name -> mesos.v1.Offer.Operation
-	18, // 6: stowage.record.Operation.status:type_name -> mesos.v1.OperationStatus
-	2,  // 7: stowage.record.Operation.class:type_name -> stowage.record.Class
-	15, // 8: stowage.record.Summary.uuid:type_name -> mesos.v1.UUID
+	15, // 0: stowage.record.Head.default_reservations:type_name -> mesos.v1.Resource.ReservationInfo
+	16, // 1: stowage.record.Class.capability:type_name -> mesos.v1.VolumeCapability
+	9,  // 2: stowage.record.Class.parameters:type_name -> stowage.record.Class.ParametersEntry
+	17, // 3: stowage.record.Operation.uuid:type_name -> mesos.v1.UUID
+	18, // 4: stowage.record.Operation.framework_id:type_name -> mesos.v1.FrameworkID
+	19, // 5: stowage.record.Operation.info:type_name -> mesos.v1.Offer.Operation
+	20, // 6: stowage.record.Operation.status:type_name -> mesos.v1.OperationStatus
+	3,  // 7: stowage.record.Operation.class:type_name -> stowage.record.Class
+	17, // 8: stowage.record.Summary.uuid:type_name -> mesos.v1.UUID
 	0,  // 9: stowage.record.Volume.state:type_name -> stowage.record.State
-	2,  // 10: stowage.record.Volume.class:type_name -> stowage.record.Class
-	8,  // 11: stowage.record.Volume.context:type_name -> stowage.record.Volume.ContextEntry
-	9,  // 12: stowage.record.Volume.publish_context:type_name -> stowage.record.Volume.PublishContextEntry
-	0,  // 13: stowage.record.BuiltinVolume.state:type_name -> stowage.record.State
-	14, // 14: stowage.record.BuiltinVolume.volume_capability:type_name -> mesos.v1.VolumeCapability
-	10, // 15: stowage.record.BuiltinVolume.volume_context:type_name -> stowage.record.BuiltinVolume.VolumeContextEntry
-	11, // 16: stowage.record.BuiltinVolume.publish_context:type_name -> stowage.record.BuiltinVolume.PublishContextEntry
-	12, // 17: stowage.record.BuiltinVolume.parameters:type_name -> stowage.record.BuiltinVolume.ParametersEntry
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	3,  // 10: stowage.record.Volume.class:type_name -> stowage.record.Class
+	10, // 11: stowage.record.Volume.context:type_name -> stowage.record.Volume.ContextEntry
+	11, // 12: stowage.record.Volume.publish_context:type_name -> stowage.record.Volume.PublishContextEntry
+	1,  // 13: stowage.record.Volume.identity_place:type_name -> stowage.record.IdentityPlace
+	21, // 14: stowage.record.Identity.disk:type_name -> mesos.v1.Resource
+	3,  // 15: stowage.record.Identity.class:type_name -> stowage.record.Class
+	0,  // 16: stowage.record.BuiltinVolume.state:type_name -> stowage.record.State
+	16, // 17: stowage.record.BuiltinVolume.volume_capability:type_name -> mesos.v1.VolumeCapability
+	12, // 18: stowage.record.BuiltinVolume.volume_context:type_name -> stowage.record.BuiltinVolume.VolumeContextEntry
+	13, // 19: stowage.record.BuiltinVolume.publish_context:type_name -> stowage.record.BuiltinVolume.PublishContextEntry
+	14, // 20: stowage.record.BuiltinVolume.parameters:type_name -> stowage.record.BuiltinVolume.ParametersEntry
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_internal_core_record_record_proto_init() }
@@ -905,8 +1070,8 @@ func file_internal_core_record_record_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_core_record_record_proto_rawDesc), len(file_internal_core_record_record_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   12,
+			NumEnums:      2,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

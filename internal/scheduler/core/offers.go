@@ -193,7 +193,7 @@ func (c *Core) reserve(m *member, d *deal) bool {
 	d.stock = rest
 	for i, volume := range needs.volumes {
 		claim := c.newClaim(m, volume.Name, d.agent, d.host.Name, taken.pools[i])
-		d.operations = append(d.operations, c.begin(claim, c.Owner.Name(taken.pools[i], volume.Name)))
+		d.operations = append(d.operations, c.begin(claim, c.Owner.Name(taken.pools[i], volume.Name, c.Now())))
 	}
 	c.index(m)
 	return true
