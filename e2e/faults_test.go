@@ -122,7 +122,7 @@ func TestADamagedStoreIsKeptUntilItIsRestored(t *testing.T) {
 	testcluster.NeedStandalone(t)
 	h := startHostWithData(t)
 	state := func(args ...string) testcluster.Result {
-		return h.Try(append([]string{"state", "--work-dir", string(h.dir)}, args...)...)
+		return h.Try(append([]string{"state", "--work-dir", h.dir.Work()}, args...)...)
 	}
 	expect := func(result testcluster.Result, code int, part string) {
 		t.Helper()

@@ -34,7 +34,7 @@ func startHost(t testing.TB, capacity string) host {
 }
 
 func hostOf(t testing.TB, c *testcluster.Cluster) host {
-	h := host{Cluster: c, t: t, dir: workdir.Dir(c.Nodes[0].WorkDir)}
+	h := host{Cluster: c, t: t, dir: workdir.At(c.Nodes[0].WorkDir)}
 	var err error
 	h.admin, err = node.NewClient("unix://"+h.dir.AdminSocket(), nil)
 	h.check(err)

@@ -94,7 +94,7 @@ func TestPowerCutsLoseNothingThatWasReported(t *testing.T) {
 	const capacity = 256 << 20
 	h := startHost(t, "256MiB")
 	h.StopStandalone(syscall.SIGTERM)
-	remount := h.moveToDisk(string(h.dir), 2<<30)
+	remount := h.moveToDisk(h.dir.Work(), 2<<30)
 	h.StartStandalone()
 	bootID := h.WriteFile("boot_id", "")
 	tenants := []*tenant{{name: "a", data: map[string]string{}}, {name: "b", data: map[string]string{}}}
@@ -106,7 +106,7 @@ func TestPowerCutsLoseNothingThatWasReported(t *testing.T) {
 			working.Go(func() { n.work(ctx, h) })
 		}
 		time.Sleep(100*time.Millisecond + rand.N(900*time.Millisecond))
-		looptest.CutPower(t, string(h.dir))
+		looptest.CutPower(t, h.dir.Work())
 		h.StopStandalone(syscall.SIGKILL)
 		stop()
 		working.Wait()
@@ -115,7 +115,7 @@ func TestPowerCutsLoseNothingThatWasReported(t *testing.T) {
 				_ = syscall.Kill(pid, syscall.SIGKILL)
 			}
 			for _, point := range h.Mounts() {
-				if point != string(h.dir) {
+				if point != h.dir.Work() {
 					_ = unix.Unmount(point, unix.MNT_DETACH)
 				}
 			}

@@ -24,10 +24,11 @@ import (
 func init() { register(newMigrateCommand) }
 
 type migrateFlags struct {
-	agent, workDir, configDir, to, jwtKey string
-	dryRun                                bool
-	access                                access.Files
-	output                                outputFormat
+	dirs                         dirFlags
+	agent, configDir, to, jwtKey string
+	dryRun                       bool
+	access                       access.Files
+	output                       outputFormat
 }
 
 func newMigrateCommand() *cobra.Command {
@@ -48,7 +49,7 @@ is deleted, and a command that was interrupted can be run again.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.agent, "agent", "http://127.0.0.1:5051", "`URL` of the Mesos agent on this host")
-	flags.StringVar(&f.workDir, "work-dir", "", "`DIR` that is the agent's own --work_dir")
+	f.dirs.bind(cmd)
 	flags.StringVar(&f.configDir, "config-dir", "", "`DIR` with one provider config in each file")
 	flags.StringVar(&f.to, "to", "stowage", "`provider` that gets the state: stowage or builtin")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show the plan, and change nothing")
@@ -67,9 +68,12 @@ func (f *migrateFlags) run(ctx context.Context, out *printer) error {
 	if f.to != "stowage" && !f.handsBack() {
 		return fmt.Errorf("--to %q: use stowage or builtin", f.to)
 	}
-	dir, err := workdir.New(f.workDir)
-	if _, missing := os.ReadDir(f.workDir); errors.Join(err, missing) != nil {
-		return fmt.Errorf("--work-dir: %w", errors.Join(err, missing))
+	if _, err := os.ReadDir(f.dirs.work); err != nil {
+		return fmt.Errorf("--work-dir: %w", err)
+	}
+	dir, err := f.dirs.locate()
+	if err != nil {
+		return err
 	}
 	configs := providerconfig.NewDir(f.configDir).Read()
 	if len(configs.Problems) > 0 {

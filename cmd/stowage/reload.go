@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/api/node"
-	"github.com/stowage/stowage/internal/core/workdir"
 )
 
 func init() { register(newReloadCommand) }
@@ -19,19 +18,21 @@ type reloadResult struct {
 
 func newReloadCommand() *cobra.Command {
 	var flags clientFlags
-	var workDir string
+	var dirs dirFlags
 	cmd := flags.attach(&cobra.Command{
 		Use:     "reload [HOST]",
 		Short:   "Run a host's providers from the binary now installed, without leaving the agent",
 		GroupID: groupHosts,
 		Long: `Have stowage serve start its providers afresh, from the file that is now at its
 binary's path. The subscriptions stay open and no operation is lost, so the host
-needs no drain. If the new binary does not come up, the old one runs again.`,
+needs no drain. If the new binary does not come up, the old one runs again.
+
+With --work-dir or --state-dir it reaches this host's stowage serve without a master.`,
 		Example:           "  stowage reload node2\n  stowage reload --work-dir /var/lib/mesos",
 		Args:              argsLike(0, 1),
 		ValidArgsFunction: flags.completion(completeHosts),
 	}, func(ctx context.Context, call *clientCall) error {
-		client, err := nodeToReload(ctx, call, workDir)
+		client, err := nodeToReload(ctx, call, dirs)
 		if err != nil {
 			return err
 		}
@@ -44,13 +45,13 @@ needs no drain. If the new binary does not come up, the old one runs again.`,
 		}
 		return call.printResult(reloadResult{status.Version, status.Worker.PID}, "reloaded; the providers run version %s", status.Version)
 	})
-	cmd.Flags().StringVar(&workDir, "work-dir", "", "reach the stowage serve of this agent work `DIR` directly, without a master")
+	dirs.bind(cmd)
 	return cmd
 }
 
-func nodeToReload(ctx context.Context, call *clientCall, workDir string) (*node.Client, error) {
-	if workDir != "" {
-		dir, err := workdir.New(workDir)
+func nodeToReload(ctx context.Context, call *clientCall, dirs dirFlags) (*node.Client, error) {
+	if dirs.given() {
+		dir, err := dirs.locate()
 		if err != nil {
 			return nil, err
 		}

@@ -61,7 +61,7 @@ stowage reload. To stop it under load, run stowage drain first.`,
 			if f.options.Log, err = f.log.logger(cmd); err != nil {
 				return err
 			}
-			if f.options.WorkDir, err = workdir.New(f.workDir); err != nil {
+			if f.options.WorkDir, err = workdir.New(f.workDir, ""); err != nil {
 				return fmt.Errorf("--work-dir: %w", err)
 			}
 			go footprint.Keep(cmd.Context())

@@ -40,21 +40,21 @@ func newStateCommand() *cobra.Command {
 }
 
 func stateCommand(use, short string, args int, body func(stateCall) error) *cobra.Command {
-	var workDir string
+	var dirs dirFlags
 	var output outputFormat
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: argsLike(args, args),
 		Example: "  stowage state " + use + " --work-dir /var/lib/mesos",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			dir, err := workdir.New(workDir)
+			dir, err := dirs.locate()
 			if err != nil {
 				return err
 			}
 			return body(stateCall{newPrinter(cmd, output), cmd, args, dir})
 		},
 	}
-	cmd.Flags().StringVar(&workDir, "work-dir", "", "the agent's work `DIR`, as given to stowage serve")
-	_ = cmd.MarkFlagRequired("work-dir")
+	dirs.bind(cmd)
+	cmd.MarkFlagsOneRequired("work-dir", "state-dir")
 	output.bind(cmd)
 	return cmd
 }

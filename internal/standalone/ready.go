@@ -25,7 +25,7 @@ func (h *host) awaitChildren(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	serve, err := node.NewClient("unix://"+workdir.Dir(h.WorkDir).AdminSocket(), nil)
+	serve, err := node.NewClient("unix://"+workdir.At(h.WorkDir).AdminSocket(), nil)
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ func Release(workDir string) error {
 	if os.Geteuid() != 0 {
 		return nil
 	}
-	devices := filepath.Join(workdir.Dir(workDir).State(), "devices")
+	devices := filepath.Join(workdir.At(workDir).State(), "devices")
 	return errors.Join(unmountBelow(filepath.Join(workDir, "csi")), detachLoopsBelow(poolDir(workDir)), detachLoopsBelow(devices), unmountBelow(devices))
 }
 

@@ -55,7 +55,7 @@ func newContainer(l *Launcher, config *mesos.CSIPluginContainerInfo) *container 
 
 func (l *Launcher) pluginDir() string {
 	plugin := l.Info.GetStorage().GetPlugin()
-	return workdir.Dir(l.WorkDir).Plugin(plugin)
+	return workdir.At(l.WorkDir).Plugin(plugin)
 }
 
 func (c *container) report(problem string) {

@@ -35,7 +35,7 @@ type home struct {
 }
 
 func (p Provider) findHome() (h home, err error) {
-	agents := filepath.Join(string(p.WorkDir), "meta", "slaves")
+	agents := filepath.Join(p.WorkDir.Work(), "meta", "slaves")
 	if h.agentID, err = readLatest(agents); err != nil || h.agentID == "" {
 		return h, err
 	}

@@ -68,7 +68,7 @@ type host struct {
 
 func unpack(t testing.TB, r recording) *host {
 	h := &host{t: t}
-	h.WorkDir = workdir.Dir(t.TempDir())
+	h.WorkDir = workdir.At(t.TempDir())
 	file, err := os.Open(r.tar)
 	must(t, err)
 	defer file.Close()
@@ -78,7 +78,7 @@ func unpack(t testing.TB, r recording) *host {
 			break
 		}
 		must(t, err)
-		path := filepath.Join(string(h.WorkDir), entry.Name)
+		path := filepath.Join(h.WorkDir.Work(), entry.Name)
 		must(t, os.MkdirAll(filepath.Dir(path), 0o755))
 		switch content, _ := io.ReadAll(archive); entry.Typeflag {
 		case tar.TypeSymlink:
@@ -195,7 +195,7 @@ func (h *host) changeState(change func(*builtinpb.ProviderState)) {
 // files maps each regular file in the work directory to its content.
 func (h *host) files() map[string]string {
 	files := map[string]string{}
-	must(h.t, filepath.WalkDir(string(h.WorkDir), func(path string, entry fs.DirEntry, err error) error {
+	must(h.t, filepath.WalkDir(h.WorkDir.Work(), func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			content, _ := os.ReadFile(path)
 			files[path] = string(content)

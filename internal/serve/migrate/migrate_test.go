@@ -151,7 +151,7 @@ func TestRecordedPluginContainerIsAdopted(t *testing.T) {
 	defer agent.Close()
 	client, err := mesos.NewClient(agent.URL, nil)
 	must(t, err)
-	launcher.New(launcher.Options{Agent: client, WorkDir: string(h.WorkDir), Info: h.Config.Info}).Run(ctx)
+	launcher.New(launcher.Options{Agent: client, WorkDir: h.WorkDir.Work(), Info: h.Config.Info}).Run(ctx)
 	if len(verdict) == 0 || <-verdict != agentpb.Call_WAIT_CONTAINER || absent(socketDir+"/endpoint.sock") {
 		t.Error("the container was replaced, or never watched")
 	}
@@ -331,7 +331,7 @@ func TestBuiltinRanAfterStowage(t *testing.T) {
 func TestVolumesOutlastANewAgentID(t *testing.T) {
 	h := unpack(t, pendingCreate)
 	moveAgent := func(id string) {
-		agents := filepath.Join(string(h.WorkDir), "meta", "slaves")
+		agents := filepath.Join(h.WorkDir.Work(), "meta", "slaves")
 		must(t, errors.Join(os.Mkdir(filepath.Join(agents, id), 0o755), os.Remove(agents+"/latest"), os.Symlink(id, agents+"/latest")))
 		h.startAgent(id)
 	}

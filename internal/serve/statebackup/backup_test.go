@@ -17,7 +17,7 @@ func TestEachKindOfStoreIsCheckedAndRestored(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	dir := workdir.Dir(t.TempDir())
+	dir := workdir.At(t.TempDir())
 	names := []string{"profiles.db", "devices/state.db", "providers/a.b/state.db"}
 	for _, name := range names {
 		store, err := checkpoint.Open(filepath.Join(dir.State(), name))

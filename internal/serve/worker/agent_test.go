@@ -28,7 +28,7 @@ func agentAnswering(t *testing.T, reply *agentpb.Response) *agent {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &agent{operator: client, workDir: workdir.Dir(t.TempDir())}
+	return &agent{operator: client, workDir: workdir.At(t.TempDir())}
 }
 
 func TestAnotherAgentIsNotTakenForANewID(t *testing.T) {

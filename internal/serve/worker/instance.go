@@ -150,7 +150,7 @@ func (i *instance) run(ctx context.Context) error {
 	l.plugin = csiclient.New(csiclient.Options{TargetPathExists: plugin.GetTargetPathExists(), Secrets: i.config.Secrets, Observe: observers.call})
 	defer l.plugin.Close()
 	l.launcher = launcher.New(launcher.Options{
-		Agent: agent.containers, WorkDir: string(d.WorkDir), Info: i.config.Info, Env: d.pluginEnv(i.config), BootID: d.bootID, Log: i.log,
+		Agent: agent.containers, WorkDir: d.WorkDir.Work(), Info: i.config.Info, Env: d.pluginEnv(i.config), BootID: d.bootID, Log: i.log,
 		OnEndpoints: l.plugin.SetEndpoints, OnTermination: observers.termination, Redact: i.config.Secrets.Redact,
 	})
 
