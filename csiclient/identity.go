@@ -22,8 +22,8 @@ const (
 // IdentityKey is the mutable parameter, and the key in ControllerGetVolume's volume context, that holds an identity in base64.
 const IdentityKey = "stowage.io/identity"
 
-// MaxIdentityBytes is the size of the largest identity. In base64, it still fits the 4 KiB that CSI allows a map.
-const MaxIdentityBytes = 3000
+// MaxIdentityBytes is the size of the largest identity. Two copies of it fit in a claimed disk's label.
+const MaxIdentityBytes = 1400
 
 // SetIdentity stores opaque bytes beside a volume's data, durably. An empty identity clears them.
 func (c *Client) SetIdentity(ctx context.Context, id string, identity []byte) error {
