@@ -34,6 +34,8 @@ type Status struct {
 	Providers []Provider `json:"providers"`
 	// Problems belong to no single provider: a config that cannot be read, say, or a bad profile document.
 	Problems []string `json:"problems"`
+	// Unconfigured are the providers, as TYPE.NAME, that ran here and do not now, while some config cannot be read.
+	Unconfigured []string `json:"unconfigured,omitempty"`
 }
 
 // Worker describes the process in which the providers run.
