@@ -13,6 +13,7 @@ import (
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/base/version"
 	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/scheduler/state"
 	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
@@ -30,7 +31,7 @@ const (
 var errRival = errors.New("another scheduler is connected in this role")
 
 // stayConnected subscribes again and again, and hands each session to the loop.
-func (s *scheduler) stayConnected(ctx context.Context, self identity, address string) error {
+func (s *scheduler) stayConnected(ctx context.Context, self state.Identity, address string) error {
 	delays := backoff.Delays{First: 100 * time.Millisecond, Limit: 5 * time.Second}
 	for began := time.Now(); ; {
 		session, err := s.subscribe(ctx, self.FrameworkID, address)
@@ -64,13 +65,13 @@ func (s *scheduler) stayConnected(ctx context.Context, self identity, address st
 	}
 }
 
-func (s *scheduler) keepID(self *identity, id string) error {
+func (s *scheduler) keepID(self *state.Identity, id string) error {
 	s.Log.WithField("framework", id).Info("subscribed to the master")
 	if self.FrameworkID == id {
 		return nil
 	}
 	self.FrameworkID = id
-	return self.save(s.store)
+	return s.store.Commit(self.Write())
 }
 
 // subscribe takes over the role's framework even if its ID is lost, so that the tasks which still run can be adopted.

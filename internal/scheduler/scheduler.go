@@ -3,23 +3,22 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"fmt"
-	"path/filepath"
 	"sync"
 	"time"
 
-	"github.com/gofrs/flock"
 	"github.com/google/uuid"
 	"github.com/sirupsen/logrus"
 
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/api/node"
-	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/scheduler/core"
+	"github.com/stowage/stowage/internal/scheduler/state"
 )
 
 // Options are those of stowage scheduler.
@@ -50,25 +49,17 @@ type scheduler struct {
 
 // Run serves until ctx ends, the store fails, or another scheduler takes the framework over.
 func Run(ctx context.Context, options Options) error {
-	dir := filepath.Join(options.WorkDir, "stowage")
-	if options.Listen.Address == "" {
-		options.Listen.Address = "unix://" + filepath.Join(dir, "scheduler.sock")
-	}
+	dir := state.Dir(options.WorkDir)
+	options.Listen.Address = cmp.Or(options.Listen.Address, dir.Socket())
 	if err := options.Listen.Check(); err != nil {
 		return err
 	}
-	if err := durable.MkdirAll(dir, 0o700); err != nil {
+	lock, err := dir.Lock()
+	if err != nil {
 		return err
-	}
-	lock := flock.New(filepath.Join(dir, "scheduler.lock"))
-	if held, err := lock.TryLock(); err != nil {
-		return err
-	} else if !held {
-		return fmt.Errorf("another stowage scheduler is using %s", options.WorkDir)
 	}
 	defer lock.Close()
-	path := filepath.Join(dir, "scheduler.db")
-	store, err := checkpoint.Open(path)
+	store, err := checkpoint.Open(dir.Store())
 	if err != nil {
 		return err
 	}
@@ -77,7 +68,7 @@ func Run(ctx context.Context, options Options) error {
 	s := &scheduler{Options: options, store: store, jobs: make(chan func(), jobsAtOnce), surveyWaiters: map[chan error]uint64{}}
 	self, err := s.load()
 	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+		return fmt.Errorf("%s: %w", dir.Store(), err)
 	}
 	listener, err := node.Listen(options.Listen)
 	if err != nil {
@@ -86,8 +77,8 @@ func Run(ctx context.Context, options Options) error {
 	return s.run(ctx, listener, self)
 }
 
-func (s *scheduler) load() (identity, error) {
-	self, err := loadIdentity(s.store, s.Cluster.Owner.Role)
+func (s *scheduler) load() (state.Identity, error) {
+	self, err := state.LoadIdentity(s.store, s.Cluster.Owner.Role)
 	if err != nil {
 		return self, err
 	}
@@ -98,9 +89,10 @@ func (s *scheduler) load() (identity, error) {
 	return self, err
 }
 
-func (s *scheduler) run(outer context.Context, listener *node.Listener, self identity) error {
+func (s *scheduler) run(outer context.Context, listener *node.Listener, self state.Identity) error {
 	ctx, end := context.WithCancelCause(outer)
 	s.workers.Go(func() { end(listener.Serve(ctx, s.handler())) })
+	s.workers.Go(func() { end(s.serveBackups(ctx)) })
 	s.workers.Go(func() { end(s.stayConnected(ctx, self, listener.Address())) })
 	end(s.loop(ctx))
 	s.workers.Wait()

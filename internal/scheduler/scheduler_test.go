@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net/http"
@@ -19,6 +20,7 @@ import (
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/scheduler/state"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -78,7 +80,7 @@ func TestANewerOrDamagedStoreIsRefused(t *testing.T) {
 		dir := t.TempDir()
 		store, err := checkpoint.Open(filepath.Join(dir, "stowage/scheduler.db"))
 		if err == nil {
-			err = errors.Join(store.Commit(checkpoint.Write{Bucket: identityBucket, Key: identityKey, Value: []byte(record)}), store.Close())
+			err = errors.Join(store.Commit(checkpoint.Write{Bucket: "scheduler", Key: "identity", Value: []byte(record)}), store.Close())
 		}
 		if err != nil {
 			t.Fatal(err)
@@ -87,17 +89,31 @@ func TestANewerOrDamagedStoreIsRefused(t *testing.T) {
 	}
 }
 
-func TestAnIdentityOfFormatOneIsRead(t *testing.T) {
-	record, readErr := os.ReadFile("testdata/identity1.json")
-	store, err := checkpoint.Open(filepath.Join(t.TempDir(), "scheduler.db"))
-	if err = errors.Join(readErr, err); err != nil {
+func TestTheStoreIsCopiedWhileTheSchedulerRunsAndWhileItDoesNot(t *testing.T) {
+	dir := state.Dir(t.TempDir())
+	ctx, stop := context.WithCancel(t.Context())
+	options, ended := optionsWithoutLeader(t, string(dir), "storage"), make(chan error, 1)
+	go func() { ended <- Run(ctx, options) }()
+	client, _ := node.NewClient(dir.BackupSocket(), nil)
+	for client.Get(ctx, state.BackupRoute, nil) != nil && len(ended) == 0 {
+		time.Sleep(10 * time.Millisecond)
+	}
+	var running, stopped bytes.Buffer
+	err := dir.Backup(ctx, &running)
+	stop()
+	if err := errors.Join(err, <-ended, dir.Backup(t.Context(), &stopped)); err != nil {
 		t.Fatal(err)
 	}
-	defer store.Close()
-	if err := store.Commit(checkpoint.Write{Bucket: "scheduler", Key: "identity", Value: record}); err != nil {
-		t.Fatal(err)
-	}
-	if self, err := loadIdentity(store, "storage"); err != nil || self.FrameworkID != "a-framework-0000" {
-		t.Errorf("got %+v and %v", self, err)
+	for _, copied := range []bytes.Buffer{running, stopped} {
+		path := filepath.Join(t.TempDir(), "copy.db")
+		if err := os.WriteFile(path, copied.Bytes(), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		store, err := checkpoint.Open(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = state.LoadIdentity(store, "other")
+		wantError(t, errors.Join(err, store.Close()), "belongs to the role storage")
 	}
 }

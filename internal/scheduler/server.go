@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/scheduler/core"
+	"github.com/stowage/stowage/internal/scheduler/state"
 )
 
 const (
@@ -26,6 +28,24 @@ func (s *scheduler) handler() http.Handler {
 	mux.Handle("POST "+schedulerapi.ReplaceRoute, command(s, s.core.Replace))
 	mux.Handle("POST "+schedulerapi.RemoveRoute, command(s, s.core.Remove))
 	return mux
+}
+
+func (s *scheduler) serveBackups(ctx context.Context) error {
+	listener, err := node.Listen(node.ListenOptions{Address: state.Dir(s.WorkDir).BackupSocket()})
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET "+state.BackupRoute, func(w http.ResponseWriter, _ *http.Request) {
+		// The copy is made first, so that a slow reader holds up no commit.
+		var copied bytes.Buffer
+		if err := s.store.Backup(&copied); err != nil {
+			node.WriteError(w, err)
+			return
+		}
+		_, _ = copied.WriteTo(w) // the reader notices a copy that is cut short
+	})
+	return listener.Serve(ctx, mux)
 }
 
 func (s *scheduler) list(w http.ResponseWriter, r *http.Request) {

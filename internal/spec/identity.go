@@ -33,6 +33,12 @@ func VolumeName(template, set string, ordinal int) string {
 	return template + "-" + MemberName(set, ordinal)
 }
 
+// MayBeMembersVolume reports whether a name has the form that VolumeName gives.
+func MayBeMembersVolume(name string) bool {
+	stem, _, numbered := SplitMember(name)
+	return numbered && strings.Contains(strings.Trim(stem, "-"), "-")
+}
+
 func discoveryName(service, serviceName string, ordinal int) string {
 	return MemberName(service, ordinal) + "." + cmp.Or(serviceName, service)
 }
