@@ -20,9 +20,8 @@ func (l *Ledger) SetProviderID(id string) {
 	l.saveHead()
 }
 
-// StartOver readies the ledger for a new provider ID on the agent. Reservations and
-// persistent volumes ended with the old ID, so each disk becomes a pre-existing
-// volume. No speculative operation may be pending.
+// StartOver readies the ledger for a new provider ID on the agent. Every volume
+// stays, in the form that Returned gives it. No speculative operation may be pending.
 func (l *Ledger) StartOver(agentID string) {
 	for _, op := range l.Unacknowledged() {
 		l.retire(op)
@@ -43,13 +42,26 @@ func (l *Ledger) StartOver(agentID string) {
 
 func (l *Ledger) isClaimed(r *mesos.Resource) bool { return l.claimed.Get(r.Kind()) != nil }
 
-// keepVolumesOf offers the volumes among the resources as pre-existing ones.
+// keepVolumesOf offers the volumes among the resources again, under the new provider ID.
 func (l *Ledger) keepVolumesOf(resources []*mesos.Resource) {
-	for _, r := range resources {
-		if id := r.VolumeID(); id != "" {
-			l.add(l.plainVolume(id, r.GetScalar().GetValue(), r.Source().GetMetadata()))
+	for _, r := range bare(resources) {
+		switch {
+		case r.IsPool():
+		case l.isPlain(r):
+			l.add(r)
+		default:
+			l.add(l.Returned(r))
 		}
 	}
+}
+
+// Restored reports whether the store came from a backup, and has not been confirmed since.
+func (l *Ledger) Restored() bool { return l.head.GetRestored() }
+
+// Confirm notes that every volume of a restored store has been compared with its identity.
+func (l *Ledger) Confirm() {
+	l.head.Restored = false
+	l.saveHead()
 }
 
 // Vendor names the plugin to which the resources belong.
@@ -74,8 +86,10 @@ func (l *Ledger) SetDefaults(vendor string, reservations []*mesos.Resource_Reser
 	}
 	l.head.Vendor, l.head.DefaultReservations = vendor, reservations
 	l.saveHead()
-	if samePlugin {
-		l.keepVolumesOf(untouched)
+	for _, r := range untouched {
+		if samePlugin && !r.IsPool() {
+			l.add(l.plainVolume(r.VolumeID(), r.GetScalar().GetValue(), r.Source().GetMetadata()))
+		}
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/core/journal"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
@@ -28,6 +29,8 @@ type Ledger struct {
 
 	pools   mesos.ResourceSet
 	volumes map[string]*mesos.Resource
+	// onHold has the IDs of the volumes that have a hold.
+	onHold map[string]bool
 	// claimed is the part of the total that running operations will consume.
 	claimed mesos.ResourceSet
 
@@ -41,7 +44,7 @@ type Ledger struct {
 func Load(run turn.Runner, store journal.Store, j *journal.Journal) (*Ledger, error) {
 	l := &Ledger{
 		run: run, journal: j, head: &record.Head{},
-		volumes: map[string]*mesos.Resource{}, operations: map[string]*record.Operation{},
+		volumes: map[string]*mesos.Resource{}, onHold: map[string]bool{}, operations: map[string]*record.Operation{},
 		history: history{uuids: map[string]bool{}},
 	}
 	err := errors.Join(
@@ -50,7 +53,7 @@ func Load(run turn.Runner, store journal.Store, j *journal.Journal) (*Ledger, er
 			if r.IsPool() {
 				l.pools.Add(r)
 			} else {
-				l.volumes[r.VolumeID()] = r
+				l.setVolume(r)
 			}
 		}),
 		journal.Load(store, record.History, func(s *record.Summary) {
@@ -125,15 +128,23 @@ func (l *Ledger) add(r *mesos.Resource) {
 	if r.IsPool() {
 		l.pools.Add(r)
 	} else {
-		l.volumes[r.VolumeID()] = r
+		l.setVolume(r)
 	}
 	l.save(r)
+}
+
+func (l *Ledger) setVolume(r *mesos.Resource) {
+	l.volumes[r.VolumeID()] = r
+	if delete(l.onHold, r.VolumeID()); naming.Held(r) {
+		l.onHold[r.VolumeID()] = true
+	}
 }
 
 // remove takes away a resource that the caller knows to be in the total.
 func (l *Ledger) remove(r *mesos.Resource) {
 	if !r.IsPool() {
 		delete(l.volumes, r.VolumeID())
+		delete(l.onHold, r.VolumeID())
 	} else if err := l.pools.Subtract(r); err != nil {
 		panic(fmt.Sprintf("the ledger does not add up: %v", err))
 	}

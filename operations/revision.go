@@ -23,7 +23,10 @@ func (r *Revision) replace(old, fresh *mesos.Resource) {
 	}
 }
 
-// Revise applies a revision. Announce must follow within the same turn.
+// Add plans for a volume that the total lacks.
+func (r *Revision) Add(volume *mesos.Resource) { r.replace(nil, volume) }
+
+// Revise applies a revision. While the provider is subscribed, Announce must follow within the same turn.
 func (l *Ledger) Revise(revision *Revision) {
 	for _, r := range revision.remove {
 		l.remove(r)
@@ -58,7 +61,7 @@ func (l *Ledger) PlanListed(revision *Revision, id string, size mesos.Quantity, 
 	held := l.volumes[id]
 	if held == nil {
 		if size > 0 {
-			revision.replace(nil, l.plainVolume(id, size.Float(), mesos.LabelsOf(context)))
+			revision.replace(nil, l.PreExisting(id, size, context))
 		}
 		return
 	}
@@ -110,6 +113,11 @@ func (l *Ledger) plain(megabytes float64) *mesos.Resource {
 		Type: mesos.Resource_DiskInfo_Source_RAW.Enum(), Vendor: new(l.Vendor()),
 	}}
 	return r
+}
+
+// PreExisting is a volume as it is offered when nothing is known of it.
+func (l *Ledger) PreExisting(id string, size mesos.Quantity, context map[string]string) *mesos.Resource {
+	return l.plainVolume(id, size.Float(), mesos.LabelsOf(context))
 }
 
 func (l *Ledger) plainVolume(id string, megabytes float64, metadata *mesos.Labels) *mesos.Resource {

@@ -35,7 +35,7 @@ func (p *Provider) announceChanges(s *session) {
 		if since.IsZero() {
 			since = p.run.Now()
 		}
-		switch due := p.announceAt(since, stale); {
+		switch due := p.announceAt(s, since); {
 		case p.run.Now().Before(due):
 			p.awaitMoment(s, since, due)
 		case p.ledger.Speculating():
@@ -49,13 +49,13 @@ func (p *Provider) announceChanges(s *session) {
 // awaitMoment sleeps until due, or until an update is due sooner. It spares a busy provider a plan for each operation.
 func (p *Provider) awaitMoment(s *session, since, due time.Time) {
 	p.changed.Await(p.run, due, func() bool {
-		return s.ended != nil || p.announceAt(since, !p.ledger.IsCurrent(s.version)).Before(due)
+		return s.ended != nil || p.announceAt(s, since).Before(due)
 	})
 }
 
-func (p *Provider) announceAt(since time.Time, stale bool) time.Time {
+func (p *Provider) announceAt(s *session, since time.Time) time.Time {
 	due, limit := p.lastSpeculation.Add(lull), since.Add(maxHold)
-	if stale {
+	if !p.ledger.IsCurrent(s.version) || s.dispute.overHold {
 		limit = since.Add(maxHoldStale)
 	}
 	if together := since.Add(companionWait); (p.survey.listing.asking || p.survey.capacity.asking) && due.Before(together) {

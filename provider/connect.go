@@ -29,6 +29,11 @@ var (
 func (p *Provider) stayConnected() {
 	delays := backoff.Delays{First: firstReconnect, Limit: slowReconnect, Rand: p.run.Rand()}
 	refusals := 0
+	if p.ledger.Restored() {
+		if p.confirmRestored(); !p.retired {
+			p.lookAfterVolumes()
+		}
+	}
 	subscription, err := turn.Call(p.run, p.config.Agent.Resume)
 	for {
 		if subscription != nil {
@@ -77,10 +82,19 @@ func (p *Provider) subscribe() (Subscription, error) {
 	if err != nil {
 		return nil, err
 	}
+	if p.ledger.AgentID() == "" {
+		if p.discoverVolumes(); p.retired {
+			return nil, nil
+		}
+	}
 	if agentID != p.ledger.AgentID() {
 		p.startOver(agentID, fmt.Errorf("the agent's ID is now %s", agentID))
 	}
 	p.ledger.SetDefaults(vendor(p.config.Info), p.config.Info.GetDefaultReservations())
+	if p.ledger.ProviderID() == "" {
+		// Volumes that nothing has open are then free in the first UPDATE_STATE.
+		p.tendHolds()
+	}
 	info := proto.CloneOf(p.config.Info)
 	if id := p.ledger.ProviderID(); id != "" {
 		info.Id = &mesos.ResourceProviderID{Value: &id}
@@ -96,15 +110,15 @@ func (p *Provider) subscribe() (Subscription, error) {
 func (p *Provider) startOver(agentID string, cause error) {
 	p.awaitSpeculation()
 	if p.ledger.ProviderID() != "" {
-		p.log.WithError(cause).Warn("Taking a new provider ID; all disks return as pre-existing volumes, with their data")
+		p.log.WithError(cause).Warn("Taking a new provider ID; every volume returns to its owner, with its data")
 	}
 	for _, r := range p.ledger.Volumes() {
-		if r.IsPersistent() {
-			p.volumes.SetFormerName(r.VolumeID(), r.GetDisk().GetPersistence().GetId())
-		}
+		p.noteFormerName(r)
 	}
 	p.dropQueued(func(*record.Operation) bool { return false }, cause)
 	p.ledger.StartOver(agentID)
+	p.identifyAll()
+	p.holds.request()
 }
 
 // adoptID makes sure that the subscription and the ledger speak of one provider on one agent.

@@ -60,6 +60,7 @@ func (p *Provider) Status() node.Provider {
 func (p *Provider) described(resources []*mesos.Resource) []node.Volume {
 	problems := map[string]string{}
 	maps.Copy(problems, p.survey.abnormal)
+	maps.Copy(problems, p.holds.problems)
 	for _, id := range p.survey.missing {
 		problems[id] = "the plugin no longer lists it"
 	}

@@ -57,10 +57,15 @@ func (p *Provider) createDisk(op *record.Operation, resumed bool) ([]*mesos.Reso
 	}
 	source.Type, source.Profile = create.TargetType, new(profileOf(create))
 	if create.GetTargetType() == mesos.Resource_DiskInfo_Source_MOUNT {
-		plugin := p.config.Info.GetStorage().GetPlugin()
-		source.Mount = &mesos.Resource_DiskInfo_Source_Mount{Root: new("./" + path.Join("csi", plugin.GetType(), plugin.GetName(), "mounts"))}
+		source.Mount = p.mountRoot()
 	}
 	return []*mesos.Resource{disk}, nil
+}
+
+// mountRoot tells the agent where, below its work directory, it finds this provider's volumes.
+func (p *Provider) mountRoot() *mesos.Resource_DiskInfo_Source_Mount {
+	plugin := p.config.Info.GetStorage().GetPlugin()
+	return &mesos.Resource_DiskInfo_Source_Mount{Root: new("./" + path.Join("csi", plugin.GetType(), plugin.GetName(), "mounts"))}
 }
 
 // taken waits for the work on the ID, which may be the deletion that freed it.

@@ -14,6 +14,8 @@ type dispute struct {
 	lanes map[lane]bool
 	// everything stands in for the lanes that an earlier run knew.
 	everything bool
+	// overHold means that a hold is among the operations. Its sender tries again in a few seconds, so the update cannot wait long.
+	overHold bool
 }
 
 func (d *dispute) add(resources []*mesos.Resource) {

@@ -2,7 +2,9 @@ package provider
 
 import (
 	"errors"
+	"slices"
 
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/resourceprovider"
@@ -67,6 +69,7 @@ func (p *Provider) accept(s *session, apply *resourceprovider.Event_ApplyOperati
 	case !p.ledger.IsCurrent(apply.GetResourceVersionUuid().GetValue()):
 		if op.GetInfo().Speculative() {
 			s.dispute.add(op.GetInfo().Consumed())
+			s.dispute.overHold = s.dispute.overHold || slices.ContainsFunc(op.GetInfo().Converted(), naming.Held)
 		}
 		p.drop(op, errStaleVersion)
 	case !op.GetInfo().Speculative() && p.ledger.Vendor() != vendor(p.config.Info):

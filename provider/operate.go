@@ -3,6 +3,7 @@ package provider
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/sirupsen/logrus"
 
@@ -167,6 +168,9 @@ func (p *Provider) ended(op *record.Operation) {
 		p.config.Ended(summary)
 	}
 	p.survey.ended(op)
+	for _, r := range slices.Concat(op.GetInfo().Consumed(), op.GetStatus().GetConvertedResources()) {
+		p.volumeChanged(r.VolumeID())
+	}
 	if !op.GetAbandoned() {
 		p.report(op)
 	}

@@ -69,6 +69,7 @@ type Provider struct {
 	throttle *throttle
 	profiles map[string]*record.Class
 	survey   survey
+	holds    holds
 
 	// session is nil between subscriptions.
 	session *session
@@ -85,6 +86,7 @@ type Provider struct {
 // Start recovers the provider's state, and sets it to work.
 func Start(config Config) (*Provider, error) {
 	p := &Provider{config: config, run: config.Runner, log: config.Log, profiles: config.Profiles, throttle: newThrottle(config.Runner)}
+	p.holds = holds{problems: map[string]string{}, purges: map[string]*purge{}}
 	p.queued = map[*record.Operation]*ticket{}
 	p.journal = journal.New(p.run, config.Store)
 	var err error
@@ -93,7 +95,7 @@ func Start(config Config) (*Provider, error) {
 	}
 	p.volumes, err = volume.Load(volume.Config{
 		Runner: p.run, Store: config.Store, Journal: p.journal,
-		Plugin: config.Plugin, Host: config.Host, BootID: config.BootID, Log: p.log,
+		Plugin: config.Plugin, Host: config.Host, BootID: config.BootID, Log: p.log, ChangedHands: p.changedHands,
 	})
 	if err != nil {
 		return nil, err
@@ -107,9 +109,18 @@ func Start(config Config) (*Provider, error) {
 	for _, op := range pending {
 		p.enqueue(op)
 	}
-	p.volumes.Restore()
+	if !p.ledger.Restored() {
+		p.lookAfterVolumes()
+	}
 	p.run.Go(p.stayConnected)
 	return p, nil
+}
+
+// lookAfterVolumes starts the background work that acts on what the store says of each volume.
+func (p *Provider) lookAfterVolumes() {
+	p.identifyAll()
+	p.volumes.Restore()
+	p.run.Go(p.keepTendingHolds)
 }
 
 // SetProfiles replaces the profiles that select this provider.
@@ -130,6 +141,7 @@ func (p *Provider) Reconcile() {
 // Meanwhile no task gets a volume.
 func (p *Provider) Retire() {
 	p.retired = true
+	p.changed.Broadcast()
 	if s := p.session; s != nil {
 		p.closeWhenQuiet(s)
 	}

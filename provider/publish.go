@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/resourceprovider"
@@ -69,10 +70,14 @@ func (p *Provider) publishOne(pub *publication, r *mesos.Resource, t *ticket) {
 		err = errors.New("the provider's config was removed")
 	case r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW:
 		err = fmt.Errorf("a task cannot use %s: apply CREATE_DISK first", r.Describe())
+	case naming.Held(r):
+		err = fmt.Errorf("no task may use %s, which is held as %s", r.Describe(), naming.HoldOf(r).Reason)
+	case p.withheldFrom(r):
+		// It is not on offer, so this is a task that had it before, and is listed along with a new one.
 	case !p.ledger.Holds(r) || p.ledger.Doubtful(id):
 		err = fmt.Errorf("the provider does not have %s", r.Describe())
 	default:
-		err = p.volumes.Publish(id, pub.deadline)
+		err = p.volumes.Publish(r, pub.deadline)
 	}
 	pub.done(err)
 	p.lanes.leave(t)

@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/stowage/stowage/csiclient"
@@ -25,12 +26,15 @@ func (p *Provider) plan() *operations.Revision {
 func (p *Provider) useFindings() {
 	if s := &p.survey; s.listing.answered {
 		for _, v := range s.news {
+			if identity := s.recalled[v.ID].identity; identity != nil && p.ledger.Volume(v.ID) != nil {
+				p.adopt(v.ID, identity)
+			}
 			p.volumes.SetContext(v.ID, v.Context)
 			if p.ledger.Volume(v.ID) != nil {
 				s.roll.noteApplied(v)
 			}
 		}
-		s.volumes, s.news, s.touched = nil, nil, nil
+		s.volumes, s.news, s.touched, s.recalled = nil, nil, nil, nil
 		s.listing.used()
 	}
 	if p.survey.capacity.answered {
@@ -69,7 +73,11 @@ func (p *Provider) planListed(revision *operations.Revision) (listed int) {
 		case applied:
 		case !p.undisturbed(v.ID):
 			s.listing.inconclusive = s.listing.inconclusive || !held && !p.lanes.busy(v.ID)
-		case held || p.admit(v, oldestCreate, strangers):
+		case !held && !p.admit(v, oldestCreate, strangers):
+		case !held && s.recalled[v.ID].known():
+			s.news = append(s.news, v)
+			revision.Add(p.recalledDisk(v, s.recalled[v.ID]))
+		default:
 			s.news = append(s.news, v)
 			if p.volumes.Used(v.ID) {
 				// A task may hold the disk without a persistent volume. With other metadata, Mesos would offer it again.
@@ -111,6 +119,12 @@ func (p *Provider) admit(v csiclient.Volume, oldestCreate uint64, strangers map[
 	strangers[v.ID] = firstSeenAfter
 	if oldestCreate <= firstSeenAfter {
 		s.guessing = true
+		return false
+	}
+	// Without its identity, the volume would be offered to anyone.
+	recalled, asked := s.recalled[v.ID]
+	if !asked || recalled.err != nil {
+		s.unusable, s.listing.inconclusive = cmp.Or(recalled.err, s.unusable), true
 		return false
 	}
 	return true

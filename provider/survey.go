@@ -30,6 +30,8 @@ type survey struct {
 	// volumes and free are findings that wait for a moment at which the total may change.
 	volumes []csiclient.Volume
 	free    map[string]csiclient.Capacity
+	// recalled has what was found beside the data of each listed volume that the total lacked.
+	recalled map[string]recollection
 	// news is the part of volumes that the latest plan believed and had not seen before.
 	news []csiclient.Volume
 	roll roll
@@ -46,6 +48,8 @@ type survey struct {
 	disturbed bool
 	// guessing means that a finding was used although an operation was stuck.
 	guessing bool
+	// cannotList means that the plugin has no ListVolumes.
+	cannotList bool
 
 	maxVolumeBytes map[string]int64
 	// missing, abnormal and unusable are what the last listing found wrong.
@@ -120,14 +124,20 @@ func (p *Provider) keepAsking(q *question, ask func() (answered bool, err error)
 
 func (p *Provider) list() (answered bool, err error) {
 	can, err := turn.Call(p.run, p.config.Plugin.Capabilities)
-	if err != nil || !can.ListVolumes {
+	if p.survey.cannotList = err == nil && !can.ListVolumes; err != nil || !can.ListVolumes {
 		return false, err
+	}
+	if !p.ledger.Restored() {
+		p.volumes.MoveIdentities(can)
 	}
 	p.survey.touched = map[string]bool{}
 	if p.survey.volumes, err = turn.Call(p.run, p.config.Plugin.ListVolumes); err != nil {
 		p.survey.touched = nil
 	}
 	p.survey.listedAfter = p.ledger.LastSequence()
+	if err == nil {
+		p.recallStrangers(can)
+	}
 	return err == nil, err
 }
 
@@ -160,12 +170,17 @@ func (s *survey) began(op *record.Operation, now time.Time) {
 	}
 }
 
+// touch discredits what the running listing, and earlier ones, say of a volume that has just changed.
+func (s *survey) touch(id string) {
+	s.roll.forget(id)
+	if s.touched != nil {
+		s.touched[id] = true
+	}
+}
+
 func (s *survey) ended(op *record.Operation) {
 	for _, r := range slices.Concat(op.GetInfo().Consumed(), op.GetStatus().GetConvertedResources()) {
-		s.roll.forget(r.VolumeID())
-		if s.touched != nil {
-			s.touched[r.VolumeID()] = true
-		}
+		s.touch(r.VolumeID())
 	}
 	// The next volume with this ID is another one.
 	delete(s.strangers, op.GetInfo().GetDestroyDisk().GetSource().VolumeID())

@@ -20,6 +20,8 @@ type Plugin interface {
 	NodePublish(context.Context, csiclient.Attachment) error
 	NodeUnpublish(context.Context, csiclient.Attachment) error
 	VolumeStats(context.Context, csiclient.Attachment) (csiclient.Stats, error)
+	SetIdentity(ctx context.Context, id string, identity []byte) error
+	Identity(ctx context.Context, id string) ([]byte, error)
 }
 
 // Host is the part of the filesystem in which volumes are mounted.
@@ -32,6 +34,14 @@ type Host interface {
 	Inspect(id string) (device, inode uint64, err error)
 	// Wipe durably empties the target, provided that it is still the one identified.
 	Wipe(ctx context.Context, id string, device, inode uint64) error
+	// Zero durably overwrites the device at the target, provided that it is still the one identified.
+	Zero(ctx context.Context, id string, device, inode uint64) error
+	// Users names the processes that can write to each of the volumes.
+	Users(ids []string) (map[string][]string, error)
+	// SetIdentity durably keeps an identity for a plugin that cannot. An empty one removes it.
+	SetIdentity(id string, identity []byte) error
+	// Identity returns what SetIdentity kept, or nil. A damaged one gives checkpoint.ErrDamaged.
+	Identity(id string) ([]byte, error)
 	// Release removes what Prepare made, and nothing that holds data.
 	Release(id string) error
 	// Sweep removes the empty directories of volumes that are not tracked.

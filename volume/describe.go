@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -24,8 +25,8 @@ func (m *Manager) Describe(id string) node.Volume {
 	if v.GetState() == record.State_PUBLISHED {
 		_, described.Path = m.config.Host.Paths(id)
 	}
-	if v.problem != nil {
-		described.Problem = v.problem.Error()
+	if problem := cmp.Or(v.problem, v.copyProblem); problem != nil {
+		described.Problem = problem.Error()
 	}
 	return described
 }

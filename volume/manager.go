@@ -30,6 +30,8 @@ type Config struct {
 	// BootID tells a reboot from a restart.
 	BootID string
 	Log    logrus.FieldLogger
+	// ChangedHands is told of a volume whose data has got another identity behind this provider's back.
+	ChangedHands func(id string)
 }
 
 // Manager is used only by tasks of its runner. A method that calls the plugin
@@ -43,6 +45,11 @@ type Manager struct {
 	// restoring holds the volumes that wait to be published again in the background.
 	restoring []*tracked
 	restorers int
+	// copying holds the volumes that wait for their identity to be copied in the background.
+	copying []*tracked
+	copiers int
+	// pluginKeepsIdentities is set once the plugin has been seen to.
+	pluginKeepsIdentities bool
 }
 
 type tracked struct {
@@ -52,6 +59,9 @@ type tracked struct {
 	problem error
 	// failures counts background attempts.
 	failures int
+	// copyQueued means that the background will see to the copy of the identity.
+	copyQueued  bool
+	copyProblem error
 }
 
 // Load reads the volumes' records, and tidies the mount directories. It makes no call to the plugin.

@@ -1,19 +1,13 @@
 package volume
 
 import (
-	"context"
-	"fmt"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/stowage/stowage/internal/core/turn"
+	"github.com/stowage/stowage/mesos"
 )
 
 const (
-	// wipePatience bounds the wait for the mount that a wipe needs, not the wipe itself.
-	wipePatience = time.Minute
 	// maxRestorers leaves half of the plugin's connection free for volumes that a task is waiting for.
 	maxRestorers      = 32
 	firstRestoreRetry = time.Second
@@ -21,8 +15,15 @@ const (
 )
 
 // Publish mounts a volume for a task. It makes no call and no write if the volume is there already.
-func (m *Manager) Publish(id string, deadline time.Time) error {
-	return m.inSequence(id, func(v *tracked) error {
+func (m *Manager) Publish(disk *mesos.Resource, deadline time.Time) error {
+	return m.inSequence(disk.VolumeID(), func(v *tracked) error {
+		// Data written under an earlier owner's identity could later be given to that owner.
+		if len(v.GetIdentity()) == 0 {
+			m.identify(v, disk)
+		}
+		if err := m.copyIdentity(v, deadline); err != nil {
+			return err
+		}
 		if err := m.mount(v, deadline); err != nil {
 			return err
 		}
@@ -37,39 +38,6 @@ func (m *Manager) Publish(id string, deadline time.Time) error {
 // Used reports whether a task has had the volume since its last wipe.
 func (m *Manager) Used(id string) bool {
 	return m.volumes[id] != nil && m.volumes[id].GetPublishRequired()
-}
-
-// Wipe erases all files of a volume, or fails. It mounts the volume if that is needed.
-func (m *Manager) Wipe(id string) error {
-	return m.inSequence(id, func(v *tracked) error {
-		if !v.GetMayHoldData() {
-			return nil
-		}
-		return m.wipe(v, m.run.Now().Add(wipePatience))
-	})
-}
-
-func (m *Manager) wipe(v *tracked, deadline time.Time) error {
-	err := m.mount(v, deadline)
-	id, device, inode := v.GetId(), v.GetTargetDevice(), v.GetTargetInode()
-	switch {
-	case status.Code(err) == codes.DataLoss:
-		// It can never be mounted again, so deleting it is the only wipe there is. NOT_FOUND is
-		// not enough: a plugin that has mislaid a volume deletes it gladly, and may find it later.
-		if err = m.walk(v, goalCreated, deadline); err == nil {
-			err = m.delete(id)
-		}
-	case err != nil:
-		return fmt.Errorf("cannot reach the data of volume %q to erase it: %w", id, err)
-	default:
-		err = turn.Do(m.run, func(ctx context.Context) error { return m.config.Host.Wipe(ctx, id, device, inode) })
-	}
-	if err != nil {
-		return fmt.Errorf("cannot erase volume %q: %w", id, err)
-	}
-	v.PublishRequired, v.FormerName = false, nil
-	m.save(v)
-	return nil
 }
 
 // Restore publishes again, in the background, the volumes that tasks have used.

@@ -49,7 +49,9 @@ func (m *Manager) setState(v *tracked, state record.State) {
 	if afterReboot(state) != state {
 		v.BootId = m.config.BootID
 	}
-	if state != record.State_PUBLISHED {
+	if state == record.State_PUBLISHED {
+		v.StateDoubted = false
+	} else {
 		v.TargetDevice, v.TargetInode = 0, 0
 	}
 	if state == record.State_CREATED {
@@ -136,11 +138,19 @@ func (m *Manager) mount(v *tracked, deadline time.Time) error {
 	if v.GetState() == record.State_PUBLISHED {
 		err = m.confirmMounted(v)
 	} else {
-		err = m.walk(v, goalPublished, deadline)
+		err = m.checkAndPublish(v, deadline)
 	}
 	if errors.Is(err, errNotMounted) {
 		m.config.Log.WithField("volume", v.GetId()).Warn("The volume is not at its target; publishing it again")
-		err = m.walk(v, goalPublished, deadline)
+		err = m.checkAndPublish(v, deadline)
 	}
 	return err
+}
+
+// checkAndPublish first makes sure whose the data is: while it was not mounted, its disk may have been in another host.
+func (m *Manager) checkAndPublish(v *tracked, deadline time.Time) error {
+	if err := m.checkIdentity(v, deadline); err != nil {
+		return err
+	}
+	return m.walk(v, goalPublished, deadline)
 }

@@ -30,12 +30,8 @@ func (d Dir) Wipe(ctx context.Context, id string, device, inode uint64) error {
 	}
 	defer root.Close()
 	// From here on all paths are relative to this descriptor, whatever happens to the target.
-	var found unix.Stat_t
-	if err := unix.Fstat(descriptor(root), &found); err != nil {
+	if err := checkUnchanged(root, device, inode); err != nil {
 		return err
-	}
-	if found.Dev != device || max(found.Ino, 1) != inode {
-		return fmt.Errorf("%s is no longer the volume", target)
 	}
 	w := &wiper{ctx: ctx, root: root}
 	if err := errors.Join(w.empty(root, 0), removeUserAttributes(root)); err != nil {

@@ -103,3 +103,8 @@ func (h Hold) On(r *mesos.Resource, random uint64) *mesos.Resource {
 func isHold(reservation *mesos.Resource_ReservationInfo) bool {
 	return reservation.GetLabels().Get(reasonLabel) != ""
 }
+
+// IsStowages reports whether a reservation is a name or a hold.
+func IsStowages(reservation *mesos.Resource_ReservationInfo) bool {
+	return isHold(reservation) || reservation.GetLabels().Get(NameLabel) != ""
+}

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stowage/stowage/csiclient"
+	"github.com/stowage/stowage/mesos"
 )
 
 // IsBlock reports whether volumes of the class are devices rather than filesystems.
@@ -29,4 +30,10 @@ func (c *Class) CSI() csiclient.Class {
 		capability.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
 	}
 	return csiclient.Class{Capability: capability, Parameters: c.GetParameters()}
+}
+
+// IsReadOnly reports whether nobody can write to volumes of the class.
+func (c *Class) IsReadOnly() bool {
+	mode := c.GetCapability().GetAccessMode().GetMode()
+	return mode == mesos.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY || mode == mesos.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 }

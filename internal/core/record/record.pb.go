@@ -9,12 +9,14 @@
 package record
 
 import (
-	mesos "github.com/stowage/stowage/mesos"
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+
+	mesos "github.com/stowage/stowage/mesos"
 )
 
 const (
@@ -580,8 +582,10 @@ type Volume struct {
 	IdentityPlace IdentityPlace `protobuf:"varint,14,opt,name=identity_place,json=identityPlace,proto3,enum=stowage.record.IdentityPlace" json:"identity_place,omitempty"`
 	// The identities that may be beside the data while the latest is not known to be.
 	EarlierIdentities [][]byte `protobuf:"bytes,15,rep,name=earlier_identities,json=earlierIdentities,proto3" json:"earlier_identities,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The record was rebuilt or restored, so the volume may be further up than its state says.
+	StateDoubted  bool `protobuf:"varint,16,opt,name=state_doubted,json=stateDoubted,proto3" json:"state_doubted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Volume) Reset() {
@@ -717,6 +721,13 @@ func (x *Volume) GetEarlierIdentities() [][]byte {
 		return x.EarlierIdentities
 	}
 	return nil
+}
+
+func (x *Volume) GetStateDoubted() bool {
+	if x != nil {
+		return x.StateDoubted
+	}
+	return false
 }
 
 // Whose a volume is. A copy is kept outside the store, so that the volume can come back without that.
@@ -925,7 +936,7 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\amessage\x18\t \x01(\tR\amessage\x12.\n" +
 	"\x13accepted_unix_nanos\x18\n" +
 	" \x01(\x03R\x11acceptedUnixNanos\x12(\n" +
-	"\x10ended_unix_nanos\x18\v \x01(\x03R\x0eendedUnixNanos\"\x83\x06\n" +
+	"\x10ended_unix_nanos\x18\v \x01(\x03R\x0eendedUnixNanos\"\xa8\x06\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.stowage.record.StateR\x05state\x12+\n" +
@@ -943,7 +954,8 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\bimported\x18\f \x01(\bR\bimported\x12\x1a\n" +
 	"\bidentity\x18\r \x01(\fR\bidentity\x12D\n" +
 	"\x0eidentity_place\x18\x0e \x01(\x0e2\x1d.stowage.record.IdentityPlaceR\ridentityPlace\x12-\n" +
-	"\x12earlier_identities\x18\x0f \x03(\fR\x11earlierIdentities\x1a:\n" +
+	"\x12earlier_identities\x18\x0f \x03(\fR\x11earlierIdentities\x12#\n" +
+	"\rstate_doubted\x18\x10 \x01(\bR\fstateDoubted\x1a:\n" +
 	"\fContextEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aA\n" +

@@ -27,6 +27,11 @@ var actions = []action{
 	{7, (*world).destroySomeDisk},
 	{5, (*world).changeSomeReservations},
 	{3, (*world).importSomeVolume},
+	{8, (*world).nameSomething},
+	{9, (*world).holdSomeVolume},
+	{2, (*world).endOrphans},
+	{1, (*world).backUpStore},
+	{2, (*world).loseStore},
 	{12, (*world).armPluginFault},
 	{6, (*world).armCrash},
 	{2, (*world).changeProfiles},
@@ -137,7 +142,7 @@ func (w *world) changeSomeReservations() {
 func (w *world) armPluginFault() {
 	f := &fault{
 		method: oneOf(w, "", "", "", "Capabilities", "CreateVolume", "CreateVolume", "DeleteVolume", "ListVolumes", "GetCapacity",
-			"ControllerPublish", "ControllerUnpublish", "NodeStage", "NodeUnstage", "NodePublish", "NodeUnpublish", "Wipe"),
+			"ControllerPublish", "ControllerUnpublish", "NodeStage", "NodeUnstage", "NodePublish", "NodeUnpublish", "Wipe", "Identity", "SetIdentity", "Users"),
 		kind:  faultKind(w.rand.IntN(int(faultKinds))),
 		code:  oneOf(w, codes.Unavailable, codes.DeadlineExceeded, codes.Aborted, codes.Internal, codes.Internal, codes.FailedPrecondition),
 		times: oneOf(w, 1, 1, 1, 2, 4),
@@ -215,7 +220,7 @@ func (w *world) repeatEvent() {
 // interrupt takes away the provider, the agent or the whole host for a while.
 func (w *world) interrupt() {
 	c := w.mesos
-	switch w.rand.IntN(12) {
+	switch w.rand.IntN(13) {
 	case 0, 1, 2:
 		w.crash(errCrash)
 		// Frameworks go on while the keeper holds the subscription.
@@ -223,7 +228,7 @@ func (w *world) interrupt() {
 		w.launchSomeTask()
 	case 3, 4, 5:
 		w.reboot()
-	case 6:
+	case 6, 8:
 		c.agents++
 		c.agentID = fmt.Sprint("agent-", c.agents)
 		w.note("the agent is now %s", c.agentID)

@@ -28,6 +28,8 @@ type cluster struct {
 	tasks      []*launch
 	// owned holds the disks that frameworks were given, and have not asked to destroy.
 	owned map[string]bool
+	// orphans holds the volumes to which a task that Mesos has forgotten still writes.
+	orphans map[string]bool
 
 	updates, statuses int
 	// loseStatuses and loseAcknowledgements count messages to lose between agent and master.
@@ -42,6 +44,8 @@ type operation struct {
 	providerID string
 	// doomed is the data that a DESTROY is meant to erase.
 	doomed []*write
+	// handsOver is the data that the operation may give another name or owner.
+	handsOver []*write
 	// unapplied means that the agent holds the disk operation as pending.
 	unapplied bool
 	// status is the first terminal status seen.
@@ -92,12 +96,11 @@ func (c *cluster) disconnect() {
 // forgetProvider is what a new agent ID and MARK_RESOURCE_PROVIDER_GONE have in common.
 func (c *cluster) forgetProvider() {
 	c.disconnect()
-	c.providerID, c.tasks, c.owned, c.world.murky = "", nil, map[string]bool{}, true
-	for _, v := range c.world.plugin.volumes {
-		for _, w := range v.data {
-			w.inherited = true
-		}
+	for _, l := range c.tasks {
+		c.orphans[l.volume.VolumeID()] = true
 	}
+	c.providerID, c.tasks, c.owned, c.world.murky = "", nil, map[string]bool{}, true
+	c.world.disinherit()
 }
 
 func (c *cluster) find(uuid *mesos.UUID) *operation {
@@ -162,6 +165,7 @@ func (c *cluster) updateState(state *resourceprovider.Call_UpdateState) {
 		})
 	}
 	w.checkTotal()
+	w.checkOwners()
 }
 
 func (c *cluster) addToTotal(resources []*mesos.Resource) {

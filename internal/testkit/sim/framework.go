@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/resourceprovider"
 )
@@ -24,8 +26,20 @@ type launch struct {
 // write is a file that a task left on a volume.
 type write struct {
 	persistenceID string
-	// inherited data is older than the provider's ID, and goes to whoever imports the volume.
+	// role owned the volume then. names are those that it had then, or was given since.
+	role  string
+	names []string
+	// ours means that Stowage had named the volume.
+	ours bool
+	// providerID and storesLost are those of the time of the write.
+	providerID string
+	storesLost int
+	// inherited data is another framework's, from before the provider's ID. It goes to whoever in the role imports the volume.
 	inherited bool
+	// mayGoAt is when the data may be erased because of a hold, or zero.
+	mayGoAt time.Time
+	// rescuedAfter is the world's storesLost, plus one, when the data was last seen out of the trash. Otherwise it is 0.
+	rescuedAfter int
 }
 
 func (op *operation) String() string {
@@ -47,8 +61,8 @@ func (c *cluster) newUUID() *mesos.UUID {
 	return &mesos.UUID{Value: binary.BigEndian.AppendUint64([]byte{0, 0, 0, 0, 0, 0, 0x40, 0}, uint64(c.world.serial))}
 }
 
-// offer is what a framework may use now: the total, less what operations and tasks hold.
-func (c *cluster) offer() (resources []*mesos.Resource) {
+// available is the total, less what operations and tasks have.
+func (c *cluster) available() (resources []*mesos.Resource) {
 	var free mesos.ResourceSet
 	free.Add(c.total.List()...)
 	for _, op := range c.operations {
@@ -64,6 +78,9 @@ func (c *cluster) offer() (resources []*mesos.Resource) {
 	return resources
 }
 
+// offer is what a framework may use now.
+func (c *cluster) offer() []*mesos.Resource { return slices.DeleteFunc(c.available(), naming.Held) }
+
 // apply sends an operation, and applies a speculative one at once, as Mesos does.
 func (c *cluster) apply(info *mesos.Offer_Operation) *operation {
 	op := &operation{uuid: c.newUUID(), info: info, providerID: c.providerID, unapplied: !info.Speculative()}
@@ -78,6 +95,7 @@ func (c *cluster) apply(info *mesos.Offer_Operation) *operation {
 			op.doomed = append(op.doomed, v.data...)
 		}
 	}
+	c.world.noteWishes(op)
 	delete(c.owned, info.GetDestroyDisk().GetSource().VolumeID())
 	c.operations = append(c.operations, op)
 	c.emit(&resourceprovider.Event{
@@ -111,6 +129,23 @@ func (c *cluster) reserve(resources ...*mesos.Resource) *operation {
 		reserve.Resources = append(reserve.Resources, r)
 	}
 	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: reserve})
+}
+
+// name reserves a resource under a name, as Stowage's own commands do.
+func (c *cluster) name(r *mesos.Resource) *operation {
+	named := r.Clone()
+	named.Reservations = append(named.Reservations, &mesos.Resource_ReservationInfo{
+		Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new(role + "/volumes"), Labels: naming.Labels(fmt.Sprint("n", c.world.serial+1), c.world.now),
+	})
+	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{named}}})
+}
+
+// hold is an operator's RESERVE_RESOURCES that adds a hold.
+func (c *cluster) hold(r *mesos.Resource, hold naming.Hold) *operation {
+	source := r.Unallocated()
+	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: &mesos.Offer_Operation_Reserve{
+		Source: []*mesos.Resource{source}, Resources: []*mesos.Resource{hold.On(source, uint64(c.world.serial))},
+	}})
 }
 
 func (c *cluster) unreserve(resources ...*mesos.Resource) *operation {
@@ -156,7 +191,10 @@ func (c *cluster) published(answer *resourceprovider.Call_UpdatePublishResources
 	}
 	l.running = true
 	if v := c.world.checkLaunch(l); v != nil {
-		v.data = append(v.data, &write{persistenceID: l.volume.GetDisk().GetPersistence().GetId()})
+		file := &write{persistenceID: l.volume.GetDisk().GetPersistence().GetId(), role: l.volume.LastReservation().GetRole()}
+		file.providerID, file.storesLost = c.providerID, c.world.storesLost
+		file.names, file.ours = []string{naming.Of(l.volume)}, naming.Labelled(l.volume)
+		v.data = append(v.data, file)
 	}
 }
 

@@ -27,6 +27,7 @@ func newHistory(seed uint64) history {
 		can: csiclient.Capabilities{
 			CreateDelete: r.IntN(15) > 0, GetCapacity: true, VolumeStats: true,
 			ControllerPublish: mostly(), Stage: mostly(), ListVolumes: mostly(),
+			KeepsIdentity: r.IntN(2) > 0, DeleteErases: r.IntN(2) > 0,
 		},
 		capacityMB: 1024, interval: []time.Duration{0, 2 * time.Second, 10 * time.Second, 10 * time.Second}[r.IntN(4)],
 		callLatency: latency(), agentLatency: latency(), commitLatency: latency(),

@@ -36,6 +36,9 @@ func TestHistories(t *testing.T) {
 				for _, op := range w.mesos.operations {
 					seen[fmt.Sprint(op.info.GetType(), " ", op.state())]++
 				}
+				for what, times := range w.seen {
+					seen[what] += times
+				}
 				for method, calls := range w.plugin.calls {
 					seen[method] += calls
 				}
@@ -51,6 +54,11 @@ func TestHistories(t *testing.T) {
 		return
 	}
 	// Histories in which nothing happens would pass too.
+	for _, what := range []string{"named data under a new provider ID", "named data after a lost store", "hold trash", "hold withheld", "hold purge", "undeleted data"} {
+		if seen[what] == 0 {
+			t.Errorf("no history had %s", what)
+		}
+	}
 	for _, kind := range []string{"CREATE_DISK", "DESTROY_DISK", "CREATE", "DESTROY"} {
 		for _, state := range []string{"FINISHED", "FAILED", "DROPPED"} {
 			if what := kind + " OPERATION_" + state; seen[what] == 0 {

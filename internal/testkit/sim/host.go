@@ -44,6 +44,33 @@ func (h host) Wipe(_ context.Context, id string, device, _ uint64) error {
 	})
 }
 
+func (h host) Zero(ctx context.Context, id string, device, inode uint64) error {
+	h.calls["Zero"]++
+	return h.Wipe(ctx, id, device, inode)
+}
+
+func (h host) Users(ids []string) (map[string][]string, error) {
+	if h.takeFault("Users", true) != nil {
+		return nil, errDisk
+	}
+	users := map[string][]string{}
+	for _, id := range ids {
+		if c := h.world.mesos; c.orphans[id] || c.inUse(id) {
+			users[id] = []string{"process 42 (task)"}
+		}
+	}
+	return users, nil
+}
+
+func (h host) SetIdentity(id string, identity []byte) error {
+	h.world.boundary()
+	h.hostIdentities[id] = identity
+	h.world.boundary()
+	return nil
+}
+
+func (h host) Identity(id string) ([]byte, error) { return h.hostIdentities[id], nil }
+
 func (h host) Release(id string) error {
 	v := h.volumes[id]
 	if v != nil && (v.atTarget || v.atStaging) {

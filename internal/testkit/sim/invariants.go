@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -43,16 +44,20 @@ func (w *world) checkDelete(id string) {
 		w.checkWipe(v)
 		return
 	}
-	w.require(w.destroying(id), "DeleteVolume on %s, which no pending operation destroys", id)
+	w.require(w.destroying(id) || w.askedToRemove(id), "DeleteVolume on %s, which nobody asked to remove", id)
+	w.require(!w.mesos.orphans[id], "DeleteVolume on %s, which a process has open", id)
 	if v := w.plugin.volumes[id]; v != nil {
-		w.require(!slices.ContainsFunc(v.data, func(f *write) bool { return !f.inherited }), "DeleteVolume on %s, which still holds a persistent volume's data", id)
+		for _, file := range v.data {
+			w.require(file.inherited && w.destroying(id) || w.mayPurge(file) && w.can.DeleteErases, "DeleteVolume on %s, which still holds data of %s", id, file.persistenceID)
+		}
 	}
 }
 
 func (w *world) checkWipe(v *pluginVolume) {
+	w.require(!w.mesos.orphans[v.id], "a wipe of %s, which a process has open", v.id)
 	for _, file := range v.data {
 		asked := slices.ContainsFunc(w.mesos.operations, func(op *operation) bool { return op.status == nil && slices.Contains(op.doomed, file) })
-		w.require(asked || file.inherited && w.destroying(v.id), "a wipe of %s erases data of %s, which no pending operation destroys", v.id, file.persistenceID)
+		w.require(asked || w.mayPurge(file) || file.inherited && w.destroying(v.id), "a wipe of %s erases data of %s, which no pending operation destroys", v.id, file.persistenceID)
 	}
 }
 
@@ -63,8 +68,10 @@ func (w *world) checkLaunch(l *launch) *pluginVolume {
 	if !w.require(v != nil && v.atTarget, "a task was started on the bare mount point of %s", id) {
 		return nil
 	}
+	w.require(!w.mesos.orphans[id], "a task was started on %s, to which an older one still writes", id)
 	for _, file := range v.data {
-		w.require(file.inherited || file.persistenceID == l.volume.GetDisk().GetPersistence().GetId(), "a task on %s sees the data of %s", id, file.persistenceID)
+		own := file.persistenceID == l.volume.GetDisk().GetPersistence().GetId() || slices.Contains(file.names, naming.Of(l.volume))
+		w.require(file.inherited || own, "a task on %s sees the data of %s", id, file.persistenceID)
 	}
 	return v
 }
@@ -89,7 +96,7 @@ func (w *world) checkOutcome(op *operation) {
 			if !slices.ContainsFunc(w.mesos.operations, func(later *operation) bool {
 				return later.info.GetDestroyDisk().GetSource().VolumeID() == r.VolumeID() && later.uuid.Text() > op.uuid.Text()
 			}) {
-				w.mesos.owned[r.VolumeID()] = true
+				w.mesos.owned[r.VolumeID()] = !w.askedToRemove(r.VolumeID())
 			}
 		}
 	}
@@ -100,7 +107,10 @@ func (w *world) checkTotal() {
 	var sum int64
 	disks := map[string]bool{}
 	for _, r := range w.mesos.total.List() {
-		sum += r.Bytes()
+		// The space of a volume that is being purged may be back in the pool already.
+		if naming.HoldOf(r).Reason != naming.Purge {
+			sum += r.Bytes()
+		}
 		raw := r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW
 		disks[r.VolumeID()] = !raw
 		if v := w.plugin.volumes[r.VolumeID()]; v != nil && raw {
@@ -109,7 +119,7 @@ func (w *world) checkTotal() {
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(w.mesos.owned)) {
-		w.require(disks[id], "the disk %s is lost from the total", id)
+		w.require(disks[id] || !w.mesos.owned[id], "the disk %s is lost from the total", id)
 	}
 	w.require(w.murky || sum <= w.capacityMB*megabyte, "%d MB are offered, of %d that exist", sum/megabyte, w.capacityMB)
 }
@@ -130,6 +140,11 @@ func (w *world) unfinished() string {
 	}
 	if len(w.plugin.running) > 0 {
 		return "a call to the plugin is running"
+	}
+	for _, r := range c.total.List() {
+		if hold := naming.HoldOf(r); naming.Held(r) && !hold.Reason.SetAside() && !c.orphans[r.VolumeID()] && !c.inUse(r.VolumeID()) && w.plugin.volumes[r.VolumeID()] != nil {
+			return fmt.Sprintf("%s has a hold for %s", r.VolumeID(), hold.Reason)
+		}
 	}
 	return w.discrepancy()
 }
@@ -191,7 +206,13 @@ func (w *world) heal() {
 	w.note("the faults stop")
 	w.plugin.faults, w.store.failNext, w.crashIn = nil, false, 0
 	c.down, c.loseStatuses, c.loseAcknowledgements = false, 0, 0
+	clear(c.orphans)
 	w.settle()
+	for w.violation == "" && slices.ContainsFunc(c.total.List(), func(r *mesos.Resource) bool { return naming.HoldOf(r).Reason == naming.Trash }) {
+		w.wait(keepTrash + 2*time.Minute)
+		w.settle()
+		w.require(!slices.ContainsFunc(c.total.List(), w.overdue), "the trash is not emptied")
+	}
 
 	// What Mesos has pieced together from statuses must be what the provider has on disk.
 	before := c.total.List()

@@ -29,6 +29,8 @@ type plugin struct {
 	// running maps a volume's ID, or its name while it is made, to the process whose call is at work on it.
 	running map[string]*process
 	faults  []*fault
+	// hostIdentities are the copies that the host keeps for a plugin that cannot.
+	hostIdentities map[string][]byte
 }
 
 type pluginVolume struct {
@@ -36,6 +38,7 @@ type pluginVolume struct {
 	bytes    int64
 	context  map[string]string
 	data     []*write
+	identity []byte
 	// These three are the plugin's own belief.
 	attached, staged, published bool
 	// These are the truth: the staging path and the target show the volume, and Prepare was called.
@@ -193,7 +196,7 @@ func (p *plugin) NodePublish(_ context.Context, a csiclient.Attachment) error {
 
 func (p *plugin) NodeUnpublish(_ context.Context, a csiclient.Attachment) error {
 	return p.on("NodeUnpublish", a.VolumeID, func(v *pluginVolume, _ bool) {
-		p.world.require(!v.atTarget || !p.world.mesos.inUse(v.id), "NodeUnpublish on %s while a task uses it", v.id)
+		p.world.require(!v.atTarget || !p.world.mesos.inUse(v.id) && !p.world.mesos.orphans[v.id], "NodeUnpublish on %s while a task uses it", v.id)
 		v.published, v.atTarget = false, false
 	})
 }
@@ -201,6 +204,24 @@ func (p *plugin) NodeUnpublish(_ context.Context, a csiclient.Attachment) error 
 func (p *plugin) VolumeStats(_ context.Context, a csiclient.Attachment) (stats csiclient.Stats, err error) {
 	err = p.on("VolumeStats", a.VolumeID, func(v *pluginVolume, _ bool) { stats.UsedBytes = int64(len(v.data)) })
 	return stats, err
+}
+
+func (p *plugin) SetIdentity(_ context.Context, id string, identity []byte) error {
+	p.world.require(p.can.KeepsIdentity, "SetIdentity without the capability")
+	return p.on("SetIdentity", id, func(v *pluginVolume, _ bool) { v.identity = identity })
+}
+
+// Identity only reads, so like a listing it may overlap other calls.
+func (p *plugin) Identity(_ context.Context, id string) (identity []byte, err error) {
+	p.world.require(p.can.KeepsIdentity, "Identity without the capability")
+	err = p.call("Identity", "", func(bool) error {
+		if p.volumes[id] == nil {
+			return status.Errorf(codes.NotFound, "no volume %s", id)
+		}
+		identity = p.volumes[id].identity
+		return nil
+	})
+	return identity, err
 }
 
 func (p *plugin) on(method, id string, effect func(v *pluginVolume, lie bool)) error {

@@ -55,6 +55,11 @@ type world struct {
 	pluginType string
 	boots      int
 	serial     int
+	// backup is a copy of the store, and storesLost counts the times that the store was lost or restored.
+	backup     map[checkpoint.Bucket]map[string][]byte
+	storesLost int
+	// seen counts situations that the histories must not lack.
+	seen map[string]int
 
 	// crashIn counts the boundaries until a crash with the cause crashAs.
 	crashIn    int
@@ -69,7 +74,7 @@ type world struct {
 }
 
 func newWorld(s setup, seed uint64) *world {
-	w := &world{setup: s, pluginType: "test.plugin", scheduler: &scheduler{now: epoch}}
+	w := &world{setup: s, pluginType: "test.plugin", scheduler: &scheduler{now: epoch}, seen: map[string]int{}}
 	w.reseed(seed)
 	w.panicked = func(message string) { w.require(false, "panic: %s", message) }
 	w.outside = &process{scheduler: w.scheduler}
@@ -77,8 +82,9 @@ func newWorld(s setup, seed uint64) *world {
 	w.plugin = &plugin{
 		world: w, can: s.can, free: s.capacityMB * megabyte,
 		volumes: map[string]*pluginVolume{}, madeAs: map[string]int{}, calls: map[string]int{}, running: map[string]*process{},
+		hostIdentities: map[string][]byte{},
 	}
-	w.mesos = &cluster{world: w, agentID: "agent-0", owned: map[string]bool{}}
+	w.mesos = &cluster{world: w, agentID: "agent-0", owned: map[string]bool{}, orphans: map[string]bool{}}
 	w.setProfiles("fast")
 	return w
 }
@@ -156,7 +162,7 @@ func (w *world) start() {
 	w.worker = &process{scheduler: w.scheduler}
 	config := provider.Config{
 		Runner: w.worker, Store: w.store, Agent: w.mesos, Plugin: w.plugin, Host: host{w.plugin},
-		BootID: fmt.Sprint("boot-", w.boots), Log: silent, Profiles: w.profiles,
+		BootID: fmt.Sprint("boot-", w.boots), Log: silent, Profiles: w.profiles, KeepTrash: keepTrash,
 		Info: &mesos.ResourceProviderInfo{
 			Type: new("org.apache.mesos.rp.local.storage"), Name: new("simulated"),
 			DefaultReservations: []*mesos.Resource_ReservationInfo{{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new(role)}},
@@ -192,6 +198,7 @@ func (w *world) reboot() {
 	w.note("reboot")
 	w.boots++
 	w.mesos.tasks = nil
+	clear(w.mesos.orphans)
 	for _, v := range w.plugin.volumes {
 		v.staged, v.published, v.atStaging, v.atTarget = false, false, false, false
 	}

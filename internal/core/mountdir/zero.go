@@ -1,0 +1,52 @@
+package mountdir
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+const zeroChunk = 4 << 20
+
+// Zero writes real zeros. A discard would be faster, but a device need not forget what it discards.
+func (d Dir) Zero(ctx context.Context, id string, device, inode uint64) error {
+	_, target := d.Paths(id)
+	// O_EXCL refuses a device on which a filesystem is mounted.
+	disk, err := os.OpenFile(target, os.O_WRONLY|unix.O_EXCL, 0)
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
+	if err := checkUnchanged(disk, device, inode); err != nil {
+		return err
+	}
+	size, err := disk.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	zeros := make([]byte, zeroChunk)
+	for offset := int64(0); offset < size; offset += zeroChunk {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if _, err := disk.WriteAt(zeros[:min(zeroChunk, size-offset)], offset); err != nil {
+			return err
+		}
+	}
+	return disk.Sync()
+}
+
+// checkUnchanged makes sure that an opened target is the one that Inspect identified.
+func checkUnchanged(target *os.File, device, inode uint64) error {
+	var found unix.Stat_t
+	if err := unix.Fstat(descriptor(target), &found); err != nil {
+		return err
+	}
+	if found.Dev != device || max(found.Ino, 1) != inode {
+		return fmt.Errorf("%s is no longer the volume", target.Name())
+	}
+	return nil
+}
