@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,8 +22,10 @@ import (
 	"github.com/stowage/stowage/internal/serve/footprint"
 	"github.com/stowage/stowage/internal/serve/keeper"
 	"github.com/stowage/stowage/internal/serve/worker"
+	"github.com/stowage/stowage/internal/standalone"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/profiles"
+	"github.com/stowage/stowage/provider"
 )
 
 func init() { register(newServeCommand) }
@@ -37,10 +40,12 @@ const keeperHeapGrowth = 50
 
 type serveFlags struct {
 	options worker.Options
-	workDir string
+	dirs    dirFlags
 	listen  node.ListenOptions
 	log     logFlags
 	worker  bool
+	// standalone means that stowage standalone runs this serve.
+	standalone bool
 }
 
 func newServeCommand() *cobra.Command {
@@ -53,7 +58,10 @@ func newServeCommand() *cobra.Command {
 
 The process that you start holds the subscriptions to the agent. The providers
 run in its child, which it restarts after a crash, and replaces on SIGHUP or
-stowage reload. To stop it under load, run stowage drain first.`,
+stowage reload. To stop it under load, run stowage drain first.
+
+State and mounts are kept in --state-dir, so deleting the agent's work directory
+loses none of them.`,
 		Example: `  stowage serve --agent http://127.0.0.1:5051 --work-dir /var/lib/mesos \
     --config-dir /etc/stowage/providers --profiles /etc/stowage/profiles.json`,
 		Args: cobra.NoArgs,
@@ -61,8 +69,8 @@ stowage reload. To stop it under load, run stowage drain first.`,
 			if f.options.Log, err = f.log.logger(cmd); err != nil {
 				return err
 			}
-			if f.options.WorkDir, err = workdir.New(f.workDir, ""); err != nil {
-				return fmt.Errorf("--work-dir: %w", err)
+			if f.options.WorkDir, err = f.locate(); err != nil {
+				return err
 			}
 			go footprint.Keep(cmd.Context())
 			if f.worker {
@@ -76,20 +84,46 @@ stowage reload. To stop it under load, run stowage drain first.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.options.Agent, "agent", "http://127.0.0.1:5051", "`URL` of the Mesos agent on this host")
-	flags.StringVar(&f.workDir, "work-dir", "", "the agent's own --work_dir; state is kept in `DIR`/stowage")
+	f.dirs.bind(cmd)
 	flags.StringVar(&f.options.ConfigDir, "config-dir", "", "`DIR` with one provider config in each file")
 	flags.StringVar(&f.options.Profiles, "profiles", "", "`path or URL` of the disk profiles")
 	flags.DurationVar(&f.options.ProfilesPoll, "profiles-poll", 10*time.Second, "time between fetches of the profiles; 0 fetches them once")
 	flags.StringVar(&f.options.JWTSecretKey, "jwt-secret-key", "", "`file` that is the agent's --jwt_secret_key, for launching plugin containers")
 	flags.BoolVar(&f.worker, workerFlag, false, "")
 	_ = flags.MarkHidden(workerFlag)
+	flags.BoolVar(&f.standalone, standalone.ServeFlag, false, "")
+	_ = flags.MarkHidden(standalone.ServeFlag)
 	_ = cmd.MarkFlagRequired("work-dir")
 	_ = cmd.MarkFlagRequired("config-dir")
-	f.listen.Bind(cmd, "unix://WORK_DIR/stowage/admin.sock")
+	f.listen.Bind(cmd, "unix://STATE_DIR/stowage/admin.sock")
 	f.options.Access.BindMesos(cmd)
 	f.options.Devices.Bind(cmd)
+	bindKeepTrash(cmd, &f.options.KeepTrash)
 	f.log.bind(cmd)
 	return cmd
+}
+
+func bindKeepTrash(cmd *cobra.Command, keep *time.Duration) {
+	cmd.Flags().DurationVar(keep, "keep-trash", provider.DefaultKeepTrash, "how long a deleted volume stays in the trash, from which it can be brought back")
+}
+
+func checkKeepTrash(keep time.Duration) error {
+	if keep <= 0 {
+		return fmt.Errorf("--keep-trash %s must be more than 0; stowage volume rm --purge erases a volume at once", keep)
+	}
+	return nil
+}
+
+func (f *serveFlags) locate() (workdir.Dir, error) {
+	if f.dirs.work == "" {
+		return workdir.Dir{}, errors.New("--work-dir is empty: give the agent's work directory")
+	}
+	dir, err := f.dirs.locate()
+	// After a reload, the keeper may be the child of a standalone that is older than the flag.
+	if err == nil && (f.standalone || f.worker && standalone.RunsServe(dir.Work(), os.Getppid())) {
+		dir = dir.Standalone()
+	}
+	return dir, err
 }
 
 func (f *serveFlags) work(ctx context.Context) error {
@@ -97,14 +131,14 @@ func (f *serveFlags) work(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if f.options.WorkDir, err = f.options.WorkDir.MoveOut(); err != nil {
+		return err
+	}
 	return worker.Run(ctx, f.options, link)
 }
 
 // check finds the mistakes that would otherwise show only as a worker that keeps crashing.
 func (f *serveFlags) check() (*mesos.Client, error) {
-	if f.workDir == "" {
-		return nil, errors.New("--work-dir is empty: give the agent's work directory")
-	}
 	if _, err := os.ReadDir(f.options.ConfigDir); err != nil {
 		return nil, fmt.Errorf("--config-dir: %w", err)
 	}
@@ -116,10 +150,7 @@ func (f *serveFlags) check() (*mesos.Client, error) {
 			return nil, err
 		}
 	}
-	if f.listen.Address == "" {
-		f.listen.Address = "unix://" + f.options.WorkDir.AdminSocket()
-	}
-	if err := errors.Join(profiles.CheckSource(f.options.Profiles), f.listen.Check(), f.options.Devices.Check()); err != nil {
+	if err := errors.Join(profiles.CheckSource(f.options.Profiles), f.listenIn(f.options.WorkDir).Check(), f.options.Devices.Check(), checkKeepTrash(f.options.KeepTrash)); err != nil {
 		return nil, err
 	}
 	transport, err := f.options.Access.Mesos()
@@ -133,6 +164,12 @@ func (f *serveFlags) check() (*mesos.Client, error) {
 	return agent, nil
 }
 
+func (f *serveFlags) listenIn(dir workdir.Dir) node.ListenOptions {
+	options := f.listen
+	options.Address = cmp.Or(options.Address, "unix://"+dir.AdminSocket())
+	return options
+}
+
 func (f *serveFlags) keep(ctx context.Context) error {
 	agent, err := f.check()
 	if err != nil {
@@ -142,23 +179,23 @@ func (f *serveFlags) keep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	unlock, err := f.options.WorkDir.Lock()
+	dir, unlock, err := f.options.WorkDir.Occupy()
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if store, err := checkpoint.OpenReadOnly(f.options.WorkDir.ProfileStore()); err == nil {
+	if store, err := checkpoint.OpenReadOnly(dir.ProfileStore()); err == nil {
 		_ = store.Close()
 	} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, checkpoint.ErrLocked) {
 		return worker.Explain(err)
 	}
-	listener, err := node.Listen(f.listen)
+	listener, err := node.Listen(f.listenIn(dir))
 	if err != nil {
 		return err
 	}
 	k := keeper.New(keeper.Config{
 		Agent: agent, Binary: invokedAs(binary), WorkerArgs: append(os.Args[1:], "--"+workerFlag),
-		WorkerSocket: f.options.WorkDir.WorkerSocket(), AdminAddress: listener.Address(), Log: f.options.Log,
+		WorkerSocket: dir.WorkerSocket(), AdminAddress: listener.Address(), Log: f.options.Log,
 	})
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)

@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -21,10 +22,11 @@ func init() { register(newStandaloneCommand) }
 
 func newStandaloneCommand() *cobra.Command {
 	var (
-		options  standalone.Options
-		logging  logFlags
-		capacity size.Bytes
-		devices  worker.DeviceOptions
+		options   standalone.Options
+		logging   logFlags
+		capacity  size.Bytes
+		devices   worker.DeviceOptions
+		keepTrash time.Duration
 	)
 	cmd := &cobra.Command{
 		Use:     "standalone",
@@ -32,7 +34,7 @@ func newStandaloneCommand() *cobra.Command {
 		Short:   "Run everything on one host, without Mesos",
 		Long: `Stand in for a Mesos master and agent on one host, and run the provider, the built-in
 plugin and the scheduler. The provider's config and profiles are in config/ under the work
-directory, and may be edited.
+directory, and may be edited. Volumes are mounted in WORK_DIR.stowage while it runs.
 
 Anyone who can reach the port can run commands as this user, so it listens on loopback only.`,
 		Example: `  stowage standalone
@@ -44,7 +46,7 @@ Anyone who can reach the port can run commands as this user, so it listens on lo
 			}
 			options.Output = cmd.ErrOrStderr()
 			options.LogArgs = []string{"--log-level", logging.level, "--log-format", logging.format}
-			for _, name := range []string{"device-scope", "discover-interval"} {
+			for _, name := range []string{"device-scope", "discover-interval", "keep-trash"} {
 				if flag := cmd.Flags().Lookup(name); flag.Changed {
 					options.ServeArgs = append(options.ServeArgs, "--"+name+"="+flag.Value.String())
 				}
@@ -59,7 +61,7 @@ Anyone who can reach the port can run commands as this user, so it listens on lo
 				options.Log.Warnf("New volumes are plain directories whose sizes are not enforced, because %v", err)
 				options.PluginArgs = append(options.PluginArgs, "--directories")
 			}
-			if err := devices.Check(); err != nil {
+			if err := errors.Join(devices.Check(), checkKeepTrash(keepTrash)); err != nil {
 				return err
 			}
 			if options.WorkDir == "" {
@@ -82,7 +84,8 @@ Anyone who can reach the port can run commands as this user, so it listens on lo
 	flags.BoolVar(&options.NoProvider, "no-provider", false, "run neither the provider nor the scheduler")
 	flags.Var(&capacity, "capacity", "most space that volumes may take, as a `size` such as 100GiB (default: what is free)")
 	devices.Bind(cmd)
-	for _, name := range []string{"capacity", "device-scope", "discover-interval"} {
+	bindKeepTrash(cmd, &keepTrash)
+	for _, name := range []string{"capacity", "device-scope", "discover-interval", "keep-trash"} {
 		cmd.MarkFlagsMutuallyExclusive("no-provider", name)
 	}
 	logging.bind(cmd)

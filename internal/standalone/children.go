@@ -22,10 +22,19 @@ const (
 	steadyAfter = 10 * time.Second
 )
 
+// ServeFlag tells stowage serve to keep its stores in the work directory.
+const ServeFlag = "standalone"
+
+// RunsServe reports whether a process is the stowage serve of the standalone in workDir.
+func RunsServe(workDir string, pid int) bool {
+	recorded, _ := os.ReadFile(PIDFile(workDir, "serve"))
+	return string(recorded) == fmt.Sprintln(pid)
+}
+
 func (h *host) serveArgs() []string {
 	return slices.Concat([]string{
 		"--agent", h.url(), "--work-dir", h.WorkDir, "--config-dir", providersDir(h.WorkDir),
-		"--profiles", profilesFile(h.WorkDir), "--profiles-poll", "2s",
+		"--profiles", profilesFile(h.WorkDir), "--profiles-poll", "2s", "--" + ServeFlag,
 	}, h.LogArgs, h.ServeArgs)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,16 +14,43 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/core/workdir"
+	"github.com/stowage/stowage/internal/serve/launcher"
 )
 
-// Release unmounts the volumes in a work directory, detaches their loop devices, and unmounts the
-// devices that hold pools. It deletes nothing. Tasks, the provider and its plugins must have stopped.
+// Release unmounts a work directory's volumes, detaches their loop devices, unmounts the devices that hold pools,
+// and removes the mount points and the plugins' sockets. It deletes no data. Tasks and the provider must have stopped.
 func Release(workDir string) error {
-	if os.Geteuid() != 0 {
-		return nil
+	dir, err := workdir.New(workDir, "")
+	if err != nil {
+		return err
 	}
-	devices := filepath.Join(workdir.At(workDir).State(), "devices")
-	return errors.Join(unmountBelow(filepath.Join(workDir, "csi")), detachLoopsBelow(poolDir(workDir)), detachLoopsBelow(devices), unmountBelow(devices))
+	dir = dir.Standalone()
+	err = launcher.RemoveAll(context.Background(), dir)
+	if os.Geteuid() == 0 {
+		for _, mounts := range dir.MountDirs() {
+			err = errors.Join(err, unmountBelow(mounts))
+		}
+		err = errors.Join(err, DetachLoopsBelow(poolDir(workDir)))
+		// The first release mounted pools beside their claims.
+		for _, pools := range []string{dir.Pools(), filepath.Join(dir.State(), "devices")} {
+			err = errors.Join(err, DetachLoopsBelow(pools), unmountBelow(pools))
+		}
+	}
+	return errors.Join(err, dir.Vacate())
+}
+
+// releaseIfDeleted clears up after a run that was killed, and whose work directory was then deleted.
+func (h *host) releaseIfDeleted() error {
+	dir, err := workdir.New(h.WorkDir, "")
+	if err != nil {
+		return err
+	}
+	if _, err := os.Stat(dir.State()); errors.Is(err, fs.ErrNotExist) {
+		if err := Release(h.WorkDir); err != nil {
+			h.Log.WithError(err).Warn("a process of an earlier run still uses a volume")
+		}
+	}
+	return nil
 }
 
 func unmountBelow(dir string) (failures error) {
@@ -60,7 +88,8 @@ func LoopsBelow(dir string) (devices []string) {
 	return devices
 }
 
-func detachLoopsBelow(dir string) (failures error) {
+// DetachLoopsBelow detaches each of LoopsBelow, once nothing uses it.
+func DetachLoopsBelow(dir string) (failures error) {
 	var opened []*os.File
 	for _, path := range LoopsBelow(dir) {
 		if device, err := os.Open(path); err == nil {

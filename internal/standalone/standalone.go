@@ -102,6 +102,12 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", storePath, err)
 	}
+	// Only now is it certain that the directory is not a Mesos agent's.
+	if !h.NoProvider {
+		if err := h.releaseIfDeleted(); err != nil {
+			return err
+		}
+	}
 	return h.serve(ctx, listener)
 }
 

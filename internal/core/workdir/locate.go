@@ -124,7 +124,7 @@ func (d Dir) movedOut() Dir {
 // findParts leaves in the work directory each part that has yet to move.
 func (d Dir) findParts() (Dir, error) {
 	out := d.movedOut()
-	if isRealDir(d.state) && holdsStores(d.state) && isStateDir(d.root) && holdsStores(out.state) && !exists(filepath.Join(out.state, unfinishedName)) {
+	if !sameFile(d.state, out.state) && holdsStores(d.state) && isStateDir(d.root) && holdsStores(out.state) && !exists(filepath.Join(out.state, unfinishedName)) {
 		return Dir{}, twoStates(d.state, out.state)
 	}
 	if !isStateDir(d.root) && !d.chosen {

@@ -9,6 +9,8 @@ import (
 	"github.com/stowage/stowage/internal/base/durable"
 )
 
+func (d Dir) lockFile() string { return filepath.Join(d.state, lockName) }
+
 // Lock takes the lock that stowage serve holds for as long as it runs. It moves nothing.
 func (d Dir) Lock() (unlock func(), err error) {
 	if filepath.Dir(d.state) == d.root {
@@ -22,7 +24,7 @@ func (d Dir) Lock() (unlock func(), err error) {
 	if err := durable.MkdirAll(d.state, 0o700); err != nil {
 		return nil, err
 	}
-	lock := flock.New(filepath.Join(d.state, lockName))
+	lock := flock.New(d.lockFile())
 	locked, err := lock.TryLock()
 	if err != nil {
 		return nil, err

@@ -53,3 +53,21 @@ func setLink(link, target string) error {
 	}
 	return durable.SyncDir(filepath.Dir(link))
 }
+
+// checkRootLasts refuses a default state directory that a reboot or a new container would lose, while the work
+// directory would stay. That is so in a container that has only the work directory from its host.
+func (d Dir) checkRootLasts() error {
+	if !d.chosen && !d.standalone && !isStateDir(d.root) && isVolatile(d.root) && !isVolatile(resolve(d.work)) {
+		return fmt.Errorf("the default state directory %s would be in memory or in a container's own layer, and the work directory is not: "+
+			"give a --state-dir on a disk, or make that path a link to an empty directory on one", d.root)
+	}
+	return nil
+}
+
+func isVolatile(path string) bool {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return path != "/" && isVolatile(filepath.Dir(path))
+	}
+	return stat.Type == unix.TMPFS_MAGIC || stat.Type == unix.RAMFS_MAGIC || stat.Type == unix.OVERLAYFS_SUPER_MAGIC
+}

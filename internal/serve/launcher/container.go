@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -15,7 +16,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stowage/stowage/internal/base/backoff"
-	"github.com/stowage/stowage/internal/core/workdir"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/agentpb"
 )
@@ -49,14 +49,11 @@ func newContainer(l *Launcher, config *mesos.CSIPluginContainerInfo) *container 
 	id := ContainerID(l.Info, config)
 	return &container{
 		l: l, id: id, log: l.Log.WithField("container", id), problem: "the plugin has not been started yet",
-		files: files{dir: filepath.Join(l.pluginDir(), "containers", id), config: config, env: l.Env},
+		files: files{dir: filepath.Join(l.WorkDir.Plugin(l.plugin()), "containers", id), config: config, env: l.Env},
 	}
 }
 
-func (l *Launcher) pluginDir() string {
-	plugin := l.Info.GetStorage().GetPlugin()
-	return workdir.At(l.WorkDir).Plugin(plugin)
-}
+func (l *Launcher) plugin() *mesos.CSIPluginInfo { return l.Info.GetStorage().GetPlugin() }
 
 func (c *container) report(problem string) {
 	c.l.mu.Lock()
@@ -197,18 +194,29 @@ func (c *container) launch(ctx context.Context) (socket string, err error) {
 			return "", err
 		}
 	}
-	mounts := filepath.Join(c.l.pluginDir(), "mounts")
-	if err := os.MkdirAll(mounts, 0o755); err != nil {
+	mounts, err := c.l.prepareMounts()
+	if err != nil {
 		return "", err
 	}
-	if socket, err = c.files.prepare(c.l.WorkDir, c.l.BootID); err != nil {
+	if old, ok := c.files.socket(); ok && endOrphan(ctx, old) {
+		c.log.Warn("Ended a plugin process that the agent no longer knows")
+	}
+	if socket, err = c.files.prepare(c.l.WorkDir.Endpoints(), c.l.BootID); err != nil {
 		return "", err
 	}
-	env["CSI_ENDPOINT"] = "unix://" + socket
+	env[endpointVariable] = "unix://" + socket
 	if info, err := os.Stat(c.stderrPath()); err == nil {
 		c.stderrFrom = info.Size()
 	}
 	return socket, c.l.agent.launch(ctx, c.launchCall(env, filepath.Dir(socket), mounts))
+}
+
+// prepareMounts returns the directory of the plugin's mounts, by the path that the plugin's calls will have.
+func (l *Launcher) prepareMounts() (string, error) {
+	if err := errors.Join(l.WorkDir.LinkMounts(l.plugin()), l.WorkDir.ShareMounts()); err != nil {
+		return "", err
+	}
+	return filepath.Join(l.WorkDir.AgentPlugin(l.plugin()), "mounts"), os.MkdirAll(filepath.Join(l.WorkDir.Plugin(l.plugin()), "mounts"), 0o755)
 }
 
 func (c *container) launchCall(env map[string]string, socketDir, mounts string) *agentpb.Call_LaunchContainer {
@@ -238,7 +246,7 @@ func (c *container) launchCall(env map[string]string, socketDir, mounts string) 
 }
 
 func (c *container) stderrPath() string {
-	return filepath.Join(c.l.WorkDir, "containers", c.id, "stderr")
+	return filepath.Join(c.l.WorkDir.Work(), "containers", c.id, "stderr")
 }
 
 // stderrTail is a clause with the last lines that this run of the plugin wrote, or "".

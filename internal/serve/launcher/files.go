@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/core/workdir"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -33,18 +34,18 @@ const (
 	maxSocketPath   = 107
 )
 
-// files is a container's directory, WORK/csi/TYPE/NAME/containers/ID, and what it should hold.
+// files is a container's directory, csi/TYPE/NAME/containers/ID, and what it should hold.
 type files struct {
 	dir    string
 	config *mesos.CSIPluginContainerInfo
 	env    map[string]string
 }
 
-func recordedContainers(workDir string) (recorded []files) {
+func recordedContainers(workDir workdir.Dir) (recorded []files) {
 	// Only a malformed pattern makes Glob fail.
-	dirs, _ := fs.Glob(os.DirFS(workDir), "csi/*/*/containers/*")
+	dirs, _ := fs.Glob(os.DirFS(workDir.Plugins()), "*/*/containers/*")
 	for _, dir := range dirs {
-		recorded = append(recorded, files{dir: filepath.Join(workDir, dir)})
+		recorded = append(recorded, files{dir: filepath.Join(workDir.Plugins(), dir)})
 	}
 	return recorded
 }
@@ -102,11 +103,11 @@ func (f files) envDigest() []byte {
 }
 
 // prepare records a container that is about to be launched, and returns a free path for its socket.
-func (f files) prepare(workDir, bootID string) (string, error) {
+func (f files) prepare(endpoints, bootID string) (string, error) {
 	socket, ok := f.adoptable()
 	if !ok {
 		var err error
-		if socket, err = f.record(workDir); err != nil {
+		if socket, err = f.record(endpoints); err != nil {
 			return "", err
 		}
 	}
@@ -116,7 +117,7 @@ func (f files) prepare(workDir, bootID string) (string, error) {
 	return socket, os.WriteFile(f.path(bootFile), []byte(bootID), 0o600)
 }
 
-func (f files) record(workDir string) (string, error) {
+func (f files) record(endpoints string) (string, error) {
 	if err := f.remove(); err != nil {
 		return "", err
 	}
@@ -132,7 +133,7 @@ func (f files) record(workDir string) (string, error) {
 			return "", err
 		}
 	}
-	dir, err := makeSocketDir(workDir)
+	dir, err := makeSocketDir(endpoints)
 	if err != nil {
 		return "", err
 	}
@@ -145,10 +146,10 @@ func (f files) record(workDir string) (string, error) {
 	return filepath.Join(dir, socketName), durable.WriteFile(f.path(infoFile), record, 0o600)
 }
 
-// makeSocketDir prefers the work directory, which no cleaner of old files visits, if a plugin can bind so long a path.
-func makeSocketDir(workDir string) (string, error) {
+// makeSocketDir prefers the state directory, which no cleaner of old files visits, if a plugin can bind so long a path.
+func makeSocketDir(endpoints string) (string, error) {
 	const randomDigits = "4294967295"
-	for _, parent := range []string{filepath.Join(workDir, "csi-endpoints"), os.TempDir(), "/tmp"} {
+	for _, parent := range []string{endpoints, os.TempDir(), "/tmp"} {
 		if len(filepath.Join(parent, socketDirPrefix+randomDigits, socketName)) > maxSocketPath {
 			continue
 		}

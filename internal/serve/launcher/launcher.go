@@ -17,6 +17,7 @@ import (
 
 	"github.com/stowage/stowage/csiclient"
 	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/core/workdir"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -27,9 +28,8 @@ const (
 
 // Options describe one provider's plugin. The funcs and Log may be nil.
 type Options struct {
-	Agent *mesos.Client
-	// WorkDir is the agent's, as an absolute path.
-	WorkDir string
+	Agent   *mesos.Client
+	WorkDir workdir.Dir
 	Info    *mesos.ResourceProviderInfo
 	// Env is added to each container's environment. A container that has another is replaced.
 	Env map[string]string

@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stowage/stowage/csiclient"
+	"github.com/stowage/stowage/internal/core/workdir"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/agentpb"
 )
@@ -45,6 +46,7 @@ func withRig(t *testing.T, test func(*rig)) {
 	if err == nil {
 		defer os.RemoveAll(workDir)
 		workDir, err = filepath.EvalSymlinks(workDir)
+		workDir = filepath.Join(workDir, "w")
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -81,7 +83,7 @@ func (r *rig) start(plugin string) {
 	r.must(err)
 	r.endpoints, r.heard = csiclient.Endpoints{}, 0
 	r.Launcher = New(Options{
-		Agent: client, WorkDir: r.workDir, Info: infoOf(plugin), Env: r.env, BootID: r.bootID, Redact: strings.NewReplacer("hunter2", "[secret]").Replace,
+		Agent: client, WorkDir: workdir.At(r.workDir), Info: infoOf(plugin), Env: r.env, BootID: r.bootID, Redact: strings.NewReplacer("hunter2", "[secret]").Replace,
 		OnEndpoints:   func(e csiclient.Endpoints) { r.with(func() { r.endpoints = e }) },
 		OnTermination: func() { r.with(func() { r.heard++ }) },
 	})
@@ -198,7 +200,7 @@ func TestAContainerIsReplacedOnlyForAChange(t *testing.T) {
 		r.expect(5, 0, "")
 		r.start(`name: "renamed" ` + changed)
 		r.expect(6, 0, "")
-		socketDirs, _ := os.ReadDir(r.workDir + "/csi-endpoints")
+		socketDirs, _ := os.ReadDir(r.WorkDir.Endpoints())
 		if _, err := os.Stat(r.containerDir()); err == nil || len(r.running) != 1 || len(socketDirs) != 1 {
 			r.t.Errorf("left over: %v, %v, %v", err, r.running, socketDirs)
 		}

@@ -151,7 +151,7 @@ func TestRecordedPluginContainerIsAdopted(t *testing.T) {
 	defer agent.Close()
 	client, err := mesos.NewClient(agent.URL, nil)
 	must(t, err)
-	launcher.New(launcher.Options{Agent: client, WorkDir: h.WorkDir.Work(), Info: h.Config.Info}).Run(ctx)
+	launcher.New(launcher.Options{Agent: client, WorkDir: h.WorkDir, Info: h.Config.Info}).Run(ctx)
 	if len(verdict) == 0 || <-verdict != agentpb.Call_WAIT_CONTAINER || absent(socketDir+"/endpoint.sock") {
 		t.Error("the container was replaced, or never watched")
 	}

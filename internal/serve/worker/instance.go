@@ -19,7 +19,6 @@ import (
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/core/journal"
-	"github.com/stowage/stowage/internal/core/mountdir"
 	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/internal/serve/launcher"
@@ -150,14 +149,14 @@ func (i *instance) run(ctx context.Context) error {
 	l.plugin = csiclient.New(csiclient.Options{TargetPathExists: plugin.GetTargetPathExists(), Secrets: i.config.Secrets, Observe: observers.call})
 	defer l.plugin.Close()
 	l.launcher = launcher.New(launcher.Options{
-		Agent: agent.containers, WorkDir: d.WorkDir.Work(), Info: i.config.Info, Env: d.pluginEnv(i.config), BootID: d.bootID, Log: i.log,
+		Agent: agent.containers, WorkDir: d.WorkDir, Info: i.config.Info, Env: d.pluginEnv(i.config), BootID: d.bootID, Log: i.log,
 		OnEndpoints: l.plugin.SetEndpoints, OnTermination: observers.termination, Redact: i.config.Secrets.Redact,
 	})
 
 	profilesChanged := d.catalog.Changed()
 	settings := provider.Config{
 		Info: i.advertised(), Runner: l.runner, Store: store, Agent: agent, Plugin: l.plugin, Log: i.log,
-		Host: mountdir.Dir(d.WorkDir.Plugin(plugin)), BootID: d.bootID, Profiles: i.profiles(),
+		Host: d.mountsOf(plugin), BootID: d.bootID, Profiles: i.profiles(), KeepTrash: d.KeepTrash,
 		Ended: func(s *record.Summary) { observers.operation(s.Described(i.config.Info.GetName())) },
 	}
 	if l.runner.Enter(ctx, func() {

@@ -52,6 +52,7 @@ func (d *daemon) status(ctx context.Context) node.Status {
 		status.Problems = append(status.Problems, problem)
 	}
 	status.Problems = append(status.Problems, d.deviceProblems()...)
+	status.Unconfigured = d.unconfigured()
 	return status
 }
 

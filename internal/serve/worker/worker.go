@@ -45,6 +45,7 @@ type Options struct {
 	Access       access.Files
 	JWTSecretKey string
 	Devices      DeviceOptions
+	KeepTrash    time.Duration
 	Log          logrus.FieldLogger
 }
 
@@ -124,6 +125,7 @@ func (d *daemon) start() error {
 			d.scanConfigs()
 		}
 	})
+	d.tasks.Go(d.keepLinks)
 	d.link.Ready()
 	return nil
 }

@@ -34,6 +34,12 @@ type Options struct {
 	// Builtin starts the agents with Mesos' own provider in place of stowage serve. The plugin
 	// then goes by another type, since serve would relaunch its own to give it devices.
 	Builtin bool
+	// OwnServe runs serve and the scheduler as programs of their own, as real Mesos always does. Standalone is then only master and agent.
+	OwnServe bool
+	// Release runs the release, for daemons and commands alike, until Upgrade is called.
+	Release bool
+	// Prepare, if set, is called with each host's work directory before anything runs there.
+	Prepare func(workDir string)
 }
 
 // Cluster is a master, its hosts and the scheduler.
@@ -48,6 +54,7 @@ type Cluster struct {
 
 	t                 testing.TB
 	options           Options
+	binary            string
 	daemons           []*daemon
 	master, scheduler *daemon
 }
@@ -56,9 +63,12 @@ type Cluster struct {
 func Start(t testing.TB, options Options) *Cluster {
 	t.Helper()
 	c := newCluster(t, options)
-	if c.Real {
+	switch {
+	case c.Real:
 		c.startMesos()
-	} else {
+	case options.OwnServe:
+		c.startBesideStandalone()
+	default:
 		c.startStandalone(append([]string{"--capacity", c.options.Capacity}, c.options.ServeArgs...)...)
 	}
 	c.AwaitReady()
@@ -68,11 +78,14 @@ func Start(t testing.TB, options Options) *Cluster {
 // newCluster starts nothing.
 func newCluster(t testing.TB, options Options) *Cluster {
 	t.Helper()
-	Binary(t)
+	program := Binary(t)
+	if options.Release {
+		program = releaseBinary(t)
+	}
 	options.Capacity = cmp.Or(options.Capacity, "1GiB")
 	// No test looks at the machine's own disks. A later flag widens the scope to a test's loop devices.
 	options.ServeArgs = append([]string{"--device-scope", "^$"}, options.ServeArgs...)
-	c := &Cluster{Real: os.Getenv(prefixVariable) != "", t: t, options: options}
+	c := &Cluster{Real: os.Getenv(prefixVariable) != "", t: t, options: options, binary: program}
 	// The testing package's own directories are too long for sockets, and closed to other users.
 	dir, err := os.MkdirTemp("", "stowage-")
 	c.must(err)
@@ -80,6 +93,9 @@ func newCluster(t testing.TB, options Options) *Cluster {
 	c.must(err)
 	c.must(os.Chmod(c.Dir, 0o755))
 	t.Cleanup(c.finish)
+	if options.Release {
+		c.install(program)
+	}
 	return c
 }
 
@@ -136,7 +152,7 @@ func (c *Cluster) Eventually(what string, holds func() bool) {
 func (c *Cluster) Command(args ...string) *exec.Cmd { return c.command(c.t.Context(), args) }
 
 func (c *Cluster) command(ctx context.Context, args []string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, Binary(c.t), args...)
+	cmd := exec.CommandContext(ctx, c.binary, args...)
 	cmd.Dir, cmd.Env = c.Dir, append(os.Environ(), "STOWAGE_MASTER="+c.Master)
 	return cmd
 }
@@ -201,7 +217,7 @@ func (c *Cluster) KillScheduler() {
 		return times
 	}
 	before := subscribed()
-	if c.Real {
+	if c.scheduler != nil {
 		c.scheduler.kill()
 		c.scheduler.start()
 	} else {

@@ -1,6 +1,7 @@
 package testcluster
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -95,7 +96,7 @@ func (c *Cluster) finish() {
 		_ = unix.Unmount(mount, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) // One that stays is reported below.
 	}
 	for _, node := range c.Nodes {
-		if err := standalone.Release(node.WorkDir); err != nil {
+		if err := errors.Join(standalone.DetachLoopsBelow(node.PoolDir), standalone.Release(node.WorkDir)); err != nil {
 			c.t.Error(err)
 		}
 	}

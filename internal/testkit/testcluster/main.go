@@ -92,18 +92,20 @@ var (
 	buildStandin = sync.OnceValues(func() (string, error) { return build("internal/testkit/testcluster/standin") })
 )
 
-// build uses the flags of make build.
 func build(program string) (string, error) {
 	if os.Getenv(dirVariable) == "" {
 		return "", errors.New("the package's TestMain must call testcluster.Main")
 	}
 	binary := filepath.Join(os.Getenv(dirVariable), filepath.Base(program))
-	cmd := exec.Command("go", "build", "-trimpath", "-tags", "grpcnotrace", "-buildvcs=false", "-o", binary, "github.com/stowage/stowage/"+program)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("%w\n%s", err, output)
-	}
-	return binary, nil
+	_, err := run(goBuild("", binary, "github.com/stowage/stowage/"+program))
+	return binary, err
+}
+
+// goBuild has the flags of make build.
+func goBuild(dir, binary, program string) *exec.Cmd {
+	cmd := exec.Command("go", "build", "-trimpath", "-tags", "grpcnotrace", "-buildvcs=false", "-o", binary, program)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED=0")
+	return cmd
 }
 
 // Binary is the path of stowage: STOWAGE_BIN, or else one that is built on first use.

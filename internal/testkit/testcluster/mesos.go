@@ -75,7 +75,12 @@ func (c *Cluster) startMesos() {
 			node.serve.start()
 		}
 	}
-	c.scheduler = c.newDaemon("scheduler", Binary(c.t), "scheduler", "--master", c.Master, "--work-dir", filepath.Join(c.Dir, "scheduler"))
+	c.startScheduler()
+}
+
+func (c *Cluster) startScheduler() {
+	c.t.Helper()
+	c.scheduler = c.newDaemon("scheduler", c.binary, "scheduler", "--master", c.Master, "--work-dir", filepath.Join(c.Dir, "scheduler"))
 	c.scheduler.start()
 }
 
@@ -92,6 +97,7 @@ const (
   "csi_plugin_type_selector": {"plugin_type": %q},
   "volume_capabilities": {"mount": {"fs_type": "ext4"}, "access_mode": {"mode": "SINGLE_NODE_WRITER"}}
 }}}`
+	localPlugin   = "io.stowage.local"
 	foreignPlugin = "test.foreign"
 	profileModule = "org_apache_mesos_UriDiskProfileAdaptor"
 	modules       = `{"libraries": [{"file": %q, "modules": [{"name": %q,
@@ -104,12 +110,13 @@ func (c *Cluster) newNode(i int) *Node {
 	const firstPort, portsEach = 31000, 200
 	name := fmt.Sprint("host", i+1)
 	workDir := filepath.Join(c.Dir, name)
-	n := &Node{c: c, Hostname: fmt.Sprint("127.0.0.", i+1), WorkDir: workDir, PoolDir: filepath.Join(workDir, "pool")}
-	pluginType := "io.stowage.local"
+	n := &Node{c: c, Hostname: fmt.Sprint("127.0.0.", i+1), WorkDir: workDir, PoolDir: workDir + "-pool"}
+	c.prepare(workDir)
+	pluginType := localPlugin
 	if c.options.Builtin {
 		pluginType = foreignPlugin
 	}
-	n.writeConfig(pluginType, Binary(c.t), "plugin", "--pool", n.PoolDir, "--capacity", c.options.Capacity)
+	n.writeConfig(pluginType, c.binary, "plugin", "--pool", n.PoolDir, "--capacity", c.options.Capacity)
 	n.agent, n.URL = c.newMesosDaemon(name+"-agent", "mesos-agent", n.Hostname,
 		"--master="+c.Master[len("http://"):], "--work_dir="+workDir, "--runtime_dir="+workDir+"/run", "--fetcher_cache_dir="+workDir+"/fetch",
 		"--launcher=posix", "--isolation=posix/cpu,posix/mem,filesystem/posix", "--no-systemd_enable_support",
@@ -126,13 +133,13 @@ func (n *Node) writeConfig(pluginType, program string, args ...string) {
 	name := filepath.Base(n.WorkDir)
 	argv, err := json.Marshal(append([]string{filepath.Base(program)}, args...))
 	n.c.must(err)
-	n.ConfigDir = filepath.Dir(n.c.WriteFile(name+"/config/providers/local.json", fmt.Sprintf(providerConfig, pluginType, program, argv)))
-	n.ProfilesFile = n.c.WriteFile(name+"/config/profiles.json", fmt.Sprintf(profiles, pluginType))
+	n.ConfigDir = filepath.Dir(n.c.WriteFile(name+"-config/providers/local.json", fmt.Sprintf(providerConfig, pluginType, program, argv)))
+	n.ProfilesFile = n.c.WriteFile(name+"-config/profiles.json", fmt.Sprintf(profiles, pluginType))
 }
 
 func (n *Node) newServe() {
 	n.serve = n.c.newDaemon(filepath.Base(n.WorkDir)+"-serve", append([]string{
-		Binary(n.c.t), "serve", "--agent", n.URL, "--work-dir", n.WorkDir, "--config-dir", n.ConfigDir, "--profiles", n.ProfilesFile, "--profiles-poll", "500ms",
+		n.c.binary, "serve", "--agent", n.URL, "--work-dir", n.WorkDir, "--config-dir", n.ConfigDir, "--profiles", n.ProfilesFile, "--profiles-poll", "500ms",
 	}, n.c.options.ServeArgs...)...)
 }
 

@@ -2,8 +2,11 @@ package testcluster
 
 import (
 	"context"
+	"errors"
 	"net/http"
+	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -60,7 +63,7 @@ func (n *Node) awaitProvider() {
 // KillProvider ends stowage serve, its keeper included, with SIGKILL, and waits until it is back.
 func (n *Node) KillProvider() {
 	n.c.t.Helper()
-	if n.c.Real {
+	if n.serve != nil {
 		n.StopProvider()
 		n.StartProvider()
 		return
@@ -69,7 +72,7 @@ func (n *Node) KillProvider() {
 	n.awaitProvider()
 }
 
-// StopProvider ends stowage serve with SIGKILL, and waits until the master has noticed. It needs real Mesos, or a bare host.
+// StopProvider ends stowage serve with SIGKILL, and waits until the master has noticed. It needs a serve of its own.
 func (n *Node) StopProvider() {
 	n.c.t.Helper()
 	// Mesos aborts if an operation or an acknowledgement crosses a provider's exit.
@@ -79,9 +82,24 @@ func (n *Node) StopProvider() {
 	n.c.Eventually("the master to miss the provider", func() bool { return len(n.Providers()) == 0 })
 }
 
-// StartProvider starts stowage serve, and waits for its resources. It needs real Mesos.
+// StartProvider starts stowage serve, and waits for its resources. It needs a serve of its own.
 func (n *Node) StartProvider() {
 	n.c.t.Helper()
 	n.serve.start()
 	n.awaitProvider()
+}
+
+// DeleteWorkDir kills the agent, or standalone, and runs rm -rf on its work directory. Tasks and plugins run on, and
+// mounts stay. StartAgent or LaunchStandalone then starts it under a new ID.
+func (n *Node) DeleteWorkDir() {
+	n.c.t.Helper()
+	if n.c.Real {
+		n.StopAgent()
+	} else {
+		n.c.StopStandalone(syscall.SIGKILL)
+	}
+	// A mount point is only emptied, and a task that still writes may keep its sandbox alive.
+	if err := os.RemoveAll(n.WorkDir); !errors.Is(err, syscall.EBUSY) && !errors.Is(err, syscall.ENOTEMPTY) {
+		n.c.must(err)
+	}
 }

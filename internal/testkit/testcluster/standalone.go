@@ -26,8 +26,31 @@ func (c *Cluster) startStandalone(args ...string) {
 	c.Nodes = []*Node{node}
 	address := c.freeAddress("127.0.0.1")
 	c.Master, node.URL = "http://"+address, "http://"+address
-	c.master = c.newDaemon("standalone", append([]string{Binary(c.t), "standalone", "--listen", address, "--work-dir", workDir}, args...)...)
+	c.prepare(workDir)
+	program := c.binary
+	if c.options.OwnServe {
+		// It stands in for Mesos, which an upgrade of Stowage does not touch.
+		program = Binary(c.t)
+	}
+	c.master = c.newDaemon("standalone", append([]string{program, "standalone", "--listen", address, "--work-dir", workDir}, args...)...)
 	c.master.start()
+}
+
+func (c *Cluster) prepare(workDir string) {
+	if c.options.Prepare != nil {
+		c.options.Prepare(workDir)
+	}
+}
+
+func (c *Cluster) startBesideStandalone() {
+	c.t.Helper()
+	c.startStandalone("--no-provider")
+	node := c.Nodes[0]
+	node.PoolDir = node.WorkDir + "-pool"
+	node.writeConfig(localPlugin, c.binary, "plugin", "--pool", node.PoolDir, "--capacity", c.options.Capacity)
+	node.newServe()
+	node.serve.start()
+	c.startScheduler()
 }
 
 // NeedStandalone skips a test of standalone itself when the tests run against Mesos.

@@ -1,0 +1,45 @@
+package worker
+
+import (
+	"os"
+	"time"
+
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/core/mountdir"
+	"github.com/stowage/stowage/mesos"
+)
+
+// deletionPatience is how long links stay away from a work directory that is not yet empty.
+// Links that came back during an rm -rf would make it fail.
+const deletionPatience = 10 * time.Second
+
+// keepLinks brings back the links of a work directory that was deleted. Whatever needs one sooner restores it by itself.
+func (d *daemon) keepLinks() {
+	var missingSince time.Time
+	var lastFailure string
+	for backoff.Sleep(d.lifetime, configPoll) == nil {
+		if !d.WorkDir.LinksMissing() {
+			missingSince = time.Time{}
+			continue
+		}
+		if missingSince.IsZero() {
+			missingSince = time.Now()
+		}
+		if entries, _ := os.ReadDir(d.WorkDir.Work()); len(entries) > 0 && time.Since(missingSince) < deletionPatience {
+			continue
+		}
+		if err := d.WorkDir.RestoreLinks(); err == nil {
+			d.Log.Infof("Made the links in %s again", d.WorkDir)
+		} else if err.Error() != lastFailure {
+			lastFailure = err.Error()
+			d.Log.WithError(err).Errorf("Cannot make the links in %s again", d.WorkDir)
+		}
+	}
+}
+
+func (d *daemon) mountsOf(plugin *mesos.CSIPluginInfo) mountdir.Linked {
+	return mountdir.Linked{
+		Dir: mountdir.Dir(d.WorkDir.Plugin(plugin)), Link: mountdir.Dir(d.WorkDir.AgentPlugin(plugin)),
+		Restore: func() error { return d.WorkDir.LinkMounts(plugin) },
+	}
+}
