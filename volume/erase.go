@@ -83,6 +83,11 @@ func (m *Manager) tearDown(v *tracked, mustErase bool) error {
 	if err := m.unmount(v, turn.Never); err != nil {
 		return err
 	}
+	if mustErase {
+		// It is empty and unmounted. A repeat must not look for its files, since it may be deleted by then.
+		v.MayHoldData = false
+		m.save(v)
+	}
 	// The copy is about to go. Should the rest fail, it is written again.
 	m.oweCopy(v)
 	m.config.Journal.Sync()

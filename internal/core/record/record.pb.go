@@ -567,7 +567,7 @@ type Volume struct {
 	BootId string `protobuf:"bytes,6,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
 	// A task has had it since its last wipe, so it is published again after a reboot.
 	PublishRequired bool `protobuf:"varint,7,opt,name=publish_required,json=publishRequired,proto3" json:"publish_required,omitempty"`
-	// It was imported, or handed to a task. This is never cleared.
+	// It was imported, or handed to a task. This stays set until it is both erased and unmounted.
 	MayHoldData bool `protobuf:"varint,8,opt,name=may_hold_data,json=mayHoldData,proto3" json:"may_hold_data,omitempty"`
 	// What was at the target right after publishing. Both are 0 if that is not known.
 	TargetDevice uint64 `protobuf:"varint,9,opt,name=target_device,json=targetDevice,proto3" json:"target_device,omitempty"`

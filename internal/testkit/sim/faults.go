@@ -107,10 +107,11 @@ func (p *plugin) misbehave(f *fault, method, subject string, effect func(lie boo
 		return timeout
 	case lateEffect:
 		p.running[subject] = w.outside
-		boot := w.boots
+		// The plugin does not outlive a reboot, or the time that it takes to replace a store.
+		life := w.boots + w.storesLost
 		w.outside.Go(func() {
 			w.sleep(time.Duration(w.rand.IntN(2000)) * time.Millisecond)
-			if delete(p.running, subject); w.boots == boot {
+			if delete(p.running, subject); w.boots+w.storesLost == life {
 				w.note("%s %s takes effect now", method, subject)
 				_ = effect(false)
 			}

@@ -142,7 +142,7 @@ func (w *world) unfinished() string {
 		return "a call to the plugin is running"
 	}
 	for _, r := range c.total.List() {
-		if hold := naming.HoldOf(r); naming.Held(r) && !hold.Reason.SetAside() && !c.orphans[r.VolumeID()] && !c.inUse(r.VolumeID()) && w.plugin.volumes[r.VolumeID()] != nil {
+		if hold := naming.HoldOf(r); naming.Held(r) && !hold.Reason.SetAside() && !c.inUse(r.VolumeID()) && !c.orphans[r.VolumeID()] {
 			return fmt.Sprintf("%s has a hold for %s", r.VolumeID(), hold.Reason)
 		}
 	}
@@ -226,7 +226,7 @@ func (w *world) heal() {
 			after.Source().Metadata = r.Source().GetMetadata()
 		}
 		plain := r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW && len(r.GetReservations()) == 1
-		w.require(after.Same(r) || plain && (w.interval == 0 || !r.IsPool()), "Mesos had %s, which the provider has not", r.Describe())
+		w.require(after.Same(r) || naming.HoldOf(r).Reason == naming.Purge || plain && (w.interval == 0 || !r.IsPool()), "Mesos had %s, which the provider has not", r.Describe())
 	}
 
 	c.tasks = nil
