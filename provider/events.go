@@ -12,6 +12,7 @@ import (
 
 var (
 	errStaleVersion   = errors.New("the offer was made before the provider's resources last changed")
+	errBeingPurged    = errors.New("the volume is being purged")
 	errPluginReplaced = errors.New("the offer was made before the provider's config named another plugin")
 )
 
@@ -74,6 +75,9 @@ func (p *Provider) accept(s *session, apply *resourceprovider.Event_ApplyOperati
 		p.drop(op, errStaleVersion)
 	case !op.GetInfo().Speculative() && p.ledger.Vendor() != vendor(p.config.Info):
 		p.drop(op, errPluginReplaced)
+	case slices.ContainsFunc(op.GetInfo().Consumed(), p.isDoomed):
+		// Behind a purge that cannot finish, it would hold up every UPDATE_STATE.
+		p.drop(op, errBeingPurged)
 	default:
 		p.enqueue(op)
 	}

@@ -130,6 +130,10 @@ func (p *Provider) undeleted(r *mesos.Resource, name string, open bool) *mesos.R
 	return renamed
 }
 
+func (p *Provider) isDoomed(r *mesos.Resource) bool {
+	return naming.HoldOf(p.ledger.Volume(r.VolumeID())).Reason == naming.Purge
+}
+
 // startPurge returns how long the purge must wait after a failure, or 0 once it runs.
 func (p *Provider) startPurge(id string) time.Duration {
 	job := p.holds.purges[id]

@@ -130,6 +130,7 @@ func (p *Provider) discoverVolumes() {
 func (p *Provider) confirmRestored() {
 	delays := backoff.Delays{First: firstResurvey, Limit: defaultInterval, Rand: p.run.Rand()}
 	for _, r := range p.ledger.Volumes() {
+		p.volumes.Doubt(r.VolumeID())
 		for !p.retired {
 			err := p.followIdentity(r.VolumeID())
 			if err == nil {
@@ -166,8 +167,8 @@ func (p *Provider) followIdentity(id string) error {
 			p.changed.Broadcast()
 		}
 		p.adopt(id, recalled.identity)
-	case recalled.damaged || p.volumes.NeedsIdentity(r):
-		p.volumes.Doubt(id)
+	case recalled.damaged || p.volumes.NeedsIdentity(r) || naming.Held(r):
+		// Nor may an old request to purge it be carried out.
 		p.replace(id, p.ledger.Hold(r, naming.Hold{Reason: naming.Unconfirmed}))
 	}
 	return nil

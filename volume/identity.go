@@ -56,7 +56,8 @@ func (m *Manager) identify(v *tracked, disk *mesos.Resource) {
 
 // NeedsIdentity reports whether the disk has a name or data to lose.
 func (m *Manager) NeedsIdentity(disk *mesos.Resource) bool {
-	return m.volumes[disk.VolumeID()] != nil && (naming.Of(disk) != "" || m.Used(disk.VolumeID()))
+	v := m.volumes[disk.VolumeID()]
+	return v != nil && (naming.Of(disk) != "" || v.GetPublishRequired() || v.GetImported())
 }
 
 // Describes reports whether the identity is the one that the disk should have.
