@@ -28,8 +28,8 @@ func init() {
 }
 
 func newDeviceCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "device", Aliases: []string{"devices"}, Short: "List, release, wipe and locate the hosts' disks", GroupID: groupHosts}
-	cmd.AddCommand(newDeviceListCommand(), newDeviceReleaseCommand(), newDeviceZapCommand(), newDeviceLightCommand())
+	cmd := &cobra.Command{Use: "device", Aliases: []string{"devices"}, Short: "List, adopt, release, wipe and locate the hosts' disks", GroupID: groupHosts}
+	cmd.AddCommand(newDeviceListCommand(), newDeviceAdoptCommand(), newDeviceReleaseCommand(), newDeviceZapCommand(), newDeviceLightCommand())
 	return cmd
 }
 
@@ -99,10 +99,14 @@ func newDeviceListCommand() *cobra.Command {
 			if d.RPM > 0 {
 				rpm = strconv.Itoa(d.RPM)
 			}
+			reasons := strings.Join(d.RejectedReasons, ", ")
+			if d.Adoptable {
+				reasons += fmt.Sprintf(" (to take it in: stowage device adopt %s %s)", d.Host, d.Path)
+			}
 			return columns(
 				[]string{d.Host, d.Path, deviceType(d), d.ID, size.Format(d.Size)},
 				[]string{d.Transport, rpm, d.Health, d.Ident, d.Fault},
-				[]string{available, claimedBy, age(d.Refreshed), strings.Join(d.RejectedReasons, ", ")})
+				[]string{available, claimedBy, age(d.Refreshed), reasons})
 		})
 	})
 }
@@ -146,7 +150,7 @@ func hostOfDevice(ctx context.Context, call *clientCall, name, device string) (*
 }
 
 // commandDevice sends a request to a device's host, and prints the outcome.
-func commandDevice[Request deviceapi.Target | deviceapi.Light](ctx context.Context, call *clientCall, hostName, device, route string, request Request) error {
+func commandDevice[Request deviceapi.Target | deviceapi.Adoption | deviceapi.Light](ctx context.Context, call *clientCall, hostName, device, route string, request Request) error {
 	host, err := hostOfDevice(ctx, call, hostName, device)
 	if err != nil {
 		return err
@@ -172,6 +176,30 @@ func postToHost[Request, Reply any](ctx context.Context, call *clientCall, host 
 	return nil
 }
 
+func newDeviceAdoptCommand() *cobra.Command {
+	var flags clientFlags
+	var request deviceapi.Adoption
+	cmd := &cobra.Command{
+		Use:   "adopt HOST DEVICE",
+		Short: "Take in a disk that another host claimed, or whose claim was lost, with its volumes",
+		Long: `Take in a disk that carries Stowage's label. Its data does not change, and its volumes come
+back with their IDs, names and owners. The drive group need not exist any more. Stop any other
+machine that can reach the disk first. DEVICE is a kernel name, a path, a link or an ID.`,
+		Example: "  stowage device adopt node2 /dev/sdb",
+		Args:    argsLike(2, 2),
+	}
+	cmd.Flags().StringVar(&request.Group, "group", "", "the drive group to count it in, which is also a pool's profile (default: the one in its label)")
+	cmd.Flags().StringVar(&request.Provider, "provider", "", "the provider to offer it (default: the one in its label, else the first with the built-in plugin)")
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+		host := call.args[0]
+		if host == "" {
+			return errors.New("HOST is empty")
+		}
+		request.Device = call.args[1]
+		return commandDevice(ctx, call, host, request.Device, deviceapi.AdoptRoute, request)
+	})
+}
+
 func newDeviceReleaseCommand() *cobra.Command {
 	var flags clientFlags
 	var host string
@@ -180,7 +208,8 @@ func newDeviceReleaseCommand() *cobra.Command {
 		Use:   "release [HOST] DEVICE",
 		Short: "End the claim on a device that has no volumes",
 		Long: `End the claim on a device that has no volumes, and leave it blank. Drive groups leave it
-alone until one is applied again. DEVICE is a kernel name, a path, a link or an ID.`,
+alone until one is applied again. DEVICE is a kernel name, a path, a link or an ID.
+Volumes in the trash count: stowage volume rm --purge erases them.`,
 		Example: "  stowage device release node1 /dev/sdb",
 		Args:    argsLike(1, 2),
 	}

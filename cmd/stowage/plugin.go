@@ -11,16 +11,17 @@ import (
 	"github.com/stowage/stowage/internal/base/unixsock"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/storage/plugin"
+	"github.com/stowage/stowage/internal/storage/pooldir"
 	"github.com/spf13/cobra"
 )
 
 func init() { register(newPluginCommand) }
 
 type pluginFlags struct {
-	pool, endpoint, claims string
-	capacity               size.Bytes
-	directories            bool
-	log                    logFlags
+	pool, endpoint, claims, knownPools string
+	capacity                           size.Bytes
+	directories                        bool
+	log                                logFlags
 }
 
 func newPluginCommand() *cobra.Command {
@@ -40,6 +41,7 @@ directories and sizes are not enforced.`,
 	cmd.Flags().Var(&flags.capacity, "capacity", "how much the volumes may take in all; it is remembered (default: four fifths of the space that is free at the first start)")
 	cmd.Flags().StringVar(&flags.endpoint, "endpoint", "", "socket to serve on, as unix://PATH (default: $CSI_ENDPOINT)")
 	cmd.Flags().StringVar(&flags.claims, "claims", "", "directory of the device claims to serve (default: $"+plugin.ClaimsVariable+", which stowage serve sets)")
+	cmd.Flags().StringVar(&flags.knownPools, "known-pools", "", "directory, on another disk than the pool, in which to note that the pool exists (default: $"+plugin.KnownPoolsVariable+", which stowage serve sets)")
 	cmd.Flags().BoolVar(&flags.directories, "directories", false, "make plain directories even as root, where loop devices are unusable; sizes are not enforced")
 	flags.log.bind(cmd)
 	return cmd
@@ -71,6 +73,7 @@ func (f *pluginFlags) run(cmd *cobra.Command) error {
 		Capacity:    int64(f.capacity),
 		Directories: directories,
 		Claims:      claim.Dir(cmp.Or(f.claims, os.Getenv(plugin.ClaimsVariable))),
+		KnownPools:  pooldir.Registry(cmp.Or(f.knownPools, os.Getenv(plugin.KnownPoolsVariable))),
 		Log:         log,
 	})
 	if err != nil {

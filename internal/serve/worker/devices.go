@@ -17,6 +17,7 @@ import (
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/storage/device"
 	"github.com/stowage/stowage/internal/storage/plugin"
+	"github.com/stowage/stowage/internal/storage/pooldir"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/agentpb"
 	"github.com/stowage/stowage/profiles"
@@ -51,7 +52,7 @@ func (d *daemon) deviceDir() string { return filepath.Join(d.WorkDir.State(), "d
 
 func (d *daemon) startDevices(mux *http.ServeMux) (err error) {
 	closeStore := func() {}
-	settings := device.Config{Dir: d.deviceDir(), Interval: d.Devices.Interval, Host: deviceHost{d}, Log: d.Log}
+	settings := device.Config{Dir: d.deviceDir(), MountDir: d.WorkDir.Pools(), Interval: d.Devices.Interval, Host: deviceHost{d}, Log: d.Log}
 	settings.OpenStore = func() (*checkpoint.Store, error) {
 		if err := durable.MkdirAll(d.deviceDir(), 0o700); err != nil {
 			return nil, err
@@ -86,7 +87,10 @@ func (d *daemon) pluginEnv(c providerconfig.Config) map[string]string {
 	if !hasLocalPlugin(c) {
 		return nil
 	}
-	return map[string]string{plugin.ClaimsVariable: string(device.ClaimsDir(d.deviceDir(), c.Key()))}
+	return map[string]string{
+		plugin.ClaimsVariable:     string(device.ClaimsDir(d.deviceDir(), c.Key())),
+		plugin.KnownPoolsVariable: string(pooldir.RegistryIn(d.WorkDir.State())),
+	}
 }
 
 // deviceHost is the daemon as the device manager sees it.

@@ -39,7 +39,11 @@ func fault(path, format string, args ...any) *fieldError {
 	return &fieldError{path, fmt.Sprintf(format, args...)}
 }
 
-var goodName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
+// NameRule says what IsName accepts.
+const NameRule = "must be 1 to 63 letters, digits, dots, dashes and underscores, and start with a letter or a digit"
+
+// IsName reports whether a group may have a name.
+var IsName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`).MatchString
 
 // Validate checks a spec that came from elsewhere than Decode.
 func (s Spec) Validate() error {
@@ -53,8 +57,8 @@ func (s Spec) check() *fieldError {
 	switch {
 	case s.Name == "":
 		return fault("name", "is missing")
-	case !goodName.MatchString(s.Name):
-		return fault("name", "%.70q must be 1 to 63 letters, digits, dots, dashes and underscores, and start with a letter or a digit", s.Name)
+	case !IsName(s.Name):
+		return fault("name", "%.70q %s", s.Name, NameRule)
 	case s.Use != claim.Raw && s.Use != claim.Pool:
 		return fault("use", "%.20q is neither raw nor pool", s.Use)
 	}

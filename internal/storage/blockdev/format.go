@@ -2,12 +2,11 @@ package blockdev
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
-	"fmt"
 	"os"
+	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // The filesystems that Stowage makes.
@@ -18,6 +17,8 @@ const (
 
 // Below this size, ext4 has room for a journal only with 1 KiB blocks.
 const smallExt4 = 16 * MiB
+
+const fewFilesBytesPerInode = 512 << 10
 
 // MinBytes returns the size of the smallest journalled filesystem of a type.
 func MinBytes(fsType string) int64 {
@@ -76,12 +77,8 @@ func FormatDevice(ctx context.Context, device *os.File, fs Filesystem) error {
 	if err != nil {
 		return err
 	}
-	sector, err := unix.IoctlGetUint32(int(device.Fd()), unix.BLKSSZGET)
-	if err != nil {
-		return fmt.Errorf("read the sector size of %s: %w", device.Name(), err)
-	}
 	// mkfs wants an exclusive hold of its own. It gets one on a loop device, so that the caller's never lapses.
-	loop, err := Attach(device, LoopOptions{SectorSize: sector, Bytes: LabelOffset(size)})
+	loop, err := attachBeforeLabel(device, "")
 	if err != nil {
 		return err
 	}
@@ -100,7 +97,7 @@ func makeExt4(ctx context.Context, f *os.File, size int64, fs Filesystem, extend
 	}
 	args := []string{"-q", "-F", "-m", "0", "-b", block, "-U", fs.UUID, "-E", "nodiscard," + extended}
 	if fs.FewFiles {
-		args = append(args, "-i", "524288")
+		args = append(args, "-i", strconv.Itoa(fewFilesBytesPerInode))
 	}
 	_, err := runTool(ctx, f, "mkfs.ext4", args...)
 	return err
@@ -110,4 +107,18 @@ func makeXFS(ctx context.Context, f *os.File, fs Filesystem) error {
 	// With the largest sector size, an image mounts whatever disk lies under it.
 	_, err := runTool(ctx, f, "mkfs.xfs", "-q", "-f", "-K", "-s", "size=4096", "-m", "uuid="+fs.UUID)
 	return err
+}
+
+// HasFewFiles reports whether the ext4 on a device was made with FewFiles. Any other has at least four times the inodes.
+func HasFewFiles(device *os.File) (bool, error) {
+	const inodeCountOffset = 1024
+	size, err := Size(device)
+	if err != nil {
+		return false, err
+	}
+	var count [4]byte
+	if _, err := device.ReadAt(count[:], inodeCountOffset); err != nil {
+		return false, err
+	}
+	return int64(binary.LittleEndian.Uint32(count[:])) <= 2*size/fewFilesBytesPerInode, nil
 }

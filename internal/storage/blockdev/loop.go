@@ -1,6 +1,7 @@
 package blockdev
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,6 +20,8 @@ const (
 	// Queue settings outlive an attachment, so Stowage keeps clear of the low numbers that other programs get.
 	firstLoop = 2048
 	lastLoop  = 1<<15 - 1
+	// deletedSuffix ends the kernel's name for a file that has been removed.
+	deletedSuffix = " (deleted)"
 )
 
 // Loop is an open loop device.
@@ -33,6 +36,8 @@ type LoopOptions struct {
 	SectorSize uint32
 	// Bytes is 0 for the whole file.
 	Bytes int64
+	// Name is what the device's status reports. It is empty for the file's own name.
+	Name string
 }
 
 // CheckLoops says why this process cannot use loop devices, if it cannot.
@@ -63,7 +68,7 @@ func Attach(backing *os.File, options LoopOptions) (*Loop, error) {
 	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Size: options.SectorSize}
 	config.Info.Sizelimit = uint64(options.Bytes)
 	config.Info.Flags = unix.LO_FLAGS_DIRECT_IO | unix.LO_FLAGS_AUTOCLEAR
-	copy(config.Info.File_name[:unix.LO_NAME_SIZE-1], backing.Name())
+	copy(config.Info.File_name[:unix.LO_NAME_SIZE-1], cmp.Or(options.Name, backing.Name()))
 	for index := firstLoop; index <= lastLoop; index++ {
 		if unix.Access(fmt.Sprintf("/sys/block/loop%d/loop", index), unix.F_OK) == nil {
 			continue
@@ -130,7 +135,7 @@ func FindLoop(image string) (*Loop, error) {
 
 // BackingFile returns the file behind the loop device with this sysfs directory, or nothing.
 func BackingFile(sysDir string) string {
-	return strings.TrimSuffix(Attribute(sysDir, "loop/backing_file"), " (deleted)")
+	return strings.TrimSuffix(Attribute(sysDir, "loop/backing_file"), deletedSuffix)
 }
 
 // RefuseDiscards keeps a trim from punching holes in the image.

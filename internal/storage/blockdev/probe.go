@@ -133,15 +133,12 @@ func ReadEnds(f *os.File) (Content, error) {
 			return Content{}, err
 		}
 		if at := LabelOffset(size) - offset; at+labelBytes <= MiB {
-			if content.Claim = parseLabel(buffer[at : at+labelBytes]); content.Claim != "" {
-				clear(buffer[at : at+labelBytes])
+			label := buffer[at : at+labelBytes]
+			if content.Claim = parseLabel(label); isOnlyALabel(label) {
+				clear(label)
 			}
 		}
-		if !bytes.Equal(buffer[:], zeros[:]) {
-			content.ZeroEnds = false
-			content.Claim, err = ReadLabel(f)
-			return content, err
-		}
+		content.ZeroEnds = content.ZeroEnds && bytes.Equal(buffer[:], zeros[:])
 	}
 	return content, nil
 }

@@ -53,7 +53,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		block := make([]byte, labelBytes)
 		copy(block, data)
-		if found := parseLabel(block); found != "" && !bytes.Equal(block, label(found)) {
+		if found := parseLabel(block); found != "" && !bytes.HasPrefix(block, labelHead(found)) {
 			t.Errorf("took %q for a label", data)
 		}
 		if s := parseSignature(string(data)); strings.Contains(s.Type, "\n") {

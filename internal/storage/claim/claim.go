@@ -3,14 +3,17 @@
 // Each provider has a directory, and in it each claim has one, named by its token:
 //
 //	claim.json     the claim; only serve writes it, and always whole
-//	volumes/<ID>   an empty file for each volume on the device; only the plugin writes these
-//	pool/          where serve mounts a pool device; the images are in pool/<token>/
+//	volumes/<ID>   an empty file for each volume on the device; once the claim is ready, only the plugin writes these
+//	record         the plugin's record of a raw device's volume, if its tenant can write over the label
+//	pool           a link to where serve mounts a pool device; the images are in pool/<token>/
 //
-// A volume's file exists before any of its data and goes after it. It is made only while the claim is ready, and a
-// claim stops being ready only while it has none. A lock on the claim's directory orders the two, and dies with its holder.
+// A volume's file exists before any of its data and goes after it. It is never made once the release has begun,
+// and that begins only while there is none. A lock on the claim's directory orders the two, and dies with its holder.
 package claim
 
 import (
+	"cmp"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -49,6 +52,8 @@ const (
 	Formatting State = "formatting"
 	// Formatted: a pool's filesystem exists, and has yet to be mounted and measured.
 	Formatted State = "formatted"
+	// Adopting: the device holds another claim's data, which has yet to be counted.
+	Adopting  State = "adopting"
 	Ready     State = "ready"
 	Releasing State = "releasing"
 )
@@ -71,6 +76,12 @@ type Claim struct {
 	Capacity int64 `json:"capacity,omitempty"`
 	// Name is the kernel's name for the device when it was last seen, and empty while it is missing. It is only a hint.
 	Name string `json:"name"`
+	// Arrival changes whenever the device is back, or is mounted anew. Its volumes may have changed meanwhile.
+	Arrival string `json:"arrival,omitempty"`
+	// Adoption is empty unless the device was adopted. It is in the label too, where it tells earlier hosts to keep off.
+	Adoption string `json:"adoption,omitempty"`
+	// VolumeID is a raw device's volume, and is empty if that has the device's ID.
+	VolumeID string `json:"volumeId,omitempty"`
 
 	dir string
 }
@@ -79,8 +90,10 @@ type Claim struct {
 type Dir string
 
 // New returns a claim that is not yet saved.
-func (d Dir) New() Claim {
-	token := uuid.NewString()
+func (d Dir) New() Claim { return d.WithToken(uuid.NewString()) }
+
+// WithToken is New for a device that already has a label.
+func (d Dir) WithToken(token string) Claim {
 	return Claim{Format: format, Token: token, State: Labelling, dir: filepath.Join(string(d), token)}
 }
 
@@ -141,7 +154,7 @@ func parse(data []byte, token string) (Claim, error) {
 		return c, errors.New("damaged: a field is missing or wrong")
 	}
 	switch c.State {
-	case Labelling, Formatting, Formatted, Ready, Releasing:
+	case Labelling, Formatting, Formatted, Adopting, Ready, Releasing:
 		return c, nil
 	}
 	return c, fmt.Errorf("damaged: unknown state %q", c.State)
@@ -150,11 +163,20 @@ func parse(data []byte, token string) (Claim, error) {
 // Provider names the provider that the claim is for.
 func (c Claim) Provider() string { return filepath.Base(filepath.Dir(c.dir)) }
 
-// MountPoint is where a pool device is mounted.
+// RawVolumeID is the ID of the volume that a raw device is.
+func (c Claim) RawVolumeID() string { return cmp.Or(c.VolumeID, c.DeviceID) }
+
+// MountPoint leads to where a pool device is mounted.
 func (c Claim) MountPoint() string { return filepath.Join(c.dir, "pool") }
 
 // ImageDir holds a pool's images. It exists only while the right filesystem is mounted.
 func (c Claim) ImageDir() string { return filepath.Join(c.MountPoint(), c.Token) }
+
+// RecordDir holds the plugin's records of a pool's volumes.
+func (c Claim) RecordDir() string { return filepath.Join(c.ImageDir(), "records") }
+
+// RecordFile holds the plugin's record of a raw device's volume, where the label cannot.
+func (c Claim) RecordFile() string { return filepath.Join(c.dir, "record") }
 
 func (c Claim) volumeDir() string { return filepath.Join(c.dir, "volumes") }
 
@@ -170,6 +192,12 @@ func (c Claim) Save() error {
 	return durable.WriteFile(filepath.Join(c.dir, recordFile), append(data, '\n'), 0o600)
 }
 
+// Arrive saves the claim with a new Arrival.
+func (c *Claim) Arrive() error {
+	c.Arrival = rand.Text()
+	return c.Save()
+}
+
 // Volumes returns the IDs of the volumes on the device.
 func (c Claim) Volumes() ([]string, error) {
 	entries, err := os.ReadDir(c.volumeDir())
@@ -183,13 +211,32 @@ func (c Claim) Volumes() ([]string, error) {
 	return ids, err
 }
 
-// AddVolume keeps the claim from being released. It fails with ErrGone if it comes too late.
-func (c Claim) AddVolume(id string) error {
+// Holds reports whether a volume is on the device.
+func (c Claim) Holds(id string) (bool, error) {
+	_, err := os.Lstat(filepath.Join(c.volumeDir(), id))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// WhileServing keeps the claim from being released during a call. It fails with ErrGone if it comes too late.
+func (c Claim) WhileServing(do func() error) error {
 	return c.locked(func() error {
 		if now, err := Dir(filepath.Dir(c.dir)).Get(c.Token); err != nil {
 			return err
-		} else if now.State != Ready {
+		} else if now.State == Releasing {
 			return ErrGone
+		}
+		return do()
+	})
+}
+
+// AddVolume keeps the claim from being released. It fails with ErrGone if it comes too late.
+func (c Claim) AddVolume(id string) error {
+	return c.WhileServing(func() error {
+		if held, err := c.Holds(id); held || err != nil {
+			return err
 		}
 		if err := os.WriteFile(filepath.Join(c.volumeDir(), id), nil, 0o600); err != nil {
 			return err
@@ -226,13 +273,13 @@ func (c *Claim) BeginRelease(force bool) error {
 	})
 }
 
-// Remove deletes the claim's files. It fails while a pool is mounted, and deletes nothing in one.
+// Remove deletes the claim's files. It deletes nothing in a pool.
 func (c Claim) Remove() error {
 	volumes, err := c.Volumes()
 	if err != nil {
 		return err
 	}
-	paths := []string{c.MountPoint()}
+	paths := []string{c.MountPoint(), c.RecordFile()}
 	for _, id := range volumes {
 		paths = append(paths, filepath.Join(c.volumeDir(), id))
 	}

@@ -3,7 +3,6 @@ package claim
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"time"
 
@@ -18,9 +17,6 @@ const GroupParameter = "driveGroup"
 // ImageSuffix ends the name of every volume's image, by which discovery knows a tenant's loop device.
 const ImageSuffix = ".stowage-volume"
 
-// ErrNotLabelled means that a device has the claimed identity but not the claim's label.
-var ErrNotLabelled = errors.New("the device does not carry its claim's label: it was replaced, or overwritten")
-
 // Open opens the claimed device, after checking its identity and size.
 func (c Claim) Open(ctx context.Context, access blockdev.Access) (f *os.File, err error) {
 	err = WhileBusy(ctx, func() error {
@@ -28,15 +24,6 @@ func (c Claim) Open(ctx context.Context, access blockdev.Access) (f *os.File, er
 		return err
 	})
 	return f, err
-}
-
-// CheckLabel makes sure that an open device is the one that was claimed.
-func (c Claim) CheckLabel(device *os.File) error {
-	token, err := blockdev.ReadLabel(device)
-	if err == nil && token != c.Token {
-		err = fmt.Errorf("%s: %w", c.DeviceID, ErrNotLabelled)
-	}
-	return err
 }
 
 // WhileBusy repeats a call for a moment while it fails with EBUSY. An exclusive hold outlasts its owner's close

@@ -191,7 +191,7 @@ func TestClaimResumesFromEveryState(t *testing.T) {
 				wrap(t, "mkfs.ext4", "exit 1")
 			}
 			r.refresh()
-			if d := r.at(0); d.Claim.State != claim.Ready || d.Mountpoint != left.MountPoint() || r.held()[0].Capacity < 4*mib {
+			if d := r.at(0); d.Claim.State != claim.Ready || d.Mountpoint != r.worker(left).mountPath() || r.held()[0].Capacity < 4*mib {
 				t.Fatalf("%+v, %+v", d, d.Claim)
 			}
 			// So does a release that was killed once it had begun.

@@ -142,7 +142,7 @@ func (m *Manager) Release(ctx context.Context, target deviceapi.Target) (devicea
 		return deviceapi.Outcome{}, err
 	}
 	if c.Abandoned {
-		return deviceapi.Outcome{Message: id + " released; nothing was written to it, and only stowage device zap makes it available again"}, nil
+		return deviceapi.Outcome{Message: id + " released; nothing was written to it, so stowage device adopt takes it in again, and only stowage device zap makes it available"}, nil
 	}
 	if _, _, err := m.resolve(id); err != nil {
 		m.config.Log.WithError(err).Debug("The released device is gone")
@@ -161,10 +161,10 @@ func (m *Manager) beginRelease(c *claim.Claim, r relations, force bool) error {
 	_, absence := whereabouts(*c, r)
 	orphaned := !slices.ContainsFunc(m.config.Host.Providers(), func(p Provider) bool { return p.Key == c.Provider() })
 	failing := absence != nil || orphaned || m.trouble(c.DeviceID) != "" || isUnlabelled(*c, r)
-	c.Abandoned = c.Abandoned || absence != nil || force && failing || c.Use == claim.Pool && !poolIsBare(*c)
+	c.Abandoned = c.Abandoned || absence != nil || force && failing || c.State == claim.Adopting || c.Use == claim.Pool && !poolIsBare(*c)
 	err := c.BeginRelease(force && failing)
 	if inUse, ok := errors.AsType[*claim.InUseError](err); ok {
-		advice := "remove its volumes first, with stowage volume rm"
+		advice := "remove its volumes first, with stowage volume rm --purge; those in the trash count too (stowage volume ls --trash)"
 		if failing {
 			advice = "it cannot serve them now, and --force gives them up"
 		}
@@ -176,7 +176,7 @@ func (m *Manager) beginRelease(c *claim.Claim, r relations, force bool) error {
 // isUnlabelled reports whether the label is unreadable or gone from a device that no tenant has open.
 func isUnlabelled(c claim.Claim, r relations) bool {
 	d, err := r.locate(c.DeviceID)
-	return err == nil && len(d.uses) == 0 && !isLabelledNow(c, d)
+	return err == nil && len(d.uses) == 0 && checkLabelNow(c, d) != nil
 }
 
 // Zap makes one idle, unclaimed device blank.

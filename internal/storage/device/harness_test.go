@@ -111,13 +111,14 @@ func (r *rig) restart() {
 	log.SetOutput(io.Discard)
 	ctx, cancel := context.WithCancel(context.Background())
 	m := New(ctx, Config{
-		Dir: r.state, Scope: regexp.MustCompile(looptest.Scope(r.slots...)), Host: &r.host, Log: log,
+		Dir: r.state, MountDir: r.state + ".mounts", Scope: regexp.MustCompile(looptest.Scope(r.slots...)), Host: &r.host, Log: log,
 		OpenStore: func() (*checkpoint.Store, error) { return checkpoint.Open(r.state + "/state.db") },
 	})
 	m.scanner.patience = time.Minute
 	r.Manager, r.stop = m, func() {
 		cancel()
-		if r.idle(); m.store != nil {
+		r.idle()
+		if m.beacons.close(); m.store != nil {
 			m.store.Close()
 		}
 	}

@@ -27,9 +27,11 @@ type found struct {
 	// below are the devices that this one is made of, and holders those made of it.
 	below, holders []string
 	// uses are the ways in which the device or one of its partitions is in use.
-	uses  []string
-	label string
-	probe result
+	uses []string
+	// mayBeLeftOver means that a use looks like one of Stowage's, as a daemon that was killed leaves them.
+	mayBeLeftOver bool
+	label         string
+	probe         result
 }
 
 // system is where the kernel and udev describe devices. Tests put it under another root.

@@ -75,11 +75,21 @@ func (m *Manager) tend(c claim.Claim, r relations) *job {
 	return j
 }
 
+func (m *Manager) worker(c claim.Claim) *worker {
+	return &worker{ctx: m.lifetime, claim: c, mountDir: m.config.MountDir}
+}
+
 // settle runs within a device's job. It records how that went, and tells the providers of any change.
 func (m *Manager) settle(c claim.Claim, r relations) error {
-	w := worker{ctx: m.lifetime, claim: c}
+	w := m.worker(c)
 	err := w.run(r)
 	log := m.config.Log.WithField("device", c.DeviceID).WithField("group", c.Group)
+	if err := m.beacons.set(c.Token, !w.removed && w.claim.Name != ""); err != nil {
+		log.WithError(err).Debug("Other daemons on this machine cannot see that the device is served")
+	}
+	if w.undescribed != nil {
+		log.WithError(w.undescribed).Warn("The label lacks the device's group and provider, which adopting it would need")
+	}
 	m.mu.Lock()
 	before := m.troubles[c.DeviceID]
 	if delete(m.troubles, c.DeviceID); err != nil && !w.removed {

@@ -34,6 +34,8 @@ const (
 type Config struct {
 	// Dir holds the claims.
 	Dir string
+	// MountDir is where pool devices are mounted. Its path has no link in it.
+	MountDir string
 	// OpenStore opens the store of drive groups and labels.
 	OpenStore func() (*checkpoint.Store, error)
 	// Scope is nil for every device but loop devices.
@@ -73,6 +75,7 @@ type Manager struct {
 	lifetime context.Context
 	store    *checkpoint.Store
 	wake     chan struct{}
+	beacons  beacons
 
 	// turn is held by whoever scans, makes claims or changes the settings.
 	turn    sync.Mutex
@@ -93,7 +96,7 @@ type Manager struct {
 // New returns a manager that works until ctx ends. If its store cannot be read it still serves the claims that exist.
 func New(ctx context.Context, config Config) *Manager {
 	m := &Manager{
-		config: config, lifetime: ctx, wake: make(chan struct{}, 1),
+		config: config, lifetime: ctx, wake: make(chan struct{}, 1), beacons: beacons{lit: map[string]int{}},
 		stale: map[string]bool{}, jobs: map[string]*job{}, troubles: map[string]error{},
 	}
 	m.scanner = scanner{system: system{scope: config.Scope}, probe: probeDevice, patience: probePatience, late: func() { m.poke(noDevice) }}
@@ -119,6 +122,7 @@ func (m *Manager) poke(name string) {
 // Run scans at once, at each interval, after events, and again while something is amiss.
 func (m *Manager) Run() {
 	ctx := m.lifetime
+	defer m.beacons.close()
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	socket, err := listenForEvents()
@@ -155,13 +159,15 @@ func (m *Manager) Run() {
 }
 
 // claims reads every provider's claims. The error is about those that it could not read.
-func (m *Manager) claims() (all []claim.Claim, err error) {
-	providers, err := os.ReadDir(string(ClaimsDir(m.config.Dir, "")))
+func (m *Manager) claims() ([]claim.Claim, error) { return readClaims(m.config.Dir) }
+
+func readClaims(dir string) (all []claim.Claim, err error) {
+	providers, err := os.ReadDir(string(ClaimsDir(dir, "")))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	for _, provider := range providers {
-		claims, listErr := ClaimsDir(m.config.Dir, provider.Name()).List()
+		claims, listErr := ClaimsDir(dir, provider.Name()).List()
 		all, err = append(all, claims...), errors.Join(err, listErr)
 	}
 	return all, err

@@ -48,7 +48,7 @@ func (m *Manager) plan(now settings, s survey) []choice {
 			c.choose(verdicts, s.held, taken)
 		}
 		if len(c.picks) > 0 {
-			c.provider, c.err = m.providerFor(g.Spec)
+			c.provider, c.err = chooseProvider(m.config.Host.Providers(), g.Spec.Provider)
 		}
 		choices = append(choices, c)
 	}
@@ -100,14 +100,15 @@ func (c *choice) choose(devices []deviceapi.Device, held []claim.Claim, taken ma
 	}
 }
 
-func (m *Manager) providerFor(spec drivegroup.Spec) (Provider, error) {
-	for _, p := range m.config.Host.Providers() {
-		if spec.Provider == "" || spec.Provider == p.Name || spec.Provider == p.Key {
+// chooseProvider returns the provider with a name or key or, for none, the first.
+func chooseProvider(providers []Provider, wanted string) (Provider, error) {
+	for _, p := range providers {
+		if wanted == "" || wanted == p.Name || wanted == p.Key {
 			return p, nil
 		}
 	}
-	if spec.Provider != "" {
-		return Provider{}, fmt.Errorf("this host has no provider %q with the built-in plugin", spec.Provider)
+	if wanted != "" {
+		return Provider{}, fmt.Errorf("this host has no provider %q with the built-in plugin", wanted)
 	}
 	return Provider{}, errors.New("this host has no provider with the built-in plugin, io.stowage.local")
 }
@@ -121,6 +122,10 @@ func (m *Manager) carryOut(c choice, r relations) (begun []*job, _ error) {
 		fresh := ClaimsDir(m.config.Dir, c.provider.Key).New()
 		fresh.DeviceID, fresh.Name, fresh.Bytes = p.ID, p.Name, p.Size
 		fresh.Group, fresh.Use, fresh.By = c.spec.Name, c.spec.Use, p.by
+		if r.hasRawVolume(p.ID) {
+			// An adopted disk has brought this ID along for its volume.
+			fresh.VolumeID = p.ID + "-" + fresh.Token[:8]
+		}
 		if err := fresh.Save(); err != nil {
 			return begun, fmt.Errorf("drive group %s: claim %s: %w", c.spec.Name, p.Path, err)
 		}

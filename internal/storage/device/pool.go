@@ -3,8 +3,11 @@ package device
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/stowage/stowage/internal/base/durable"
@@ -13,69 +16,149 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// mountPool mounts a pool's filesystem unless it is mounted. One that does not mount is left as it is.
-func (w *worker) mountPool() error {
-	at := w.claim.MountPoint()
+// mountPath is where a pool is really mounted. It lies outside any work directory, which an rm -rf would empty.
+func (w *worker) mountPath() string { return filepath.Join(w.mountDir, w.claim.Token) }
+
+// servePool mounts a pool, and makes its claim ready.
+func (w *worker) servePool() error {
 	device, err := w.claim.Open(w.ctx, blockdev.Shared)
 	if err != nil {
 		return err
 	}
 	defer device.Close()
+	if err := w.mountPool(device); err != nil {
+		return err
+	}
+	if err := w.linkPool(); err != nil {
+		return err
+	}
+	if w.claim.State != claim.Ready {
+		return w.measurePool()
+	}
+	_, err = os.Stat(w.claim.ImageDir())
+	return err
+}
+
+// describePool gives the label its note, if it has none that can be read.
+func (w *worker) describePool() error {
+	if label, err := w.readLabel(); err != nil || label.Described() {
+		return err
+	}
+	return w.claim.Describe(w.ctx, nil)
+}
+
+// mountPool mounts a pool's filesystem unless it is mounted. One that does not mount is left as it is.
+func (w *worker) mountPool(device *os.File) error {
+	at := w.mountPath()
 	number, err := blockdev.Number(device)
 	if err != nil {
 		return err
 	}
 	var stat unix.Stat_t
-	if unix.Stat(at, &stat) != nil || stat.Dev != number {
-		// What is there now is the dead mount of a device that was unplugged.
-		if err := errors.Join(w.unmountPool(true), w.claim.CheckLabel(device), os.MkdirAll(at, 0o700)); err != nil {
-			return err
-		}
-		err := claim.WhileBusy(w.ctx, func() error {
-			return unix.Mount(device.Name(), at, blockdev.Ext4, unix.MS_NOATIME|unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOEXEC, "errors=remount-ro")
-		})
-		if err != nil {
-			return fmt.Errorf("mount %s: %w (see dmesg; the device is left as it is)", device.Name(), err)
-		}
-		w.changed = true
+	if unix.Stat(at, &stat) == nil && stat.Dev == number {
+		return nil
 	}
-	if w.claim.State == claim.Ready {
-		_, err := os.Stat(w.claim.ImageDir())
+	// What is there now is the dead mount of a device that was unplugged.
+	if err := errors.Join(w.unmount(at, true), w.claim.CheckLabel(device), os.MkdirAll(at, 0o700)); err != nil {
 		return err
 	}
+	if err := w.claim.Arrive(); err != nil {
+		return err
+	}
+	err = claim.WhileBusy(w.ctx, func() error {
+		return unix.Mount(device.Name(), at, blockdev.Ext4, unix.MS_NOATIME|unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOEXEC, "errors=remount-ro")
+	})
+	if err != nil {
+		return fmt.Errorf("mount %s: %w (see dmesg; the device is left as it is)", device.Name(), err)
+	}
+	w.changed = true
+	return nil
+}
+
+// linkPool leads the plugin from the claim to the mount.
+func (w *worker) linkPool() error {
+	link := w.claim.MountPoint()
+	if to, _ := os.Readlink(link); to == w.mountPath() {
+		return nil
+	}
+	if err := w.unmountInClaim(true); err != nil {
+		return err
+	}
+	if err := durable.Remove(link); err != nil {
+		return err
+	}
+	w.changed = true
+	return os.Symlink(w.mountPath(), link)
+}
+
+// measurePool sets the capacity of a new or adopted pool, and holds the claim for each image that is there.
+func (w *worker) measurePool() error {
 	if err := durable.MkdirAll(w.claim.ImageDir(), 0o700); err != nil {
 		return err
 	}
-	var fs unix.Statfs_t
-	if err := unix.Statfs(at, &fs); err != nil {
-		return fmt.Errorf("measure %s: %w", at, err)
+	var stat unix.Statfs_t
+	if err := unix.Statfs(w.mountPath(), &stat); err != nil {
+		return fmt.Errorf("measure %s: %w", w.mountPath(), err)
 	}
-	// The margin is for the images' extent trees and their directory.
-	free := int64(fs.Bavail) * fs.Frsize
-	w.claim.Capacity = max(free-free/256-3*blockdev.MiB, 0) / blockdev.MiB * blockdev.MiB
+	room := int64(stat.Bavail) * stat.Frsize
+	entries, err := os.ReadDir(w.claim.ImageDir())
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		id, isImage := strings.CutSuffix(entry.Name(), claim.ImageSuffix)
+		if !isImage {
+			continue
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return err
+		}
+		if err := w.claim.AddVolume(id); err != nil {
+			return err
+		}
+		room += info.Size()
+	}
+	// The margin is for the images' extent trees, records and directories.
+	w.claim.Capacity = max(room-room/256-3*blockdev.MiB, 0) / blockdev.MiB * blockdev.MiB
 	return w.save(claim.Ready)
 }
 
-// unmountPool unmounts whatever is on the mount point. With lazily, it does so even if that is busy.
+// unmountPool takes a pool's mount away. With lazily, it does so even if that is busy.
 func (w *worker) unmountPool(lazily bool) error {
+	if err := errors.Join(w.unmount(w.mountPath(), lazily), w.unmountInClaim(lazily)); err != nil {
+		return err
+	}
+	return durable.Remove(w.mountPath())
+}
+
+// unmountInClaim unmounts a pool from its claim's own directory, where earlier versions mounted it.
+func (w *worker) unmountInClaim(lazily bool) error {
+	if _, err := os.Readlink(w.claim.MountPoint()); err == nil {
+		return nil
+	}
+	return w.unmount(w.claim.MountPoint(), lazily)
+}
+
+func (w *worker) unmount(at string, lazily bool) error {
 	flags := unix.UMOUNT_NOFOLLOW
 	if lazily {
 		flags |= unix.MNT_DETACH
 	}
-	at := w.claim.MountPoint()
-	if mounted, err := mountinfo.Mounted(at); !mounted && (err == nil || errors.Is(err, os.ErrNotExist)) {
+	if mounted, err := mountinfo.Mounted(at); !mounted && (err == nil || errors.Is(err, fs.ErrNotExist)) {
 		return nil
 	}
 	return os.NewSyscallError("unmount "+at, claim.WhileBusy(w.ctx, func() error { return unix.Unmount(at, flags) }))
 }
 
-// poolIsBare reports whether a pool is known to hold no file at all, whatever the records say.
+// poolIsBare reports whether a pool is known to hold no data at all, whatever the records say.
 func poolIsBare(c claim.Claim) bool {
 	if c.State != claim.Ready {
-		return true
+		return c.State != claim.Adopting
 	}
-	images, err := os.ReadDir(c.ImageDir())
+	entries, err := os.ReadDir(c.ImageDir())
+	hasData := slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() != filepath.Base(c.RecordDir()) })
 	salvaged, _ := os.ReadDir(c.MountPoint() + "/lost+found")
 	foreign := slices.ContainsFunc(names(c.MountPoint()), func(name string) bool { return name != c.Token && name != "lost+found" })
-	return err == nil && len(images)+len(salvaged) == 0 && !foreign
+	return err == nil && !hasData && len(salvaged) == 0 && !foreign
 }

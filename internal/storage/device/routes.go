@@ -13,6 +13,7 @@ func (m *Manager) Routes(mux *http.ServeMux) {
 	mux.Handle("GET "+deviceapi.DevicesRoute, answer(func(r *http.Request) ([]deviceapi.Device, error) { return m.Devices(r.Context()) }))
 	mux.Handle("POST "+deviceapi.RefreshRoute, answer(func(r *http.Request) ([]deviceapi.Device, error) { return m.Refresh(r.Context()) }))
 	mux.Handle("POST "+deviceapi.ReleaseRoute, command(m.Release))
+	mux.Handle("POST "+deviceapi.AdoptRoute, command(m.Adopt))
 	mux.Handle("POST "+deviceapi.ZapRoute, command(m.Zap))
 	mux.Handle("POST "+deviceapi.LightRoute, command(m.Light))
 	mux.Handle("GET "+deviceapi.GroupsRoute, answer(func(*http.Request) ([]deviceapi.Group, error) { return m.Groups() }))

@@ -36,6 +36,8 @@ const (
 type result struct {
 	depth   depth
 	content blockdev.Content
+	// label is read only at the depth labelOnly.
+	label claim.Label
 	// locked means that something holds the device exclusively.
 	locked       bool
 	ident, fault string
@@ -148,7 +150,8 @@ func probeDevice(ctx context.Context, d found, how depth) (r result) {
 	}
 	defer f.Close()
 	if how == labelOnly {
-		r.content.Claim, r.err = blockdev.ReadLabel(f)
+		r.label, r.err = claim.ReadLabel(f)
+		r.content.Claim = r.label.Token
 		return r
 	}
 	if d.Size < blockdev.MiB {
@@ -212,6 +215,15 @@ func relate(devices []*found, claims []claim.Claim) relations {
 	return r
 }
 
+func (r relations) hasRawVolume(id string) bool {
+	for _, c := range r.claims {
+		if c.VolumeID == id {
+			return true
+		}
+	}
+	return false
+}
+
 // owner says whose bytes a device is made of, if they are Stowage's or a tenant's.
 func (r relations) owner(d *found) string {
 	if strings.HasSuffix(d.backing, claim.ImageSuffix) {
@@ -230,7 +242,7 @@ func (r relations) owner(d *found) string {
 }
 
 func (r relations) depth(d *found) depth {
-	if _, claimed := r.claims[d.ID]; claimed {
+	if _, claimed := r.claims[d.ID]; claimed || d.mayBeLeftOver && r.owner(d) == "" {
 		return labelOnly
 	}
 	// Opening a drive with removable media may close its tray, and a network device may block for ever.

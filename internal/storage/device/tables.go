@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -59,6 +60,9 @@ func (s system) readTables() (tables, error) {
 	return t, nil
 }
 
+// ourMountPoint matches where Stowage mounts a raw device's volume or a pool.
+var ourMountPoint = regexp.MustCompile(`/mounts/|/[0-9a-f-]{36}(/pool)?$`)
+
 // describe adds to a device how it is used.
 func (t tables) describe(d *found) {
 	mount := t.mounts[d.number]
@@ -82,6 +86,7 @@ func (t tables) describe(d *found) {
 	if len(d.holders) > 0 {
 		d.uses = append(d.uses, "Held by "+strings.Join(d.holders, " and "))
 	}
+	d.mayBeLeftOver = ourMountPoint.MatchString(d.Mountpoint) || ourMountPoint.MatchString(t.bound[d.Path]) || t.loops[d.Path] != ""
 }
 
 // udevRecord is what udev's database has of one device. It adds to sysfs, and never makes a device available.

@@ -47,6 +47,7 @@ func (r relations) judge(d *found) deviceapi.Device {
 		reject(content.PartitionTable == "gpt" || content.PartitionTable == "PMBR", "Has GPT headers")
 		reject(d.Filesystem != "", signatureReason(d.Filesystem, content.Usage))
 		reject(content.Claim != "", "Has a Stowage label")
+		device.Adoptable = whole && content.Claim != ""
 		examined := d.probe.depth == thorough && d.probe.err == nil
 		reject(examined && d.Size >= blockdev.MiB && content.Signature == blockdev.Signature{} && !content.ZeroEnds, "Has data in its first or last MiB")
 		if errors.Is(d.probe.err, errNoAnswer) {

@@ -14,7 +14,10 @@ import (
 type worker struct {
 	ctx              context.Context
 	claim            claim.Claim
+	mountDir         string
 	changed, removed bool
+	// undescribed says why a pool that serves has no note in its label.
+	undescribed error
 }
 
 func (w *worker) outcome() string {
@@ -27,15 +30,17 @@ func (w *worker) outcome() string {
 func (w *worker) run(r relations) error {
 	name, absence := whereabouts(w.claim, r)
 	if name != w.claim.Name {
-		w.claim.Name = name
-		if err := w.save(w.claim.State); err != nil {
+		w.claim.Name, w.changed = name, true
+		if err := w.claim.Arrive(); err != nil {
 			return err
 		}
 	}
 	if w.claim.State == claim.Releasing {
 		return w.release()
 	}
-	if absence != nil {
+	if errors.Is(absence, claim.ErrAdopted) {
+		return errors.Join(absence, w.unmountPool(true))
+	} else if absence != nil {
 		return absence
 	}
 	if w.claim.State == claim.Labelling || w.claim.State == claim.Formatting {
@@ -44,7 +49,11 @@ func (w *worker) run(r relations) error {
 		}
 	}
 	if w.claim.Use == claim.Pool {
-		return w.mountPool()
+		w.undescribed = w.describePool()
+		return w.servePool()
+	}
+	if w.claim.State == claim.Adopting {
+		return w.holdRawVolume()
 	}
 	return nil
 }
@@ -58,8 +67,13 @@ func whereabouts(c claim.Claim, r relations) (string, error) {
 	if d.Size != c.Bytes {
 		return "", fmt.Errorf("it had %d bytes, and %s has %d", c.Bytes, d.Path, d.Size)
 	}
-	if d.probe.depth == labelOnly && d.probe.err == nil && d.probe.content.Claim != c.Token && mustHaveLabel(c) && !isLabelledNow(c, d) {
-		return "", claim.ErrNotLabelled
+	if d.probe.depth == labelOnly && d.probe.err == nil && c.Match(d.probe.label) != nil {
+		switch err := checkLabelNow(c, d); {
+		case errors.Is(err, claim.ErrAdopted):
+			return "", claim.ErrAdopted
+		case err != nil && mustHaveLabel(c):
+			return "", claim.ErrNotLabelled
+		}
 	}
 	return d.Name, nil
 }
@@ -70,14 +84,14 @@ func mustHaveLabel(c claim.Claim) bool {
 	return c.State != claim.Labelling && (c.Use == claim.Pool || len(volumes) == 0)
 }
 
-// isLabelledNow reads the label again, since the scan may be older than the last write of it.
-func isLabelledNow(c claim.Claim, d *found) bool {
+// checkLabelNow reads the label again, since the scan may be older than the last write of it.
+func checkLabelNow(c claim.Claim, d *found) error {
 	device, err := d.open(blockdev.Shared)
 	if err != nil {
-		return false
+		return err
 	}
 	defer device.Close()
-	return c.CheckLabel(device) == nil
+	return c.CheckLabel(device)
 }
 
 func (w *worker) save(state claim.State) error {
@@ -93,6 +107,12 @@ func (w *worker) remove() error {
 
 // prepare probes, labels and, for a pool, formats the device, all under one exclusive hold.
 func (w *worker) prepare() error {
+	// The claim may be an old copy, from before the device was prepared and used.
+	if label, err := w.readLabel(); err != nil {
+		return err
+	} else if label.Token == w.claim.Token && (label.Described() || label.Damaged) {
+		return w.save(claim.Adopting)
+	}
 	device, err := w.claim.Open(w.ctx, blockdev.Exclusive)
 	if err != nil {
 		return err
@@ -116,6 +136,15 @@ func (w *worker) prepare() error {
 		return err
 	}
 	return w.save(claim.Formatted)
+}
+
+func (w *worker) readLabel() (claim.Label, error) {
+	device, err := w.claim.Open(w.ctx, blockdev.Shared)
+	if err != nil {
+		return claim.Label{}, err
+	}
+	defer device.Close()
+	return claim.ReadLabel(device)
 }
 
 func (w *worker) label(device *os.File) error {
@@ -145,12 +174,7 @@ func (w *worker) release() error {
 // clean takes off the device what Stowage put there, and nothing else.
 func (w *worker) clean() error {
 	// The label comes first: without it the device may be anybody's, and busy for good.
-	shared, err := w.claim.Open(w.ctx, blockdev.Shared)
-	if err != nil {
-		return err
-	}
-	defer shared.Close()
-	if token, err := blockdev.ReadLabel(shared); err != nil || token != w.claim.Token {
+	if label, err := w.readLabel(); err != nil || w.claim.Match(label) != nil || len(label.Volume) > 0 {
 		return err
 	}
 	device, err := w.claim.Open(w.ctx, blockdev.Exclusive)

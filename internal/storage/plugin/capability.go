@@ -77,7 +77,7 @@ func minBytes(access string) int64 {
 // allows says why a volume cannot be used in a way, if it cannot.
 func (v volume) allows(access string) error {
 	switch {
-	case v.Access == "" && v.Bytes <= minBytes(settle(access)):
+	case v.Kind == diskKind && v.Access == "" && v.Bytes <= minBytes(settle(access)):
 		return fmt.Errorf("volume %s is too small for %s", v.ID, settle(access))
 	case v.Access == "", satisfies(v.Access, access), v.Kind == directoryKind && access != blockAccess:
 		return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/bits"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/internal/base/size"
@@ -48,16 +49,14 @@ func coarse(bytes int64) int64 {
 }
 
 // pools returns the usable pools of a drive group, or with no group the plugin's own.
-func (p *Plugin) pools(group string) ([]pool, error) {
+func (p *Plugin) pools(ctx context.Context, group string) ([]pool, error) {
 	if group == "" {
-		available, err := availableBytes(p.volumeDir())
-		return []pool{{"", p.pool.Capacity, available}}, err
+		available, err := availableBytes(p.dir.Volumes())
+		return []pool{{"", p.mark.Capacity, available}}, err
 	}
 	var pools []pool
-	for _, c := range p.claims(claim.Pool) {
-		if c.Group != group || p.config.Directories {
-			continue
-		}
+	claims := slices.DeleteFunc(p.claims(), func(c claim.Claim) bool { return c.Use != claim.Pool || c.Group != group || p.config.Directories })
+	for _, c := range p.surveyed(ctx, claims) {
 		// An error means that the device is not mounted, which serve reports.
 		if available, err := availableBytes(c.ImageDir()); err == nil {
 			pools = append(pools, pool{c.Token, c.Capacity, available})
@@ -76,8 +75,8 @@ func (p *Plugin) free(in pool) int64 {
 }
 
 // reserve counts a new volume against the roomiest of its pools, which spreads a group's load over its devices.
-func (p *Plugin) reserve(v *volume) error {
-	pools, err := p.pools(v.Group)
+func (p *Plugin) reserve(ctx context.Context, v *volume) error {
+	pools, err := p.pools(ctx, v.Group)
 	if err != nil {
 		return err
 	}
@@ -97,11 +96,11 @@ func (p *Plugin) reserve(v *volume) error {
 	return nil
 }
 
-func (p *Plugin) GetCapacity(_ context.Context, request *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
+func (p *Plugin) GetCapacity(ctx context.Context, request *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	var total, largest int64
 	// There is no room for what cannot be made.
 	if _, unsupported := p.newAccess(request.GetVolumeCapabilities()); unsupported == nil {
-		pools, err := p.pools(request.GetParameters()[claim.GroupParameter])
+		pools, err := p.pools(ctx, request.GetParameters()[claim.GroupParameter])
 		if err != nil {
 			return nil, err
 		}

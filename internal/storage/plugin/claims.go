@@ -1,16 +1,18 @@
 package plugin
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
-	"strings"
 
+	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 )
 
-// claims returns the claims of one use whose devices are ready and present.
-func (p *Plugin) claims(use claim.Use) []claim.Claim {
+// claims returns the claims whose devices are ready and present.
+func (p *Plugin) claims() []claim.Claim {
 	if p.config.Claims == "" {
 		return nil
 	}
@@ -18,7 +20,7 @@ func (p *Plugin) claims(use claim.Use) []claim.Claim {
 	if err != nil {
 		p.config.Log.WithError(err).Warn("cannot read every device claim")
 	}
-	return slices.DeleteFunc(claims, func(c claim.Claim) bool { return c.Use != use || c.State != claim.Ready || c.Name == "" })
+	return slices.DeleteFunc(claims, func(c claim.Claim) bool { return c.State != claim.Ready || c.Name == "" })
 }
 
 // claimOf returns the claim on a volume's device.
@@ -27,13 +29,26 @@ func (p *Plugin) claimOf(v volume) (claim.Claim, error) {
 		return claim.Claim{}, fmt.Errorf("volume %s is on a claimed device, but the plugin was started without --claims", v.ID)
 	}
 	c, err := p.config.Claims.Get(v.Claim)
-	if err == nil && c.State != claim.Ready {
+	switch {
+	case err != nil, c.State == claim.Ready:
+	case c.State == claim.Releasing:
 		err = claim.ErrGone
+	default:
+		err = fmt.Errorf("%s is not ready: %w", c.DeviceID, blockdev.ErrMissing)
 	}
 	return c, err
 }
 
-// holdClaim keeps a recorded volume's device, if it has one, from being released.
+// isGivenUp reports whether this host has no claim on the device that a volume was on.
+func (p *Plugin) isGivenUp(v volume) bool {
+	if v.Claim == "" {
+		return false
+	}
+	_, err := p.claimOf(v)
+	return errors.Is(err, claim.ErrGone) || errors.Is(err, fs.ErrNotExist)
+}
+
+// holdClaim keeps a volume's device, if it has one, from being released.
 func (p *Plugin) holdClaim(v volume) error {
 	if v.Claim == "" {
 		return nil
@@ -45,45 +60,56 @@ func (p *Plugin) holdClaim(v volume) error {
 	return c.AddVolume(v.ID)
 }
 
+// diskOf is the volume that a raw device is by its claim alone.
 func diskOf(c claim.Claim) volume {
-	return volume{ID: c.DeviceID, Kind: diskKind, State: blank, Bytes: wholeMiB(c.Bytes), Claim: c.Token, Group: c.Group}
+	return volume{ID: c.RawVolumeID(), Kind: diskKind, State: blank, Bytes: wholeMiB(c.Bytes), Claim: c.Token, Group: c.Group, origin: fromClaim}
 }
 
-// unrecordedDisk finds a raw device that has no record. Its claim alone makes it a volume.
-func (p *Plugin) unrecordedDisk(id string) (v volume, found bool, err error) {
-	if p.config.Claims == "" || strings.HasPrefix(id, "vol-") {
-		return v, false, nil
+// claimedPlaceOf finds the claimed device that is, or holds, a volume. The error is about claims that could not be asked.
+func (p *Plugin) claimedPlaceOf(id string) (place volume, found bool, err error) {
+	if p.config.Claims == "" {
+		return place, false, nil
 	}
 	claims, err := p.config.Claims.List()
 	for _, c := range claims {
-		if c.DeviceID != id || c.Use != claim.Raw || c.State != claim.Ready {
-			continue
+		switch {
+		case c.State != claim.Ready:
+		case c.Use == claim.Raw && c.RawVolumeID() == id:
+			return diskOf(c), true, nil
+		case c.Use == claim.Pool:
+			held, holdErr := c.Holds(id)
+			if err = errors.Join(err, holdErr); held {
+				return volume{ID: id, Kind: imageKind, State: ready, Claim: c.Token, Group: c.Group, origin: fromClaim}, true, nil
+			}
 		}
-		v = diskOf(c)
-		held, err := c.Volumes()
-		if len(held) > 0 {
-			// A record comes before its hold and goes after it, so this one was lost. The disk may hold anything.
-			v.State = ready
-		}
-		return v, true, err
 	}
-	return v, false, err
+	return place, false, err
 }
 
-// adoptDisk records a raw device as handed out.
-func (p *Plugin) adoptDisk(v volume) error {
+// passToSuccessor turns from a disk that was given up to the blank one that has since been claimed with its ID.
+// A publish never does, so that a task does not find an empty disk in place of its data.
+func (p *Plugin) passToSuccessor(ctx context.Context, v *volume) {
+	if v.unread != nil && p.isGivenUp(*v) {
+		if next, found := p.successor(ctx, v.ID); found {
+			*v = next
+		}
+	}
+}
+
+// handOut gives a raw device its record, from which on the device cannot be released.
+func (p *Plugin) handOut(v *volume) error {
 	if v.Kind != diskKind {
 		return nil
 	}
-	_, known := p.lookup(v.ID)
-	if !known {
-		if err := p.save(v); err != nil {
-			return err
-		}
+	if v.origin != fromClaim {
+		return p.holdClaim(*v)
 	}
-	err := p.holdClaim(v)
-	if !known && errors.Is(err, claim.ErrGone) {
-		return errors.Join(err, p.forget(v))
+	if v.unread != nil {
+		return v.unread
 	}
-	return err
+	if err := p.holdClaim(*v); err != nil {
+		return err
+	}
+	v.origin = fromRecord
+	return p.save(*v)
 }

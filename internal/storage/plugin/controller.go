@@ -19,6 +19,8 @@ func (*Plugin) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapa
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
 		csi.ControllerServiceCapability_RPC_LIST_VOLUMES,
 		csi.ControllerServiceCapability_RPC_GET_CAPACITY,
+		csi.ControllerServiceCapability_RPC_GET_VOLUME,
+		csi.ControllerServiceCapability_RPC_MODIFY_VOLUME,
 		csi.ControllerServiceCapability_RPC_GET_VOLUME_HEALTH,
 		csi.ControllerServiceCapability_RPC_LIST_VOLUME_HEALTH,
 	} {
@@ -28,34 +30,48 @@ func (*Plugin) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapa
 	return &response, nil
 }
 
-// find returns a volume that exists.
-func (p *Plugin) find(id string) (volume, error) {
-	if id == "" {
-		return volume{}, missing("volume_id")
+// find returns a volume that exists, as it was last seen. It waits for a turn only for one that has not been seen.
+func (p *Plugin) find(ctx context.Context, id string) (found volume, err error) {
+	if v, known := p.lookup(id); known && v.exists() {
+		return v, nil
+	} else if known {
+		return v, notFound(id)
 	}
-	v, known := p.lookup(id)
-	var err error
-	if !known {
-		v, known, err = p.unrecordedDisk(id)
-	}
-	if err == nil && (!known || !v.exists()) {
-		err = notFound(id)
-	}
-	return v, err
+	err = p.withVolume(ctx, id, func(v *volume) error {
+		found = *v
+		return nil
+	})
+	return found, err
 }
 
-// withVolume calls work in the turn of a volume that exists.
-func (p *Plugin) withVolume(ctx context.Context, id string, work func(*volume) error) error {
+// inTurn calls work in a volume's turn, with what its record says now.
+func (p *Plugin) inTurn(ctx context.Context, id string, work func(v volume, known bool) error) error {
+	if id == "" {
+		return missing("volume_id")
+	}
 	release, err := p.turns.take(ctx, id)
 	if err != nil {
 		return err
 	}
 	defer release()
-	v, err := p.find(id)
+	v, known, err := p.current(ctx, id)
 	if err != nil {
 		return err
 	}
-	return work(&v)
+	return work(v, known)
+}
+
+// withVolume is inTurn for a volume that exists.
+func (p *Plugin) withVolume(ctx context.Context, id string, work func(*volume) error) error {
+	return p.inTurn(ctx, id, func(v volume, known bool) error {
+		switch {
+		case known && v.exists():
+			return work(&v)
+		case v.unread != nil:
+			return v.unread
+		}
+		return notFound(id)
+	})
 }
 
 func (p *Plugin) ValidateVolumeCapabilities(ctx context.Context, request *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
@@ -64,6 +80,7 @@ func (p *Plugin) ValidateVolumeCapabilities(ctx context.Context, request *csi.Va
 	}
 	var response csi.ValidateVolumeCapabilitiesResponse
 	return &response, p.withVolume(ctx, request.GetVolumeId(), func(v *volume) error {
+		p.passToSuccessor(ctx, v)
 		access, objection := accessOf(request.GetVolumeCapabilities()...)
 		if objection == nil {
 			objection = v.allows(access)
@@ -78,7 +95,7 @@ func (p *Plugin) ValidateVolumeCapabilities(ctx context.Context, request *csi.Va
 			Parameters:         request.GetParameters(),
 		}
 		// This call is all that the plugin sees of an import, from which on the device must not be released.
-		return p.adoptDisk(*v)
+		return p.handOut(v)
 	})
 }
 
@@ -88,8 +105,19 @@ func (p *Plugin) recorded() []volume {
 	return slices.Collect(maps.Values(p.volumes))
 }
 
+// withoutGivenUp drops the volumes of devices that were released by force, or that stayed with another host.
+func (p *Plugin) withoutGivenUp(volumes []volume) []volume {
+	givenUp := map[string]bool{}
+	return slices.DeleteFunc(volumes, func(v volume) bool {
+		if _, asked := givenUp[v.Claim]; !asked {
+			givenUp[v.Claim] = p.isGivenUp(v)
+		}
+		return givenUp[v.Claim]
+	})
+}
+
 // page returns some of the volumes in the order of their IDs. Its tokens stay good when volumes come and go.
-func (p *Plugin) page(token string, limit int32) (volumes []volume, next string, err error) {
+func (p *Plugin) page(ctx context.Context, token string, limit int32) (volumes []volume, next string, err error) {
 	const prefix = "after:"
 	after, ok := strings.CutPrefix(token, prefix)
 	if limit < 0 {
@@ -97,9 +125,13 @@ func (p *Plugin) page(token string, limit int32) (volumes []volume, next string,
 	} else if !ok && token != "" {
 		return nil, "", status.Errorf(codes.Aborted, "starting_token %q is not from this plugin", token)
 	}
-	volumes = p.recorded()
-	for _, c := range p.claims(claim.Raw) {
-		volumes = append(volumes, diskOf(c))
+	claims := p.claims()
+	p.surveyed(ctx, claims)
+	volumes = p.withoutGivenUp(p.recorded())
+	for _, c := range claims {
+		if c.Use == claim.Raw {
+			volumes = append(volumes, diskOf(c))
+		}
 	}
 	// A disk's record comes first, and hides its claim.
 	slices.SortStableFunc(volumes, func(a, b volume) int { return strings.Compare(a.ID, b.ID) })
@@ -111,8 +143,8 @@ func (p *Plugin) page(token string, limit int32) (volumes []volume, next string,
 	return volumes, "", nil
 }
 
-func (p *Plugin) ListVolumes(_ context.Context, request *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	volumes, next, err := p.page(request.GetStartingToken(), request.GetMaxEntries())
+func (p *Plugin) ListVolumes(ctx context.Context, request *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
+	volumes, next, err := p.page(ctx, request.GetStartingToken(), request.GetMaxEntries())
 	response := &csi.ListVolumesResponse{NextToken: next}
 	for _, v := range volumes {
 		response.Entries = append(response.Entries, &csi.ListVolumesResponse_Entry{Volume: &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes}})

@@ -3,8 +3,12 @@ package plugin
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
+	"fmt"
 	"math"
+	"regexp"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/internal/base/size"
@@ -15,28 +19,43 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-const defaultBytes = 1 << 30
+const (
+	defaultBytes = 1 << 30
+	idPrefix     = "vol-"
+)
+
+// isVolumeID reports whether an ID has the form that idOf gives.
+var isVolumeID = regexp.MustCompile("^" + idPrefix + "[0-9a-f]{24}$").MatchString
+
+// idOf derives a volume's ID from its name, so that a repeated create finds the same volume.
+func (p *Plugin) idOf(name string) string {
+	sum := sha256.Sum256([]byte(p.mark.ID + name))
+	return idPrefix + hex.EncodeToString(sum[:12])
+}
 
 func (p *Plugin) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
 	wanted, err := p.describe(request)
 	if err != nil {
 		return nil, err
 	}
-	release, err := p.turns.take(ctx, wanted.ID)
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	v, known := p.lookup(wanted.ID)
-	if !known || !v.exists() {
-		if known {
-			if err := p.destroy(ctx, v); err != nil {
-				return nil, err
+	var v volume
+	err = p.inTurn(ctx, wanted.ID, func(found volume, known bool) (err error) {
+		switch {
+		case found.unread != nil && found.origin == fromClaim:
+			return found.unread
+		case known && found.exists():
+			v = found
+			return nil
+		case known:
+			if err := p.destroy(ctx, found); err != nil {
+				return err
 			}
 		}
-		if v, err = p.create(ctx, wanted); err != nil {
-			return nil, err
-		}
+		v, err = p.create(ctx, wanted)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
 	asked := request.GetCapacityRange()
 	if v.Bytes < asked.GetRequiredBytes() || v.Bytes > cmp.Or(asked.GetLimitBytes(), v.Bytes) || v.Group != wanted.Group || v.allows(wanted.Access) != nil {
@@ -68,6 +87,9 @@ func (p *Plugin) describe(request *csi.CreateVolumeRequest) (v volume, err error
 	if v.Access, err = p.newAccess(request.GetVolumeCapabilities()); err != nil {
 		return v, invalid(err)
 	}
+	if v.identity, _, err = parseIdentity(request.GetMutableParameters()); err != nil {
+		return v, err
+	}
 	for key := range request.GetParameters() {
 		if key != claim.GroupParameter {
 			p.config.Log.Warnf("ignoring the parameter %q: the only one is %s", key, claim.GroupParameter)
@@ -96,28 +118,52 @@ func (p *Plugin) describe(request *csi.CreateVolumeRequest) (v volume, err error
 	return v, nil
 }
 
-func (p *Plugin) create(ctx context.Context, v volume) (volume, error) {
-	if err := p.reserve(&v); err != nil {
-		return v, err
+// stateWhenCreated is the state of a volume that has its storage, and has not been used.
+func (v volume) stateWhenCreated() state {
+	if v.Kind == directoryKind || v.Access == blockAccess {
+		return ready
+	}
+	return blank
+}
+
+// allocate gives a reserved volume its record, then its storage.
+func (p *Plugin) allocate(v volume) error {
+	if err := p.holdClaim(v); err != nil {
+		return err
 	}
 	if err := p.save(v); err != nil {
+		return err
+	}
+	return p.medium(&v).allocate()
+}
+
+func (p *Plugin) create(ctx context.Context, v volume) (volume, error) {
+	if v.Group == "" {
+		if err := p.noteUse(true); err != nil {
+			return v, err
+		}
+	}
+	if err := p.reserve(ctx, &v); err != nil {
 		return v, err
 	}
-	if err := p.medium(&v).allocate(); err != nil {
+	// A device can hold a volume of which this host has lost every trace.
+	if _, occupied, err := p.examineFiles(ctx, v); err != nil {
+		return v, errors.Join(err, p.forget(v))
+	} else if occupied {
+		_, _, err := p.examine(ctx, v)
+		return v, cmp.Or(err, status.Errorf(codes.Unavailable, "volume %s was found on its device just now: repeat the call", v.ID))
+	}
+	if err := p.allocate(v); err != nil {
 		// A caller takes this error as final, and sends no delete.
 		if undoErr := p.destroy(context.WithoutCancel(ctx), v); undoErr != nil {
-			return v, status.Error(codes.Unavailable, errors.Join(err, undoErr).Error())
+			return v, fmt.Errorf("%w: %w", errCommit, errors.Join(err, undoErr))
 		}
 		if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.EFBIG) || errors.Is(err, claim.ErrGone) {
 			err = status.Error(codes.ResourceExhausted, err.Error())
 		}
 		return v, err
 	}
-	next := blank
-	if v.Kind == directoryKind || v.Access == blockAccess {
-		next = ready
-	}
 	p.config.Log.WithField("volume", v.ID).Infof("created: %s, %s", size.Format(v.Bytes), v.Access)
-	err := p.advance(&v, next)
+	err := p.advance(&v, v.stateWhenCreated())
 	return v, err
 }

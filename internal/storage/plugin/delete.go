@@ -3,59 +3,44 @@ package plugin
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/internal/storage/claim"
 )
 
 func (p *Plugin) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
-	id := request.GetVolumeId()
-	if id == "" {
-		return nil, missing("volume_id")
-	}
-	release, err := p.turns.take(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	v, known := p.lookup(id)
-	if !known {
-		if v, known, err = p.unrecordedDisk(id); err != nil {
-			return nil, err
-		}
+	return &csi.DeleteVolumeResponse{}, p.inTurn(ctx, request.GetVolumeId(), func(v volume, known bool) error {
 		// A disk that was never handed out has nothing to wipe.
-		known = known && v.State != blank
-	}
-	if known {
-		if err := p.destroy(ctx, v); err != nil {
-			return nil, err
+		if !known || v.origin == fromClaim && v.unread == nil {
+			return nil
 		}
-	}
-	return &csi.DeleteVolumeResponse{}, nil
+		return p.destroy(ctx, v)
+	})
 }
 
 // destroy takes a volume from any state to none. The caller has its turn.
 func (p *Plugin) destroy(ctx context.Context, v volume) error {
-	var c claim.Claim
 	if v.Claim != "" {
-		var err error
-		if c, err = p.claimOf(v); errors.Is(err, claim.ErrGone) {
+		if _, err := p.claimOf(v); errors.Is(err, claim.ErrGone) {
 			// The operator gave the device up, and the volume's data with it.
 			return p.forget(v)
-		} else if err != nil {
-			return err
 		}
 	}
-	if err := p.medium(&v).erase(ctx); err != nil {
+	if errors.Is(v.unread, claim.ErrNotLabelled) {
+		return fmt.Errorf("%w; `stowage device release --force` gives it up unwiped", v.unread)
+	} else if v.unread != nil {
+		return v.unread
+	}
+	m := p.medium(&v)
+	if err := m.erase(ctx); err != nil {
 		return err
 	}
-	if v.Claim != "" {
-		if err := c.RemoveVolume(v.ID); err != nil {
-			return err
-		}
+	if err := p.persist(m.removeRecord); err != nil {
+		return fmt.Errorf("%w: %w", errCommit, err)
 	}
 	p.config.Log.WithField("volume", v.ID).Info("deleted")
-	return p.forget(v)
+	return p.release(v)
 }
 
 // beginErase records that a volume is doomed. It comes before any damage, and after the check that nothing uses it.
@@ -67,21 +52,48 @@ func (p *Plugin) beginErase(v *volume) error {
 	return p.advance(v, deleting)
 }
 
+func (p *Plugin) askForSweep() {
+	select {
+	case p.unswept <- struct{}{}:
+	default:
+	}
+}
+
+// keepSweeping sweeps whenever a pool has been opened, or a device has arrived.
+func (p *Plugin) keepSweeping(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.unswept:
+		}
+		if stay, err := p.enter(); err == nil {
+			ctx, cancel := context.WithCancel(ctx)
+			stop := context.AfterFunc(stay, cancel)
+			p.sweep(ctx)
+			stop()
+			cancel()
+			p.leave()
+		}
+	}
+}
+
 // sweep clears away what a kill left half made or half deleted, in case its caller never comes back.
 func (p *Plugin) sweep(ctx context.Context) {
-	for _, found := range p.recorded() {
-		if found.exists() {
+	for _, last := range p.recorded() {
+		if last.exists() {
 			continue
 		}
-		release, err := p.turns.take(ctx, found.ID)
-		if err != nil {
-			return
-		}
-		if v, known := p.lookup(found.ID); known && !v.exists() {
-			if err := p.destroy(ctx, v); err != nil {
-				p.config.Log.WithField("volume", v.ID).WithError(err).Warn("cannot clear away an unfinished volume")
+		err := p.inTurn(ctx, last.ID, func(v volume, known bool) error {
+			if !known || v.exists() {
+				return nil
 			}
+			return p.destroy(ctx, v)
+		})
+		if ctx.Err() != nil {
+			return
+		} else if err != nil {
+			p.config.Log.WithField("volume", last.ID).WithError(err).Warn("cannot clear away an unfinished volume")
 		}
-		release()
 	}
 }

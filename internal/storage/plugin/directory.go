@@ -13,18 +13,15 @@ import (
 )
 
 // directory is a volume whose size nothing enforces. It is published as a symbolic link.
-type directory struct {
-	p *Plugin
-	v *volume
-}
+type directory struct{ shelved }
 
-func (m directory) path() string { return filepath.Join(m.p.volumeDir(), m.v.ID) }
+func (m directory) path() string { return filepath.Join(m.p.dir.Volumes(), m.v.ID) }
 
 func (m directory) allocate() error {
 	if err := os.Mkdir(m.path(), 0o755); err != nil {
 		return err
 	}
-	return durable.SyncDir(m.p.volumeDir())
+	return durable.SyncDir(m.p.dir.Volumes())
 }
 
 func (m directory) check() error {

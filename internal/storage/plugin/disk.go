@@ -1,20 +1,23 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/stowage/stowage/internal/storage/blockdev"
-	"github.com/stowage/stowage/internal/storage/claim"
 	"golang.org/x/sys/unix"
 )
 
 // zeroStep is how much of a disk is zeroed between two records of the progress.
 const zeroStep = 256 * blockdev.MiB
 
-// disk is a volume that is a whole claimed device. Its ID is the device's.
+// disk is a volume that is a whole claimed device. Its ID is the one that the device had when it was claimed.
+//
+// A filesystem ends before the label, and a block volume's tenant gets a fence that does.
 type disk struct {
 	p *Plugin
 	v *volume
@@ -30,7 +33,17 @@ func (m disk) check() error {
 	return err
 }
 
-func (m disk) owns(device uint64) bool { return blockdev.Identity(blockdev.SysDir(device)) == m.v.ID }
+func (m disk) owns(device uint64) bool {
+	sysDir := blockdev.SysDir(device)
+	if name, err := os.Readlink(sysDir); err == nil && blockdev.IsFence(filepath.Base(name), m.v.Claim) {
+		return true
+	}
+	id := m.v.ID
+	if c, err := m.p.config.Claims.Get(m.v.Claim); err == nil {
+		id = c.DeviceID
+	}
+	return blockdev.Identity(sysDir) == id
+}
 
 func (m disk) isAt(path string) bool { return owner(m.owns).isAt(path) }
 
@@ -46,8 +59,7 @@ func (m disk) open(ctx context.Context, access blockdev.Access) (*os.File, error
 	} else if err != nil {
 		return nil, err
 	}
-	// The tenant of a block volume may write over the label.
-	if m.v.State == ready && (m.v.Access == blockAccess || m.v.Access == "") {
+	if m.v.Exposed {
 		return device, nil
 	}
 	if err := c.CheckLabel(device); err != nil {
@@ -61,7 +73,7 @@ func (m disk) publish(ctx context.Context, at publication) error {
 	if done, err := owner(m.owns).published(at); done || err != nil {
 		return err
 	}
-	if err := m.p.adoptDisk(*m.v); err != nil {
+	if err := m.p.handOut(m.v); err != nil {
 		return err
 	}
 	fresh := m.v.State != ready
@@ -75,9 +87,12 @@ func (m disk) publish(ctx context.Context, at publication) error {
 		return err
 	}
 	defer device.Close()
-	access := m.v.Access
-	if access == "" {
-		access = settle(at.access)
+	access, err := m.v.accessFor(ctx, at, device)
+	if err != nil {
+		return err
+	}
+	if access == blockAccess && !m.v.Exposed {
+		return m.publishFenced(ctx, device, at)
 	}
 	if err := mount(ctx, device, access, at); err != nil {
 		return err
@@ -85,11 +100,59 @@ func (m disk) publish(ctx context.Context, at publication) error {
 	if fresh {
 		hideLostAndFound(at.target)
 	}
-	if m.v.Access == "" {
-		m.v.Access = access
-		return m.p.save(*m.v)
+	return m.p.learnAccess(m.v, access)
+}
+
+func (m disk) publishFenced(ctx context.Context, device *os.File, at publication) error {
+	fence, err := m.fence(ctx, device)
+	if err != nil {
+		return err
+	}
+	defer fence.Close()
+	if err := fence.Persist(); err != nil {
+		return err
+	}
+	if err := mount(ctx, fence.File, blockAccess, at); err != nil {
+		return errors.Join(err, m.detachIfUnbound())
 	}
 	return nil
+}
+
+// fence returns the device's one fence, which it attaches if there is none.
+func (m disk) fence(ctx context.Context, device *os.File) (*blockdev.Loop, error) {
+	fence, err := blockdev.FindFence(m.v.Claim)
+	if err != nil {
+		return nil, err
+	}
+	if fence != nil {
+		if live, err := fence.IsOn(device); err != nil {
+			return nil, errors.Join(err, fence.Close())
+		} else if live {
+			return fence, nil
+		}
+		// It is left from before the disk was unplugged.
+		if bound, err := nodeIsBound(fence.File); bound || err != nil {
+			return nil, errors.Join(cmp.Or(err, inUse(m.v)), fence.Close())
+		}
+		if err := fence.Detach(); err != nil {
+			return nil, err
+		}
+	}
+	held, err := m.open(ctx, blockdev.Exclusive)
+	if err != nil {
+		return nil, err
+	}
+	defer held.Close()
+	return blockdev.Fence(held, m.v.Claim)
+}
+
+// detachIfUnbound frees the fence after the volume's last publication.
+func (m disk) detachIfUnbound() error {
+	fence, err := blockdev.FindFence(m.v.Claim)
+	if fence == nil {
+		return err
+	}
+	return detachUnlessBound(fence)
 }
 
 // prepare probes the device and readies it for its first tenant, under one exclusive hold.
@@ -148,17 +211,21 @@ func (m disk) unpublish(ctx context.Context, target string) error {
 		// Major 0 is for filesystems that never had a device.
 		return m.owns(device) || unix.Major(device) != 0 && (size == "" || size == "0")
 	}
-	return owner(ownsOrUnplugged).unmount(ctx, target)
+	if err := owner(ownsOrUnplugged).unmount(ctx, target); err != nil {
+		return err
+	}
+	return m.detachIfUnbound()
 }
 
 func (m disk) erase(ctx context.Context) error {
 	if m.v.State == blank {
 		return nil
 	}
+	if err := m.detachIfUnbound(); err != nil {
+		return err
+	}
 	device, err := m.open(ctx, blockdev.Exclusive)
-	if errors.Is(err, claim.ErrNotLabelled) {
-		return fmt.Errorf("%w; `stowage device release --force` gives it up unwiped", err)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	defer device.Close()
@@ -167,9 +234,12 @@ func (m disk) erase(ctx context.Context) error {
 	} else if bound {
 		return inUse(m.v)
 	}
-	// With its label back, the device is known for certain when the wipe is resumed.
-	if err := blockdev.WriteLabel(device, m.v.Claim); err != nil {
-		return err
+	if m.v.Exposed {
+		// With its label back, the device is known for certain when the wipe is resumed.
+		if err := blockdev.WriteLabel(device, m.v.Claim); err != nil {
+			return err
+		}
+		m.v.Exposed = false
 	}
 	if err := m.p.beginErase(m.v); err != nil {
 		return err

@@ -1,10 +1,11 @@
 package plugin
 
 import (
-	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"testing"
 
@@ -30,8 +31,14 @@ func newDiskRig(t *testing.T, bytes int64) *diskRig {
 	r.restart()
 	r.file = looptest.File(t, r.dir+"/disk", bytes)
 	r.slot = looptest.NewSlot(t).Attach(r.file)
-	r.id = blockdev.Identity("/sys/block/" + r.slot.Name)
 	r.claim = r.config.Claims.New()
+	t.Cleanup(func() {
+		looptest.UnmountUnder(r.dir)
+		if fence, _ := blockdev.FindFence(r.claim.Token); fence != nil {
+			must(t, fence.Detach())
+		}
+	})
+	r.id = blockdev.Identity("/sys/block/" + r.slot.Name)
 	r.claim.DeviceID, r.claim.Name, r.claim.Bytes, r.claim.Use, r.claim.State = r.id, r.slot.Name, bytes, claim.Raw, claim.Ready
 	device, err := r.claim.Open(t.Context(), blockdev.Exclusive)
 	must(t, err)
@@ -39,13 +46,24 @@ func newDiskRig(t *testing.T, bytes int64) *diskRig {
 	return r
 }
 
-func (r *diskRig) wantWiped() {
-	r.t.Helper()
+func (r *diskRig) belowLabel() string {
 	data, err := os.ReadFile(r.file)
 	must(r.t, err)
+	return string(data[:blockdev.LabelOffset(r.claim.Bytes)])
+}
+
+func (r *diskRig) wantWiped() {
+	r.t.Helper()
+	device, err := os.Open(r.file)
+	must(r.t, err)
+	defer device.Close()
+	label, err := claim.ReadLabel(device)
+	must(r.t, err)
 	held, err := r.claim.Volumes()
-	if rest := data[:blockdev.LabelOffset(int64(len(data)))]; err != nil || bytes.Count(rest, []byte{0}) != len(rest) || len(held) > 0 {
-		r.t.Fatalf("the device is not all zeros, or still holds %v (%v)", held, err)
+	must(r.t, err)
+	notZeros := exec.Command("cmp", "--bytes", fmt.Sprint(blockdev.LabelOffset(r.claim.Bytes)), r.file, "/dev/zero").Run()
+	if notZeros != nil || len(held) > 0 || label.Token != r.claim.Token || len(label.Volume) > 0 {
+		r.t.Fatalf("the device is not all zeros, or still holds %v (%v)", held, notZeros)
 	}
 	if !slices.Equal(r.listed(), []string{r.id}) {
 		r.t.Fatalf("listed: %v", r.listed())
@@ -66,7 +84,8 @@ func TestDiskSurvivesAKillAtEveryCommit(t *testing.T) {
 				func() error { return r.remove(r.id) },
 			}
 			for n, wasCut := 0, true; wasCut; n++ {
-				r.store, wasCut = &cutStore{store: r.store, left: n / 2, after: n%2 == 1}, false
+				r.cutAt(n, nil)
+				wasCut = false
 				for _, step := range steps {
 					err := step()
 					if errors.Is(err, errCut) {
@@ -104,7 +123,7 @@ func TestWipeOfADiskIsWholeAndResumes(t *testing.T) {
 	if must(t, errors.Join(err, target.Close())); old[0] != 0 {
 		t.Error("a block tenant can read what was on the device before")
 	}
-	for _, offset := range []int64{0, 100 * mib, size - 2*mib, size - 6} {
+	for _, offset := range []int64{0, 100 * mib, size - 2*mib, blockdev.LabelOffset(size) - 6} {
 		looptest.Patch(t, r.target(r.id), offset, []byte("secret"))
 	}
 	wantCode(t, r.remove(r.id), codes.FailedPrecondition)
@@ -119,9 +138,7 @@ func TestWipeOfADiskIsWholeAndResumes(t *testing.T) {
 		t.Fatalf("half wiped, the disk is listed, can be released, or has lost its place: %+v", v)
 	}
 	must(t, r.remove(r.id))
-	if rest := looptest.Run(t, "sh", "-c", `tr -d '\0' <"$0"`, r.file); rest != "stowage-claim 1 "+r.claim.Token {
-		t.Errorf("after the wipe the device holds %q", rest)
-	}
+	r.wantWiped()
 }
 
 func TestNoOtherDeviceIsFormattedOrWiped(t *testing.T) {
@@ -179,9 +196,9 @@ func TestDiskWithLostRecordIsNotFormatted(t *testing.T) {
 func TestDiskThatWasWrittenToAfterItsClaimIsLeftAlone(t *testing.T) {
 	r := newDiskRig(t, 16*mib)
 	looptest.Patch(t, r.slot.Path, 0, []byte("someone's"))
-	before := looptest.Sum(t, r.file)
+	before := r.belowLabel()
 	wantCode(t, r.publish(r.id, ""), codes.FailedPrecondition)
-	if must(t, r.remove(r.id)); looptest.Sum(t, r.file) != before {
+	if must(t, r.remove(r.id)); r.belowLabel() != before {
 		t.Error("the device was written to")
 	}
 }

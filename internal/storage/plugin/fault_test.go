@@ -200,7 +200,7 @@ func life(r *rig, access string) []func() error {
 // It calls resume with the calls that had not succeeded.
 func eachCut(t *testing.T, r *rig, access string, cut, revive func(), resume func(rest []func() error)) {
 	for n := 0; ; n++ {
-		r.store = &cutStore{store: r.store, left: n / 2, after: n%2 == 1, cut: cut}
+		r.cutAt(n, cut)
 		steps := life(r, access)
 		failed := slices.IndexFunc(steps, func(step func() error) bool {
 			err := step()

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/storage/blockdev"
+	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/testkit/looptest"
 	"github.com/sirupsen/logrus"
 	"google.golang.org/grpc/codes"
@@ -113,8 +113,12 @@ func (r *rig) tryCreate(name, access string, bytes int64) (string, error) {
 
 func (r *rig) target(id string) string { return filepath.Join(r.dir, "at-"+id) }
 
+func (r *rig) volumeDir() string { return r.Plugin.dir.Volumes() }
+
+func (r *rig) recordPath(id string) string { return filepath.Join(r.Plugin.dir.Records(), id) }
+
 func (r *rig) imagePath(id string) string {
-	return filepath.Join(r.volumeDir(), image{v: &volume{ID: id}}.fileName())
+	return filepath.Join(r.volumeDir(), id+claim.ImageSuffix)
 }
 
 func (r *rig) newVolume(name, access string, bytes int64) string {
@@ -196,8 +200,9 @@ func (r *rig) wantNothingLeft() {
 	r.t.Helper()
 	r.waitForNoLoops()
 	files, _ := filepath.Glob(r.volumeDir() + "/*")
+	records, _ := filepath.Glob(r.recordPath("*"))
 	targets, _ := filepath.Glob(r.target("*"))
-	if left := slices.Concat(files, targets, r.listed()); len(left) > 0 || r.capacity() != r.config.Capacity {
+	if left := slices.Concat(files, records, targets, r.listed()); len(left) > 0 || r.capacity() != r.config.Capacity {
 		r.t.Fatalf("left behind: %v, with a capacity of %d out of %d", left, r.capacity(), r.config.Capacity)
 	}
 }
@@ -229,27 +234,22 @@ func wantText(t testing.TB, path, want string) {
 	}
 }
 
-// cutStore dies at its nth commit, just before it or just after, and stays dead.
-type cutStore struct {
-	store
-	left  int
-	after bool
-	cut   func()
-}
-
 var errCut = errors.New("cut off by the test")
 
-func (s *cutStore) Commit(writes ...checkpoint.Write) error {
-	s.left--
-	if s.left >= 0 || s.left == -1 && s.after {
-		if err := s.store.Commit(writes...); err != nil || s.left >= 0 {
-			return err
+// cutAt makes the plugin die at a durable write, and stay dead. Even points are just before a write, and odd ones just after.
+func (r *rig) cutAt(point int, cut func()) {
+	left := point / 2
+	r.persist = func(write func() error) error {
+		if left--; left >= 0 || left == -1 && point%2 == 1 {
+			if err := write(); err != nil || left >= 0 {
+				return err
+			}
 		}
+		if left == -1 && cut != nil {
+			cut()
+		}
+		return errCut
 	}
-	if s.left == -1 && s.cut != nil {
-		s.cut()
-	}
-	return errCut
 }
 
 // fakeTool puts a script in place of a program, until the returned function is called.

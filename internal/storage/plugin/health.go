@@ -57,8 +57,8 @@ func ext4Errors(path string) string {
 	return blockdev.Attribute("/sys/fs/ext4/"+filepath.Base(device), "errors_count")
 }
 
-func (p *Plugin) ControllerListVolumeHealth(_ context.Context, request *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
-	volumes, next, err := p.page(request.GetStartingToken(), request.GetMaxEntries())
+func (p *Plugin) ControllerListVolumeHealth(ctx context.Context, request *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+	volumes, next, err := p.page(ctx, request.GetStartingToken(), request.GetMaxEntries())
 	response := &csi.ControllerListVolumeHealthResponse{NextToken: next}
 	for _, v := range volumes {
 		if health := p.health(v, ""); len(health.GetHealthStatuses()) > 0 {
@@ -68,16 +68,16 @@ func (p *Plugin) ControllerListVolumeHealth(_ context.Context, request *csi.Cont
 	return response, err
 }
 
-func (p *Plugin) ControllerGetVolumeHealth(_ context.Context, request *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
-	v, err := p.find(request.GetVolumeId())
+func (p *Plugin) ControllerGetVolumeHealth(ctx context.Context, request *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+	v, err := p.find(ctx, request.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
 	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: p.health(v, "")}, nil
 }
 
-func (p *Plugin) NodeGetVolumeHealth(_ context.Context, request *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
-	v, err := p.find(request.GetVolumeId())
+func (p *Plugin) NodeGetVolumeHealth(ctx context.Context, request *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
+	v, err := p.find(ctx, request.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func (p *Plugin) NodeGetVolumeStats(ctx context.Context, request *csi.NodeGetVol
 	if path == "" {
 		return nil, missing("volume_path")
 	}
-	v, err := p.find(request.GetVolumeId())
+	v, err := p.find(ctx, request.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +99,7 @@ func (p *Plugin) NodeGetVolumeStats(ctx context.Context, request *csi.NodeGetVol
 	usage := []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: v.Bytes}}
 	switch {
 	case v.Kind == directoryKind:
-		used, err := treeBytes(ctx, directory{p, &v}.path())
+		used, err := treeBytes(ctx, directory{shelved{p, &v}}.path())
 		if err != nil {
 			return nil, err
 		}

@@ -19,33 +19,16 @@ import (
 //
 // Whatever writes to the file holds a lock on it: mkfs inherits the lock, and a loop device keeps it for as long as
 // it is attached. So no kill can lead to two loop devices on one image, or to a mount under a stray mkfs.
-type image struct {
-	p *Plugin
-	v *volume
-}
+type image struct{ shelved }
 
 func (m image) fileName() string { return m.v.ID + claim.ImageSuffix }
 
-// path fails unless the pool is really there, so that an absent image is never mistaken for a deleted one.
 func (m image) path() (string, error) {
-	dir := m.p.volumeDir()
-	if m.v.Claim != "" {
-		c, err := m.p.claimOf(*m.v)
-		if err != nil {
-			return "", err
-		}
-		dir = c.ImageDir()
-		if _, err := os.Stat(dir); err != nil {
-			return "", fmt.Errorf("the pool on %s is not mounted: %w", c.DeviceID, blockdev.ErrMissing)
-		}
-	}
-	return filepath.Join(dir, m.fileName()), nil
+	s, err := m.p.shelfOf(*m.v)
+	return filepath.Join(s.data, m.fileName()), err
 }
 
 func (m image) allocate() error {
-	if err := m.p.holdClaim(*m.v); err != nil {
-		return err
-	}
 	path, err := m.path()
 	if err != nil {
 		return err
@@ -154,22 +137,26 @@ func (m image) publish(ctx context.Context, at publication) error {
 	if err := loop.RefuseDiscards(); err != nil {
 		return fmt.Errorf("turn off discards, which would punch holes in the image: %w", err)
 	}
-	if m.v.Access == blockAccess {
+	access, err := m.v.accessFor(ctx, at, loop.File)
+	if err != nil {
+		return err
+	}
+	if access == blockAccess {
 		if err := loop.Persist(); err != nil {
 			return err
 		}
 	}
-	if err := mount(ctx, loop.File, m.v.Access, at); err != nil {
+	if err := mount(ctx, loop.File, access, at); err != nil {
 		return errors.Join(err, m.detachIfUnbound())
 	}
-	if m.v.Access == blockdev.Ext4 {
+	if access == blockdev.Ext4 {
 		// ext4 may zero short gaps in preallocated files, which a loop device does by punching holes.
 		_ = os.WriteFile("/sys/fs/ext4/"+filepath.Base(loop.Name())+"/extent_max_zeroout_kb", []byte("0"), 0)
 	}
 	if fresh {
 		hideLostAndFound(at.target)
 	}
-	return nil
+	return m.p.learnAccess(m.v, access)
 }
 
 func (m image) attach(ctx context.Context, file *os.File) (*blockdev.Loop, error) {
@@ -217,7 +204,7 @@ func (m image) unpublish(ctx context.Context, target string) error {
 
 // detachIfUnbound frees a block volume's loop device after its last publication. A filesystem's frees itself.
 func (m image) detachIfUnbound() error {
-	if m.v.Access != blockAccess {
+	if m.v.Access != blockAccess && m.v.Access != "" {
 		return nil
 	}
 	path, err := m.path()
@@ -232,10 +219,7 @@ func (m image) detachIfUnbound() error {
 	} else if loop == nil {
 		return err
 	}
-	if bound, err := nodeIsBound(loop.File); bound || err != nil {
-		return errors.Join(err, loop.Close())
-	}
-	return loop.Detach()
+	return detachUnlessBound(loop)
 }
 
 func (m image) erase(ctx context.Context) error {

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
@@ -172,6 +173,14 @@ func nodeIsBound(device *os.File) (bool, error) {
 	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("devtmpfs"))
 	root := strings.TrimPrefix(device.Name(), "/dev")
 	return slices.ContainsFunc(mounts, func(m *mountinfo.Info) bool { return m.Root == root }), err
+}
+
+// detachUnlessBound closes a loop device, and detaches it if it is published nowhere.
+func detachUnlessBound(loop *blockdev.Loop) error {
+	if bound, err := nodeIsBound(loop.File); bound || err != nil {
+		return errors.Join(err, loop.Close())
+	}
+	return loop.Detach()
 }
 
 func inUse(v *volume) error { return refused("volume %s is still in use", v.ID) }

@@ -1,12 +1,14 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/stowage/stowage/internal/storage/blockdev"
 )
 
 // medium is what a kind of volume is made of. Every method may be repeated, also after a kill half-way through any other.
@@ -19,16 +21,19 @@ type medium interface {
 	// check says why the volume cannot be reached, if it cannot. Like isAt, it needs no turn.
 	check() error
 	isAt(path string) bool
+	// writeRecord and removeRecord are durable.
+	writeRecord(record []byte) error
+	removeRecord() error
 }
 
 func (p *Plugin) medium(v *volume) medium {
 	switch v.Kind {
 	case directoryKind:
-		return directory{p, v}
+		return directory{shelved{p, v}}
 	case diskKind:
 		return disk{p, v}
 	}
-	return image{p, v}
+	return image{shelved{p, v}}
 }
 
 type publication struct {
@@ -36,6 +41,27 @@ type publication struct {
 	access   string
 	readOnly bool
 	flags    []string
+}
+
+// accessFor says how to mount a volume's device. Where the record does not say, the caller or the device does.
+func (v volume) accessFor(ctx context.Context, at publication, device *os.File) (string, error) {
+	if access := cmp.Or(v.Access, at.access); access != anyFilesystem {
+		return access, nil
+	}
+	signature, err := blockdev.ReadSignature(ctx, device)
+	if signature.Type == blockdev.XFS {
+		return blockdev.XFS, err
+	}
+	return blockdev.Ext4, err
+}
+
+// learnAccess records the way in which a volume was first mounted.
+func (p *Plugin) learnAccess(v *volume, access string) error {
+	if v.Access != "" || v.unread != nil {
+		return nil
+	}
+	v.Access = access
+	return p.save(*v)
 }
 
 func (*Plugin) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
@@ -84,6 +110,10 @@ func (p *Plugin) NodePublishVolume(ctx context.Context, request *csi.NodePublish
 		return nil, invalid(errReadOnlyBlock)
 	}
 	return &csi.NodePublishVolumeResponse{}, p.withVolume(ctx, request.GetVolumeId(), func(v *volume) error {
+		// A volume that is known to be ready is only mounted, which is safe whatever its record says.
+		if v.unread != nil && (v.State != ready || v.origin == fromClaim) {
+			return v.unread
+		}
 		if err := v.allows(at.access); err != nil {
 			return refused("%v", err)
 		}

@@ -1,15 +1,18 @@
 // Package plugin is the built-in CSI plugin. A volume is a preallocated image on a loop device, a whole claimed
 // disk or, where neither can be had, a plain directory.
 //
-// The pool's directory holds state.db and volumes/. Format 1 of the store, in JSON:
+// The truth about a volume, with its identity, is a record beside its data: a file in a directory of records, or the
+// note in a disk's label. So a pool or a disk alone brings its volumes back. The store, in JSON, may be lost or of any age:
 //
-//	bucket "pool"     "pool"  the poolRecord
-//	bucket "volumes"  <ID>    a volume
+//	bucket "pool"     "pool"  a copy of the pooldir.Mark
+//	bucket "claimed"  <ID>    a volume on a claimed device, so that it is known while the device is away
+//	bucket "volumes"  <ID>    a volume of format 1, until its record lies beside its data
 //
 // What is mounted or attached is never recorded: the kernel is asked each time, so a kill and a reboot need no recovery.
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,10 +23,11 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/csiclient"
 	"github.com/stowage/stowage/internal/base/version"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
+	"github.com/stowage/stowage/internal/storage/pooldir"
 	"github.com/sirupsen/logrus"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -36,6 +40,8 @@ const (
 	Name = "io.stowage.local"
 	// ClaimsVariable is the environment variable through which serve names a provider's claims directory.
 	ClaimsVariable = "STOWAGE_CLAIMS"
+	// KnownPoolsVariable is the one through which serve names the host's registry of pools.
+	KnownPoolsVariable = "STOWAGE_KNOWN_POOLS"
 
 	notEnforced = "sizes are not enforced: volumes are plain directories (run the plugin as root, without --directories, to enforce them)"
 )
@@ -49,7 +55,9 @@ type Config struct {
 	Directories bool
 	// Claims is empty for a plugin that serves no devices.
 	Claims claim.Dir
-	Log    logrus.FieldLogger
+	// KnownPools is empty for a plugin that, at its start, cannot tell a missing pool from a new one.
+	KnownPools pooldir.Registry
+	Log        logrus.FieldLogger
 }
 
 // Plugin serves one pool.
@@ -58,17 +66,33 @@ type Plugin struct {
 	csi.UnimplementedControllerServer
 	csi.UnimplementedNodeServer
 
-	config Config
-	store  store
-	pool   poolRecord
-	turns  turns
-	// broken receives the first failed commit, after which memory and disk may differ.
+	config   Config
+	dir      pooldir.Dir
+	presence presence
+	turns    turns
+	// persist runs each durable write of a record or of the store. Tests cut it off at each in turn.
+	persist func(write func() error) error
+	// broken receives the first failed commit, after which memory and the store may differ.
 	broken chan error
+	// unswept asks for a sweep.
+	unswept chan struct{}
+
+	// These change only while no call is running.
+	locked    *os.File
+	store     *checkpoint.Store
+	storeFile os.FileInfo
+	mark      pooldir.Mark
+
+	noting sync.Mutex
+	// known is nil for a pool that the host has never opened.
+	known *pooldir.Known
 
 	mu      sync.Mutex
 	volumes map[string]volume
 	// taken is the bytes that volumes take from each pool, by claim token. The plugin's own pool has none.
 	taken map[string]int64
+	// surveys is by claim token.
+	surveys map[string]*survey
 }
 
 // CheckEnforcement says why this process cannot enforce sizes, if it cannot.
@@ -83,32 +107,21 @@ func CheckEnforcement() error {
 	return err
 }
 
-// Open locks a pool, and makes it if it is new.
+// Open locks a pool, and makes it if it is new. A pool that is missing is no error: the plugin says so until it is back.
 func Open(config Config) (_ *Plugin, err error) {
 	if config.Pool, err = filepath.Abs(config.Pool); err != nil {
 		return nil, err
 	}
-	p := &Plugin{config: config, broken: make(chan error, 1), volumes: map[string]volume{}, taken: map[string]int64{}}
-	if err := durable.MkdirAll(config.Pool, 0o711); err != nil {
+	p := &Plugin{
+		config: config, dir: pooldir.Dir(config.Pool), broken: make(chan error, 1), unswept: make(chan struct{}, 1),
+		persist: func(write func() error) error { return write() },
+	}
+	p.reopen()
+	if err := p.presence.absence; err != nil && !errors.Is(err, pooldir.ErrMissing) {
 		return nil, err
-	}
-	path := filepath.Join(config.Pool, "state.db")
-	if _, err := os.Stat(path); err != nil {
-		if err := p.checkNew(); err != nil {
-			return nil, err
-		}
-	}
-	if p.store, err = checkpoint.Open(path); err != nil {
-		return nil, err
-	}
-	if err := p.load(); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), p.Close())
 	}
 	return p, nil
 }
-
-// Close unlocks the pool. Published volumes stay as they are.
-func (p *Plugin) Close() error { return p.store.Close() }
 
 // Serve answers calls until ctx ends or a commit fails.
 func (p *Plugin) Serve(ctx context.Context, listener net.Listener) error {
@@ -116,17 +129,17 @@ func (p *Plugin) Serve(ctx context.Context, listener net.Listener) error {
 	csi.RegisterIdentityServer(server, p)
 	csi.RegisterControllerServer(server, p)
 	csi.RegisterNodeServer(server, p)
-	if warning := p.warning(); warning != "" {
+	if warning := cmp.Or(p.presence.absence, p.warning()); warning != nil {
 		p.config.Log.Warn(warning)
 	}
-	p.config.Log.WithFields(logrus.Fields{"pool": p.config.Pool, "capacity": p.pool.Capacity, "endpoint": listener.Addr()}).Info("serving")
+	p.config.Log.WithFields(logrus.Fields{"pool": p.config.Pool, "capacity": p.mark.Capacity, "endpoint": listener.Addr()}).Info("serving")
 
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer server.Stop()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	background.Go(func() { p.sweep(ctx) })
+	background.Go(func() { p.keepSweeping(ctx) })
 	ended := make(chan error, 1)
 	background.Go(func() { ended <- server.Serve(listener) })
 	select {
@@ -140,6 +153,13 @@ func (p *Plugin) Serve(ctx context.Context, listener net.Listener) error {
 }
 
 func (p *Plugin) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	if _, err := p.enter(); err != nil {
+		if info.FullMethod == csi.Identity_Probe_FullMethodName {
+			return nil, status.Error(codes.FailedPrecondition, err.Error())
+		}
+		return nil, status.Error(codes.Unavailable, err.Error())
+	}
+	defer p.leave()
 	response, err := handle(ctx, request)
 	log := p.config.Log.WithField("call", filepath.Base(info.FullMethod))
 	if named, ok := request.(interface{ GetVolumeId() string }); ok {
@@ -167,32 +187,32 @@ func withCode(err error) error {
 	case errors.Is(err, claim.ErrGone), errors.Is(err, errLost):
 		// On this alone, the provider lets a volume be destroyed without a wipe.
 		code = codes.DataLoss
-	case errors.Is(err, claim.ErrNotLabelled):
+	case errors.Is(err, claim.ErrNotLabelled), errors.Is(err, claim.ErrAdopted):
 		code = codes.FailedPrecondition
 	}
 	return status.Error(code, err.Error())
 }
 
-func (p *Plugin) warning() string {
+func (p *Plugin) warning() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.config.Directories {
-		return notEnforced
+		return errors.New(notEnforced)
 	}
 	for _, v := range p.volumes {
 		if v.Kind == directoryKind {
-			return "sizes are not enforced for the volumes that were made as plain directories"
+			return errors.New("sizes are not enforced for the volumes that were made as plain directories")
 		}
 	}
-	return ""
+	return nil
 }
 
 func (p *Plugin) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
-	info := &csi.GetPluginInfoResponse{Name: Name, VendorVersion: version.Version}
-	if warning := p.warning(); warning != "" {
-		info.Manifest = map[string]string{"warning": warning}
+	manifest := map[string]string{csiclient.KeepsIdentityKey: csiclient.Promised, csiclient.DeleteErasesKey: csiclient.Promised}
+	if warning := p.warning(); warning != nil {
+		manifest["warning"] = warning.Error()
 	}
-	return info, nil
+	return &csi.GetPluginInfoResponse{Name: Name, VendorVersion: version.Version, Manifest: manifest}, nil
 }
 
 func (*Plugin) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {

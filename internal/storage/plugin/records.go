@@ -1,10 +1,7 @@
 package plugin
 
 import (
-	"cmp"
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,32 +10,15 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/storage/blockdev"
+	"github.com/stowage/stowage/internal/storage/twin"
 )
 
-const (
-	format                         = 1
-	poolBucket   checkpoint.Bucket = "pool"
-	volumeBucket checkpoint.Bucket = "volumes"
-	poolKey                        = "pool"
+var (
+	errCommit  = errors.New("cannot save the pool's state")
+	errDamaged = errors.New("is damaged")
 )
-
-var errCommit = errors.New("cannot save the pool's state")
-
-// store is a *checkpoint.Store, which tests cut off at each commit in turn.
-type store interface {
-	Scan(checkpoint.Bucket, func(key string, value []byte) error) error
-	Commit(...checkpoint.Write) error
-	Close() error
-}
-
-type poolRecord struct {
-	Format int `json:"format"`
-	// Salt keeps two pools from giving one name the same volume ID.
-	Salt     string `json:"salt"`
-	Capacity int64  `json:"capacity"`
-}
 
 type kind string
 
@@ -67,150 +47,135 @@ type volume struct {
 	Kind  kind   `json:"kind"`
 	State state  `json:"state"`
 	Bytes int64  `json:"bytes"`
-	// Access is a filesystem's type or blockAccess. A disk has none until its first use.
+	// Access is a filesystem's type or blockAccess. It is empty until the first use of a disk, or of a volume whose record was lost.
 	Access string `json:"access,omitempty"`
-	// Claim is the token of the device that the volume is on, and Group that device's drive group.
+	// Claim is the token of the device that the volume is on, and Group that device's drive group. Only the index has them.
 	Claim string `json:"claim,omitempty"`
 	Group string `json:"group,omitempty"`
 	// Zeroed is how far the zeroing of a disk has come.
 	Zeroed int64 `json:"zeroed,omitempty"`
 	// Links are where a directory may be published.
 	Links []string `json:"links,omitempty"`
+	// Exposed means that a disk's tenant may have data where the label is, so the record is kept with the claim.
+	Exposed bool `json:"exposed,omitempty"`
+	// IdentityLost means that the record was found damaged, and no identity has been set since.
+	IdentityLost bool `json:"identityLost,omitempty"`
+
+	origin origin
+	// The rest is set only in the volume's turn.
+	identity []byte
+	// unread says why the record could not be read. The other fields are then only what was last known.
+	unread error
 }
+
+// origin is where the plugin's knowledge of a volume comes from.
+type origin int
+
+const (
+	// fromRecord includes the index, and a record that was made anew from the data.
+	fromRecord origin = iota
+	// fromFormat1 is a record in a store of format 1, which has yet to be written beside the data.
+	fromFormat1
+	// fromClaim is a raw device that has not been handed out, or a volume of which only the place is known.
+	fromClaim
+)
 
 // exists reports whether callers may know of the volume and use it.
 func (v volume) exists() bool { return v.State != creating && v.State != deleting }
 
+func isFileName(id string) bool {
+	return filepath.IsLocal(id) && filepath.Base(id) == id && id != "."
+}
+
 func parseVolume(id string, data []byte) (volume, error) {
 	v := volume{ID: id}
 	if err := json.Unmarshal(data, &v); err != nil {
-		return v, fmt.Errorf("the record of volume %q is damaged: %w", id, err)
+		return v, fmt.Errorf("the record of volume %q %w: %w", id, errDamaged, err)
 	}
 	if !slices.Contains([]kind{imageKind, directoryKind, diskKind}, v.Kind) ||
-		!slices.Contains([]state{creating, blank, preparing, ready, deleting}, v.State) ||
-		v.Bytes <= 0 || !filepath.IsLocal(id) || filepath.Base(id) != id || id == "." {
-		return v, fmt.Errorf("the record of volume %q is damaged: a field is missing or wrong", id)
+		!slices.Contains([]state{creating, blank, preparing, ready, deleting}, v.State) || v.Bytes <= 0 || !isFileName(id) {
+		return v, fmt.Errorf("the record of volume %q %w: a field is missing or wrong", id, errDamaged)
 	}
 	return v, nil
 }
 
-func (p *Plugin) volumeDir() string { return filepath.Join(p.config.Pool, "volumes") }
-
-// idOf derives a volume's ID from its name, so that a repeated create finds the same volume.
-func (p *Plugin) idOf(name string) string {
-	sum := sha256.Sum256([]byte(p.pool.Salt + name))
-	return "vol-" + hex.EncodeToString(sum[:12])
+// encodeRecord gives what lies beside a volume's data: its JSON, a newline, then its identity.
+func encodeRecord(v volume) ([]byte, error) {
+	v.Claim, v.Group = "", ""
+	fields, err := json.Marshal(v)
+	return slices.Concat(fields, []byte("\n"), v.identity), err
 }
 
-// checkNew refuses to start an empty state beside volumes.
-func (p *Plugin) checkNew() error {
-	entries, err := os.ReadDir(p.volumeDir())
-	if len(entries) > 0 {
-		return fmt.Errorf("%s is not empty, but the pool has no record of it: restore state.db, or move the directory away", p.volumeDir())
-	}
+// decodeRecord reads the record that was found in the place of a volume.
+func decodeRecord(place volume, record []byte) (volume, error) {
+	fields, identity, _ := bytes.Cut(record, []byte("\n"))
+	v, err := parseVolume(place.ID, fields)
+	v.Claim, v.Group, v.identity = place.Claim, place.Group, identity
+	return v, err
+}
+
+// recordFile is a file that holds one record. It is rewritten in place, so that a full disk can still be emptied.
+type recordFile string
+
+var recordRange = twin.Range{Bytes: 8192}
+
+// read returns nil if there is no such file.
+func (path recordFile) read() ([]byte, error) {
+	f, err := os.Open(string(path))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		if _, err := os.Stat(filepath.Dir(string(path))); err != nil {
+			return nil, fmt.Errorf("%w: %w", blockdev.ErrMissing, err)
+		}
+		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return err
+	defer f.Close()
+	record, err := recordRange.Read(f)
+	if errors.Is(err, twin.ErrDamaged) || err == nil && record == nil {
+		return nil, fmt.Errorf("%s %w", path, errDamaged)
+	}
+	return record, err
 }
 
-func (p *Plugin) load() error {
-	err := p.store.Scan(poolBucket, func(_ string, value []byte) error {
-		err := json.Unmarshal(value, &p.pool)
-		if p.pool.Format > format {
-			return fmt.Errorf("the pool has format %d, from a newer Stowage; this one reads format %d", p.pool.Format, format)
-		}
+func (path recordFile) write(record []byte) error {
+	f, err := os.OpenFile(string(path), os.O_RDWR, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return path.create(record)
+	} else if err != nil {
 		return err
-	})
+	}
+	return errors.Join(recordRange.Write(f, record), f.Close())
+}
+
+func (path recordFile) create(record []byte) error {
+	f, err := os.OpenFile(string(path), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	err = p.store.Scan(volumeBucket, func(id string, value []byte) error {
-		v, err := parseVolume(id, value)
-		p.remember(v)
-		return err
-	})
-	if err != nil {
-		return err
+	if err := errors.Join(recordRange.Fill(f, record), f.Close()); err != nil {
+		return errors.Join(err, os.Remove(string(path)))
 	}
-	stored := p.pool
-	if stored.Format == 0 {
-		if err := errors.Join(p.checkNew(), durable.MkdirAll(p.volumeDir(), 0o711)); err != nil {
-			return err
-		}
-		p.pool = poolRecord{Format: format, Salt: rand.Text()}
-		if p.pool.Capacity, err = defaultCapacity(p.volumeDir()); err != nil {
-			return err
-		}
-	}
-	if p.pool.Capacity = cmp.Or(p.config.Capacity, p.pool.Capacity); p.pool == stored {
-		return nil
-	}
-	if p.pool.Capacity == 0 {
-		return errors.New("the pool's filesystem is full")
-	}
-	data, err := json.Marshal(p.pool)
-	if err != nil {
-		return err
-	}
-	return p.commit(checkpoint.Write{Bucket: poolBucket, Key: poolKey, Value: data})
+	return durable.SyncDir(filepath.Dir(string(path)))
 }
 
-func (p *Plugin) commit(write checkpoint.Write) error {
-	err := p.store.Commit(write)
-	if err != nil {
-		err = fmt.Errorf("%w: %w", errCommit, err)
-		select {
-		case p.broken <- err:
-		default:
-		}
-	}
-	return err
-}
-
-func (p *Plugin) lookup(id string) (volume, bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	v, ok := p.volumes[id]
-	return v, ok
-}
-
-// remember puts a volume in memory and counts its bytes. The caller holds mu.
-func (p *Plugin) remember(v volume) {
-	if _, known := p.volumes[v.ID]; !known {
-		p.taken[v.Claim] += v.Bytes
-	}
-	p.volumes[v.ID] = v
-}
-
-// save commits a volume's record. The caller has the volume's turn.
+// save durably writes a volume's record beside its data. The caller has the volume's turn.
 func (p *Plugin) save(v volume) error {
-	data, err := json.Marshal(v)
+	if v.unread != nil {
+		return v.unread
+	}
+	record, err := encodeRecord(v)
 	if err != nil {
 		return err
 	}
-	if err := p.commit(checkpoint.Write{Bucket: volumeBucket, Key: v.ID, Value: data}); err != nil {
-		return err
+	if err := p.persist(func() error { return p.medium(&v).writeRecord(record) }); err != nil {
+		return fmt.Errorf("%w: %w", errCommit, err)
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.remember(v)
-	return nil
+	v.origin = fromRecord
+	return p.index(v)
 }
 
 func (p *Plugin) advance(v *volume, to state) error {
 	v.State = to
 	return p.save(*v)
-}
-
-// forget drops a volume's record, which frees its bytes.
-func (p *Plugin) forget(v volume) error {
-	if err := p.commit(checkpoint.Write{Bucket: volumeBucket, Key: v.ID}); err != nil {
-		return err
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.taken[v.Claim] -= v.Bytes
-	delete(p.volumes, v.ID)
-	return nil
 }

@@ -29,3 +29,10 @@ func (t *turns) take(ctx context.Context, id string) (release func(), err error)
 		}
 	}
 }
+
+// takeIfFree takes a volume's turn if that needs no wait.
+func (t *turns) takeIfFree(id string) (release func(), free bool) {
+	mine := make(chan struct{})
+	_, taken := t.busy.LoadOrStore(id, mine)
+	return func() { t.busy.Delete(id); close(mine) }, !taken
+}

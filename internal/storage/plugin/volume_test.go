@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -14,7 +13,6 @@ import (
 	"unsafe"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/testkit/looptest"
 	"github.com/stowage/stowage/internal/testkit/testenv"
@@ -78,7 +76,7 @@ func TestNeitherMkfsNorATrimOnANewLoopDevicePunchesHoles(t *testing.T) {
 		path := r.imagePath(v.ID)
 		file, err := os.OpenFile(path, os.O_RDWR, 0)
 		must(t, err)
-		must(t, errors.Join(image{r.Plugin, &v}.format(t.Context(), file), file.Close()))
+		must(t, errors.Join(image{shelved{r.Plugin, &v}}.format(t.Context(), file), file.Close()))
 		formatted := allocated(t, path)
 		slot := looptest.NewSlot(t).Attach(path)
 		must(t, r.publish(v.ID, access))
@@ -355,49 +353,6 @@ func cachedPages(t *testing.T, path string, size int) int {
 		t.Fatal(errno)
 	}
 	return bytes.Count(pages, []byte{1})
-}
-
-func TestStateIsNeverTakenForEmpty(t *testing.T) {
-	r := newRig(t, true)
-	r.newVolume("v", "", mib)
-	wantRefusal := func(part string) {
-		t.Helper()
-		if _, err := Open(r.config); err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got %v, want a refusal with %q", err, part)
-		}
-	}
-	wantRefusal(checkpoint.ErrLocked.Error())
-	must(t, r.store.Commit(checkpoint.Write{Bucket: poolBucket, Key: poolKey, Value: []byte(`{"format":2,"salt":[]}`)}))
-	r.Close()
-	wantRefusal("format 2")
-	must(t, os.Truncate(r.config.Pool+"/state.db", 5000))
-	wantRefusal("damaged")
-	must(t, os.Remove(r.config.Pool+"/state.db"))
-	wantRefusal("restore state.db")
-}
-
-// testdata/format1.json has a store's records by bucket and key. They must be read, whole, for ever.
-func TestFirstFormatStaysReadable(t *testing.T) {
-	r := newRig(t, true)
-	data, err := os.ReadFile("testdata/format1.json")
-	must(t, err)
-	var buckets map[checkpoint.Bucket]map[string]json.RawMessage
-	must(t, json.Unmarshal(data, &buckets))
-	for bucket, records := range buckets {
-		for key, value := range records {
-			must(t, r.store.Commit(checkpoint.Write{Bucket: bucket, Key: key, Value: value}))
-		}
-	}
-	r.config.Capacity = 0
-	if r.restart(); r.newVolume("ta", "", 3*mib) != "vol-3a6eb0790f39ac87c94f3856" || r.capacity() != 5*mib {
-		t.Errorf("listed %v, with %d free", r.listed(), r.capacity())
-	}
-	for id, want := range buckets[volumeBucket] {
-		v, _ := r.lookup(id)
-		if got, _ := json.Marshal(v); !bytes.Equal(got, want) {
-			t.Errorf("read %s as %s", want, got)
-		}
-	}
 }
 
 func FuzzParseVolume(f *testing.F) {

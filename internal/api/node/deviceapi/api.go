@@ -13,6 +13,7 @@ const (
 	DevicesRoute = "/v1/devices"         // GET: []Device
 	RefreshRoute = "/v1/devices/refresh" // POST: scans, then []Device
 	ReleaseRoute = "/v1/devices/release" // POST Target: Outcome
+	AdoptRoute   = "/v1/devices/adopt"   // POST Adoption: Outcome
 	ZapRoute     = "/v1/devices/zap"     // POST Target: Outcome
 	LightRoute   = "/v1/devices/light"   // POST Light: Outcome
 	GroupsRoute  = "/v1/drivegroups"     // GET: []Group; POST Application: []Applied; DELETE /NAME: Group
@@ -49,6 +50,8 @@ type Device struct {
 	// ClaimedBy is the drive group that holds the claim.
 	ClaimedBy string `json:"claimedBy"`
 	Claim     *Claim `json:"claim,omitempty"`
+	// Adoptable means that the device carries a claim that this host does not have.
+	Adoptable bool   `json:"adoptable"`
 	Missing   bool   `json:"missing"`
 	Transport string `json:"transport"`
 	RPM       int    `json:"rpm"`
@@ -89,6 +92,14 @@ type Target struct {
 	Device string `json:"device"`
 	// Force releases a device that can no longer serve its volumes.
 	Force bool `json:"force,omitempty"`
+}
+
+// Adoption names a device to adopt, as Target does.
+type Adoption struct {
+	Device string `json:"device"`
+	// Group and Provider are empty for those in the device's label.
+	Group    string `json:"group,omitempty"`
+	Provider string `json:"provider,omitempty"`
 }
 
 // The lights of a drive's slot.
