@@ -26,6 +26,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/base/durable"
 )
@@ -33,6 +34,8 @@ import (
 const (
 	formatVersion = 2
 	lockPatience  = 100 * time.Millisecond
+	// headroom is the least space that a store keeps allocated beyond its pages.
+	headroom = 256 << 10
 )
 
 var (
@@ -62,6 +65,8 @@ type Write struct {
 type Store struct {
 	path string
 	db   *bolt.DB
+	// reserved is how much of the file is known to have its blocks. Only commits, which take turns, use it.
+	reserved int64
 }
 
 // Open checks every record of the store at path and locks it. It creates a store that is absent.
@@ -172,7 +177,7 @@ func (s *Store) Scan(bucket Bucket, visit func(key string, value []byte) error) 
 			if err != nil {
 				return err
 			}
-			return visit(string(key), value)
+			return unguarded(func() error { return visit(string(key), value) })
 		})
 	})
 }
@@ -181,6 +186,7 @@ func (s *Store) Scan(bucket Bucket, visit func(key string, value []byte) error) 
 func (s *Store) Commit(writes ...Write) error {
 	return s.failure(guarded(func() error {
 		return s.db.Update(func(tx *bolt.Tx) error {
+			s.reserve(tx.Size())
 			meta := tx.Bucket(metaBucket)
 			sum := decodeDigest(meta.Get(digestKey))
 			for _, w := range writes {
@@ -191,6 +197,22 @@ func (s *Store) Commit(writes ...Write) error {
 			return putMeta(meta, sum)
 		})
 	}))
+}
+
+// reserve allocates blocks ahead of need, so that volumes can still be removed after another
+// writer has filled the disk. On a disk that is full already, it leaves the commit to try its luck.
+func (s *Store) reserve(used int64) {
+	if used+headroom <= s.reserved {
+		return
+	}
+	file, err := os.OpenFile(s.path, os.O_WRONLY, 0)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	if unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, used+2*headroom) == nil {
+		s.reserved = used + 2*headroom
+	}
 }
 
 func putMeta(meta *bolt.Bucket, sum digest) error {

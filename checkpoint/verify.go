@@ -30,7 +30,7 @@ func (s *Store) Walk(visit func(bucket Bucket, key string, value []byte) error) 
 				if found.add(sealed); found.records > want.records || records.Get(key) == nil {
 					return fmt.Errorf("%w: the index of %q is wrong", ErrDamaged, name)
 				}
-				return visit(Bucket(name), string(key), value)
+				return unguarded(func() error { return visit(Bucket(name), string(key), value) })
 			})
 		})
 		if err == nil && found != want {
@@ -58,8 +58,24 @@ func checkMeta(meta *bolt.Bucket) (digest, error) {
 func guarded(run func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
-		if cause := recover(); cause != nil {
+		switch cause := recover().(type) {
+		case nil:
+		case callerPanic:
+			panic(cause.original)
+		default:
 			err = fmt.Errorf("%w: %v", ErrDamaged, cause)
+		}
+	}()
+	return run()
+}
+
+// callerPanic marks a panic as a bug in the caller, which says nothing about the store.
+type callerPanic struct{ original string }
+
+func unguarded(run func() error) error {
+	defer func() {
+		if cause := recover(); cause != nil {
+			panic(callerPanic{fmt.Sprintf("%v\n%s", cause, debug.Stack())})
 		}
 	}()
 	return run()
