@@ -16,10 +16,18 @@ var ErrTurnedAway = errors.New("the agent closed the subscription without admitt
 type Agent interface {
 	// ID returns the agent's own ID.
 	ID(context.Context) (string, error)
+	// Launches returns the executors that have a task waiting to start. The agent may hide some.
+	Launches(context.Context) ([]Launch, error)
 	// Resume returns the subscription that an earlier run left open, or nil.
 	Resume(context.Context) (Subscription, error)
 	// Subscribe returns once the agent has admitted the provider.
 	Subscribe(context.Context, *mesos.ResourceProviderInfo) (Subscription, error)
+}
+
+// Launch is an executor with a task that waits to start.
+type Launch struct {
+	// Needed is the resources of the executor and of its waiting tasks, and Running those of its other tasks.
+	Needed, Running []*mesos.Resource
 }
 
 // Subscription is an open stream of events, and the calls made under it.

@@ -158,13 +158,17 @@ func (p *Provider) startPurge(id string) time.Duration {
 }
 
 func (p *Provider) purge(id string) error {
+	r := p.ledger.Volume(id)
+	if naming.HoldOf(r).Reason != naming.Purge {
+		return nil
+	}
 	p.journal.Sync()
-	deleted, err := p.volumes.Purge(id)
+	deleted, err := p.volumes.Purge(p.ledger.Hold(r, naming.Hold{Reason: naming.Unconfirmed}))
 	if err != nil {
 		return err
 	}
 	var left *mesos.Resource
-	if r := p.ledger.Volume(id); !deleted {
+	if !deleted {
 		left = p.ledger.PreExisting(id, r.Quantity(), r.Source().GetMetadata().Map())
 	}
 	p.replace(id, left)

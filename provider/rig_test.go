@@ -72,6 +72,7 @@ type instantAgent struct {
 }
 
 func (a *instantAgent) ID(context.Context) (string, error)           { return "agent-0", nil }
+func (a *instantAgent) Launches(context.Context) ([]Launch, error)   { return nil, nil }
 func (a *instantAgent) Resume(context.Context) (Subscription, error) { return nil, nil }
 func (a *instantAgent) Opening() Opening                             { return Opening{Info: a.info} }
 func (a *instantAgent) Close(context.Context)                        {}

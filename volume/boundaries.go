@@ -30,8 +30,11 @@ type Host interface {
 	Paths(id string) (staging, target string)
 	// Prepare makes the directories that the plugin expects.
 	Prepare(v *record.Volume, can csiclient.Capabilities) error
-	// Inspect identifies what is mounted at the target. It gives zeros if nothing is.
+	// Inspect identifies what is mounted at the target. It gives zeros if nothing is,
+	// and mountdir.ErrFailed for a filesystem that no longer answers.
 	Inspect(id string) (device, inode uint64, err error)
+	// CheckHealth gives mountdir.ErrFailed if the filesystem at the target has given up.
+	CheckHealth(id string) error
 	// Wipe durably empties the target, provided that it is still the one identified.
 	Wipe(ctx context.Context, id string, device, inode uint64) error
 	// Zero durably overwrites the device at the target, provided that it is still the one identified.

@@ -3,10 +3,12 @@ package volume
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/stowage/stowage/csiclient"
 	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/core/mountdir"
 	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/internal/core/turn"
 )
@@ -45,6 +47,9 @@ func (m *Manager) Stats(id string, can csiclient.Capabilities) (csiclient.Stats,
 		defer cancel()
 		return m.config.Plugin.VolumeStats(ctx, attachment)
 	})
+	if failure := m.checkHealth(v); errors.Is(failure, mountdir.ErrFailed) {
+		stats, err = csiclient.Stats{UsedBytes: -1, Problem: failure.Error() + "; it is mounted afresh for its next task"}, nil
+	}
 	v.busy = false
 	v.idle.Broadcast()
 	return stats, err == nil

@@ -2,7 +2,9 @@ package volume
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"syscall"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -11,6 +13,7 @@ import (
 	"github.com/stowage/stowage/csiclient"
 	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/internal/core/turn"
+	"github.com/stowage/stowage/mesos"
 )
 
 // wipePatience bounds the wait for the mount that a wipe needs, not the wipe itself.
@@ -29,39 +32,69 @@ func (m *Manager) Wipe(id string) error {
 // Destroy takes a volume off this node and forgets it, as DESTROY_DISK asks. Files that a task left
 // are erased first. It reports whether the plugin could delete the volume too.
 func (m *Manager) Destroy(id string) (deleted bool, err error) {
-	return m.remove(id, func(v *tracked, _ csiclient.Capabilities) bool { return v.GetPublishRequired() })
-}
-
-// Purge is Destroy that erases imported files too, unless deleting the volume does that anyway.
-func (m *Manager) Purge(id string) (deleted bool, err error) {
-	return m.remove(id, func(v *tracked, can csiclient.Capabilities) bool {
-		return v.GetMayHoldData() && (!can.CreateDelete || !can.DeleteErases)
+	return m.remove(id, func(v *tracked, can csiclient.Capabilities) (*record.Identity, error) {
+		if v.GetClass().IsBlock() && can.CreateDelete || !v.GetClass().IsBlock() && !v.GetPublishRequired() {
+			return nil, nil
+		}
+		return nil, m.wipeForGood(v, turn.Never)
 	})
 }
 
-func (m *Manager) remove(id string, hasFilesToErase func(*tracked, csiclient.Capabilities) bool) (deleted bool, err error) {
+// Purge is Destroy that erases imported files too, unless deleting the volume does that anyway.
+// It also deletes a volume that cannot be erased. Should the plugin list that again, it comes back as ifUnerased.
+func (m *Manager) Purge(ifUnerased *mesos.Resource) (deleted bool, err error) {
+	return m.remove(ifUnerased.VolumeID(), func(v *tracked, can csiclient.Capabilities) (*record.Identity, error) {
+		if v.GetClass().IsBlock() && can.CreateDelete || !v.GetClass().IsBlock() && !v.GetMayHoldData() || can.CreateDelete && can.DeleteErases {
+			return nil, nil
+		}
+		err := m.wipeForGood(v, m.run.Now().Add(wipePatience))
+		if err == nil || !can.CreateDelete || outcomeUnknown(err) || errors.Is(err, errChangedHands) {
+			return nil, err
+		}
+		m.config.Log.WithError(err).WithField("volume", v.GetId()).Warn("The volume's files cannot be erased; deleting it as it is")
+		return record.IdentityOf(ifUnerased, v.Volume), nil
+	})
+}
+
+// remove has empty erase what needs it. That returns the identity to leave behind for data that it could not erase.
+func (m *Manager) remove(id string, empty func(*tracked, csiclient.Capabilities) (*record.Identity, error)) (deleted bool, err error) {
 	can, err := m.capabilities(turn.Never)
 	if err != nil {
 		return false, err
 	}
 	if m.volumes[id] == nil {
-		return can.CreateDelete, m.letGo(id, can)
+		return can.CreateDelete, m.letGo(id, can, nil)
 	}
 	return can.CreateDelete, m.inSequence(id, func(v *tracked) error {
-		mustErase := hasFilesToErase(v, can)
-		if class := v.GetClass(); class.IsBlock() {
-			// A device that the plugin keeps is offered again, and no owner may find the last one's bytes.
-			mustErase = !can.CreateDelete && !class.IsReadOnly()
-		}
-		if err := m.tearDown(v, mustErase); err != nil {
+		if err := m.checkIdentity(v, turn.Never); err != nil {
 			return err
 		}
-		if err := m.letGo(id, can); err != nil {
+		tombstone, err := empty(v, can)
+		if err != nil {
+			return err
+		}
+		if err := m.tearDown(v); err != nil {
+			return err
+		}
+		if err := m.letGo(id, can, tombstone); err != nil {
 			return err
 		}
 		m.Forget(id)
 		return nil
 	})
+}
+
+// wipeForGood also unmounts, so that a repeat need not look for the files of a volume that may be deleted by then.
+func (m *Manager) wipeForGood(v *tracked, deadline time.Time) error {
+	if err := m.wipe(v, deadline); err != nil {
+		return err
+	}
+	if err := m.unmount(v, deadline); err != nil {
+		return err
+	}
+	v.MayHoldData = false
+	m.save(v)
+	return nil
 }
 
 // Forget drops a volume's record, and leaves the volume alone.
@@ -70,23 +103,10 @@ func (m *Manager) Forget(id string) {
 	m.config.Journal.Delete(record.Volumes, id)
 }
 
-func (m *Manager) tearDown(v *tracked, mustErase bool) error {
-	if err := m.checkIdentity(v, turn.Never); err != nil {
-		return err
-	}
-	if mustErase {
-		if err := m.wipe(v, turn.Never); err != nil {
-			return err
-		}
-	}
+func (m *Manager) tearDown(v *tracked) error {
 	v.PublishRequired = false
 	if err := m.unmount(v, turn.Never); err != nil {
 		return err
-	}
-	if mustErase {
-		// It is empty and unmounted. A repeat must not look for its files, since it may be deleted by then.
-		v.MayHoldData = false
-		m.save(v)
 	}
 	// The copy is about to go. Should the rest fail, it is written again.
 	m.oweCopy(v)
@@ -95,17 +115,8 @@ func (m *Manager) tearDown(v *tracked, mustErase bool) error {
 	return turn.Do(m.run, func(context.Context) error { return m.config.Host.Release(id) })
 }
 
-func (m *Manager) unmount(v *tracked, deadline time.Time) error {
-	if v.GetStateDoubted() {
-		// From here the walk undoes every step, and CSI lets each be undone twice.
-		v.StateDoubted = false
-		m.setState(v, record.State_NODE_UNPUBLISH)
-	}
-	return m.walk(v, goalCreated, deadline)
-}
-
-// letGo deletes the volume if the plugin can, and leaves no identity for the next volume with its ID.
-func (m *Manager) letGo(id string, can csiclient.Capabilities) (err error) {
+// letGo deletes the volume if the plugin can, and leaves no identity but the tombstone, if there is one.
+func (m *Manager) letGo(id string, can csiclient.Capabilities, tombstone *record.Identity) (err error) {
 	if can.CreateDelete {
 		err = m.delete(id)
 	} else if can.KeepsIdentity {
@@ -114,7 +125,7 @@ func (m *Manager) letGo(id string, can csiclient.Capabilities) (err error) {
 	if err != nil {
 		return err
 	}
-	return turn.Do(m.run, func(context.Context) error { return m.config.Host.SetIdentity(id, nil) })
+	return turn.Do(m.run, func(context.Context) error { return m.config.Host.SetIdentity(id, tombstone.Encode()) })
 }
 
 func (m *Manager) wipe(v *tracked, deadline time.Time) error {
@@ -135,6 +146,10 @@ func (m *Manager) wipe(v *tracked, deadline time.Time) error {
 		return fmt.Errorf("cannot reach the data of volume %q to erase it: %w", id, err)
 	default:
 		err = turn.Do(m.run, func(ctx context.Context) error { return erase(ctx, id, device, inode) })
+		if v.GetClass().IsReadOnly() && (errors.Is(err, syscall.EROFS) || v.GetClass().IsBlock() && errors.Is(err, syscall.EPERM)) {
+			// No task can have written to it either.
+			err = nil
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("cannot erase volume %q: %w", id, err)

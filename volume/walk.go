@@ -131,26 +131,3 @@ func (m *Manager) inspect(v *tracked) (device, inode uint64, err error) {
 	m.run.Block(func(context.Context) { device, inode, err = m.config.Host.Inspect(id) })
 	return device, inode, err
 }
-
-// mount returns nil only when the volume is really at its target. PUBLISHED in the record is just a belief.
-func (m *Manager) mount(v *tracked, deadline time.Time) error {
-	var err error
-	if v.GetState() == record.State_PUBLISHED {
-		err = m.confirmMounted(v)
-	} else {
-		err = m.checkAndPublish(v, deadline)
-	}
-	if errors.Is(err, errNotMounted) {
-		m.config.Log.WithField("volume", v.GetId()).Warn("The volume is not at its target; publishing it again")
-		err = m.checkAndPublish(v, deadline)
-	}
-	return err
-}
-
-// checkAndPublish first makes sure whose the data is: while it was not mounted, its disk may have been in another host.
-func (m *Manager) checkAndPublish(v *tracked, deadline time.Time) error {
-	if err := m.checkIdentity(v, deadline); err != nil {
-		return err
-	}
-	return m.walk(v, goalPublished, deadline)
-}

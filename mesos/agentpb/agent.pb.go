@@ -9,12 +9,14 @@
 package agentpb
 
 import (
-	mesos "github.com/stowage/stowage/mesos"
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+
+	mesos "github.com/stowage/stowage/mesos"
 )
 
 const (
@@ -1661,6 +1663,7 @@ type Response_GetExecutors_ExecutorInfo struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ExecutorId    *mesos.ExecutorID      `protobuf:"bytes,1,req,name=executor_id,json=executorId" json:"executor_id,omitempty"`
 	Resources     []*mesos.Resource      `protobuf:"bytes,5,rep,name=resources" json:"resources,omitempty"`
+	FrameworkId   *mesos.FrameworkID     `protobuf:"bytes,8,opt,name=framework_id,json=frameworkId" json:"framework_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1705,6 +1708,13 @@ func (x *Response_GetExecutors_ExecutorInfo) GetExecutorId() *mesos.ExecutorID {
 func (x *Response_GetExecutors_ExecutorInfo) GetResources() []*mesos.Resource {
 	if x != nil {
 		return x.Resources
+	}
+	return nil
+}
+
+func (x *Response_GetExecutors_ExecutorInfo) GetFrameworkId() *mesos.FrameworkID {
+	if x != nil {
+		return x.FrameworkId
 	}
 	return nil
 }
@@ -1874,7 +1884,7 @@ const file_mesos_agentpb_agent_proto_rawDesc = "" +
 	"\x1cADD_RESOURCE_PROVIDER_CONFIG\x10\x1b\x12#\n" +
 	"\x1fREMOVE_RESOURCE_PROVIDER_CONFIG\x10\x1d\x12\x12\n" +
 	"\x0eGET_OPERATIONS\x10\x1f\x12\x1f\n" +
-	"\x1bMARK_RESOURCE_PROVIDER_GONE\x10 \"\xf0\x17\n" +
+	"\x1bMARK_RESOURCE_PROVIDER_GONE\x10 \"\xab\x18\n" +
 	"\bResponse\x121\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x1d.mesos.v1.agent.Response.TypeR\x04type\x12A\n" +
 	"\n" +
@@ -1920,13 +1930,14 @@ const file_mesos_agentpb_agent_proto_rawDesc = "" +
 	"executorId\x12#\n" +
 	"\rexecutor_name\x18\x03 \x01(\tR\fexecutorName\x128\n" +
 	"\fcontainer_id\x18\x04 \x02(\v2\x15.mesos.v1.ContainerIDR\vcontainerId\x12D\n" +
-	"\x10container_status\x18\x05 \x01(\v2\x19.mesos.v1.ContainerStatusR\x0fcontainerStatus\x1a\xba\x02\n" +
+	"\x10container_status\x18\x05 \x01(\v2\x19.mesos.v1.ContainerStatusR\x0fcontainerStatus\x1a\xf5\x02\n" +
 	"\fGetExecutors\x12L\n" +
-	"\texecutors\x18\x01 \x03(\v2..mesos.v1.agent.Response.GetExecutors.ExecutorR\texecutors\x1aw\n" +
+	"\texecutors\x18\x01 \x03(\v2..mesos.v1.agent.Response.GetExecutors.ExecutorR\texecutors\x1a\xb1\x01\n" +
 	"\fExecutorInfo\x125\n" +
 	"\vexecutor_id\x18\x01 \x02(\v2\x14.mesos.v1.ExecutorIDR\n" +
 	"executorId\x120\n" +
-	"\tresources\x18\x05 \x03(\v2\x12.mesos.v1.ResourceR\tresources\x1ac\n" +
+	"\tresources\x18\x05 \x03(\v2\x12.mesos.v1.ResourceR\tresources\x128\n" +
+	"\fframework_id\x18\b \x01(\v2\x15.mesos.v1.FrameworkIDR\vframeworkId\x1ac\n" +
 	"\bExecutor\x12W\n" +
 	"\rexecutor_info\x18\x01 \x02(\v22.mesos.v1.agent.Response.GetExecutors.ExecutorInfoR\fexecutorInfo\x1a\x9d\x02\n" +
 	"\bGetTasks\x123\n" +
@@ -2085,14 +2096,15 @@ var file_mesos_agentpb_agent_proto_depIdxs = []int32{
 	47, // 52: mesos.v1.agent.Response.GetContainers.Container.container_status:type_name -> mesos.v1.ContainerStatus
 	46, // 53: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.executor_id:type_name -> mesos.v1.ExecutorID
 	33, // 54: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.resources:type_name -> mesos.v1.Resource
-	27, // 55: mesos.v1.agent.Response.GetExecutors.Executor.executor_info:type_name -> mesos.v1.agent.Response.GetExecutors.ExecutorInfo
-	35, // 56: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.resource_provider_info:type_name -> mesos.v1.ResourceProviderInfo
-	33, // 57: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.total_resources:type_name -> mesos.v1.Resource
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	45, // 55: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.framework_id:type_name -> mesos.v1.FrameworkID
+	27, // 56: mesos.v1.agent.Response.GetExecutors.Executor.executor_info:type_name -> mesos.v1.agent.Response.GetExecutors.ExecutorInfo
+	35, // 57: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.resource_provider_info:type_name -> mesos.v1.ResourceProviderInfo
+	33, // 58: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.total_resources:type_name -> mesos.v1.Resource
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_mesos_agentpb_agent_proto_init() }

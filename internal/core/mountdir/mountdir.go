@@ -3,6 +3,7 @@
 package mountdir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -86,7 +87,7 @@ func (d Dir) guard(v *record.Volume) error {
 func (d Dir) Inspect(id string) (device, inode uint64, err error) {
 	staging, target := d.Paths(id)
 	var itself, behind unix.Stat_t
-	if err := errors.Join(unix.Lstat(target, &itself), unix.Stat(target, &behind)); err != nil {
+	if err := cmp.Or(unix.Lstat(target, &itself), unix.Stat(target, &behind)); err != nil {
 		return 0, 0, unlessBroken(target, err)
 	}
 	if kind := itself.Mode & unix.S_IFMT; kind != unix.S_IFLNK && kind != unix.S_IFBLK {
@@ -108,6 +109,9 @@ func (d Dir) Inspect(id string) (device, inode uint64, err error) {
 func unlessBroken(path string, err error) error {
 	if err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ESTALE) {
 		return nil
+	}
+	if errors.Is(err, unix.EIO) || errors.Is(err, unix.EUCLEAN) {
+		return fmt.Errorf("%w: %s gives %w", ErrFailed, path, err)
 	}
 	return fmt.Errorf("inspecting %s: %w", path, err)
 }

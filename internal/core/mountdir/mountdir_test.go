@@ -131,11 +131,11 @@ func TestAWipeErasesEverythingAndFollowsNoLink(t *testing.T) {
 	volume, wipe := linked(t)
 	outside := write(t, filepath.Join(t.TempDir(), "precious"))
 	write(t, filepath.Join(volume, ".hidden"))
-	write(t, filepath.Join(volume, strings.Repeat("d/", 3*maxDepth), "deep"))
+	write(t, filepath.Join(volume, strings.Repeat("d/", 200), "deep"))
 	must(t, os.Symlink(filepath.Dir(outside), filepath.Join(volume, "d", "link")))
 	must(t, unix.Mkfifo(filepath.Join(volume, "fifo"), 0o600))
 	must(t, os.Chmod(filepath.Dir(write(t, filepath.Join(volume, "closed", "f"))), 0))
-	for n := range 2*namesPerRead + 1 {
+	for n := range 2500 {
 		write(t, filepath.Join(volume, "many", strings.Repeat("x", n%200+1)+string(rune('A'+n/200))))
 	}
 	attributes := unix.Setxattr(volume, "user.secret", []byte("data"), 0) == nil

@@ -21,7 +21,7 @@ type footprint struct {
 	root fileID
 	// wholeDevice means that every file on root's device is in the volume.
 	wholeDevice bool
-	// path is the target without links, and linkSuffix how a link to it ends, whichever work directory it goes through.
+	// path is the mounted target without links, and linkSuffix how a link to it ends, whichever work directory it goes through.
 	path, linkSuffix string
 }
 
@@ -73,7 +73,12 @@ func (d Dir) footprints(ids []string) ([]footprint, error) {
 	for i, id := range ids {
 		_, target := d.Paths(id)
 		f := footprint{id: id, linkSuffix: strings.TrimPrefix(target, filepath.Dir(filepath.Dir(string(d))))}
-		if f.root.device, f.root.inode, err = d.Inspect(id); err == nil && f.root.inode != 0 {
+		f.root.device, f.root.inode, err = d.Inspect(id)
+		if errors.Is(err, ErrFailed) {
+			// Its files cannot be examined, but their paths can still be read.
+			f.path, err = filepath.EvalSymlinks(filepath.Dir(target))
+			f.path = filepath.Join(f.path, targetName)
+		} else if err == nil && f.root.inode != 0 {
 			f.path, err = filepath.EvalSymlinks(target)
 		}
 		if err != nil {
@@ -99,8 +104,8 @@ type sighting struct {
 func (r reach) touches(volume footprint) bool {
 	mounted := volume.root.inode != 0
 	return slices.ContainsFunc(r.open, func(file sighting) bool {
-		return mounted && file.device == volume.root.device &&
-			(volume.wholeDevice || file.fileID == volume.root || strings.HasPrefix(file.link, volume.path+"/"))
+		return volume.path != "" && strings.HasPrefix(file.link+"/", volume.path+"/") ||
+			mounted && file.device == volume.root.device && (volume.wholeDevice || file.fileID == volume.root)
 	}) || slices.ContainsFunc(r.sandbox, func(entry sighting) bool {
 		return mounted && entry.fileID == volume.root || strings.HasSuffix(entry.link, volume.linkSuffix)
 	})

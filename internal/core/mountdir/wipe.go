@@ -7,9 +7,34 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stowage/stowage/internal/base/erase"
 )
 
 const zeroChunk = 4 << 20
+
+func (d Dir) Wipe(ctx context.Context, id string, device, inode uint64) error {
+	_, target := d.Paths(id)
+	// From here on all paths are relative to this handle, whatever happens to the target.
+	handle, err := os.OpenFile(target, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	defer handle.Close()
+	if err := checkUnchanged(handle, device, inode); err != nil {
+		return err
+	}
+	if err := erase.Contents(ctx, handle); err != nil {
+		return err
+	}
+	// Without this, a power cut would bring the files back for the next user.
+	root, err := unix.Openat(int(handle.Fd()), ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(root)
+	return unix.Syncfs(root)
+}
 
 // Zero writes real zeros. A discard would be faster, but a device need not forget what it discards.
 func (d Dir) Zero(ctx context.Context, id string, device, inode uint64) error {
@@ -42,7 +67,7 @@ func (d Dir) Zero(ctx context.Context, id string, device, inode uint64) error {
 // checkUnchanged makes sure that an opened target is the one that Inspect identified.
 func checkUnchanged(target *os.File, device, inode uint64) error {
 	var found unix.Stat_t
-	if err := unix.Fstat(descriptor(target), &found); err != nil {
+	if err := unix.Fstat(int(target.Fd()), &found); err != nil {
 		return err
 	}
 	if found.Dev != device || max(found.Ino, 1) != inode {

@@ -2,6 +2,7 @@ package record
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
@@ -32,8 +33,9 @@ func (c *Class) CSI() csiclient.Class {
 	return csiclient.Class{Capability: capability, Parameters: c.GetParameters()}
 }
 
-// IsReadOnly reports whether nobody can write to volumes of the class.
+// IsReadOnly reports whether volumes of the class are meant to be only read.
 func (c *Class) IsReadOnly() bool {
 	mode := c.GetCapability().GetAccessMode().GetMode()
-	return mode == mesos.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY || mode == mesos.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+	return slices.Contains(c.GetCapability().GetMount().GetMountFlags(), "ro") ||
+		mode == mesos.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY || mode == mesos.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 }

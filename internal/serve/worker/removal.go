@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/mesos"
-	"github.com/stowage/stowage/mesos/agentpb"
 	"github.com/stowage/stowage/provider"
 )
 
@@ -80,27 +78,21 @@ func (i *instance) checkUnused(ctx context.Context) error {
 // usersOf names the tasks and executors that hold disks of a plugin. A pod's volumes are often its executor's.
 func (a *agent) usersOf(ctx context.Context, vendor string) (users []string, err error) {
 	ours := func(r *mesos.Resource) bool { return r.Source().GetVendor() == vendor }
-	reply, err := a.get(ctx, agentpb.Call_GET_TASKS)
+	tasks, executors, err := a.workload(ctx)
 	if err != nil {
 		return nil, err
 	}
-	tasks := reply.GetGetTasks()
 	for _, task := range slices.Concat(tasks.GetPendingTasks(), tasks.GetQueuedTasks(), tasks.GetLaunchedTasks()) {
 		if slices.ContainsFunc(task.GetResources(), ours) {
 			users = append(users, task.GetName())
 		}
 	}
-	reply, err = a.get(ctx, agentpb.Call_GET_EXECUTORS)
-	if refusal, ok := errors.AsType[*mesos.StatusError](err); ok && refusal.Code == http.StatusNotImplemented {
-		// stowage standalone has no executors.
-		return users, nil
-	}
-	for _, executor := range reply.GetGetExecutors().GetExecutors() {
+	for _, executor := range executors {
 		if info := executor.GetExecutorInfo(); slices.ContainsFunc(info.GetResources(), ours) {
 			users = append(users, info.GetExecutorId().GetValue())
 		}
 	}
-	return users, err
+	return users, nil
 }
 
 func (i *instance) stopPlugin(ctx context.Context, l *live) {

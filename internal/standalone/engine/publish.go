@@ -13,11 +13,12 @@ var errProviderLeft = errors.New("the resource provider disconnected")
 
 // publish is a PUBLISH_RESOURCES that awaits its one answer.
 type publish struct {
+	// resources are those of the task that waits.
 	resources []*mesos.Resource
 	answer    chan error
 }
 
-// requestPublish asks each provider that t uses for all that any task uses of it, as an agent does.
+// requestPublish asks each provider that t uses for all that any task uses of it, t's own first, as an agent does.
 func (e *Engine) requestPublish(t *task) (answers []<-chan error) {
 	var asked []string
 	for _, wanted := range t.info.GetResources() {
@@ -33,17 +34,20 @@ func (e *Engine) requestPublish(t *task) (answers []<-chan error) {
 			request.answer <- errProviderLeft
 			continue
 		}
+		provided := func(user *task) []*mesos.Resource {
+			return slices.DeleteFunc(slices.Clone(user.info.GetResources()), func(r *mesos.Resource) bool { return providerOf(r) != id })
+		}
+		request.resources = provided(t)
+		listed := provided(t)
 		for _, user := range e.tasks {
-			for _, r := range user.info.GetResources() {
-				if providerOf(r) == id && !user.state.Terminal() {
-					request.resources = append(request.resources, r)
-				}
+			if user != t && !user.state.Terminal() {
+				listed = append(listed, provided(user)...)
 			}
 		}
 		uuid := mesos.NewUUID()
 		p.publishes[string(uuid.GetValue())] = request
 		p.stream.send(&resourceprovider.Event{
-			Type: resourceprovider.Event_PUBLISH_RESOURCES.Enum(), PublishResources: &resourceprovider.Event_PublishResources{Uuid: uuid, Resources: request.resources},
+			Type: resourceprovider.Event_PUBLISH_RESOURCES.Enum(), PublishResources: &resourceprovider.Event_PublishResources{Uuid: uuid, Resources: listed},
 		})
 	}
 	return answers

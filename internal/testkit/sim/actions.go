@@ -37,6 +37,7 @@ var actions = []action{
 	{2, (*world).changeProfiles},
 	{2, (*world).changeBackend},
 	{2, (*world).unmountSomething},
+	{2, (*world).failSomeFilesystem},
 	{2, (*world).loseMessages},
 	{2, (*world).repeatEvent},
 	{2, (*world).useStaleOffer},
@@ -142,7 +143,7 @@ func (w *world) changeSomeReservations() {
 func (w *world) armPluginFault() {
 	f := &fault{
 		method: oneOf(w, "", "", "", "Capabilities", "CreateVolume", "CreateVolume", "DeleteVolume", "ListVolumes", "GetCapacity",
-			"ControllerPublish", "ControllerUnpublish", "NodeStage", "NodeUnstage", "NodePublish", "NodeUnpublish", "Wipe", "Identity", "SetIdentity", "Users"),
+			"ControllerPublish", "ControllerUnpublish", "NodeStage", "NodeUnstage", "NodePublish", "NodeUnpublish", "Wipe", "Identity", "SetIdentity", "Users", "Launches"),
 		kind:  faultKind(w.rand.IntN(int(faultKinds))),
 		code:  oneOf(w, codes.Unavailable, codes.DeadlineExceeded, codes.Aborted, codes.Internal, codes.Internal, codes.FailedPrecondition),
 		times: oneOf(w, 1, 1, 1, 2, 4),
@@ -193,6 +194,19 @@ func (w *world) unmountSomething() {
 	v := oneOf(w, volumes...)
 	v.atTarget, v.atStaging = false, v.atStaging && w.chance(2)
 	w.note("someone unmounts %s", v.id)
+	for _, l := range w.mesos.tasks {
+		l.sabotaged = l.sabotaged || l.volume.VolumeID() == v.id
+	}
+}
+
+func (w *world) failSomeFilesystem() {
+	volumes := slices.DeleteFunc(w.plugin.sorted(), func(v *pluginVolume) bool { return !v.atTarget })
+	if len(volumes) == 0 {
+		return
+	}
+	v := oneOf(w, volumes...)
+	v.failed = true
+	w.note("the filesystem of %s fails", v.id)
 	for _, l := range w.mesos.tasks {
 		l.sabotaged = l.sabotaged || l.volume.VolumeID() == v.id
 	}

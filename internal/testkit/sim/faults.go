@@ -89,6 +89,7 @@ func (p *plugin) misbehave(f *fault, method, subject string, effect func(lie boo
 	if method == "CreateVolume" || method == "DeleteVolume" {
 		w.murky = w.murky || f.kind != slowReply && f.kind != lie
 	}
+	w.faulty = true
 	switch f.kind {
 	case failBefore:
 		return status.Error(f.code, "injected")

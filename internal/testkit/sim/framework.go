@@ -18,7 +18,7 @@ const role = "storage"
 type launch struct {
 	uuid   *mesos.UUID
 	volume *mesos.Resource
-	// sabotaged means that someone unmounted the volume while it was being published.
+	// sabotaged means that the volume was unmounted, or failed, while it was being published.
 	sabotaged      bool
 	running, ended bool
 }
@@ -165,13 +165,13 @@ func (c *cluster) unpersist(volumes ...*mesos.Resource) *operation {
 	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_DESTROY.Enum(), Destroy: &mesos.Offer_Operation_Destroy{Volumes: volumes}})
 }
 
-// launch starts a task that checks the volume's files and adds one. The event names the volumes of all tasks.
+// launch starts a task that checks the volume's files and adds one. The event names the volumes of all tasks, its own first.
 func (c *cluster) launch(volume *mesos.Resource) *launch {
 	l := &launch{uuid: c.newUUID(), volume: volume}
 	c.tasks = append(c.tasks, l)
 	c.world.note("a task needs %s", resourceList{volume})
-	publish := &resourceprovider.Event_PublishResources{Uuid: l.uuid}
-	for _, task := range c.tasks {
+	publish := &resourceprovider.Event_PublishResources{Uuid: l.uuid, Resources: []*mesos.Resource{volume}}
+	for _, task := range c.tasks[:len(c.tasks)-1] {
 		publish.Resources = append(publish.Resources, task.volume)
 	}
 	c.emit(&resourceprovider.Event{Type: resourceprovider.Event_PUBLISH_RESOURCES.Enum(), PublishResources: publish})

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/stowage/stowage/csiclient"
+	"github.com/stowage/stowage/internal/core/mountdir"
 	"github.com/stowage/stowage/internal/core/record"
 )
 
@@ -26,6 +27,13 @@ func (h host) Inspect(id string) (device, inode uint64, err error) {
 		return v.mount, 2, nil
 	}
 	return 0, 0, nil
+}
+
+func (h host) CheckHealth(id string) error {
+	if v := h.volumes[id]; v != nil && v.atTarget && v.failed {
+		return mountdir.ErrFailed
+	}
+	return nil
 }
 
 // Wipe erases one file at a time, so that a crash can fall in the middle.

@@ -48,7 +48,7 @@ func (w *world) checkDelete(id string) {
 	w.require(!w.mesos.orphans[id], "DeleteVolume on %s, which a process has open", id)
 	if v := w.plugin.volumes[id]; v != nil {
 		for _, file := range v.data {
-			w.require(file.inherited && w.destroying(id) || w.mayPurge(file) && w.can.DeleteErases, "DeleteVolume on %s, which still holds data of %s", id, file.persistenceID)
+			w.require(file.inherited && w.destroying(id) || w.mayPurge(file) && (w.can.DeleteErases || w.faulty), "DeleteVolume on %s, which still holds data of %s", id, file.persistenceID)
 		}
 	}
 }
@@ -68,6 +68,7 @@ func (w *world) checkLaunch(l *launch) *pluginVolume {
 	if !w.require(v != nil && v.atTarget, "a task was started on the bare mount point of %s", id) {
 		return nil
 	}
+	w.require(!v.failed, "a task was started on the failed filesystem of %s", id)
 	w.require(!w.mesos.orphans[id], "a task was started on %s, to which an older one still writes", id)
 	for _, file := range v.data {
 		own := file.persistenceID == l.volume.GetDisk().GetPersistence().GetId() || slices.Contains(file.names, naming.Of(l.volume))

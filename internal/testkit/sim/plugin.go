@@ -45,6 +45,8 @@ type pluginVolume struct {
 	atStaging, atTarget, prepared bool
 	// lost storage may be deleted in place of a wipe.
 	lost bool
+	// failed means that its filesystem has shut down, which lasts until it is unmounted everywhere.
+	failed bool
 	// mount changes with each mount, as a device number would.
 	mount uint64
 }
@@ -177,7 +179,7 @@ func (p *plugin) NodeStage(_ context.Context, a csiclient.Attachment) error {
 func (p *plugin) NodeUnstage(_ context.Context, a csiclient.Attachment) error {
 	return p.on("NodeUnstage", a.VolumeID, func(v *pluginVolume, _ bool) {
 		p.world.require(p.can.Stage && !v.published, "NodeUnstage on %s while it is published", v.id)
-		v.staged, v.atStaging = false, false
+		v.staged, v.atStaging, v.failed = false, false, false
 	})
 }
 
@@ -197,7 +199,7 @@ func (p *plugin) NodePublish(_ context.Context, a csiclient.Attachment) error {
 func (p *plugin) NodeUnpublish(_ context.Context, a csiclient.Attachment) error {
 	return p.on("NodeUnpublish", a.VolumeID, func(v *pluginVolume, _ bool) {
 		p.world.require(!v.atTarget || !p.world.mesos.inUse(v.id) && !p.world.mesos.orphans[v.id], "NodeUnpublish on %s while a task uses it", v.id)
-		v.published, v.atTarget = false, false
+		v.published, v.atTarget, v.failed = false, false, v.failed && v.atStaging
 	})
 }
 

@@ -40,6 +40,18 @@ func (c *cluster) ID(context.Context) (string, error) {
 	return c.agentID, nil
 }
 
+func (c *cluster) Launches(context.Context) (launches []provider.Launch, err error) {
+	if c.world.giveWay(); c.world.plugin.takeFault("Launches", true) != nil {
+		return nil, errDisconnected
+	}
+	for _, l := range c.tasks {
+		if !l.running {
+			launches = append(launches, provider.Launch{Needed: []*mesos.Resource{l.volume}})
+		}
+	}
+	return launches, nil
+}
+
 func (c *cluster) Resume(context.Context) (provider.Subscription, error) {
 	if c.resumeLatency > 0 {
 		c.world.sleep(c.resumeLatency)

@@ -67,6 +67,8 @@ type world struct {
 	boundaries int
 	// murky means that something happened after which capacity may be off for a while.
 	murky bool
+	// faulty means that a call has failed, so that a purge may have had to delete what it could not erase.
+	faulty bool
 
 	tracing   bool
 	trace     []string
@@ -200,7 +202,7 @@ func (w *world) reboot() {
 	w.mesos.tasks = nil
 	clear(w.mesos.orphans)
 	for _, v := range w.plugin.volumes {
-		v.staged, v.published, v.atStaging, v.atTarget = false, false, false, false
+		v.staged, v.published, v.atStaging, v.atTarget, v.failed = false, false, false, false, false
 	}
 }
 
