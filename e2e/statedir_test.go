@@ -40,6 +40,11 @@ func (h host) hasVolumes(idsByName map[string]string) bool {
 	return maps.Equal(found, idsByName)
 }
 
+func (h host) awaitPool(profile string) {
+	h.t.Helper()
+	h.Eventually("a pool of "+profile, func() bool { return strings.Contains(h.Try("pool", "ls").Stdout, profile) })
+}
+
 // resetAgent deletes the work directory under a running serve. Tasks are ended, and the plugin is left running.
 func (h host) resetAgent() {
 	h.t.Helper()
@@ -72,6 +77,7 @@ func TestDeletingTheWorkDirLosesNothing(t *testing.T) {
 	h.resetAgent()
 	h.Eventually("the volume", func() bool { return h.Try("volume", "ls").Code == 0 && h.hasVolumes(volumes) })
 	h.expectData("v", "precious")
+	h.awaitPool("default")
 	h.Stowage("volume", "create", "later", "--size", "16MiB")
 	h.write("later", "later")
 	h.expectNoMountInWorkDir()

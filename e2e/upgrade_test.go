@@ -49,7 +49,8 @@ func startEstate(t *testing.T, options testcluster.Options) estate {
 		slot.Attach(s.blank(use))
 		s.apply(fmt.Sprintf("kind: DriveGroup\nname: %s-disks\ndevices: {paths: [%s]}\nuse: %[1]s\n", use, slot.Path))
 	}
-	s.Eventually("the group's pool", func() bool { return strings.Contains(s.Stowage("pool", "ls"), "pool-disks") })
+	h := hostOf(t, s.Cluster)
+	h.awaitPool("pool-disks")
 	disk := s.devices()["raw"].ID
 	s.awaitImportable(disk)
 	s.Stowage("volume", "import", "whole", disk)
@@ -60,7 +61,7 @@ func startEstate(t *testing.T, options testcluster.Options) estate {
 	}
 	s.apply(writerSet, "--wait")
 	s.apply(sharedServer, "--wait")
-	e := estate{shelf: s, host: hostOf(t, s.Cluster), volumes: volumeIDsByName(t, s.Cluster)}
+	e := estate{shelf: s, host: h, volumes: volumeIDsByName(t, s.Cluster)}
 	e.claims = e.claimsNow()
 	e.Eventually("a write over NFS", func() bool { return e.nfs().put(e.WriteFile("shared", "shared"), "/media/f") == nil })
 	e.awaitRecords()
@@ -119,6 +120,7 @@ func (e estate) expectWhole() {
 	e.awaitRecords()
 	e.host.expectNoMountInWorkDir()
 
+	e.host.awaitPool("pool-disks")
 	e.Stowage("volume", "create", "new", "--size", "8MiB", "--profile", "pool-disks")
 	e.Stowage("run", "--volume", "new:data", "--", "touch", "data/f")
 	e.host.expectNoMountInWorkDir()
