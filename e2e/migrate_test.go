@@ -254,7 +254,7 @@ func TestTakeOverSeesABuiltinThatTheAgentHides(t *testing.T) {
 	}
 
 	// The agent deletes the config that it is asked to remove.
-	const name = "host1/config/providers/local.json"
+	const name = "host1-config/providers/local.json"
 	config, err := os.ReadFile(filepath.Join(m.Dir, name))
 	m.must(err)
 	info := m.node.Providers()[0].GetResourceProviderInfo()
@@ -273,7 +273,7 @@ func TestTakeOverSeesABuiltinThatTheAgentHides(t *testing.T) {
 func TestMigrateBothWaysInMidCreate(t *testing.T) {
 	m := startMigration(t, true)
 	// A reconciliation that met the frozen plugin would make the built-in drop the operation.
-	const name = "host1/config/providers/local.json"
+	const name = "host1-config/providers/local.json"
 	config, err := os.ReadFile(filepath.Join(m.Dir, name))
 	m.must(err)
 	m.WriteFile(name, strings.Replace(string(config), `"storage": {`, `"storage": {"reconciliation_interval_seconds": 0, `, 1))

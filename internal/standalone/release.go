@@ -15,6 +15,7 @@ import (
 
 	"github.com/stowage/stowage/internal/core/workdir"
 	"github.com/stowage/stowage/internal/serve/launcher"
+	"github.com/stowage/stowage/internal/storage/device"
 )
 
 // Release unmounts a work directory's volumes, detaches their loop devices, unmounts the devices that hold pools,
@@ -30,9 +31,10 @@ func Release(workDir string) error {
 		for _, mounts := range dir.MountDirs() {
 			err = errors.Join(err, unmountBelow(mounts))
 		}
-		err = errors.Join(err, DetachLoopsBelow(poolDir(workDir)))
+		devices := filepath.Join(dir.State(), "devices")
+		err = errors.Join(err, DetachLoopsBelow(poolDir(workDir)), device.DetachFences(devices))
 		// The first release mounted pools beside their claims.
-		for _, pools := range []string{dir.Pools(), filepath.Join(dir.State(), "devices")} {
+		for _, pools := range []string{dir.Pools(), devices} {
 			err = errors.Join(err, DetachLoopsBelow(pools), unmountBelow(pools))
 		}
 	}
@@ -92,19 +94,19 @@ func LoopsBelow(dir string) (devices []string) {
 func DetachLoopsBelow(dir string) (failures error) {
 	var opened []*os.File
 	for _, path := range LoopsBelow(dir) {
-		if device, err := os.Open(path); err == nil {
-			defer device.Close()
-			opened = append(opened, device)
+		if loop, err := os.Open(path); err == nil {
+			defer loop.Close()
+			opened = append(opened, loop)
 		}
 	}
 	// An open device keeps its file, so this second look cannot be overtaken by someone who reuses the number.
 	ours := LoopsBelow(dir)
-	for _, device := range opened {
-		if !slices.Contains(ours, device.Name()) {
+	for _, loop := range opened {
+		if !slices.Contains(ours, loop.Name()) {
 			continue
 		}
-		if err := unix.IoctlSetInt(int(device.Fd()), unix.LOOP_CLR_FD, 0); err != nil && !errors.Is(err, unix.ENXIO) {
-			failures = errors.Join(failures, fmt.Errorf("cannot detach %s: %w", device.Name(), err))
+		if err := unix.IoctlSetInt(int(loop.Fd()), unix.LOOP_CLR_FD, 0); err != nil && !errors.Is(err, unix.ENXIO) {
+			failures = errors.Join(failures, fmt.Errorf("cannot detach %s: %w", loop.Name(), err))
 		}
 	}
 	return failures
