@@ -74,7 +74,7 @@ type Access int
 const (
 	// Shared only keeps the device's name and number from passing to another device.
 	Shared Access = unix.O_RDONLY
-	// Writable is for the label alone, and works while the device is in use.
+	// Writable is for the label alone, and works while something other than a mount holds the device.
 	Writable Access = unix.O_RDWR
 	// Exclusive is for writing. It fails with EBUSY if the device or a partition is mounted, swapped on or held.
 	Exclusive Access = unix.O_RDWR | unix.O_EXCL

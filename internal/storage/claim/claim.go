@@ -5,6 +5,7 @@
 //	claim.json     the claim; only serve writes it, and always whole
 //	volumes/<ID>   an empty file for each volume on the device; once the claim is ready, only the plugin writes these
 //	record         the plugin's record of a raw device's volume, if its tenant can write over the label
+//	amendment      the identity of a raw device's volume, if its filesystem is mounted and takes no write
 //	pool           a link to where serve mounts a pool device; the images are in pool/<token>/
 //
 // A volume's file exists before any of its data and goes after it. It is never made once the release has begun,
@@ -178,6 +179,9 @@ func (c Claim) RecordDir() string { return filepath.Join(c.ImageDir(), "records"
 // RecordFile holds the plugin's record of a raw device's volume, where the label cannot.
 func (c Claim) RecordFile() string { return filepath.Join(c.dir, "record") }
 
+// AmendmentFile holds the identity of a raw device's volume while neither its label nor its filesystem can be written.
+func (c Claim) AmendmentFile() string { return filepath.Join(c.dir, "amendment") }
+
 func (c Claim) volumeDir() string { return filepath.Join(c.dir, "volumes") }
 
 // Save writes the claim durably.
@@ -279,7 +283,7 @@ func (c Claim) Remove() error {
 	if err != nil {
 		return err
 	}
-	paths := []string{c.MountPoint(), c.RecordFile()}
+	paths := []string{c.MountPoint(), c.RecordFile(), c.AmendmentFile()}
 	for _, id := range volumes {
 		paths = append(paths, filepath.Join(c.volumeDir(), id))
 	}

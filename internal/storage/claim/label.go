@@ -11,7 +11,6 @@ import (
 
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/twin"
-	"golang.org/x/sys/unix"
 )
 
 var (
@@ -19,6 +18,8 @@ var (
 	ErrNotLabelled = errors.New("the device does not carry its claim's label: it was replaced, or overwritten")
 	// ErrAdopted means that a device has the claim's label, but another host has taken it in.
 	ErrAdopted = errors.New("another host has adopted the device; stowage device adopt takes it back")
+	// ErrMounted means that the label cannot be written, because the device's filesystem is mounted.
+	ErrMounted = errors.New("the device is mounted, so its label cannot be written")
 )
 
 // Label is what a device says of its own claim, which is enough for any host to adopt it.
@@ -82,7 +83,7 @@ func (c Claim) CheckLabel(device *os.File) error {
 	return nil
 }
 
-// Describe durably writes the claim, and a raw device's volume, into the device's label. The device may be in use.
+// Describe durably writes the claim, and a raw device's volume, into the label of a device that is not mounted.
 func (c Claim) Describe(ctx context.Context, volume []byte) error {
 	return c.describe(ctx, volume, c.CheckLabel)
 }
@@ -97,19 +98,24 @@ func (c Claim) TakeOver(ctx context.Context, volume []byte) error {
 	})
 }
 
-func (c Claim) describe(ctx context.Context, volume []byte, check func(*os.File) error) error {
+func (c Claim) description() ([]byte, error) {
 	label := Label{Use: c.Use, Group: c.Group, Provider: c.Provider(), Adoption: c.Adoption}
 	if c.Use == Raw {
 		label.VolumeID = c.RawVolumeID()
 	}
-	description, err := json.Marshal(label)
+	return json.Marshal(label)
+}
+
+func (c Claim) describe(ctx context.Context, volume []byte, check func(*os.File) error) error {
+	if blockdev.MountedType(c.Name) != "" {
+		return fmt.Errorf("%s: %w", c.DeviceID, ErrMounted)
+	}
+	description, err := c.description()
 	if err != nil {
 		return err
 	}
 	device, err := c.Open(ctx, blockdev.Writable)
-	if errors.Is(err, unix.EBUSY) {
-		return fmt.Errorf("write the label of %s: %w (the kernel must allow writes to mounted devices: bdev_allow_write_mounted=1)", c.DeviceID, err)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	defer device.Close()
@@ -117,4 +123,33 @@ func (c Claim) describe(ctx context.Context, volume []byte, check func(*os.File)
 		return err
 	}
 	return blockdev.WriteNote(device, slices.Concat(description, []byte("\n"), volume))
+}
+
+// descriptionAttribute stands in for the note of a device that has been mounted ever since labels had none.
+const descriptionAttribute blockdev.RootAttribute = "claim"
+
+// DescribeInFilesystem is Describe, without the volume, for a device that is mounted.
+func (c Claim) DescribeInFilesystem(ctx context.Context) error {
+	description, err := c.description()
+	if err != nil {
+		return err
+	}
+	device, err := c.Open(ctx, blockdev.Shared)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	if err := c.CheckLabel(device); err != nil {
+		return err
+	}
+	return descriptionAttribute.Write(device, blockdev.MountedType(c.Name), description)
+}
+
+// ReadDescriptionInFilesystem returns what DescribeInFilesystem wrote, or an empty label.
+func ReadDescriptionInFilesystem(device *os.File, fsType string) (label Label, err error) {
+	description, err := descriptionAttribute.Read(device, fsType)
+	if description != nil {
+		err = json.Unmarshal(description, &label)
+	}
+	return label, err
 }

@@ -76,10 +76,10 @@ func (m *Manager) takeIn(d *found, r relations, request deviceapi.Adoption) (c c
 	m.turn.Lock()
 	defer m.turn.Unlock()
 	held, _ := m.claims() // Adopting a device is the way to mend a claim that cannot be read.
-	if c, err = m.claimFromLabel(d, label, held, providers, request); err != nil {
+	if c, err = m.claimFromLabel(d, label.description, held, providers, request); err != nil {
 		return c, err
 	}
-	if err := m.checkRivals(c, label.Label, held, r); err != nil {
+	if err := m.checkRivals(c, label.read, held, r); err != nil {
 		return c, err
 	}
 	if err := m.beacons.set(c.Token, true); errors.Is(err, unix.EADDRINUSE) {
@@ -87,7 +87,7 @@ func (m *Manager) takeIn(d *found, r relations, request deviceapi.Adoption) (c c
 	} else if err != nil {
 		return c, err
 	}
-	if err := m.commitAdoption(d, c, label.Label, held); err != nil {
+	if err := m.commitAdoption(d, &c, label.read, held); err != nil {
 		return c, errors.Join(err, m.beacons.set(c.Token, false))
 	}
 	m.mu.Lock()
@@ -101,34 +101,36 @@ func (m *Manager) takeIn(d *found, r relations, request deviceapi.Adoption) (c c
 	return c, nil
 }
 
-func (m *Manager) commitAdoption(d *found, c claim.Claim, label claim.Label, held []claim.Claim) error {
-	w := m.worker(c)
+func (m *Manager) commitAdoption(d *found, c *claim.Claim, label claim.Label, held []claim.Claim) error {
+	w := m.worker(*c)
 	if err := w.clearLeftovers(d); err != nil {
 		return err
 	}
 	if c.Use == claim.Pool {
 		now, _ := m.current() // Without the groups, the claims still give their profiles.
-		if err := m.config.Host.DefineProfiles(poolGroups(now, append(held, c))); err != nil {
+		if err := m.config.Host.DefineProfiles(poolGroups(now, append(held, *c))); err != nil {
 			return err
 		}
 	}
 	// A raw device's label without a note may have a tenant's data around it. The plugin sees to that one.
 	if label.Described() {
-		if err := c.TakeOver(m.lifetime, label.Volume); err != nil {
+		switch err := c.TakeOver(m.lifetime, label.Volume); {
+		case errors.Is(err, claim.ErrMounted):
+			// This machine has had the device all along, and the claim goes on as the label has it.
+			c.Adoption = label.Adoption
+		case err != nil:
 			return err
 		}
-		if err := durable.Remove(c.RecordFile()); err != nil {
+		// What this host kept for the device may be older than what another has since written to it.
+		if err := errors.Join(durable.Remove(c.RecordFile()), durable.Remove(c.AmendmentFile())); err != nil {
 			return err
 		}
 	}
 	return c.Save()
 }
 
-// foundLabel is a label, with the use that the device's content shows if the label has no note.
-type foundLabel struct {
-	claim.Label
-	use claim.Use
-}
+// foundLabel is a label and its description. Without a note, that is what the device's content shows.
+type foundLabel struct{ read, description claim.Label }
 
 func (m *Manager) readLabelToAdopt(d *found) (foundLabel, error) {
 	device, err := d.open(blockdev.Shared)
@@ -138,7 +140,7 @@ func (m *Manager) readLabelToAdopt(d *found) (foundLabel, error) {
 	defer device.Close()
 	label, err := claim.ReadLabel(device)
 	if err != nil || label.Described() {
-		return foundLabel{label, label.Use}, err
+		return foundLabel{label, label}, err
 	}
 	content, err := blockdev.Probe(m.lifetime, device)
 	switch {
@@ -148,26 +150,35 @@ func (m *Manager) readLabelToAdopt(d *found) (foundLabel, error) {
 		return foundLabel{}, errors.New("it is blank, so there is nothing to adopt; a drive group claims blank disks")
 	case label.Token == "":
 		return foundLabel{}, fmt.Errorf("it has no Stowage label, and holds %s", content)
-	case content.Type == blockdev.Ext4 && content.UUID == label.Token:
-		if isPool, err := blockdev.HasFewFiles(device); isPool || err != nil {
-			return foundLabel{label, claim.Pool}, err
+	case content.UUID != label.Token:
+		return foundLabel{label, claim.Label{Token: label.Token, Use: claim.Raw}}, nil
+	}
+	description, err := claim.ReadDescriptionInFilesystem(device, content.Type)
+	if err != nil {
+		m.config.Log.WithField("device", d.ID).WithError(err).Warn("The device's group and provider are unknown")
+	}
+	if description.Token, description.Use = label.Token, claim.Raw; content.Type == blockdev.Ext4 {
+		if isPool, err := blockdev.HasFewFiles(device); err != nil {
+			return foundLabel{}, err
+		} else if isPool {
+			description.Use = claim.Pool
 		}
 	}
-	return foundLabel{label, claim.Raw}, nil
+	return foundLabel{label, description}, nil
 }
 
 // claimFromLabel makes the claim, from the request, else from this host's earlier claim, else from the label.
-func (m *Manager) claimFromLabel(d *found, label foundLabel, held []claim.Claim, providers []Provider, request deviceapi.Adoption) (claim.Claim, error) {
+func (m *Manager) claimFromLabel(d *found, label claim.Label, held []claim.Claim, providers []Provider, request deviceapi.Adoption) (claim.Claim, error) {
 	var earlier claim.Claim
 	if i := slices.IndexFunc(held, func(c claim.Claim) bool { return c.Token == label.Token }); i >= 0 {
 		earlier = held[i]
 	}
-	provider, err := m.providerToAdopt(label.Label, providers, request.Provider)
+	provider, err := m.providerToAdopt(label, providers, request.Provider)
 	if err != nil {
 		return claim.Claim{}, err
 	}
 	c := ClaimsDir(m.config.Dir, provider).WithToken(label.Token)
-	c.DeviceID, c.Name, c.Bytes, c.Use, c.State = d.ID, d.Name, d.Size, label.use, claim.Adopting
+	c.DeviceID, c.Name, c.Bytes, c.Use, c.State = d.ID, d.Name, d.Size, label.Use, claim.Adopting
 	c.Adoption, c.Arrival, c.By = rand.Text(), rand.Text(), earlier.By
 	if c.Use == claim.Raw {
 		c.VolumeID = cmp.Or(label.VolumeID, earlier.RawVolumeID())

@@ -3,8 +3,6 @@ package device
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -14,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// clearLeftovers fails if a device is in use, other than by what a dead daemon left. It unmounts such a pool from its old place.
+// clearLeftovers fails if a device is in use, other than by what a dead daemon left. It unmounts such a pool.
 func (w *worker) clearLeftovers(d *found) error {
 	mounts, err := mountsOf(d)
 	if err != nil {
@@ -31,7 +29,7 @@ func (w *worker) clearLeftovers(d *found) error {
 		return fmt.Errorf("it is in use: %s", strings.Join(d.uses, ", "))
 	case len(leftovers) == 0 && !fenced:
 		return w.checkUnlocked(d)
-	case w.claim.Use == claim.Raw || slices.Contains(leftovers, w.mountPath()):
+	case w.claim.Use == claim.Raw:
 		return nil
 	}
 	for _, at := range slices.Backward(leftovers) {
@@ -44,10 +42,8 @@ func (w *worker) clearLeftovers(d *found) error {
 
 // checkUnlocked lets pass a filesystem that is mounted out of sight, as after a lazy unmount. The kernel shares it with a new mount.
 func (w *worker) checkUnlocked(d *found) error {
-	for _, fsType := range []string{blockdev.Ext4, blockdev.XFS} {
-		if _, err := os.Stat(filepath.Join("/sys/fs", fsType, d.Name)); err == nil {
-			return nil
-		}
+	if blockdev.MountedType(d.Name) != "" {
+		return nil
 	}
 	device, err := w.claim.Open(w.ctx, blockdev.Exclusive)
 	if errors.Is(err, unix.EBUSY) {

@@ -44,7 +44,10 @@ func (w *worker) describePool() error {
 	if label, err := w.readLabel(); err != nil || label.Described() {
 		return err
 	}
-	return w.claim.Describe(w.ctx, nil)
+	if err := w.claim.Describe(w.ctx, nil); !errors.Is(err, claim.ErrMounted) {
+		return err
+	}
+	return w.claim.DescribeInFilesystem(w.ctx)
 }
 
 // mountPool mounts a pool's filesystem unless it is mounted. One that does not mount is left as it is.

@@ -94,11 +94,15 @@ func (m disk) publish(ctx context.Context, at publication) error {
 	if access == blockAccess && !m.v.Exposed {
 		return m.publishFenced(ctx, device, at)
 	}
+	if err := m.allowAmendments(); err != nil {
+		return err
+	}
 	if err := mount(ctx, device, access, at); err != nil {
 		return err
 	}
 	if fresh {
 		hideLostAndFound(at.target)
+		m.reserveAmendment(device)
 	}
 	return m.p.learnAccess(m.v, access)
 }

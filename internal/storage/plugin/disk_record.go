@@ -24,7 +24,10 @@ func (m disk) writeRecord(record []byte) error {
 	if err := c.Describe(context.Background(), record); err != nil {
 		return err
 	}
-	return durable.Remove(c.RecordFile())
+	if m.v.Amendment == "" || !m.v.exists() {
+		err = durable.Remove(c.AmendmentFile())
+	}
+	return errors.Join(err, durable.Remove(c.RecordFile()))
 }
 
 func (m disk) removeRecord() error { return m.writeRecord(nil) }
@@ -106,9 +109,20 @@ func (m disk) salvage(ctx context.Context, c claim.Claim, device *os.File, label
 		v.State, v.Access, v.IdentityLost, v.origin = ready, cmp.Or(ownFilesystem, last.Access), label.Damaged, fromRecord
 		v.Exposed = last.Exposed || v.Access == "" && (labelled || last.origin == fromClaim)
 	}
+	if ownFilesystem != "" && v.State == ready && !v.Exposed {
+		if v.Amendment = unlabelledAmendment; label.Damaged {
+			v.Amendment = damagedAmendment
+		}
+	}
 	switch {
 	case !labelled && !v.Exposed:
 		return v, notLabelled
+	case disk{m.p, &v}.isMounted():
+		// The filesystem shows the same each time, and the label gets its note once it is unmounted.
+		if err := c.DescribeInFilesystem(ctx); err != nil {
+			m.p.config.Log.WithField("volume", v.ID).WithError(err).Warn("the disk lacks its group and provider, which adopting it would need")
+		}
+		return v, nil
 	case last.origin != fromFormat1 && (!labelled || label.Damaged && !v.Exposed):
 		// What was read may be a passing fault, so it is not made the record.
 		return v, nil

@@ -31,7 +31,6 @@ func newDiskRig(t *testing.T, bytes int64) *diskRig {
 	r.restart()
 	r.file = looptest.File(t, r.dir+"/disk", bytes)
 	r.slot = looptest.NewSlot(t).Attach(r.file)
-	r.claim = r.config.Claims.New()
 	t.Cleanup(func() {
 		looptest.UnmountUnder(r.dir)
 		if fence, _ := blockdev.FindFence(r.claim.Token); fence != nil {
@@ -39,11 +38,19 @@ func newDiskRig(t *testing.T, bytes int64) *diskRig {
 		}
 	})
 	r.id = blockdev.Identity("/sys/block/" + r.slot.Name)
-	r.claim.DeviceID, r.claim.Name, r.claim.Bytes, r.claim.Use, r.claim.State = r.id, r.slot.Name, bytes, claim.Raw, claim.Ready
-	device, err := r.claim.Open(t.Context(), blockdev.Exclusive)
-	must(t, err)
-	must(t, errors.Join(blockdev.WriteLabel(device, r.claim.Token), device.Close(), r.claim.Save()))
+	r.claimAnew()
 	return r
+}
+
+// claimAnew stands in for serve.
+func (r *diskRig) claimAnew() {
+	info, err := os.Stat(r.file)
+	must(r.t, err)
+	r.claim = r.config.Claims.New()
+	r.claim.DeviceID, r.claim.Name, r.claim.Bytes, r.claim.Use, r.claim.State = r.id, r.slot.Name, info.Size(), claim.Raw, claim.Ready
+	device, err := r.claim.Open(r.t.Context(), blockdev.Exclusive)
+	must(r.t, err)
+	must(r.t, errors.Join(blockdev.WriteLabel(device, r.claim.Token), device.Close(), r.claim.Save()))
 }
 
 func (r *diskRig) belowLabel() string {

@@ -1,7 +1,6 @@
 package plugin
 
 import (
-	"bytes"
 	"context"
 	"encoding/base64"
 	"fmt"
@@ -42,9 +41,16 @@ func (p *Plugin) ControllerModifyVolume(ctx context.Context, request *csi.Contro
 		if err := p.handOut(v); err != nil {
 			return err
 		}
-		v.identity, v.IdentityLost = bytes.Clone(identity), false
-		return p.save(*v)
+		if v.Kind == diskKind {
+			return disk{p, v}.setIdentity(ctx, identity)
+		}
+		return p.saveIdentity(v, identity)
 	})
+}
+
+func (p *Plugin) saveIdentity(v *volume, identity []byte) error {
+	v.identity, v.IdentityLost = identity, false
+	return p.save(*v)
 }
 
 func (p *Plugin) ControllerGetVolume(ctx context.Context, request *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
@@ -52,6 +58,11 @@ func (p *Plugin) ControllerGetVolume(ctx context.Context, request *csi.Controlle
 	return response, p.withVolume(ctx, request.GetVolumeId(), func(v *volume) error {
 		if p.passToSuccessor(ctx, v); v.unread != nil {
 			return v.unread
+		}
+		if v.Kind == diskKind {
+			if err := (disk{p, v}).applyAmendment(ctx); err != nil {
+				return err
+			}
 		}
 		if v.IdentityLost {
 			return status.Errorf(codes.DataLoss, "the record of volume %s was damaged, and its identity with it; its data is untouched", v.ID)

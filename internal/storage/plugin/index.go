@@ -48,7 +48,7 @@ func indexEntry(v volume) ([]byte, error) {
 	if v.Claim == "" || v.origin != fromRecord || v.State == creating {
 		return nil, nil
 	}
-	v.Zeroed = 0
+	v.Zeroed, v.Amendment = 0, ""
 	return json.Marshal(v)
 }
 

@@ -58,6 +58,8 @@ type volume struct {
 	Links []string `json:"links,omitempty"`
 	// Exposed means that a disk's tenant may have data where the label is, so the record is kept with the claim.
 	Exposed bool `json:"exposed,omitempty"`
+	// Amendment is the key of a later identity that may be in a disk's filesystem.
+	Amendment string `json:"amendment,omitempty"`
 	// IdentityLost means that the record was found damaged, and no identity has been set since.
 	IdentityLost bool `json:"identityLost,omitempty"`
 
