@@ -159,7 +159,7 @@ func TestAKilledPluginIsLaunchedAgainAndCounted(t *testing.T) {
 	whole := b.pools()
 	b.awaitMetrics(`plugin_container_terminations_total{provider="local"} 0`, `csi_rpcs_pending{provider="local"} 0`,
 		`operations_total{operation="create_disk",provider="local",result="finished"} 0`)
-	for i, command := range []string{"volume create v --size 16MiB", "run -v v touch v/f", "volume rm v"} {
+	for i, command := range []string{"volume create v --size 16MiB", "run -v v touch v/f", "volume rm --purge v"} {
 		b.killPlugin()
 		b.Stowage(strings.Fields(command)...)
 		b.awaitMetrics(fmt.Sprint(`plugin_container_terminations_total{provider="local"} `, i+1))
@@ -274,7 +274,7 @@ func TestCLIStoppedWithADiskOperationPending(t *testing.T) {
 		b.fails("waiting for an earlier CREATE_DISK", "volume", "create", "v", "--size", "16MiB", "--timeout", "1500ms")
 		b.check(syscall.Kill(plugin, syscall.SIGCONT))
 		b.Stowage("volume", "create", "v", "--size", "16MiB")
-		b.Stowage("volume", "rm", "v")
+		b.Stowage("volume", "rm", "--purge", "v")
 		b.awaitPools(whole)
 	}
 	if frameworks, err := b.view.Frameworks(t.Context()); err != nil || len(frameworks) != 1 {

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/client/status"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
@@ -86,25 +85,4 @@ func TestCLIWhileAProviderIsDown(t *testing.T) {
 	node.StartProvider()
 	c.Stowage("status")
 	c.Stowage("volume", "rm", "v")
-}
-
-func TestCLIImportsAVolumeWhoseProviderLostItsState(t *testing.T) {
-	testcluster.NeedMesos(t)
-	c := startCLI(t, 1)
-	node := c.Nodes[0]
-	c.Stowage("volume", "create", "v", "--size", "16MiB")
-	c.Stowage("run", "-v", "v", "sh", "-c", "echo kept >v/f")
-	id := c.volumes()[0].ID
-	node.StopProvider()
-	if err := os.RemoveAll(node.WorkDir + "/stowage/providers"); err != nil {
-		t.Fatal(err)
-	}
-	node.StartProvider()
-	c.Eventually("the volume to be listed", func() bool {
-		volumes := c.volumes()
-		return len(volumes) == 1 && volumes[0].State == cluster.StateImportable
-	})
-	c.prints("stowage volume import NAME "+id, "doctor")
-	c.prints("imported", "volume", "import", "back", id)
-	c.prints("kept", "run", "-v", "back", "cat", "back/f")
 }

@@ -52,22 +52,3 @@ func TestCLIWarnsOfAMistypedService(t *testing.T) {
 		t.Errorf("%+v", result)
 	}
 }
-
-func TestCLITellsTwoVolumesOfOneNameApart(t *testing.T) {
-	c := startCLI(t, 1)
-	c.addProvider("second", "[]")
-	c.Stowage("volume", "create", "v", "--size", "16MiB", "--provider", "second")
-	c.Stowage("run", "--volume", "v", "--", "touch", "v/first")
-	c.Stowage("provider", "rm", "second")
-	c.Eventually("the volume to be out of sight", func() bool { return len(c.volumes()) == 0 })
-	c.Stowage("volume", "create", "v", "--size", "16MiB")
-	c.addProvider("second", "[]")
-	c.Eventually("both volumes", func() bool { return len(c.volumes()) == 2 })
-
-	c.fails("pick one with --host or --provider", "volume", "rm", "v")
-	c.fails(`no provider called "third"`, "volume", "rm", "v", "--provider", "third")
-	c.fails(`that is the ID of the volume "v"`, "volume", "rm", c.volumes()[0].ID)
-	c.prints("first", "run", "--volume", "v", "--provider", "second", "--", "ls", "v/")
-	c.Stowage("volume", "rm", "v", "--provider", "local")
-	c.prints("first", "run", "--volume", "v", "--", "ls", "v/")
-}

@@ -166,7 +166,7 @@ func TestCLIVolumeLife(t *testing.T) {
 	if err := task.Process.Signal(syscall.SIGINT); err != nil || task.Wait() == nil || task.ProcessState.ExitCode() != 130 || len(c.Tasks()) > 0 {
 		t.Fatalf("after Ctrl-C: %v, %s, and the tasks %v", err, task.ProcessState, c.Tasks())
 	}
-	c.prints("volume v removed", "volume", "rm", "v")
+	c.prints("volume v removed", "volume", "rm", "--purge", "v")
 	c.awaitPools(whole)
 }
 
@@ -181,14 +181,14 @@ func TestCLIBesideAHoarderWithEveryKindOfPool(t *testing.T) {
 		c.Stowage("volume", "create", provider, "--size", "32MiB", "--provider", provider)
 	}
 	c.prints("hello", "run", "-v", "local", "-v", "static", "-v", "dynamic", "sh", "-c", "echo hello | tee local/f static/f dynamic/f")
-	c.Stowage("volume", "rm", "local", "static", "dynamic")
+	c.Stowage("volume", "rm", "--purge", "local", "static", "dynamic")
 	c.awaitPools(whole)
 }
 
 func TestCLIKilledOrRacingLeaksNothing(t *testing.T) {
 	c := startCLI(t, 2)
 	whole := c.pools()
-	create, remove := []string{"volume", "create", "v", "--size", "16MiB"}, []string{"volume", "rm", "v"}
+	create, remove := []string{"volume", "create", "v", "--size", "16MiB"}, []string{"volume", "rm", "--purge", "v"}
 	// The delays only spread the kills over a command's life. Wherever one lands, the rerun must succeed.
 	killed := func(delay time.Duration, args []string) {
 		cmd := c.Command(args...)
@@ -254,7 +254,7 @@ func BenchmarkCLI(b *testing.B) {
 				for _, command := range [][2]string{
 					{"create", "volume create v --size 64MiB"}, {"first-run", "run -v v true"}, {"run", "run -v v true"},
 					{"ls", "volume ls"}, {"inspect", "volume inspect v"}, {"pool", "pool ls"}, {"profile", "profile ls"},
-					{"operation", "operation ls"}, {"status", "status"}, {"doctor", "doctor"}, {"rm", "volume rm v"},
+					{"operation", "operation ls"}, {"status", "status"}, {"doctor", "doctor"}, {"rm", "volume rm --purge v"},
 				} {
 					start := time.Now()
 					c.Stowage(strings.Fields(command[1])...)

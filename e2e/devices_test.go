@@ -224,7 +224,7 @@ use: pool
 
 	s.Stowage("rm", "bulk")
 	s.wantIn(s.Stowage("run", "--volume", "pool:data", "--", "cat", "data/f"), secrets["pool"])
-	s.Stowage("volume", "rm", "raw", "--yes")
+	s.Stowage("volume", "rm", "--purge", "raw", "--yes")
 	s.awaitImportable(rawID)
 	if s.fileHolds("raw", secrets["raw"]) {
 		t.Error("volume rm left the tenant's bytes on the device")
@@ -233,7 +233,7 @@ use: pool
 	if left := s.Stowage("run", "--volume", "again:data", "--", "ls", "-A", "data/"); left != "" {
 		t.Errorf("the next tenant found %q", left)
 	}
-	s.Stowage("volume", "rm", "pool", "--yes")
+	s.Stowage("volume", "rm", "--purge", "pool", "--yes")
 	s.Stowage("device", "release", host, s.slots["c"].Path)
 	if d := s.devices()["c"]; !d.Available {
 		t.Errorf("after its release: %+v", d)
@@ -276,7 +276,7 @@ func TestVolumeOnADeadDiskCanBeGivenUp(t *testing.T) {
 	s.Eventually("the disk to be missed", func() bool { return strings.Contains(s.Stowage("device", "ls"), "Missing") })
 	wantRefusal(t, s.Try("device", "release", id), "--force")
 	s.Stowage("device", "release", id, "--force")
-	s.Stowage("volume", "rm", "v", "--yes")
+	s.Stowage("volume", "rm", "--purge", "v", "--yes")
 	s.Eventually("the volume to go", func() bool { return !strings.Contains(s.Stowage("volume", "ls"), id) })
 	if !s.fileHolds("disk", "precious") {
 		t.Error("the disk that was given up has lost its data")

@@ -157,7 +157,7 @@ func TestADamagedStoreIsKeptUntilItIsRestored(t *testing.T) {
 	h.StartStandalone()
 	h.expectData("v", "precious")
 	h.Eventually("the later volume, as a pre-existing one", func() bool { return len(h.listVolumes()) == 2 })
-	h.Stowage("volume", "rm", "v", "--yes")
+	h.Stowage("volume", "rm", "--purge", "v", "--yes")
 	h.awaitCapacity(256 << 20)
 }
 

@@ -215,7 +215,7 @@ func TestMigrateBothWaysUnderATask(t *testing.T) {
 		t.Error("the task did not run throughout: ", err)
 	}
 	for _, volume := range []string{"busy", "by-stowage", "by-builtin"} {
-		m.Stowage("volume", "rm", volume, "--yes")
+		m.Stowage("volume", "rm", "--purge", volume, "--yes")
 	}
 	if mounts := m.Mounts(); len(mounts) > 0 {
 		t.Errorf("%q are still mounted", mounts)

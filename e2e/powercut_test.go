@@ -64,7 +64,7 @@ func (n *tenant) work(ctx context.Context, h host) {
 		for old := range n.data {
 			if len(n.data) > 2 {
 				delete(n.data, old)
-				if !run("volume", "rm", old, "--yes") {
+				if !run("volume", "rm", "--purge", old, "--yes") {
 					return
 				}
 			}

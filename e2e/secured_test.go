@@ -36,7 +36,7 @@ func TestASecuredCluster(t *testing.T) {
 				t.Fatalf("removing the provider: %+v", result)
 			}
 			c.Stowage("provider", "add", c.WriteFile("local.json", string(config)))
-			c.Stowage("volume", "rm", "v")
+			c.Stowage("volume", "rm", "--purge", "v")
 			c.Stowage("provider", "rm", "local")
 			c.Eventually("the plugin to end", func() bool { return len(c.Processes()) == 0 })
 		})

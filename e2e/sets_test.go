@@ -332,5 +332,5 @@ func TestAMembersVolumeCannotBeRemovedBetweenItsTasks(t *testing.T) {
 	c.Eventually("the task to end", func() bool { return len(c.Tasks()) == 0 })
 	wantRefusal(t, c.Try("volume", "rm", "--yes", "data-db-0"), "stateful set db")
 	c.Stowage("scale", "db", "0")
-	c.Eventually("the volume to be free", func() bool { return c.Try("volume", "rm", "--yes", "data-db-0").Code == 0 })
+	c.Eventually("the volume to be free", func() bool { return c.Try("volume", "rm", "--yes", "--force", "data-db-0").Code == 0 })
 }

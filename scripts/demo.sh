@@ -98,7 +98,7 @@ if [ "$(tail -n 1 "$work/read")" != "$message" ]; then
 fi
 
 say "Remove the volume"
-show volume rm demo --yes
+show volume rm demo --purge --yes
 show pool ls
 
 say "The data outlived the provider. Cleaning up."

@@ -21,7 +21,8 @@ func newPoolCommand() *cobra.Command {
 		Short:   "List the capacity that each provider has for each profile",
 		Long: `List the capacity that each provider has for each profile.
 
-Profiles that draw on the same storage may each report all of it as free.`,
+Profiles that draw on the same storage may each report all of it as free.
+TRASH is what removed volumes take until they expire or are purged.`,
 		Args: argsLike(0, 0),
 	}
 	flags.bindHost(list, &host, "list only this host's pools")
@@ -31,9 +32,9 @@ Profiles that draw on the same storage may each report all of it as free.`,
 			return err
 		}
 		warnOfHiddenDisks(ctx, call, hosts)
-		header := []string{"HOST", "PROVIDER", "PROFILE", "ROLE", "FREE", "PROVISIONED", "VOLUMES"}
+		header := []string{"HOST", "PROVIDER", "PROFILE", "ROLE", "FREE", "PROVISIONED", "VOLUMES", "TRASH"}
 		return printList(call.printer, cluster.Pools(hosts), header, func(p cluster.Pool) []string {
-			return []string{p.Host, p.Provider, p.Profile, p.Role, size.Format(p.Free), size.Format(p.Provisioned), strconv.Itoa(p.Volumes)}
+			return []string{p.Host, p.Provider, p.Profile, p.Role, size.Format(p.Free), size.Format(p.Provisioned), strconv.Itoa(p.Volumes), size.Format(p.Trash)}
 		})
 	})
 	cmd := &cobra.Command{Use: "pool", Aliases: []string{"pools"}, Short: "List storage pools", GroupID: groupVolumes}

@@ -126,6 +126,12 @@ func (p *printer) warn(format string, args ...any) {
 	fmt.Fprintf(p.stderr, "warning: "+format+"\n", args...)
 }
 
+// notice tells of something that a command did on the way, and leaves stdout to its result.
+func (p *printer) notice(message string) {
+	p.endProgress()
+	fmt.Fprintln(p.stderr, message)
+}
+
 // progress says what the command is doing, as in "waiting for db-0". A terminal shows it on one line
 // that the next replaces, and the error after a timeout quotes it. The empty string ends it.
 func (p *printer) progress(doing string) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/client/status"
 )
@@ -40,7 +41,7 @@ that host is asked even if the master is down or does not know it.`,
 		for _, survey := range surveys {
 			rows = append(rows, survey.Providers()...)
 		}
-		header := []string{"HOST", "PROVIDER", "STATE", "VOLUMES", "PLUGIN", "VERSION", "CSI", "DETAIL"}
+		header := []string{"HOST", "PROVIDER", "STATE", "VOLUMES", "PLUGIN", "VERSION", "CSI", "TRASH", "DETAIL"}
 		if err := printList(call.printer, rows, header, providerStatusRow); err != nil {
 			return err
 		}
@@ -58,17 +59,17 @@ that host is asked even if the master is down or does not know it.`,
 }
 
 func providerStatusRow(p status.Provider) []string {
-	state, volumes, plugin, version, csi := "not ready", "", "", "", ""
+	state, volumes, trash, plugin, version, csi := "not ready", "", "", "", "", ""
 	if p.Ready {
 		state = "ready"
 	}
 	if p.Name != "" {
-		volumes = strconv.Itoa(p.Volumes)
+		volumes, trash = strconv.Itoa(p.Volumes), size.Format(p.Trash)
 	}
 	if p.Plugin != nil {
 		plugin, version, csi = p.Plugin.Type, p.Plugin.Version, p.Plugin.CSIVersion
 	}
-	return []string{p.Host, p.Name, state, volumes, plugin, version, csi, cmp.Or(p.Reason, strings.Join(p.Warnings, "; "))}
+	return []string{p.Host, p.Name, state, volumes, plugin, version, csi, trash, cmp.Or(p.Reason, strings.Join(p.Warnings, "; "))}
 }
 
 // surveyHosts returns the master's error, if any, together with what --admin alone could tell.
@@ -92,10 +93,7 @@ func surveyHosts(ctx context.Context, call *clientCall, host string) ([]status.S
 func warnOfHiddenDisks(ctx context.Context, call *clientCall, hosts []*cluster.Host) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	empty := slices.DeleteFunc(slices.Clone(hosts), func(h *cluster.Host) bool { return len(h.Providers) > 0 })
-	for _, survey := range status.Take(ctx, call.cluster, empty) {
-		if !survey.Bare() {
-			call.warn("%s has no provider running, so its disks are not listed; see stowage status", survey.Host.Name)
-		}
+	for _, absence := range call.cluster.Absences(ctx, hosts) {
+		call.warn("%s, so some disks may not be listed; see stowage status", absence)
 	}
 }

@@ -10,19 +10,20 @@ import (
 
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/client/volumes"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
 )
 
 func init() { register(newVolumeCommand) }
 
 func newVolumeCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "volume", Aliases: []string{"volumes"}, Short: "Create, list and remove volumes", GroupID: groupVolumes}
-	cmd.AddCommand(newVolumeCreateCommand(), newVolumeImportCommand(), newVolumeListCommand(), newVolumeInspectCommand(), newVolumeRemoveCommand())
+	cmd := &cobra.Command{Use: "volume", Aliases: []string{"volumes"}, Short: "Create, list, remove and undelete volumes", GroupID: groupVolumes}
+	cmd.AddCommand(newVolumeCreateCommand(), newVolumeImportCommand(), newVolumeListCommand(), newVolumeInspectCommand(), newVolumeRemoveCommand(), newVolumeUndeleteCommand())
 	return cmd
 }
 
 func (c *clientCall) oneshot() *volumes.Client {
-	return &volumes.Client{Cluster: c.cluster, Progress: c.progress}
+	return &volumes.Client{Cluster: c.cluster, Progress: c.progress, Notice: c.notice}
 }
 
 // completion offers the words that the cluster yields, or none if the master is slow to answer.
@@ -52,6 +53,15 @@ func completeVolumes(c *cluster.Cluster, hosts []*cluster.Host) (names []string)
 	return names
 }
 
+func completeUndeletable(c *cluster.Cluster, hosts []*cluster.Host) (names []string) {
+	for _, d := range cluster.Disks(hosts) {
+		if d.SetAside() && c.Owner.Keeps(d.Resource) {
+			names = append(names, naming.Of(d.Resource))
+		}
+	}
+	return names
+}
+
 func completeProfiles(_ *cluster.Cluster, hosts []*cluster.Host) (names []string) {
 	for _, pool := range cluster.Pools(hosts) {
 		names = append(names, pool.Profile)
@@ -72,7 +82,9 @@ func (f *clientFlags) bindHost(cmd *cobra.Command, host *string, usage string) {
 	_ = cmd.RegisterFlagCompletionFunc("host", f.completion(completeHosts))
 }
 
-// bindWhere adds the flags that pick one of two volumes with the same name.
+const forceNameUsage = "give the name out even while a provider that may have it is out of reach"
+
+// bindWhere adds the flags that pick one of two volumes with the same name or ID.
 func (f *clientFlags) bindWhere(cmd *cobra.Command, where *volumes.Where) {
 	f.bindHost(cmd, &where.Host, "look only on this host")
 	cmd.Flags().StringVar(&where.Provider, "provider", "", "look only at providers of this name")

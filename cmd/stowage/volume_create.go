@@ -14,13 +14,14 @@ import (
 
 func newVolumeCreateCommand() *cobra.Command {
 	var flags clientFlags
-	var request volumes.Request
+	var request volumeRequest
 	var bytes size.Bytes
 	cmd := &cobra.Command{
 		Use:   "create NAME --size SIZE",
 		Short: "Create a volume from a pool",
 		Long: `Create a volume from the pool with the most room.
 
+If no pool has room, the oldest of the role's trash that makes enough is erased; on a terminal that asks first.
 If the command is interrupted, run it again to finish, or use "volume rm" to undo it.
 Running it for a volume that exists with that size and profile changes nothing.`,
 		Example:           "  stowage volume create media --size 10GiB\n  stowage volume create wal --size 512MiB --profile fast --host node2",
@@ -40,13 +41,14 @@ Running it for a volume that exists with that size and profile changes nothing.`
 
 func newVolumeImportCommand() *cobra.Command {
 	var flags clientFlags
-	var request volumes.Request
+	var request volumeRequest
 	cmd := &cobra.Command{
 		Use:   "import NAME ID",
 		Short: "Give a name to a volume that a plugin has already, keeping its data",
 		Long: `Give a name to a volume that a plugin has already, keeping its data.
 
-"volume ls" lists such volumes as importable, with their IDs.`,
+"volume ls" lists such volumes as importable, with their IDs. A whole disk that is in
+the role's trash is erased first; on a terminal that asks. "volume undelete" keeps its data.`,
 		Example:           "  stowage volume import media 7c1f0a52-6c0e-4b7e-9a53-0d1c2b3a4f5e --profile default",
 		Args:              argsLike(2, 2),
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -60,7 +62,14 @@ func newVolumeImportCommand() *cobra.Command {
 	})
 }
 
-func bindVolumeRequest(cmd *cobra.Command, flags *clientFlags, request *volumes.Request) {
+type volumeRequest struct {
+	volumes.Request
+	yes bool
+}
+
+func bindVolumeRequest(cmd *cobra.Command, flags *clientFlags, request *volumeRequest) {
+	cmd.Flags().BoolVar(&request.Force, "force", false, forceNameUsage)
+	cmd.Flags().BoolVarP(&request.yes, "yes", "y", false, "do not ask before erasing trash, even on a terminal")
 	cmd.Flags().StringVar(&request.Profile, "profile", "", "disk profile; without this, the one called default, or the only one")
 	_ = cmd.RegisterFlagCompletionFunc("profile", flags.completion(completeProfiles))
 	flags.bindHost(cmd, &request.Host, "use only this host")
@@ -68,8 +77,23 @@ func bindVolumeRequest(cmd *cobra.Command, flags *clientFlags, request *volumes.
 	cmd.Flags().BoolVar(&request.Block, "block", false, "the profile is for raw devices; needed only if the host's admin API is out of reach")
 }
 
-func makeVolume(ctx context.Context, call *clientCall, request volumes.Request, verb string) error {
-	disk, changed, err := call.oneshot().Create(ctx, request)
+func makeVolume(ctx context.Context, call *clientCall, request volumeRequest, verb string) error {
+	agreed := map[cluster.VolumeKey]bool{}
+	if !request.yes && isTerminal(call.cmd.InOrStdin()) {
+		request.MayErase = func(d cluster.Disk) bool { return agreed[cluster.KeyOf(d.Resource)] }
+	}
+	disk, changed, err := call.oneshot().Create(ctx, request.Request)
+	for consent := new(volumes.ConsentError); errors.As(err, &consent); {
+		for _, d := range consent.Volumes {
+			question := fmt.Sprintf("To make room, erase %s (%s on %s) from the trash?", volumes.Title(d), size.Format(d.Bytes()), d.Host.Name)
+			if err := call.confirm(call.cmd.Context(), question); err != nil {
+				return err
+			}
+			agreed[cluster.KeyOf(d.Resource)] = true
+		}
+		ctx = call.restartTimeout()
+		disk, changed, err = call.oneshot().Create(ctx, request.Request)
+	}
 	if err != nil && ctx.Err() != nil && call.lastProgress() != "" {
 		return fmt.Errorf("%s\nRun the command again to finish, or undo it with: stowage volume rm %s", call.explain(ctx, err).Error(), request.Name)
 	}

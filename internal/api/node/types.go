@@ -86,7 +86,9 @@ type Volume struct {
 	UsedBytes *int64 `json:"usedBytes,omitempty"`
 	// Problem is the last error, or the plugin's word that the volume is abnormal.
 	Problem string `json:"problem,omitempty"`
-	// FormerName is the persistent volume that this was before the provider's ID changed.
+	// Undeletable is set if the plugin cannot delete volumes, so that erasing this one leaves a blank disk.
+	Undeletable bool `json:"undeletable,omitempty"`
+	// FormerName is the persistent volume of another framework that this was before the provider's ID changed.
 	FormerName string `json:"formerName,omitempty"`
 }
 

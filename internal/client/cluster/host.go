@@ -27,7 +27,8 @@ type Host struct {
 	Total, Allocated []*mesos.Resource
 	Providers        []*Provider
 
-	pid string
+	pid       string
+	outranked map[VolumeKey]bool
 }
 
 // Provider is a resource provider that the master knows of. One that is down is not listed.
@@ -69,6 +70,7 @@ func (c *Cluster) Hosts(ctx context.Context) ([]*Host, error) {
 		}
 	}
 	slices.SortFunc(hosts, func(a, b *Host) int { return cmp.Compare(a.Name, b.Name) })
+	rankNamesakes(hosts)
 	return hosts, nil
 }
 

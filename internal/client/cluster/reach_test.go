@@ -13,6 +13,7 @@ func diskOf(provider, volumeID string) *mesos.Resource {
 	r := mesos.Scalar("disk", 16)
 	r.ProviderId = &mesos.ResourceProviderID{Value: &provider}
 	r.Disk = &mesos.Resource_DiskInfo{Source: &mesos.Resource_DiskInfo_Source{Id: &volumeID, Vendor: new("plugin")}}
+	r.Disk.Persistence = &mesos.Resource_DiskInfo_Persistence{Id: &volumeID}
 	return r
 }
 

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/masterpb"
 )
@@ -48,17 +49,17 @@ func (c *Cluster) Unreachable(ctx context.Context, hosts []*Host) ([]Absence, er
 
 // returnedAgents finds the agents whose tasks used a volume that one of the hosts has now, under another agent ID.
 func returnedAgents(hosts []*Host, tasks []*mesos.Task) map[string]bool {
-	type volume struct{ plugin, id string }
+	type volume struct{ plugin, id, name string }
 	agentOf := map[volume]string{}
 	for _, d := range Disks(hosts) {
-		if d.VolumeID() != "" {
-			agentOf[volume{d.Source().GetVendor(), d.VolumeID()}] = d.Host.ID.GetValue()
+		if d.VolumeID() != "" && naming.Of(d.Resource) != "" {
+			agentOf[volume{d.Source().GetVendor(), d.VolumeID(), naming.Of(d.Resource)}] = d.Host.ID.GetValue()
 		}
 	}
 	returned := map[string]bool{}
 	for _, task := range tasks {
 		for _, r := range task.GetResources() {
-			if now, then := agentOf[volume{r.Source().GetVendor(), r.VolumeID()}], task.GetAgentId().GetValue(); now != "" && now != then {
+			if now, then := agentOf[volume{r.Source().GetVendor(), r.VolumeID(), naming.Of(r)}], task.GetAgentId().GetValue(); now != "" && now != then {
 				returned[then] = true
 			}
 		}

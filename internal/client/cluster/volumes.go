@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 )
@@ -23,10 +24,26 @@ const (
 	StateIncomplete = "incomplete"
 	StateUnnamed    = "unnamed"
 	StateImportable = "importable"
+
+	StateTrash       = "trash"
+	StatePurging     = "purging"
+	StateRestoring   = "restoring"
+	StateWithheld    = "withheld"
+	StateSuperseded  = "superseded"
+	StateUnconfirmed = "unconfirmed"
 )
 
-// Healthy is the Health of a volume of which its host knows nothing bad.
-const Healthy = "ok"
+var heldStates = map[naming.Reason]string{
+	naming.Delete: StateRemoving, naming.Trash: StateTrash, naming.Purge: StatePurging, naming.Undelete: StateRestoring,
+	naming.Withheld: StateWithheld, naming.Superseded: StateSuperseded, naming.Unconfirmed: StateUnconfirmed,
+}
+
+const (
+	// Healthy is the Health of a volume of which its host knows nothing bad.
+	Healthy = "ok"
+	// PluginNotReady is the Health of each volume of such a plugin, as when its pool is missing.
+	PluginNotReady = "its plugin is not ready"
+)
 
 // Volume is a volume as the volume commands print it. Sizes are in bytes.
 type Volume struct {
@@ -52,17 +69,30 @@ type Volume struct {
 	CSIState   string            `json:"csiState,omitempty"`
 	Path       string            `json:"path,omitempty"`
 	FormerName string            `json:"formerName,omitempty"`
+	// Deleted is when the volume went to the trash, and Expires when its time there is up.
+	Deleted time.Time `json:"deleted,omitzero"`
+	Expires time.Time `json:"expires,omitzero"`
+
+	// Hold is for those who judge the volume. State has what it means to a user.
+	Hold naming.Hold `json:"-"`
 }
 
 // Describe returns what the disk alone tells of a volume.
 func Describe(d Disk) Volume {
 	source := d.Source()
 	v := Volume{
-		Name: framework.NameOf(d.Resource), Host: d.Host.Name, Profile: source.GetProfile(), Size: d.Bytes(),
-		ID: d.VolumeID(), Type: source.GetType().String(), Role: d.LastReservation().GetRole(), AgentID: d.Host.ID.GetValue(),
+		Name: cmp.Or(framework.NameOf(d.Resource), naming.Of(d.Resource)), Hold: d.Hold(), Host: d.Host.Name, Profile: source.GetProfile(), Size: d.Bytes(),
+		ID: d.VolumeID(), Type: source.GetType().String(), Role: naming.Reservation(d.Resource).GetRole(), AgentID: d.Host.ID.GetValue(),
 		Provider: d.Provider.Info.GetName(), ProviderID: d.GetProviderId().GetValue(), Plugin: source.GetVendor(), Metadata: source.GetMetadata().Map(),
 	}
+	if d.InTrash() {
+		v.Deleted, v.Expires = v.Hold.Since, v.Hold.Until
+	}
 	switch stage := framework.StageOf(d.Resource); {
+	case d.Outranked():
+		v.State = StateSuperseded
+	case v.Hold.Reason != "":
+		v.State = cmp.Or(heldStates[v.Hold.Reason], string(v.Hold.Reason))
 	case v.Name == "" && stage == framework.Reserved:
 		v.State = StateImportable
 	case v.Name == "":
@@ -92,7 +122,9 @@ func (c *Cluster) Volumes(ctx context.Context, disks []Disk) ([]Volume, error) {
 		v, key := Describe(d), KeyOf(d.Resource)
 		v.State = cmp.Or(changing[d.Kind()], v.State)
 		if tasks := users[key]; len(tasks) > 0 {
-			v.State, v.Task = StateInUse, tasks[0].GetName()
+			if v.Task = tasks[0].GetName(); !d.Outranked() {
+				v.State = StateInUse
+			}
 		}
 		if detail, ok := details[key]; ok {
 			v.Used, v.Health = detail.UsedBytes, cmp.Or(detail.Problem, Healthy)
@@ -127,6 +159,11 @@ func changingStates(operations []*mesos.Operation) map[mesos.Kind]string {
 	return states
 }
 
+// Detail is what a volume's host knows of it. It is empty if the host cannot be asked.
+func (c *Cluster) Detail(ctx context.Context, d Disk) node.Volume {
+	return c.details(ctx, []Disk{d})[KeyOf(d.Resource)]
+}
+
 func (c *Cluster) details(ctx context.Context, disks []Disk) map[VolumeKey]node.Volume {
 	ctx, cancel := context.WithTimeout(ctx, detailLimit)
 	defer cancel()
@@ -135,12 +172,26 @@ func (c *Cluster) details(ctx context.Context, disks []Disk) map[VolumeKey]node.
 		hosts = append(hosts, d.Host)
 	}
 	details := map[VolumeKey]node.Volume{}
-	for _, answer := range Ask(ctx, c, slices.Compact(hosts), func(ctx context.Context, a *node.Client) ([]node.Volume, error) { return a.Volumes(ctx) }) {
+	for _, answer := range Each(slices.Compact(hosts), func(host *Host) ([]node.Volume, error) { return c.volumesOn(ctx, host) }) {
 		for _, v := range answer.Value {
 			details[VolumeKey{v.ProviderID, v.ID}] = v
 		}
 	}
 	return details
+}
+
+func (c *Cluster) volumesOn(ctx context.Context, host *Host) ([]node.Volume, error) {
+	admin, err := c.Node(ctx, host)
+	if err != nil {
+		return nil, err
+	}
+	volumes, err := admin.Volumes(ctx)
+	for i, v := range volumes {
+		if slices.ContainsFunc(admin.Greeting.Providers, func(p node.Provider) bool { return p.ID == v.ProviderID && !p.Plugin.Ready }) {
+			volumes[i].Problem = cmp.Or(v.Problem, PluginNotReady)
+		}
+	}
+	return volumes, err
 }
 
 // Pool is the capacity that one provider has for one profile and role. Sizes are in bytes.
@@ -154,6 +205,8 @@ type Pool struct {
 	// Provisioned is the size of the pool's Volumes together.
 	Provisioned int64 `json:"provisioned"`
 	Volumes     int   `json:"volumes"`
+	// Trash is the size of the deleted volumes, which count as neither free nor provisioned.
+	Trash int64 `json:"trash"`
 }
 
 // Pools sums up the disks by profile. A pool that its volumes have used up is listed too.
@@ -176,9 +229,12 @@ func Pools(hosts []*Host) []Pool {
 		if sums[key] == nil {
 			sums[key] = new(key)
 		}
-		if sum := sums[key]; free {
+		switch sum := sums[key]; {
+		case free:
 			sum.Free += d.Bytes()
-		} else {
+		case d.InTrash():
+			sum.Trash += d.Bytes()
+		default:
 			sum.Provisioned += d.Bytes()
 			sum.Volumes++
 		}

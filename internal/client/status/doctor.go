@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/agentpb"
@@ -68,7 +69,7 @@ func Examine(ctx context.Context, c *cluster.Cluster, surveys []Survey) []Findin
 			Remedy: "start stowage serve beside an agent; if it runs, pass its admin address with --admin to learn why it has not subscribed",
 		}}
 	}
-	var findings []Finding
+	findings := examineUnreachable(ctx, c)
 	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]Finding, error) {
 		ctx, cancel := context.WithTimeout(ctx, hostLimit)
 		defer cancel()
@@ -136,6 +137,8 @@ func (e *examination) providers() {
 		}
 		switch {
 		case slices.Contains(e.Node.Greeting.Problems, p.Reason):
+		case p.Plugin != nil && repeats(p.Reason, *p.Plugin):
+			e.report(check, Error, subject+"it waits for its plugin", "mend the plugin first")
 		case !p.Ready && e.NodeErr != nil:
 			e.report(check, Error, subject+p.Reason, "start stowage serve on the host (systemctl start stowage); if it runs, "+readTheLog)
 		case !p.Ready:
@@ -148,12 +151,40 @@ func (e *examination) providers() {
 	}
 	for _, p := range e.Node.Greeting.Providers {
 		for _, warning := range p.Warnings {
-			e.report(check, Warning, p.Name+": "+warning, "see stowage operation ls --failed, and "+readTheLog)
+			if !repeats(warning, p.Plugin) {
+				e.report(check, Warning, p.Name+": "+warning, "see stowage operation ls --failed, and "+readTheLog)
+			}
 		}
 	}
 	if worker := e.Node.Greeting.Worker; worker.Crashes > 0 && !worker.CrashLoop {
 		e.report(check, Warning, fmt.Sprintf("the providers' process was restarted after %d crashes; the last: %s", worker.Crashes, worker.LastExit), readTheLog)
 	}
+}
+
+// repeats reports whether a message only quotes why the plugin is not ready, which has its own finding.
+func repeats(message string, plugin node.Plugin) bool {
+	return !plugin.Ready && plugin.Reason != "" && strings.Contains(message, plugin.Reason)
+}
+
+// examineUnreachable reports the agents that the master no longer lists, since they keep new names from being given out.
+func examineUnreachable(ctx context.Context, c *cluster.Cluster) (findings []Finding) {
+	const check = "agent"
+	hosts, err := c.Hosts(ctx)
+	if err != nil {
+		// The check of the master reports this.
+		return nil
+	}
+	absences, err := c.Unreachable(ctx, hosts)
+	if err != nil {
+		return []Finding{{Check: check, Level: Warning, Message: err.Error(), Remedy: "let this principal read the master's metrics and registry; until then a new name needs --force"}}
+	}
+	for _, absence := range absences {
+		findings = append(findings, Finding{
+			Check: check, Level: Warning, Message: absence.String() + ", and may have volumes, so a new name needs --force",
+			Remedy: "bring it back; if it is gone for good, or has a new ID: " + c.MarkGoneCommand(absence.AgentID),
+		})
+	}
+	return findings
 }
 
 // node runs the checks that need the admin API.
@@ -182,7 +213,7 @@ func (e *examination) plugins() {
 			e.report("plugins", Skipped, subject+": "+p.Plugin.Reason, "mend the provider first")
 		default:
 			e.report("plugins", Error, subject+": "+cmp.Or(p.Plugin.Reason, "it is not ready"),
-				"check the plugin's command or endpoint in the provider's config, and read stderr in its container's sandbox")
+				"do what the plugin asks, such as mounting a missing pool's disk; if it does not answer, check the plugin's command or endpoint in the provider's config, and read stderr in its container's sandbox")
 		}
 	}
 }

@@ -10,9 +10,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/mesos"
@@ -61,16 +63,29 @@ func TestWhyAProviderIsNotReady(t *testing.T) {
 }
 
 func TestEachLeakHasItsRemedy(t *testing.T) {
+	now := time.Now()
+	earlier := now.Add(-time.Hour)
 	sound := cluster.Volume{Name: "v", Host: "h", ID: "1", Role: "storage", State: cluster.StateAvailable, Health: cluster.Healthy}
+	trashed := cluster.Volume{Name: "v", Role: "storage", State: cluster.StateTrash, Hold: naming.Hold{Reason: naming.Trash, Since: earlier, Until: now}}
+	deleting := cluster.Volume{Name: "v", Role: "storage", State: cluster.StateRemoving, Hold: naming.Hold{Reason: naming.Delete, Since: now}}
 	for remedy, volume := range map[string]cluster.Volume{
-		"stowage volume rm half --role team":   {Name: "half", Role: "team/volumes", State: cluster.StateIncomplete},
-		"stowage volume import old 2 --host h": {ID: "2", Host: "h", FormerName: "old", State: cluster.StateImportable},
-		"stowage volume import NAME 3":         {ID: "3", State: cluster.StateUnnamed},
-		"stowage volume rm v --host HOST":      {Name: "v", Role: "storage/volumes", State: cluster.StateInUse},
-		"operation ls --failed":                {Name: "sick", State: cluster.StateInUse, Health: "I/O error"},
-		"":                                     {Name: "busy", State: cluster.StateCreating},
+		"stowage volume rm half --role team":                         {Name: "half", Role: "team/volumes", State: cluster.StateIncomplete},
+		"stowage volume import old 2 --host h":                       {ID: "2", Host: "h", FormerName: "old", State: cluster.StateImportable},
+		"stowage volume import NAME 3":                               {ID: "3", State: cluster.StateUnnamed},
+		"stowage volume rm v --host HOST":                            {Name: "v", Role: "storage/volumes", State: cluster.StateInUse},
+		"operation ls --failed":                                      {Name: "sick", State: cluster.StateInUse, Health: "I/O error"},
+		"undelete 4 NEW_NAME, or remove it with stowage volume rm 4": {Name: "v", ID: "4", Role: "storage", State: cluster.StateSuperseded},
+		"whose it is; then keep it with stowage volume undelete 5,":  {ID: "5", State: cluster.StateUnconfirmed, Hold: naming.Hold{Reason: naming.Unconfirmed}},
+		"end that process":                                           {Name: "w", Health: "open in sleep (12)", Hold: naming.Hold{Reason: naming.Withheld}},
+		"on the host, which names the process":                       {Name: "w", Hold: naming.Hold{Reason: naming.Withheld}},
+		"the provider keeps trying":                                  {Name: "v", Health: "I/O error", Hold: naming.Hold{Reason: naming.Purge, Since: now}},
+		"zeroing a large disk":                                       {Name: "v", Hold: naming.Hold{Reason: naming.Purge, Since: earlier}},
+		"upgrade stowage serve":                                      {Name: "v", Hold: naming.Hold{Reason: naming.Delete, Since: earlier}},
+		"check the host's clock":                                     {Name: "v", Hold: naming.Hold{Reason: naming.Trash, Until: earlier}},
+		"mend the plugin first":                                      {Name: "w", State: cluster.StateAvailable, Health: cluster.PluginNotReady},
+		"":                                                           {Name: "busy", State: cluster.StateCreating},
 	} {
-		findings := judgeVolumes(framework.Owner{Role: "storage"}, []cluster.Volume{sound, volume})
+		findings := judgeVolumes(framework.Owner{Role: "storage"}, []cluster.Volume{sound, trashed, deleting, volume}, now)
 		if len(findings) != 1 || (findings[0].Level == OK) != (remedy == "") || !strings.Contains(findings[0].Remedy, remedy) {
 			t.Errorf("%+v gives %+v, want the remedy %q", volume, findings, remedy)
 		}

@@ -31,7 +31,7 @@ func (e *examination) mounts(ctx context.Context) {
 	}
 	for _, difference := range differences {
 		e.report(check, Error, difference, "run stowage serve in the agent's mount namespace (no PrivateMounts, PrivateTmp or ProtectSystem in its unit), "+
-			"or share the work directory between them with rshared propagation")
+			"or share the state directory between them with rshared propagation")
 	}
 	e.otherwise(check, "the agent sees the provider's mounts")
 }
@@ -86,27 +86,29 @@ func listenerOf(port uint64) (int, error) {
 	return 0, fmt.Errorf("no process that this user can see listens on port %d", port)
 }
 
-// differences lists the ways in which two processes see the work directory, and the volumes in it, differently.
+// differences lists the ways in which two processes see the volumes of a work directory differently.
 func differences(agent, provider int, workDir string, volumes []string) ([]string, error) {
 	same, err := sameFile(agent, provider, "ns/mnt")
 	if same || err != nil {
 		return nil, err
 	}
-	if resolved, err := filepath.EvalSymlinks(workDir); err == nil {
-		workDir = resolved
+	// The work directory has only a link to where the volumes are mounted.
+	mountDir := filepath.Join(workDir, "csi")
+	if resolved, err := filepath.EvalSymlinks(mountDir); err == nil {
+		mountDir = resolved
 	}
-	agentTags, err := propagation(agent, workDir)
+	agentTags, err := propagation(agent, mountDir)
 	if err != nil {
 		return nil, err
 	}
-	providerTags, err := propagation(provider, workDir)
+	providerTags, err := propagation(provider, mountDir)
 	if err != nil {
 		return nil, err
 	}
 	var found []string
 	// Plugins mount in the agent's namespace or in the provider's; the other must receive what they do.
 	if !receives(agentTags, providerTags) && !receives(providerTags, agentTags) {
-		found = append(found, fmt.Sprintf("the agent and the provider are in different mount namespaces, and mounts under %s do not pass between them", workDir))
+		found = append(found, fmt.Sprintf("the agent and the provider are in different mount namespaces, and mounts under %s do not pass between them", mountDir))
 	}
 	for _, path := range volumes {
 		if same, _ := sameFile(agent, provider, filepath.Join("root", path)); !same {

@@ -57,6 +57,8 @@ type Provider struct {
 	Reason   string   `json:"reason,omitempty"`
 	Warnings []string `json:"warnings"`
 	Volumes  int      `json:"volumes"`
+	// Trash is the size in bytes of the removed volumes, which Volumes leaves out.
+	Trash int64 `json:"trash"`
 	// Version, Worker and Plugin are known only from the admin API.
 	Version string       `json:"version,omitempty"`
 	Worker  *node.Worker `json:"worker,omitempty"`
@@ -101,6 +103,11 @@ func (s Survey) Providers() []Provider {
 	for i := range rows {
 		row := &rows[i]
 		row.Host, row.Ready, row.Warnings = s.Host.Name, row.Reason == "", append([]string{}, row.Warnings...)
+		for _, d := range cluster.Disks([]*cluster.Host{s.Host}) {
+			if d.InTrash() && d.GetProviderId().GetValue() == row.ID {
+				row.Volumes, row.Trash = max(row.Volumes-1, 0), row.Trash+d.Bytes()
+			}
+		}
 		if s.Host.Drained {
 			row.Warnings = append(row.Warnings, "the host is drained, so nothing on it is offered until: stowage resume "+s.Host.Name)
 		}

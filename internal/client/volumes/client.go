@@ -30,6 +30,8 @@ type Client struct {
 	Cluster *cluster.Cluster
 	// Progress is told what is being done or waited for, as in "creating the disk on host1".
 	Progress func(doing string)
+	// Notice is told of what a command does besides what it was asked to, such as erasing trash.
+	Notice func(message string)
 }
 
 // errReplan ends a step that came to nothing: look at the cluster again.
@@ -56,6 +58,18 @@ func currentUser() string {
 
 func polling() *backoff.Delays {
 	return &backoff.Delays{First: 10 * time.Millisecond, Limit: 500 * time.Millisecond}
+}
+
+// replanning repeats attempt, with pauses, for as long as it returns errReplan.
+func replanning(ctx context.Context, attempt func() error) error {
+	for pause := polling(); ; {
+		if err := attempt(); !errors.Is(err, errReplan) {
+			return err
+		}
+		if err := pause.Wait(ctx); err != nil {
+			return err
+		}
+	}
 }
 
 func farewell(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -1,16 +1,12 @@
 package volumes
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
-	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/client/cluster"
-	"github.com/stowage/stowage/internal/core/naming"
-	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/masterpb"
 )
 
@@ -44,38 +40,24 @@ func (c *Client) converge(ctx context.Context, name, provider string, p planner)
 		return err
 	}
 	if v.pending == nil && (provider == "" || v.hasProvider(provider)) {
-		if next, err := p.plan(ctx, v); next == nil {
+		if next, err := p.plan(ctx, v); next == nil && !errors.Is(err, errReplan) {
 			e.sweep(ctx)
 			return err
 		}
 	}
-	for retry := polling(); ; {
-		err := e.attempt(ctx)
-		if ctx.Err() != nil || !masterLost(err) {
-			return err
-		}
-		c.say("waiting for the master (%v)", err)
-		if err := retry.Wait(ctx); err != nil {
-			return err
-		}
-	}
+	return c.outlastingMaster(ctx, func() error { return e.attempt(ctx) })
 }
 
 // attempt works as one new framework. None is ever subscribed twice, so a disconnected one starts nothing more.
 func (e *errand) attempt(ctx context.Context) error {
-	info := e.frameworkInfo("stowage volume "+e.name, currentUser(), volumeFailover)
-	info.Labels = mesos.LabelsOf(map[string]string{naming.NameLabel: e.name})
-	// A framework that the master admits after an interruption would be left behind, so this call may finish.
-	subscribing, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewellLimit, cancel) })()
-	b, err := e.subscribe(subscribing, info)
+	b, err := e.join(ctx, e.name, volumeFailover)
 	if err != nil {
 		return err
 	}
 	e.unsettled = false
 	defer e.leave(ctx, b)
-	if err := e.awaitTurn(ctx, b); err != nil {
+	// The framework of a command that was killed stays, but is no longer connected.
+	if err := e.awaitTurn(ctx, b, e.name, (*cluster.Framework).GetConnected); err != nil {
 		return err
 	}
 	for pause := polling(); ; {
@@ -111,47 +93,20 @@ func (e *errand) advance(ctx context.Context, b *bidder) (done bool, err error) 
 	e.unsettled = false
 	next, err := e.planner.plan(ctx, v)
 	if next == nil {
-		return true, err
+		return !errors.Is(err, errReplan), err
 	}
-	e.provider = next.disk.GetProviderId().GetValue()
-	if why := unfit(next.disk.Host); why != "" {
-		e.say("waiting for %s, which %s", next.disk.Host.Name, why)
-		return false, errReplan
+	if next.disk.Resource != nil {
+		e.provider = next.disk.GetProviderId().GetValue()
+		if why := unfit(next.disk.Host); why != "" {
+			return false, e.wait("%s, which %s", next.disk.Host.Name, why)
+		}
+	}
+	if next.prepare != nil {
+		if err := next.prepare(ctx); err != nil || next.build == nil {
+			return false, err
+		}
 	}
 	return false, e.take(ctx, b, next)
-}
-
-// namesakes returns the frameworks of commands on this name, oldest first.
-func (e *errand) namesakes(ctx context.Context) ([]*cluster.Framework, error) {
-	frameworks, err := e.Cluster.Frameworks(ctx)
-	frameworks = slices.DeleteFunc(frameworks, func(f *cluster.Framework) bool {
-		info := f.GetFrameworkInfo()
-		return info.GetLabels().Get(naming.NameLabel) != e.name || !slices.Contains(info.GetRoles(), e.Cluster.Owner.Role)
-	})
-	slices.SortFunc(frameworks, func(a, b *cluster.Framework) int {
-		return cmp.Or(cmp.Compare(a.GetRegisteredTime().GetNanoseconds(), b.GetRegisteredTime().GetNanoseconds()),
-			cmp.Compare(a.GetFrameworkInfo().GetId().GetValue(), b.GetFrameworkInfo().GetId().GetValue()))
-	})
-	return frameworks, err
-}
-
-// awaitTurn uses the master's list of frameworks as a queue. Each command subscribes before it
-// reads the list, so the later of two always sees the earlier; a killed one is no longer connected.
-func (e *errand) awaitTurn(ctx context.Context, b *bidder) error {
-	for pause := (backoff.Delays{First: 20 * time.Millisecond, Limit: 200 * time.Millisecond}); ; {
-		queue, err := e.namesakes(ctx)
-		if err != nil {
-			return err
-		}
-		first := slices.IndexFunc(queue, (*cluster.Framework).GetConnected)
-		if first < 0 || queue[first].GetFrameworkInfo().GetId().GetValue() == b.ID().GetValue() {
-			return nil
-		}
-		e.say("waiting for another command on this volume, run on %s", queue[first].GetFrameworkInfo().GetHostname())
-		if _, err := b.nextUpdate(ctx, time.After(pause.Next())); err != nil {
-			return err
-		}
-	}
 }
 
 func (e *errand) leave(ctx context.Context, b *bidder) {
@@ -168,7 +123,7 @@ func (e *errand) leave(ctx context.Context, b *bidder) {
 
 // sweep removes the frameworks that interrupted commands left under this name, once their operations have ended.
 func (e *errand) sweep(ctx context.Context) {
-	left, err := e.namesakes(ctx)
+	left, err := e.queued(ctx, e.name)
 	if left = slices.DeleteFunc(left, (*cluster.Framework).GetConnected); err != nil || len(left) == 0 {
 		return
 	}

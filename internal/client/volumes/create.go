@@ -34,6 +34,10 @@ type Request struct {
 	Profile, Host, Provider string
 	// Block asks for a raw device. Without it the host's admin API is asked what the profile makes.
 	Block bool
+	// Force gives the name out even while a provider is out of reach.
+	Force bool
+	// MayErase, if set, limits the trash that is erased to make room. Needing any other ends the request with a ConsentError.
+	MayErase func(cluster.Disk) bool
 }
 
 // Create makes or imports a volume, or finishes one that is half made. It reports whether it changed anything.
@@ -41,7 +45,7 @@ func (c *Client) Create(ctx context.Context, request Request) (_ cluster.Disk, c
 	if err := naming.CheckName(request.Name); err != nil {
 		return cluster.Disk{}, false, err
 	}
-	p := &creation{Client: c, Request: request}
+	p := &creation{Client: c, Request: request, guard: nameGuard{force: request.Force}}
 	for pause, start := polling(), time.Now(); ; {
 		err := c.converge(ctx, request.Name, "", p)
 		if !errors.Is(err, errUnknownID) || time.Since(start) > listingLag || pause.Wait(ctx) != nil {
@@ -53,6 +57,7 @@ func (c *Client) Create(ctx context.Context, request Request) (_ cluster.Disk, c
 type creation struct {
 	*Client
 	Request
+	guard               nameGuard
 	result              cluster.Disk
 	changed, askedAdmin bool
 	// failure is returned once the name has been released.
@@ -86,14 +91,10 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 		}
 	}
 	if givingUp {
-		return nil, p.failure
+		return nil, fmt.Errorf("%w%s", p.failure, p.trashHint(hosts))
 	}
 	if len(v.named) == 0 {
-		source, err := p.source(ctx, hosts)
-		if err != nil {
-			return nil, err
-		}
-		return p.naming(source, p.Name), nil
+		return p.begin(ctx, v, hosts)
 	}
 	d := v.named[0]
 	if i := slices.IndexFunc(v.named, p.fits); i >= 0 {
@@ -105,6 +106,8 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 	goal := framework.Goal{Profile: d.Source().GetProfile()}
 	switch framework.StageOf(d.Resource) {
 	case framework.Complete:
+		// The later volume is the right one whether or not the earlier can be marked now.
+		_ = p.supersede(ctx, v.hosts, p.Name)
 		p.result = d
 		return nil, nil
 	case framework.Reserved:
@@ -121,6 +124,26 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 		p.changed = true
 		return build(offered)
 	}
+	return next, nil
+}
+
+// begin plans for a name that no volume in sight has.
+func (p *creation) begin(ctx context.Context, v *view, hosts []*cluster.Host) (*step, error) {
+	checkName := func(ctx context.Context) error { return p.guard.check(ctx, p.Client, v.hosts, p.Name) }
+	source, err := p.source(ctx, hosts)
+	if _, short := errors.AsType[shortageError](err); short {
+		return &step{prepare: func(ctx context.Context) error {
+			if err := checkName(ctx); err != nil {
+				return err
+			}
+			return p.makeRoom(ctx)
+		}}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	next := p.naming(source, p.Name)
+	next.prepare = checkName
 	return next, nil
 }
 
@@ -175,7 +198,7 @@ func profilesOn(hosts []*cluster.Host) []string {
 
 func (p *creation) source(ctx context.Context, hosts []*cluster.Host) (cluster.Disk, error) {
 	if p.VolumeID != "" {
-		return p.preExisting(hosts)
+		return p.preExisting(ctx, hosts)
 	}
 	profile, err := p.profile(hosts)
 	if err != nil {
@@ -206,12 +229,12 @@ func (p *creation) source(ctx context.Context, hosts []*cluster.Host) (cluster.D
 		return best, nil
 	}
 	if known := profilesOn(hosts); !slices.Contains(known, profile) && len(known) > 0 {
-		return best, fmt.Errorf("there is no pool of profile %q; %s%s", profile, p.whyNoPool(ctx, hosts, profile, known), blindSpots(hosts))
+		return best, shortageError{fmt.Errorf("there is no pool of profile %q; %s%s", profile, p.whyNoPool(ctx, hosts, profile, known), blindSpots(hosts))}
 	}
 	if most > 0 {
 		obstacle = fmt.Sprintf("; the most is %s, on %s%s", size.Format(best.WithQuantity(most).Bytes()), best.Host.Name, obstacle)
 	}
-	return best, fmt.Errorf("no pool of profile %q has %s free%s%s", profile, size.Format(p.Bytes), obstacle, blindSpots(hosts))
+	return best, shortageError{fmt.Errorf("no pool of profile %q has %s free%s%s", profile, size.Format(p.Bytes), obstacle, blindSpots(hosts))}
 }
 
 // whyNoPool tells a profile that does not exist from one that no plugin has room for.
@@ -226,7 +249,7 @@ func (p *creation) whyNoPool(ctx context.Context, hosts []*cluster.Host, profile
 	return "the profiles are " + strings.Join(pooled, ", ")
 }
 
-func (p *creation) preExisting(hosts []*cluster.Host) (cluster.Disk, error) {
+func (p *creation) preExisting(ctx context.Context, hosts []*cluster.Host) (cluster.Disk, error) {
 	found := slices.DeleteFunc(cluster.Disks(hosts), func(d cluster.Disk) bool { return d.VolumeID() != p.VolumeID || !p.onProvider(d) })
 	if len(found) == 0 {
 		return cluster.Disk{}, fmt.Errorf("%w %q; stowage volume ls shows those that can be imported%s", errUnknownID, p.VolumeID, blindSpots(hosts))
@@ -235,6 +258,8 @@ func (p *creation) preExisting(hosts []*cluster.Host) (cluster.Disk, error) {
 	switch name := framework.NameOf(d.Resource); {
 	case len(found) > 1:
 		return d, fmt.Errorf("%d providers have a volume with the ID %q: pick one with --host or --provider", len(found), p.VolumeID)
+	case d.SetAside() || d.InTrash():
+		return d, p.refuseHeld(ctx, d)
 	case name != "":
 		return d, fmt.Errorf("the volume with the ID %q is called %q already", p.VolumeID, name)
 	case !p.Cluster.Owner.CanUse(d.Resource):

@@ -2,34 +2,110 @@ package volumes
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
 
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
 )
 
-// Removable returns the volume that Remove would remove, or the reason why it would refuse.
-func (c *Client) Removable(ctx context.Context, name string, where Where) (cluster.Disk, error) {
-	hosts, err := c.Cluster.Hosts(ctx)
-	if err != nil {
-		return cluster.Disk{}, err
-	}
-	d, err := Find(c.Cluster.Owner, hosts, name, where)
-	if err != nil {
-		return d, err
-	}
-	return d, c.refuseInUse(ctx, d)
+// Removal says how to remove volumes.
+type Removal struct {
+	Where
+	// Purge erases at once, and also from the trash.
+	Purge bool
+	// Force removes a scaled-down member's volume, or one of which the scheduler cannot be asked.
+	Force bool
 }
 
-// Remove erases and deletes a volume that Removable returned, from whatever stage it is in, and releases its name.
-func (c *Client) Remove(ctx context.Context, volume cluster.Disk) error {
-	name := framework.NameOf(volume.Resource)
-	return c.converge(ctx, name, cluster.KeyOf(volume.Resource).ProviderID, &removal{Client: c, name: name, target: volume})
+// Removable returns the volumes that the names or IDs mean, or the reason why one of them must stay.
+func (c *Client) Removable(ctx context.Context, words []string, how Removal) (disks []cluster.Disk, err error) {
+	err = replanning(ctx, func() error {
+		disks, err = c.removable(ctx, words, how)
+		return err
+	})
+	return disks, err
+}
+
+func (c *Client) removable(ctx context.Context, words []string, how Removal) ([]cluster.Disk, error) {
+	hosts, err := c.Cluster.Hosts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	askScheduler := sync.OnceValues(func() (serviceGuard, error) { return c.askScheduler(ctx) })
+	var disks []cluster.Disk
+	for _, word := range words {
+		d, err := c.toRemove(hosts, word, how)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(disks, func(other cluster.Disk) bool { return other.Same(d.Resource) }) {
+			continue
+		}
+		if err := c.refuseInUse(ctx, d); err != nil {
+			return nil, err
+		}
+		if MayHoldData(d) && !how.Purge && !d.Provider.Advertises() {
+			return nil, fmt.Errorf("the provider %s on %s is not run by stowage serve, and has no trash: to erase %s now, add --purge", d.Provider.Info.GetName(), d.Host.Name, Title(d))
+		}
+		if MayHoldData(d) && !d.SetAside() && !d.InTrash() {
+			guard, err := askScheduler()
+			if err != nil {
+				return nil, err
+			}
+			if err := guard.check(d, how); err != nil {
+				return nil, err
+			}
+		}
+		disks = append(disks, d)
+	}
+	return disks, nil
+}
+
+// MayHoldData is false for a bare reservation, whose removal only releases the name.
+func MayHoldData(d cluster.Disk) bool {
+	return framework.StageOf(d.Resource) != framework.Reserved || naming.Held(d.Resource)
+}
+
+func (c *Client) toRemove(hosts []*cluster.Host, word string, how Removal) (cluster.Disk, error) {
+	owner := c.Cluster.Owner
+	live := slices.DeleteFunc(Named(owner, hosts, word), func(d cluster.Disk) bool { return !how.admits(d) })
+	trashed := inTrash(formerlyNamed(owner, hosts, word, how.Where))
+	switch candidates := slices.Concat(live, trashed); {
+	case len(trashed) == 0:
+	case how.Purge && len(candidates) > 1 && MayHoldData(candidates[0]):
+		return cluster.Disk{}, fmt.Errorf("%q could mean any of %d volumes, and --purge cannot be undone: give the ID of one%s", word, len(candidates), listing(candidates))
+	case len(live) == 0 && (how.Purge || trashed[0].Hold().Reason == naming.Delete):
+		return trashed[0], nil
+	}
+	d, err := Lookup(owner, hosts, word, how.Where)
+	if err == nil && d.InTrash() && d.Hold().Reason != naming.Delete && !how.Purge {
+		return d, fmt.Errorf("%s is in the trash already: to erase it now, add --purge", Title(d))
+	}
+	return d, err
+}
+
+// Remove sends a volume that Removable returned to the trash, or erases it, and releases its name.
+// It returns the volume as it now is, or as it was if it is gone.
+func (c *Client) Remove(ctx context.Context, volume cluster.Disk, how Removal) (cluster.Disk, error) {
+	p := &removal{Client: c, how: how, name: framework.NameOf(volume.Resource), target: volume, result: volume}
+	if volume.SetAside() || volume.InTrash() {
+		err := p.discard(ctx, volume)
+		return p.result, err
+	}
+	err := c.converge(ctx, p.name, cluster.KeyOf(volume.Resource).ProviderID, p)
+	return p.result, err
 }
 
 type removal struct {
 	*Client
-	name   string
-	target cluster.Disk
+	how            Removal
+	name           string
+	target, result cluster.Disk
+	discarded      bool
 }
 
 func (*removal) failed(err *OperationError) error { return err }
@@ -40,19 +116,49 @@ func (p *removal) plan(ctx context.Context, v *view) (*step, error) {
 		// Another volume may have the name too, or have taken it since the user agreed to lose this one.
 		// A bare reservation may have become a disk meanwhile, but not a volume that anyone could write to.
 		key := cluster.KeyOf(d.Resource)
-		stage := framework.StageOf(d.Resource)
 		grown := target.VolumeID == "" && key.ProviderID == target.ProviderID && !d.IsPersistent()
-		if key != target && !grown && stage != framework.Reserved {
+		if MayHoldData(d) && (p.discarded || key != target && !grown) {
 			continue
 		}
 		if err := p.refuseInUse(ctx, d); err != nil {
 			return nil, err
 		}
-		// Another framework's volume has its name only in the persistence ID, which DESTROY takes away.
-		if !framework.Labelled(d.Resource) {
+		switch {
+		case MayHoldData(d) && d.Provider.Advertises():
+			return &step{disk: d, prepare: func(ctx context.Context) error {
+				if err := p.supersede(ctx, v.hosts, p.name); err != nil {
+					return fmt.Errorf("%w\nIt would take the name back, so volume %s stays", err, p.name)
+				}
+				return p.discard(ctx, d)
+			}}, nil
+		case !framework.Labelled(d.Resource):
+			// Another framework's volume has its name only in the persistence ID, which DESTROY takes away.
 			return p.naming(d, p.name), nil
+		default:
+			return retreating(d), nil
 		}
-		return retreating(d), nil
+	}
+	// The volume may have lost its name meanwhile, to another command or to a later volume.
+	if d, found := v.disk(target); found && !p.discarded && (d.SetAside() || d.InTrash()) {
+		return &step{disk: d, prepare: func(ctx context.Context) error { return p.discard(ctx, d) }}, nil
 	}
 	return nil, nil
+}
+
+func (p *removal) discard(ctx context.Context, d cluster.Disk) error {
+	hold := naming.Hold{Reason: naming.Delete}
+	if p.how.Purge {
+		hold.Reason = naming.Purge
+	}
+	if !d.Provider.Advertises() {
+		return fmt.Errorf("%s is %s, which only a provider that stowage serve runs can end", Title(d), cluster.Describe(d).State)
+	}
+	after, err := p.request(ctx, d, hold)
+	if err != nil && !errors.Is(err, errNoRegrowth) {
+		return err
+	}
+	if p.discarded, p.result = true, after; p.how.Purge {
+		p.result = d
+	}
+	return nil
 }

@@ -89,7 +89,7 @@ func newRig(t *testing.T, total ...*mesos.Resource) *rig {
 func (r *rig) clientOver(transport http.RoundTripper) *Client {
 	c, err := cluster.New(cluster.Options{Master: r.url, Owner: owner, MesosTransport: transport})
 	r.must(err)
-	return &Client{Cluster: c, Progress: func(string) {}}
+	return &Client{Cluster: c, Progress: func(string) {}, Notice: func(string) {}}
 }
 
 func (r *rig) must(err error) {
@@ -310,11 +310,16 @@ func (r *rig) create(name string, megabytes int64) error {
 }
 
 func remove(ctx context.Context, c *Client, name string) error {
-	disk, err := c.Removable(ctx, name, Where{})
+	_, err := removeAs(ctx, c, name, Removal{Purge: true})
+	return err
+}
+
+func removeAs(ctx context.Context, c *Client, word string, how Removal) (cluster.Disk, error) {
+	disks, err := c.Removable(ctx, []string{word}, how)
 	if err != nil {
-		return err
+		return cluster.Disk{}, err
 	}
-	return c.Remove(ctx, disk)
+	return c.Remove(ctx, disks[0], how)
 }
 
 // hoard starts a framework that keeps every offer that it gets, and waits until it has one.

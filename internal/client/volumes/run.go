@@ -115,7 +115,7 @@ func (c *Client) place(ctx context.Context, job Job) (*cluster.Host, []*mesos.Re
 				return nil, nil, fmt.Errorf("%s:%s and %s:%s clash: each volume and each path may be named once", earlier.Volume, earlier.Path, mount.Volume, mount.Path)
 			}
 		}
-		d, err := Find(c.Cluster.Owner, hosts, mount.Volume, job.Where)
+		d, err := c.findUsable(ctx, hosts, mount.Volume, job.Where)
 		switch {
 		case err != nil:
 			return nil, nil, err

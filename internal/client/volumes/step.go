@@ -23,19 +23,21 @@ type step struct {
 	disk  cluster.Disk
 	role  string
 	build func(offered *mesos.Resource) *mesos.Offer_Operation
+	// prepare, if set, runs first, in the command's turn. A step without build is only that, and needs no disk.
+	prepare func(context.Context) error
 }
 
 func (c *Client) naming(d cluster.Disk, name string) *step {
 	owner := c.Cluster.Owner
-	return &step{d, owner.NamingRole(d.Resource), func(r *mesos.Resource) *mesos.Offer_Operation { return owner.Name(r, name, time.Now()) }}
+	return &step{disk: d, role: owner.NamingRole(d.Resource), build: func(r *mesos.Resource) *mesos.Offer_Operation { return owner.Name(r, name, time.Now()) }}
 }
 
 func (c *Client) advancing(d cluster.Disk, goal framework.Goal) *step {
-	return &step{d, d.LastReservation().GetRole(), func(r *mesos.Resource) *mesos.Offer_Operation { return c.Cluster.Owner.Advance(r, goal) }}
+	return &step{disk: d, role: d.LastReservation().GetRole(), build: func(r *mesos.Resource) *mesos.Offer_Operation { return c.Cluster.Owner.Advance(r, goal) }}
 }
 
 func retreating(d cluster.Disk) *step {
-	return &step{d, d.LastReservation().GetRole(), framework.Retreat}
+	return &step{disk: d, role: d.LastReservation().GetRole(), build: framework.Retreat}
 }
 
 // OperationError is the refusal of an operation by the provider, its plugin or the master.

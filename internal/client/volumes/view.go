@@ -1,14 +1,10 @@
 package volumes
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/stowage/stowage/internal/client/cluster"
-	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -19,6 +15,8 @@ type view struct {
 	named []cluster.Disk
 	// pending is an unfinished operation on one of them.
 	pending *mesos.Operation
+	// unfinished are the pending operations on any disk.
+	unfinished []*mesos.Operation
 }
 
 func (c *Client) look(ctx context.Context, name string) (*view, error) {
@@ -27,9 +25,9 @@ func (c *Client) look(ctx context.Context, name string) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &view{}
-	for _, op := range operations {
-		if !op.GetLatestStatus().GetState().Terminal() && c.Cluster.Owner.Concerns(op.GetInfo(), name) {
+	v := &view{unfinished: slices.DeleteFunc(operations, func(op *mesos.Operation) bool { return op.GetLatestStatus().GetState().Terminal() })}
+	for _, op := range v.unfinished {
+		if c.Cluster.Owner.Concerns(op.GetInfo(), name) {
 			v.pending = op
 		}
 	}
@@ -40,114 +38,32 @@ func (c *Client) look(ctx context.Context, name string) (*view, error) {
 	return v, nil
 }
 
-func (v *view) hasProvider(id string) bool {
-	return slices.ContainsFunc(v.hosts, func(host *cluster.Host) bool {
-		return slices.ContainsFunc(host.Providers, func(p *cluster.Provider) bool { return p.Info.GetId().GetValue() == id })
-	})
-}
-
-// Named returns the owner's disks with a name, the most advanced first.
-func Named(owner framework.Owner, hosts []*cluster.Host, name string) []cluster.Disk {
-	named := slices.DeleteFunc(cluster.Disks(hosts), func(d cluster.Disk) bool {
-		return framework.NameOf(d.Resource) != name || !owner.Owns(d.Resource)
-	})
-	slices.SortStableFunc(named, func(a, b cluster.Disk) int {
-		return cmp.Compare(framework.StageOf(b.Resource), framework.StageOf(a.Resource))
-	})
-	return named
-}
-
-// Where narrows the search for a name, which two volumes can have. Each field may be empty.
-type Where struct{ Host, Provider string }
-
-// Find returns the one volume with a name.
-func Find(owner framework.Owner, hosts []*cluster.Host, name string, where Where) (cluster.Disk, error) {
-	hosts, err := within(hosts, where.Host)
-	if err != nil {
-		return cluster.Disk{}, err
-	}
-	named := Named(owner, hosts, name)
-	if len(named) == 0 {
-		return cluster.Disk{}, notFound(owner, hosts, name)
-	}
-	named = slices.DeleteFunc(named, func(d cluster.Disk) bool { return where.Provider != "" && where.Provider != d.Provider.Info.GetName() })
-	if len(named) == 0 {
-		return cluster.Disk{}, fmt.Errorf("no provider called %q has a volume %q", where.Provider, name)
-	}
-	return named[0], checkUnique(named)
-}
-
-func within(hosts []*cluster.Host, hostName string) ([]*cluster.Host, error) {
-	if hostName == "" {
-		return hosts, nil
-	}
-	host, err := cluster.FindHost(hosts, hostName)
-	return []*cluster.Host{host}, err
-}
-
-// checkUnique refuses two real disks under one name. A spare reservation holds no data, and does not count.
-func checkUnique(named []cluster.Disk) error {
-	var places []string
-	for _, d := range named {
-		if framework.StageOf(d.Resource) != framework.Reserved {
-			places = append(places, fmt.Sprintf("%s of provider %s on %s", d.VolumeID(), d.Provider.Info.GetName(), d.Host.Name))
+// provider returns nil for one that the master does not list.
+func (v *view) provider(id string) *cluster.Provider {
+	for _, host := range v.hosts {
+		for _, p := range host.Providers {
+			if p.Info.GetId().GetValue() == id {
+				return p
+			}
 		}
-	}
-	if len(places) > 1 {
-		return fmt.Errorf("%d volumes are called %q (%s): pick one with --host or --provider", len(places), framework.NameOf(named[0].Resource), strings.Join(places, ", "))
 	}
 	return nil
 }
 
-func notFound(owner framework.Owner, hosts []*cluster.Host, name string) error {
-	disks := cluster.Disks(hosts)
-	for _, d := range disks {
-		if framework.NameOf(d.Resource) == name {
-			role := d.LastReservation().GetRole()
-			return fmt.Errorf("role %s has no volume %q, but role %s has: use --role", owner.Role, name, strings.TrimSuffix(role, "/volumes"))
+func (v *view) hasProvider(id string) bool { return v.provider(id) != nil }
+
+func (v *view) disk(key cluster.VolumeKey) (cluster.Disk, bool) {
+	for _, d := range cluster.Disks(v.hosts) {
+		if key.VolumeID != "" && cluster.KeyOf(d.Resource) == key {
+			return d, true
 		}
 	}
-	for _, d := range disks {
-		switch called := framework.NameOf(d.Resource); {
-		case name == "" || d.VolumeID() != name:
-		case called != "":
-			return fmt.Errorf("there is no volume %q; that is the ID of the volume %q", name, called)
-		default:
-			return fmt.Errorf("there is no volume %q; that is an ID, so name it first: stowage volume import NAME %[1]s", name)
-		}
-	}
-	return fmt.Errorf("there is no volume %q%s", name, blindSpots(hosts))
+	return cluster.Disk{}, false
 }
 
-// blindSpots is a clause for an error about something absent, if the master may not see all the disks.
-func blindSpots(hosts []*cluster.Host) string {
-	if len(hosts) == 0 || slices.ContainsFunc(hosts, func(h *cluster.Host) bool { return len(h.Providers) == 0 }) {
-		return "; the master cannot see the disks of a provider that is down, so check stowage status"
-	}
-	return ""
-}
-
-// refuseInUse returns an error that names the task which holds a volume, if one does.
-func (c *Client) refuseInUse(ctx context.Context, d cluster.Disk) error {
-	key := cluster.KeyOf(d.Resource)
-	if d.VolumeID() == "" || !slices.ContainsFunc(d.Host.Allocated, func(r *mesos.Resource) bool { return cluster.KeyOf(r) == key }) {
-		return nil
-	}
-	tasks, err := c.Cluster.Tasks(ctx)
-	if err != nil {
-		return err
-	}
-	var users []string
-	for _, task := range cluster.Users(tasks)[key] {
-		user := "task " + task.GetName()
-		if service := task.GetLabels().Get(framework.ServiceLabel); service != "" {
-			user += " of " + service
-		}
-		users = append(users, user)
-	}
-	if len(users) == 0 {
-		// The task has just ended, or it is hidden from this principal. No offer comes in that case.
-		return nil
-	}
-	return fmt.Errorf("volume %q is in use by %s", framework.NameOf(d.Resource), strings.Join(users, " and "))
+// busy reports whether an operation on a volume is pending. The master may show its result already.
+func (v *view) busy(key cluster.VolumeKey) bool {
+	return slices.ContainsFunc(v.unfinished, func(op *mesos.Operation) bool {
+		return slices.ContainsFunc(op.GetInfo().Consumed(), func(r *mesos.Resource) bool { return cluster.KeyOf(r) == key })
+	})
 }

@@ -240,11 +240,12 @@ func TestRacingCommandsMakeOneVolumeForEachName(t *testing.T) {
 func TestRemoveSparesAVolumeThatTookTheNameAfterTheQuestion(t *testing.T) {
 	r := newRig(t, pool())
 	r.must(r.create("v", 64))
-	agreed, err := r.Removable(r.ctx, "v", Where{})
+	agreed, err := r.Removable(r.ctx, []string{"v"}, Removal{Purge: true})
 	r.must(err)
 	r.must(remove(r.ctx, r.Client, "v"))
 	r.must(r.create("v", 64))
-	r.must(r.Remove(r.ctx, agreed))
+	_, err = r.Remove(r.ctx, agreed[0], Removal{Purge: true})
+	r.must(err)
 	r.wantNames("v")
 }
 

@@ -1,0 +1,112 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/core/naming"
+	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/mesos"
+)
+
+// Commands take turns, with the master's list of frameworks as their queues. There is a queue for each
+// name, one for making room, and one for each disk. A command joins them only in that order, so none
+// can deadlock. The slash keeps the last two kinds apart from names.
+const roomQueue = "trash/room"
+
+func diskQueue(key cluster.VolumeKey) string { return "disk/" + key.ProviderID + "/" + key.VolumeID }
+
+// join subscribes a new framework at the end of a queue.
+func (c *Client) join(ctx context.Context, queue string, failover time.Duration) (*bidder, error) {
+	info := c.frameworkInfo("stowage volume "+queue, currentUser(), failover)
+	info.Labels = mesos.LabelsOf(map[string]string{naming.NameLabel: queue})
+	// A framework that the master admits after an interruption would be left behind, so this call may finish.
+	subscribing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(farewellLimit, cancel) })()
+	return c.subscribe(subscribing, info)
+}
+
+// queued returns the frameworks in a queue, oldest first.
+func (c *Client) queued(ctx context.Context, queue string) ([]*cluster.Framework, error) {
+	frameworks, err := c.Cluster.Frameworks(ctx)
+	frameworks = slices.DeleteFunc(frameworks, func(f *cluster.Framework) bool {
+		info := f.GetFrameworkInfo()
+		return info.GetLabels().Get(naming.NameLabel) != queue || !slices.Contains(info.GetRoles(), c.Cluster.Owner.Role)
+	})
+	slices.SortFunc(frameworks, func(a, b *cluster.Framework) int {
+		return cmp.Or(cmp.Compare(a.GetRegisteredTime().GetNanoseconds(), b.GetRegisteredTime().GetNanoseconds()),
+			cmp.Compare(a.GetFrameworkInfo().GetId().GetValue(), b.GetFrameworkInfo().GetId().GetValue()))
+	})
+	return frameworks, err
+}
+
+// awaitTurn waits until b is the first in the queue that counts. Each command subscribes before it
+// reads the list, so the later of two always sees the earlier.
+func (c *Client) awaitTurn(ctx context.Context, b *bidder, queue string, counts func(*cluster.Framework) bool) error {
+	for pause := (backoff.Delays{First: 20 * time.Millisecond, Limit: 200 * time.Millisecond}); ; {
+		waiting, err := c.queued(ctx, queue)
+		if err != nil {
+			return err
+		}
+		first := slices.IndexFunc(waiting, counts)
+		if first < 0 || waiting[first].GetFrameworkInfo().GetId().GetValue() == b.ID().GetValue() {
+			return nil
+		}
+		c.say("waiting for another command, run on %s, to finish its turn", waiting[first].GetFrameworkInfo().GetHostname())
+		if _, err := b.nextUpdate(ctx, time.After(pause.Next())); err != nil {
+			return err
+		}
+	}
+}
+
+// turn is a command's place at the head of a queue for holds. If the command dies, the master
+// keeps its framework for HoldRetry, and so no successor can repeat a hold too soon.
+type turn struct {
+	*bidder
+	// holdSent is when the command last sent a hold whose outcome it has not seen.
+	holdSent time.Time
+}
+
+// inTurn runs work at the head of a queue, and again if the master is lost meanwhile.
+func (c *Client) inTurn(ctx context.Context, queue string, work func(*turn) error) error {
+	t := &turn{}
+	return c.outlastingMaster(ctx, func() (err error) {
+		if t.bidder, err = c.join(ctx, queue, framework.HoldRetry); err != nil {
+			return err
+		}
+		defer t.leave(ctx)
+		if err := c.awaitTurn(ctx, t.bidder, queue, func(*cluster.Framework) bool { return true }); err != nil {
+			return err
+		}
+		return work(t)
+	})
+}
+
+func (t *turn) leave(ctx context.Context) {
+	defer t.Close()
+	if time.Since(t.holdSent) >= framework.HoldRetry {
+		ctx, cancel := farewell(ctx)
+		defer cancel()
+		// If this fails, the failover timeout does the same.
+		_ = t.Teardown(ctx)
+	}
+}
+
+// outlastingMaster repeats attempt for as long as it fails because the master is away or has changed.
+func (c *Client) outlastingMaster(ctx context.Context, attempt func() error) error {
+	for retry := polling(); ; {
+		err := attempt()
+		if ctx.Err() != nil || !masterLost(err) {
+			return err
+		}
+		c.say("waiting for the master (%v)", err)
+		if err := retry.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
