@@ -8,9 +8,10 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/csiclient"
-	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/volume"
 )
 
 const (
@@ -20,12 +21,52 @@ const (
 	statsPatience = 3 * time.Second
 )
 
-// Status reports all of the provider's health that does not concern its plugin's process.
-func (p *Provider) Status() node.Provider {
-	info, volumes := p.config.Info, p.ledger.Volumes()
-	status := node.Provider{
-		Type: info.GetType(), Name: info.GetName(), ID: p.ledger.ProviderID(), Ready: p.session != nil,
-		Volumes: len(volumes), PendingOperations: len(p.ledger.Pending()), Warnings: []string{},
+// Status is the provider's health, apart from its plugin's process.
+type Status struct {
+	ID string
+	// Subscribed is false while the agent cannot use the provider, and Reason then says why.
+	Subscribed bool
+	Reason     string
+	// Warnings are troubles that leave the provider working, such as one bad volume.
+	Warnings          []string
+	Volumes           int
+	PendingOperations int
+}
+
+// Operation is a pending operation, or an entry in the bounded history.
+type Operation struct {
+	UUID string
+	// ID is the one that the framework gave, if any.
+	ID, FrameworkID string
+	// Type is UNKNOWN for an operation that was dropped without ever arriving.
+	Type     mesos.Offer_Operation_Type
+	State    mesos.OperationState
+	VolumeID string
+	Bytes    int64
+	Message  string
+	// Ended is zero while the operation is pending.
+	Started, Ended time.Time
+}
+
+func operationOf(s *record.Summary) Operation {
+	op := Operation{
+		UUID: s.GetUuid().Text(), ID: string(s.GetOperationId()), FrameworkID: string(s.GetFrameworkId()),
+		Type: mesos.Offer_Operation_Type(s.GetType()), State: mesos.OperationState(s.GetState()),
+		VolumeID: string(s.GetVolumeId()), Bytes: s.GetSizeBytes(), Message: s.GetMessage(),
+		Started: time.Unix(0, s.GetAcceptedUnixNanos()).UTC(),
+	}
+	if s.GetEndedUnixNanos() != 0 {
+		op.Ended = time.Unix(0, s.GetEndedUnixNanos()).UTC()
+	}
+	return op
+}
+
+// Status makes no call to the plugin or the agent.
+func (p *Provider) Status() Status {
+	volumes := p.ledger.Volumes()
+	status := Status{
+		ID: p.ledger.ProviderID(), Subscribed: p.session != nil,
+		Volumes: len(volumes), PendingOperations: len(p.ledger.Pending()),
 	}
 	warn := func(format string, args ...any) {
 		status.Warnings = append(status.Warnings, fmt.Sprintf(format, args...))
@@ -57,24 +98,24 @@ func (p *Provider) Status() node.Provider {
 	return status
 }
 
-func (p *Provider) described(resources []*mesos.Resource) []node.Volume {
+func (p *Provider) described(resources []*mesos.Resource) []volume.Description {
 	problems := map[string]string{}
 	maps.Copy(problems, p.survey.abnormal)
 	maps.Copy(problems, p.holds.problems)
 	for _, id := range p.survey.missing {
 		problems[id] = "the plugin no longer lists it"
 	}
-	volumes := make([]node.Volume, len(resources))
+	volumes := make([]volume.Description, len(resources))
 	for i, r := range resources {
 		v := p.volumes.Describe(r.VolumeID())
-		v.Provider, v.ProviderID, v.Problem = p.config.Info.GetName(), p.ledger.ProviderID(), cmp.Or(v.Problem, problems[v.ID])
+		v.Problem = cmp.Or(v.Problem, problems[v.ID])
 		volumes[i] = v
 	}
 	return volumes
 }
 
 // Volumes describes each volume of the total. With usage, it also asks the plugin about published ones.
-func (p *Provider) Volumes(usage bool) []node.Volume {
+func (p *Provider) Volumes(usage bool) []volume.Description {
 	volumes := p.described(p.ledger.Volumes())
 	if !usage {
 		return volumes
@@ -96,10 +137,7 @@ func (p *Provider) Volumes(usage bool) []node.Volume {
 				v := &volumes[next]
 				next++
 				if stats, known := p.volumes.Stats(v.ID, can); known {
-					v.Problem = cmp.Or(v.Problem, stats.Problem)
-					if stats.UsedBytes >= 0 {
-						v.UsedBytes = &stats.UsedBytes
-					}
+					v.Stats, v.Problem = &stats, cmp.Or(v.Problem, stats.Problem)
 				}
 			}
 			working--
@@ -111,14 +149,17 @@ func (p *Provider) Volumes(usage bool) []node.Volume {
 }
 
 // Operations returns the pending operations and the history, oldest first.
-func (p *Provider) Operations() []node.Operation {
+func (p *Provider) Operations() []Operation {
 	history := p.ledger.History()
-	described := make([]node.Operation, len(history))
+	described := make([]Operation, len(history))
 	for i, s := range history {
-		described[i] = s.Described(p.config.Info.GetName())
+		described[i] = operationOf(s)
 	}
 	return described
 }
 
 // AgentID is the agent that the provider last found.
 func (p *Provider) AgentID() string { return p.ledger.AgentID() }
+
+// ID is the provider's ID, or empty until the agent has given one.
+func (p *Provider) ID() string { return p.ledger.ProviderID() }

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/stowage/stowage/internal/core/naming"
-	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/resourceprovider"
 )
@@ -95,7 +94,7 @@ func (p *Provider) disown(s *session, uuid *mesos.UUID, cause error) {
 		UpdateOperationStatus: &resourceprovider.Call_UpdateOperationStatus{OperationUuid: uuid, Status: status},
 	}, 0)
 	if p.config.Ended != nil {
-		p.config.Ended(&record.Summary{Uuid: uuid, State: int32(status.GetState())})
+		p.config.Ended(Operation{UUID: uuid.Text(), State: status.GetState()})
 	}
 }
 

@@ -7,12 +7,13 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 
-	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/volume"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -37,15 +38,15 @@ func TestAStoreOfFormat1OpensWhole(t *testing.T) {
 			got = append(got, fmt.Sprint(resource.Describe(), resource.Source().GetMetadata().Map(), resource.Source().GetMount().GetRoot()))
 		}
 	}
-	var volumes []node.Volume
-	var operations []node.Operation
+	var volumes []volume.Description
+	var operations []Operation
 	r.must(r.runner.Enter(t.Context(), func() { volumes, operations = r.provider.Volumes(false), r.provider.Operations() }))
 	for _, op := range operations {
-		got = append(got, fmt.Sprintf("%s %s %s %d %s", op.Type, op.State, op.VolumeID, op.Bytes>>20, op.Message))
+		got = append(got, fmt.Sprintf("%s %s %s %d %s", op.Type, strings.TrimPrefix(op.State.String(), "OPERATION_"), op.VolumeID, op.Bytes>>20, op.Message))
 	}
 	for _, v := range volumes {
 		// The used volume is being published again, so its state is on the move.
-		got = append(got, fmt.Sprint(v.ID, " of ", v.ProviderID, " created:", v.State == "CREATED", " tracked:", v.State != ""))
+		got = append(got, fmt.Sprint(v.ID, " of ", r.state.GetResources()[0].GetProviderId().GetValue(), " created:", v.State == "CREATED", " tracked:", v.State != ""))
 	}
 	const mounts = "./csi/test.plugin/default/mounts"
 	want := []string{

@@ -165,7 +165,7 @@ func (p *Provider) ended(op *record.Operation) {
 		log.WithField("state", state.String()).WithField("cause", summary.GetMessage()).Warn("Operation did not finish")
 	}
 	if p.config.Ended != nil {
-		p.config.Ended(summary)
+		p.config.Ended(operationOf(summary))
 	}
 	p.survey.ended(op)
 	for _, r := range slices.Concat(op.GetInfo().Consumed(), op.GetStatus().GetConvertedResources()) {

@@ -1,8 +1,3 @@
-// Package provider is one storage resource provider: it turns an agent's events
-// into work on the ledger and on volumes, and their outcomes into calls.
-//
-// All of its methods are called by tasks of its runner. Nothing is sent to the
-// agent, or asked of the plugin, before the writes that led to it are durable.
 package provider
 
 import (
@@ -20,6 +15,7 @@ import (
 	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/operations"
+	"github.com/stowage/stowage/profiles"
 	"github.com/stowage/stowage/volume"
 )
 
@@ -36,8 +32,8 @@ type Plugin interface {
 	GetCapacity(context.Context, csiclient.Class) (csiclient.Capacity, error)
 }
 
-// Config is what a provider works with.
-type Config struct {
+// Parts is what Start builds a provider from. Run supplies them for a program of your own.
+type Parts struct {
 	// Info is the provider's config, which has no ID.
 	Info   *mesos.ResourceProviderInfo
 	Runner turn.Runner
@@ -52,12 +48,12 @@ type Config struct {
 	// KeepTrash is how long a deleted volume can be brought back. Zero means DefaultKeepTrash.
 	KeepTrash time.Duration
 	// Ended, if set, is told of each operation that gets its terminal status.
-	Ended func(*record.Summary)
+	Ended func(Operation)
 }
 
-// Provider is a running provider. It ends with its runner.
+// Provider is a running provider. Its methods are called only by tasks of its runner, and it ends with that.
 type Provider struct {
-	config  Config
+	config  Parts
 	run     turn.Runner
 	log     logrus.FieldLogger
 	journal *journal.Journal
@@ -84,7 +80,7 @@ type Provider struct {
 }
 
 // Start recovers the provider's state, and sets it to work.
-func Start(config Config) (*Provider, error) {
+func Start(config Parts) (*Provider, error) {
 	p := &Provider{config: config, run: config.Runner, log: config.Log, profiles: config.Profiles, throttle: newThrottle(config.Runner)}
 	p.holds = holds{problems: map[string]string{}, purges: map[string]*purge{}}
 	p.queued = map[*record.Operation]*ticket{}
@@ -123,10 +119,19 @@ func (p *Provider) lookAfterVolumes() {
 	p.run.Go(p.keepTendingHolds)
 }
 
+// Classes turns profiles into the form in which volumes keep them.
+func Classes(selected map[string]profiles.Profile) map[string]*record.Class {
+	classes := make(map[string]*record.Class, len(selected))
+	for name, profile := range selected {
+		classes[name] = &record.Class{Capability: profile.Capability, Parameters: profile.Parameters}
+	}
+	return classes
+}
+
 // SetProfiles replaces the profiles that select this provider.
-func (p *Provider) SetProfiles(profiles map[string]*record.Class) {
-	if p.profiles == nil || !maps.EqualFunc(p.profiles, profiles, (*record.Class).Equal) {
-		p.profiles = profiles
+func (p *Provider) SetProfiles(classes map[string]*record.Class) {
+	if p.profiles == nil || !maps.EqualFunc(p.profiles, classes, (*record.Class).Equal) {
+		p.profiles = classes
 		p.survey.capacity.request()
 	}
 }

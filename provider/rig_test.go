@@ -146,7 +146,7 @@ func (r *rig) start() {
 		AccessType: &mesos.VolumeCapability_Mount{Mount: &mesos.VolumeCapability_MountVolume{}},
 	}}
 	entered := r.runner.Enter(r.Context(), func() {
-		r.provider, err = Start(Config{
+		r.provider, err = Start(Parts{
 			Runner: r.runner, Store: store, Agent: r.agent, Plugin: cmp.Or[Plugin](r.wrapped, r.plugin), Host: mountdir.Dir(r.dir), BootID: "boot-0",
 			Log: &logrus.Logger{Out: io.Discard}, Profiles: map[string]*record.Class{"fast": class},
 			Info: &mesos.ResourceProviderInfo{

@@ -23,7 +23,7 @@ func TestAnIntervalNeitherSpinsNorOverflows(t *testing.T) {
 		{new(math.NaN()), 10 * time.Second, false},
 	} {
 		storage := &mesos.ResourceProviderInfo_Storage{ReconciliationIntervalSeconds: c.seconds}
-		p := Provider{config: Config{Info: &mesos.ResourceProviderInfo{Storage: storage}}}
+		p := Provider{config: Parts{Info: &mesos.ResourceProviderInfo{Storage: storage}}}
 		if got, timed := p.interval(); got != c.want || timed != c.timed {
 			t.Errorf("%v gives %v, %v", storage, got, timed)
 		}

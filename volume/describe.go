@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/csiclient"
-	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/core/mountdir"
 	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/internal/core/turn"
@@ -16,9 +15,24 @@ import (
 // statsPatience is short, because the volume's sequence waits meanwhile.
 const statsPatience = 2 * time.Second
 
+// Description is what is known of a volume beyond what Mesos shows.
+type Description struct {
+	ID string
+	// State is one of the ten states, or empty for a pre-existing volume that was never imported.
+	State string
+	// Path is where a published volume is mounted.
+	Path string
+	// Problem is the last error, or the plugin's word that the volume is abnormal.
+	Problem string
+	// FormerName is the persistence ID that another framework's volume had before it came back RAW.
+	FormerName string
+	// Stats is nil unless the plugin was asked, and could tell.
+	Stats *csiclient.Stats
+}
+
 // Describe tells what is known of a volume, without asking the plugin.
-func (m *Manager) Describe(id string) node.Volume {
-	described := node.Volume{ID: id}
+func (m *Manager) Describe(id string) Description {
+	described := Description{ID: id}
 	v := m.volumes[id]
 	if v == nil {
 		return described

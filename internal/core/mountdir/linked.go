@@ -3,6 +3,8 @@ package mountdir
 import (
 	"github.com/stowage/stowage/csiclient"
 	"github.com/stowage/stowage/internal/core/record"
+	"github.com/stowage/stowage/internal/core/workdir"
+	"github.com/stowage/stowage/mesos"
 )
 
 // Linked is a Dir that the agent and the plugin reach through a link in the agent's work directory.
@@ -12,6 +14,11 @@ type Linked struct {
 	Link Dir
 	// Restore makes the link again if it was deleted.
 	Restore func() error
+}
+
+// Of returns the directory of a plugin's mounts.
+func Of(dir workdir.Dir, plugin *mesos.CSIPluginInfo) Linked {
+	return Linked{Dir: Dir(dir.Plugin(plugin)), Link: Dir(dir.AgentPlugin(plugin)), Restore: func() error { return dir.LinkMounts(plugin) }}
 }
 
 // Paths go through the link. A plugin knows a publication by its path, which must therefore be the

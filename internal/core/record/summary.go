@@ -2,10 +2,7 @@ package record
 
 import (
 	"slices"
-	"strings"
-	"time"
 
-	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -30,19 +27,4 @@ func (op *Operation) Summary() *Summary {
 		}
 	}
 	return s
-}
-
-// Described is the entry as the admin API shows it. An operation that was dropped unseen has the type UNKNOWN.
-func (s *Summary) Described(provider string) node.Operation {
-	op := node.Operation{
-		Provider: provider, UUID: s.GetUuid().Text(), ID: string(s.GetOperationId()), FrameworkID: string(s.GetFrameworkId()),
-		Type:     mesos.Offer_Operation_Type(s.GetType()).String(),
-		State:    strings.TrimPrefix(mesos.OperationState(s.GetState()).String(), "OPERATION_"),
-		VolumeID: string(s.GetVolumeId()), Bytes: s.GetSizeBytes(), Message: s.GetMessage(),
-		Started: time.Unix(0, s.GetAcceptedUnixNanos()).UTC(),
-	}
-	if s.GetEndedUnixNanos() != 0 {
-		op.Ended = time.Unix(0, s.GetEndedUnixNanos()).UTC()
-	}
-	return op
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -15,7 +14,7 @@ import (
 
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/mesos"
-	"github.com/stowage/stowage/mesos/resourceprovider"
+	"github.com/stowage/stowage/provider"
 )
 
 const (
@@ -25,8 +24,7 @@ const (
 )
 
 var (
-	errClosed     = errors.New("the subscription was closed")
-	errTurnedAway = errors.New("turned away")
+	errClosed = errors.New("the subscription was closed")
 )
 
 // hold is one provider's subscription, from the request for it to its end.
@@ -82,23 +80,12 @@ func (h *hold) run(ctx context.Context, agent *mesos.Client, encodedInfo []byte)
 	}
 	impatience := time.AfterFunc(admissionPatience, func() { h.cancel(errors.New("the agent did not answer SUBSCRIBE in time")) })
 	defer impatience.Stop()
-	stream, err := agent.Subscribe(ctx, mesos.ProviderAPI, &resourceprovider.Call{
-		Type: resourceprovider.Call_SUBSCRIBE.Enum(), Subscribe: &resourceprovider.Call_Subscribe{ResourceProviderInfo: info},
-	})
+	stream, err := provider.AgentAPI{Client: agent}.OpenStream(ctx, info)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
-	var first resourceprovider.Event
-	if err := stream.Receive(&first); errors.Is(err, io.EOF) {
-		return errTurnedAway
-	} else if err != nil {
-		return err
-	}
 	impatience.Stop()
-	if info.Id = first.GetSubscribed().GetProviderId(); info.GetId().GetValue() == "" {
-		return fmt.Errorf("the agent's first event was %s, not SUBSCRIBED", first.GetType())
-	}
 	if h.info, err = proto.Marshal(info); err != nil {
 		return err
 	}

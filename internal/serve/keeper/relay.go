@@ -11,6 +11,7 @@ import (
 
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/provider"
 )
 
 // tokensPerWorker separates the tokens of one worker from the next one's.
@@ -76,7 +77,7 @@ func (r *relay) open(request *Frame, worker *queue[*Frame]) {
 		}
 		reply := &Frame{Type: Frame_OPENED, Token: request.GetToken()}
 		if request.GetType() == Frame_SUBSCRIBE {
-			reply.Error, reply.TurnedAway = h.cause.Error(), errors.Is(h.cause, errTurnedAway)
+			reply.Error, reply.TurnedAway = h.cause.Error(), errors.Is(h.cause, provider.ErrTurnedAway)
 		}
 		worker.push(reply)
 	}()

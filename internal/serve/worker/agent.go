@@ -3,9 +3,6 @@ package worker
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/stowage/stowage/internal/base/backoff"
@@ -16,12 +13,10 @@ import (
 	"github.com/stowage/stowage/internal/serve/migrate"
 	"github.com/stowage/stowage/internal/serve/providerconfig"
 	"github.com/stowage/stowage/mesos"
-	"github.com/stowage/stowage/mesos/agentpb"
 	"github.com/stowage/stowage/provider"
 )
 
 const (
-	agentPatience = 30 * time.Second
 	// blindPause is the time that the agent gets to notice a closed stream, when it cannot be asked.
 	blindPause = time.Second
 )
@@ -59,24 +54,12 @@ func (d *daemon) newAgent(c providerconfig.Config) (*agent, error) {
 	return a, err
 }
 
-func (a *agent) get(ctx context.Context, what agentpb.Call_Type) (*agentpb.Response, error) {
-	ctx, cancel := context.WithTimeout(ctx, agentPatience)
-	defer cancel()
-	reply := &agentpb.Response{}
-	return reply, a.operator.Call(ctx, &agentpb.Call{Type: &what}, reply)
-}
+func (a *agent) api() provider.AgentAPI { return provider.AgentAPI{Client: a.operator} }
 
-func (a *agent) ID(ctx context.Context) (string, error) {
-	reply, err := a.get(ctx, agentpb.Call_GET_AGENT)
-	id := reply.GetGetAgent().GetAgentInfo().GetId().GetValue()
-	if err == nil && id == "" {
-		err = fmt.Errorf("%s is no agent, or has not yet registered with a master", a.operator.URL())
-	}
-	// A new agent ID costs every reservation and name, so a wrong --agent must not pass for one.
-	if linked, _ := os.Readlink(a.workDir.AgentLink()); err == nil && linked != "" && filepath.Base(linked) != id {
-		return "", fmt.Errorf("%s is the agent %s, but %s belongs to the agent %s: check --agent and --work-dir", a.operator.URL(), id, a.workDir, filepath.Base(linked))
-	}
-	return id, err
+func (a *agent) ID(ctx context.Context) (string, error) { return a.api().ID(ctx, a.workDir) }
+
+func (a *agent) Launches(ctx context.Context) ([]provider.Launch, error) {
+	return a.api().Launches(ctx)
 }
 
 func (a *agent) Resume(ctx context.Context) (provider.Subscription, error) {
@@ -98,15 +81,8 @@ func (a *agent) Subscribe(ctx context.Context, info *mesos.ResourceProviderInfo)
 	if err := migrate.CheckBuiltinStopped(ctx, a.operator, info); errors.Is(err, migrate.ErrBuiltinRunning) || err != nil && a.blind {
 		return nil, err
 	}
-	reply, err := a.get(ctx, agentpb.Call_GET_RESOURCE_PROVIDERS)
-	if err != nil {
+	if err := a.api().CheckAbsent(ctx, info); err != nil {
 		return nil, err
-	}
-	for _, other := range reply.GetGetResourceProviders().GetResourceProviders() {
-		if theirs := other.GetResourceProviderInfo(); theirs.GetType() == info.GetType() && theirs.GetName() == info.GetName() {
-			return nil, errors.New("the agent still has a provider of this type and name; if that is Mesos' built-in one, " +
-				"take its config out of the agent's --resource_provider_config_dir and restart the agent")
-		}
 	}
 	subscription, err := a.counted(a.link.Subscribe(ctx, a.key, info))
 	if err == nil {

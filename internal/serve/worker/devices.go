@@ -19,8 +19,8 @@ import (
 	"github.com/stowage/stowage/internal/storage/plugin"
 	"github.com/stowage/stowage/internal/storage/pooldir"
 	"github.com/stowage/stowage/mesos"
-	"github.com/stowage/stowage/mesos/agentpb"
 	"github.com/stowage/stowage/profiles"
+	"github.com/stowage/stowage/provider"
 )
 
 // DeviceOptions are the flags of device discovery.
@@ -107,8 +107,7 @@ func (h deviceHost) Identity(ctx context.Context) (names, labels []string, err e
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	reply, err := (&agent{operator: client}).get(ctx, agentpb.Call_GET_AGENT)
-	info := reply.GetGetAgent().GetAgentInfo()
+	info, err := provider.AgentAPI{Client: client}.Info(ctx)
 	names = []string{info.GetHostname(), fmt.Sprintf("%s:%d", info.GetHostname(), info.GetPort())}
 	return names, placement.AttributeLabels(info.GetAttributes()), err
 }

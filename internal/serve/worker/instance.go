@@ -19,6 +19,7 @@ import (
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/core/journal"
+	"github.com/stowage/stowage/internal/core/mountdir"
 	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/internal/serve/launcher"
@@ -154,10 +155,10 @@ func (i *instance) run(ctx context.Context) error {
 	})
 
 	profilesChanged := d.catalog.Changed()
-	settings := provider.Config{
+	settings := provider.Parts{
 		Info: i.advertised(), Runner: l.runner, Store: store, Agent: agent, Plugin: l.plugin, Log: i.log,
-		Host: d.mountsOf(plugin), BootID: d.bootID, Profiles: i.profiles(), KeepTrash: d.KeepTrash,
-		Ended: func(s *record.Summary) { observers.operation(s.Described(i.config.Info.GetName())) },
+		Host: mountdir.Of(d.WorkDir, plugin), BootID: d.bootID, Profiles: i.profiles(), KeepTrash: d.KeepTrash,
+		Ended: func(op provider.Operation) { observers.operation(i.describeOperation(op)) },
 	}
 	if l.runner.Enter(ctx, func() {
 		var err error
@@ -194,7 +195,7 @@ func (i *instance) checkStoreNotLost() error {
 	_, copyOfConfig := os.Lstat(dir.ProviderConfig(key))
 	if (i.hadStore || copyOfConfig == nil) && errors.Is(store, fs.ErrNotExist) {
 		return fmt.Errorf("its store %s is missing: put it back, or use stowage state restore; to start afresh, "+
-			"with every volume offered as a pre-existing one, stop stowage serve and delete %s", dir.ProviderStore(key), dir.ProviderConfig(key))
+			"with each volume found again by the name kept beside its data, stop stowage serve and delete %s", dir.ProviderStore(key), dir.ProviderConfig(key))
 	}
 	return nil
 }
@@ -228,11 +229,7 @@ func (i *instance) profiles() map[string]*record.Class {
 	if !loaded {
 		return nil
 	}
-	classes := make(map[string]*record.Class, len(selected))
-	for name, profile := range selected {
-		classes[name] = &record.Class{Capability: profile.Capability, Parameters: profile.Parameters}
-	}
-	return classes
+	return provider.Classes(selected)
 }
 
 func (i *instance) followProfiles(ctx context.Context, l *live, changed <-chan struct{}) {

@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/base/backoff"
-	"github.com/stowage/stowage/internal/core/mountdir"
-	"github.com/stowage/stowage/mesos"
 )
 
 // deletionPatience is how long links stay away from a work directory that is not yet empty.
@@ -34,12 +32,5 @@ func (d *daemon) keepLinks() {
 			lastFailure = err.Error()
 			d.Log.WithError(err).Errorf("Cannot make the links in %s again", d.WorkDir)
 		}
-	}
-}
-
-func (d *daemon) mountsOf(plugin *mesos.CSIPluginInfo) mountdir.Linked {
-	return mountdir.Linked{
-		Dir: mountdir.Dir(d.WorkDir.Plugin(plugin)), Link: mountdir.Dir(d.WorkDir.AgentPlugin(plugin)),
-		Restore: func() error { return d.WorkDir.LinkMounts(plugin) },
 	}
 }

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/provider"
+	"github.com/stowage/stowage/volume"
 )
 
 const removalRetry = time.Second
@@ -48,7 +48,7 @@ func (i *instance) retireWhenRemoved(ctx context.Context, l *live) {
 
 // checkUnused returns an error if tasks use the provider, or if that cannot be ruled out.
 func (i *instance) checkUnused(ctx context.Context) error {
-	volumes, notRunning := ask(ctx, i, func(p *provider.Provider) []node.Volume { return p.Volumes(false) })
+	volumes, notRunning := ask(ctx, i, func(p *provider.Provider) []volume.Description { return p.Volumes(false) })
 	if notRunning == nil && len(volumes) == 0 {
 		return nil
 	}
@@ -78,7 +78,7 @@ func (i *instance) checkUnused(ctx context.Context) error {
 // usersOf names the tasks and executors that hold disks of a plugin. A pod's volumes are often its executor's.
 func (a *agent) usersOf(ctx context.Context, vendor string) (users []string, err error) {
 	ours := func(r *mesos.Resource) bool { return r.Source().GetVendor() == vendor }
-	tasks, executors, err := a.workload(ctx)
+	tasks, executors, err := a.api().Workload(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -57,9 +57,13 @@ func (d *daemon) status(ctx context.Context) node.Status {
 }
 
 func (i *instance) status(ctx context.Context) node.Provider {
-	status, err := ask(ctx, i, (*provider.Provider).Status)
+	own, err := ask(ctx, i, (*provider.Provider).Status)
 	if err != nil {
-		status = node.Provider{Type: i.config.Info.GetType(), Name: i.config.Info.GetName(), Reason: err.Error(), Warnings: []string{}}
+		own.Reason = err.Error()
+	}
+	status := node.Provider{
+		Type: i.config.Info.GetType(), Name: i.config.Info.GetName(), ID: own.ID, Ready: own.Subscribed, Reason: own.Reason,
+		Warnings: append([]string{}, own.Warnings...), Volumes: own.Volumes, PendingOperations: own.PendingOperations,
 	}
 	var pluginWarnings []string
 	status.Started = i.started
@@ -107,26 +111,6 @@ func (d *daemon) answerReady(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	fmt.Fprintln(w, "ok")
-}
-
-// gather joins the answers of the providers that are running. Status tells of the others.
-func gather[T any](ctx context.Context, d *daemon, question func(*provider.Provider) []T) []T {
-	all := []T{}
-	for _, i := range d.running() {
-		answer, _ := ask(ctx, i, question)
-		all = append(all, answer...)
-	}
-	return all
-}
-
-func (d *daemon) volumes(ctx context.Context, usage bool) []node.Volume {
-	return gather(ctx, d, func(p *provider.Provider) []node.Volume { return p.Volumes(usage) })
-}
-
-func (d *daemon) operations(ctx context.Context) []node.Operation {
-	all := gather(ctx, d, (*provider.Provider).Operations)
-	slices.SortStableFunc(all, func(a, b node.Operation) int { return a.Started.Compare(b.Started) })
-	return all
 }
 
 // reconcile has every provider ask its plugin now.

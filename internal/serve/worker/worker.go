@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -24,10 +22,10 @@ import (
 	"github.com/stowage/stowage/internal/serve/keeper"
 	"github.com/stowage/stowage/internal/serve/providerconfig"
 	"github.com/stowage/stowage/profiles"
+	"github.com/stowage/stowage/provider"
 )
 
 const (
-	bootIDPath = "/proc/sys/kernel/random/boot_id"
 	configPoll = time.Second
 	// firstProfilesPatience lets providers start with their profiles, unless the source is slow.
 	firstProfilesPatience = 500 * time.Millisecond
@@ -74,12 +72,12 @@ type daemon struct {
 
 // Run works until ctx ends, the keeper has gone, or a commit fails.
 func Run(ctx context.Context, options Options, link *keeper.Link) error {
-	bootID, err := os.ReadFile(bootIDPath)
+	bootID, err := provider.BootID()
 	if err != nil {
 		return err
 	}
 	d := &daemon{
-		Options: options, link: link, bootID: strings.TrimSpace(string(bootID)), configs: providerconfig.NewDir(options.ConfigDir),
+		Options: options, link: link, bootID: bootID, configs: providerconfig.NewDir(options.ConfigDir),
 		instances: map[string]*instance{}, stores: map[string]*checkpoint.Store{},
 	}
 	d.lifetime, d.fail = context.WithCancelCause(ctx)

@@ -9,15 +9,15 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/provider"
+	"github.com/stowage/stowage/volume"
 )
 
-func (s scenario) described(id string) (described node.Volume) {
+func (s scenario) described(id string) (described volume.Description) {
 	s.ask(func(p *provider.Provider) {
 		all := p.Volumes(false)
-		described = all[slices.IndexFunc(all, func(v node.Volume) bool { return v.ID == id })]
+		described = all[slices.IndexFunc(all, func(v volume.Description) bool { return v.ID == id })]
 	})
 	s.wait(0)
 	return described

@@ -162,7 +162,7 @@ func (w *world) start() {
 	}
 	w.note("the provider starts")
 	w.worker = &process{scheduler: w.scheduler}
-	config := provider.Config{
+	config := provider.Parts{
 		Runner: w.worker, Store: w.store, Agent: w.mesos, Plugin: w.plugin, Host: host{w.plugin},
 		BootID: fmt.Sprint("boot-", w.boots), Log: silent, Profiles: w.profiles, KeepTrash: keepTrash,
 		Info: &mesos.ResourceProviderInfo{
