@@ -1,7 +1,14 @@
 // Package checkpoint is Stowage's durable store: checksummed records in one
 // bbolt file, changed by atomic, synced commits.
 //
-// The layout:
+// A [Store] holds records by bucket and key, and knows nothing of what they mean. [Store.Commit] applies
+// a list of writes, all or none, and returns once they would survive a power cut. A program reads its
+// records once at its start, with [Store.Scan], and works from memory after that.
+//
+// Damage is never taken for less data. [Open] checks every page and record, and fails with [ErrDamaged]
+// without changing the file. It creates a store only where there is no file at all.
+//
+// # Layout
 //
 //	bucket "_meta"
 //	  "format"  the format version, in decimal

@@ -1,4 +1,3 @@
-// Package csiclient is one client for CSI plugins, whichever version of the standard they speak.
 package csiclient
 
 import "github.com/container-storage-interface/spec/lib/go/csi"

@@ -1,6 +1,3 @@
-// Package operations is a provider's ledger: its total resources, the operations
-// that change them, and their statuses. It makes no calls. Each change is staged
-// in the journal as it is made, at a cost that does not depend on the number of volumes.
 package operations
 
 import (

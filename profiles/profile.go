@@ -1,4 +1,3 @@
-// Package profiles fetches, validates and remembers disk profiles, in the format of Mesos' URI disk profile adaptor.
 package profiles
 
 import (

@@ -1,7 +1,3 @@
-// Package volume takes volumes through the ten states between created and
-// published. Work on one volume forms a sequence; different volumes never wait
-// for each other. A state that names a call is saved before that call, so that
-// recovery is the same walk as any other.
 package volume
 
 import (
