@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/client/stdio"
 	"github.com/stowage/stowage/internal/client/volumes"
 	"github.com/stowage/stowage/mesos"
 )
@@ -36,13 +37,16 @@ func newRunCommand() *cobra.Command {
 		Use:     "run --volume NAME:PATH -- COMMAND [ARGUMENT...]",
 		Short:   "Run a command on a volume, as a task on the volume's host",
 		GroupID: groupVolumes,
-		Long: `Run a command as a task on the volume's host, print its output, and exit with its status.
+		Long: `Run a command as a task on the volume's host, pass it standard input, print its output,
+and exit with its status.
 
 The volume appears as PATH in the task's working directory. Arguments reach the command as
-they are; for pipes or variables, run "sh -c". The task has no standard input. Ctrl-C kills it.
+they are; for pipes or variables, run "sh -c". Ctrl-C kills the task. If input or output is
+cut short, so is the command, and the status is not 0.
 --timeout limits the wait for the task to start, not how long it runs.`,
-		Example: "  stowage run --volume media:data -- ls -l data\n  stowage run -v old:from -v new:to -- sh -c 'cp -a from/. to/'",
-		Args:    argsLike(1, math.MaxInt),
+		Example: "  stowage run --volume media:data -- ls -l data\n  stowage run -v old:from -v new:to -- sh -c 'cp -a from/. to/'\n" +
+			"  stowage run -v media:data -- tar -C data -xf - <media.tar",
+		Args: argsLike(1, math.MaxInt),
 	}
 	cmd.Flags().SetInterspersed(false)
 	cmd.Flags().StringArrayVarP(&mounts, "volume", "v", nil, "a volume and where the task finds it, as `NAME:PATH`; may be repeated")
@@ -53,7 +57,8 @@ they are; for pipes or variables, run "sh -c". The task has no standard input. C
 	cmd.Flags().Var(&mem, "mem", "memory for the task")
 	flags.bindWhere(cmd, &job.Where)
 	flags.attach(cmd, func(starting context.Context, call *clientCall) error {
-		job.Argv, job.MemBytes, job.Stdout, job.Stderr = call.args, int64(mem), call.stdout, call.stderr
+		job.Argv, job.MemBytes = call.args, int64(mem)
+		job.Streams = stdio.Streams{Stdin: cmd.InOrStdin(), Stdout: call.stdout, Stderr: call.stderr}
 		if err := completeJob(&job, mounts, variables); err != nil {
 			return err
 		}
@@ -65,7 +70,7 @@ they are; for pipes or variables, run "sh -c". The task has no standard input. C
 		switch {
 		case err != nil && cmd.Context().Err() != nil:
 			return interruptedStatus
-		case errors.Is(err, volumes.ErrOutputClosed):
+		case errors.Is(err, stdio.ErrOutputClosed):
 			return brokenPipeStatus
 		case status != 0:
 			return exitStatus(status)

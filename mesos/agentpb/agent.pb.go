@@ -9,14 +9,12 @@
 package agentpb
 
 import (
+	mesos "github.com/stowage/stowage/mesos"
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-
-	mesos "github.com/stowage/stowage/mesos"
 )
 
 const (
@@ -38,6 +36,8 @@ const (
 	Call_GET_CONTAINERS                  Call_Type = 10
 	Call_GET_EXECUTORS                   Call_Type = 12
 	Call_GET_TASKS                       Call_Type = 13
+	Call_LAUNCH_NESTED_CONTAINER_SESSION Call_Type = 17
+	Call_ATTACH_CONTAINER_INPUT          Call_Type = 18
 	Call_GET_AGENT                       Call_Type = 20
 	Call_LAUNCH_CONTAINER                Call_Type = 22
 	Call_WAIT_CONTAINER                  Call_Type = 23
@@ -62,6 +62,8 @@ var (
 		10: "GET_CONTAINERS",
 		12: "GET_EXECUTORS",
 		13: "GET_TASKS",
+		17: "LAUNCH_NESTED_CONTAINER_SESSION",
+		18: "ATTACH_CONTAINER_INPUT",
 		20: "GET_AGENT",
 		22: "LAUNCH_CONTAINER",
 		23: "WAIT_CONTAINER",
@@ -83,6 +85,8 @@ var (
 		"GET_CONTAINERS":                  10,
 		"GET_EXECUTORS":                   12,
 		"GET_TASKS":                       13,
+		"LAUNCH_NESTED_CONTAINER_SESSION": 17,
+		"ATTACH_CONTAINER_INPUT":          18,
 		"GET_AGENT":                       20,
 		"LAUNCH_CONTAINER":                22,
 		"WAIT_CONTAINER":                  23,
@@ -131,6 +135,65 @@ func (x *Call_Type) UnmarshalJSON(b []byte) error {
 // Deprecated: Use Call_Type.Descriptor instead.
 func (Call_Type) EnumDescriptor() ([]byte, []int) {
 	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 0}
+}
+
+type Call_AttachContainerInput_Type int32
+
+const (
+	Call_AttachContainerInput_UNKNOWN      Call_AttachContainerInput_Type = 0
+	Call_AttachContainerInput_CONTAINER_ID Call_AttachContainerInput_Type = 1
+	Call_AttachContainerInput_PROCESS_IO   Call_AttachContainerInput_Type = 2
+)
+
+// Enum value maps for Call_AttachContainerInput_Type.
+var (
+	Call_AttachContainerInput_Type_name = map[int32]string{
+		0: "UNKNOWN",
+		1: "CONTAINER_ID",
+		2: "PROCESS_IO",
+	}
+	Call_AttachContainerInput_Type_value = map[string]int32{
+		"UNKNOWN":      0,
+		"CONTAINER_ID": 1,
+		"PROCESS_IO":   2,
+	}
+)
+
+func (x Call_AttachContainerInput_Type) Enum() *Call_AttachContainerInput_Type {
+	p := new(Call_AttachContainerInput_Type)
+	*p = x
+	return p
+}
+
+func (x Call_AttachContainerInput_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Call_AttachContainerInput_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_agentpb_agent_proto_enumTypes[1].Descriptor()
+}
+
+func (Call_AttachContainerInput_Type) Type() protoreflect.EnumType {
+	return &file_mesos_agentpb_agent_proto_enumTypes[1]
+}
+
+func (x Call_AttachContainerInput_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *Call_AttachContainerInput_Type) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = Call_AttachContainerInput_Type(num)
+	return nil
+}
+
+// Deprecated: Use Call_AttachContainerInput_Type.Descriptor instead.
+func (Call_AttachContainerInput_Type) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 4, 0}
 }
 
 type Response_Type int32
@@ -196,11 +259,11 @@ func (x Response_Type) String() string {
 }
 
 func (Response_Type) Descriptor() protoreflect.EnumDescriptor {
-	return file_mesos_agentpb_agent_proto_enumTypes[1].Descriptor()
+	return file_mesos_agentpb_agent_proto_enumTypes[2].Descriptor()
 }
 
 func (Response_Type) Type() protoreflect.EnumType {
-	return &file_mesos_agentpb_agent_proto_enumTypes[1]
+	return &file_mesos_agentpb_agent_proto_enumTypes[2]
 }
 
 func (x Response_Type) Number() protoreflect.EnumNumber {
@@ -222,11 +285,134 @@ func (Response_Type) EnumDescriptor() ([]byte, []int) {
 	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{1, 0}
 }
 
+type ProcessIO_Type int32
+
+const (
+	ProcessIO_UNKNOWN ProcessIO_Type = 0
+	ProcessIO_DATA    ProcessIO_Type = 1
+	ProcessIO_CONTROL ProcessIO_Type = 2
+)
+
+// Enum value maps for ProcessIO_Type.
+var (
+	ProcessIO_Type_name = map[int32]string{
+		0: "UNKNOWN",
+		1: "DATA",
+		2: "CONTROL",
+	}
+	ProcessIO_Type_value = map[string]int32{
+		"UNKNOWN": 0,
+		"DATA":    1,
+		"CONTROL": 2,
+	}
+)
+
+func (x ProcessIO_Type) Enum() *ProcessIO_Type {
+	p := new(ProcessIO_Type)
+	*p = x
+	return p
+}
+
+func (x ProcessIO_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ProcessIO_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_agentpb_agent_proto_enumTypes[3].Descriptor()
+}
+
+func (ProcessIO_Type) Type() protoreflect.EnumType {
+	return &file_mesos_agentpb_agent_proto_enumTypes[3]
+}
+
+func (x ProcessIO_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *ProcessIO_Type) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = ProcessIO_Type(num)
+	return nil
+}
+
+// Deprecated: Use ProcessIO_Type.Descriptor instead.
+func (ProcessIO_Type) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{2, 0}
+}
+
+type ProcessIO_Data_Type int32
+
+const (
+	ProcessIO_Data_UNKNOWN ProcessIO_Data_Type = 0
+	ProcessIO_Data_STDIN   ProcessIO_Data_Type = 1
+	ProcessIO_Data_STDOUT  ProcessIO_Data_Type = 2
+	ProcessIO_Data_STDERR  ProcessIO_Data_Type = 3
+)
+
+// Enum value maps for ProcessIO_Data_Type.
+var (
+	ProcessIO_Data_Type_name = map[int32]string{
+		0: "UNKNOWN",
+		1: "STDIN",
+		2: "STDOUT",
+		3: "STDERR",
+	}
+	ProcessIO_Data_Type_value = map[string]int32{
+		"UNKNOWN": 0,
+		"STDIN":   1,
+		"STDOUT":  2,
+		"STDERR":  3,
+	}
+)
+
+func (x ProcessIO_Data_Type) Enum() *ProcessIO_Data_Type {
+	p := new(ProcessIO_Data_Type)
+	*p = x
+	return p
+}
+
+func (x ProcessIO_Data_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ProcessIO_Data_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_agentpb_agent_proto_enumTypes[4].Descriptor()
+}
+
+func (ProcessIO_Data_Type) Type() protoreflect.EnumType {
+	return &file_mesos_agentpb_agent_proto_enumTypes[4]
+}
+
+func (x ProcessIO_Data_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *ProcessIO_Data_Type) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = ProcessIO_Data_Type(num)
+	return nil
+}
+
+// Deprecated: Use ProcessIO_Data_Type.Descriptor instead.
+func (ProcessIO_Data_Type) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{2, 0, 0}
+}
+
 type Call struct {
 	state                        protoimpl.MessageState             `protogen:"open.v1"`
 	Type                         *Call_Type                         `protobuf:"varint,1,opt,name=type,enum=mesos.v1.agent.Call_Type" json:"type,omitempty"`
 	GetMetrics                   *Call_GetMetrics                   `protobuf:"bytes,2,opt,name=get_metrics,json=getMetrics" json:"get_metrics,omitempty"`
 	ReadFile                     *Call_ReadFile                     `protobuf:"bytes,5,opt,name=read_file,json=readFile" json:"read_file,omitempty"`
+	LaunchNestedContainerSession *Call_LaunchNestedContainerSession `protobuf:"bytes,9,opt,name=launch_nested_container_session,json=launchNestedContainerSession" json:"launch_nested_container_session,omitempty"`
+	AttachContainerInput         *Call_AttachContainerInput         `protobuf:"bytes,10,opt,name=attach_container_input,json=attachContainerInput" json:"attach_container_input,omitempty"`
 	LaunchContainer              *Call_LaunchContainer              `protobuf:"bytes,13,opt,name=launch_container,json=launchContainer" json:"launch_container,omitempty"`
 	WaitContainer                *Call_WaitContainer                `protobuf:"bytes,14,opt,name=wait_container,json=waitContainer" json:"wait_container,omitempty"`
 	KillContainer                *Call_KillContainer                `protobuf:"bytes,15,opt,name=kill_container,json=killContainer" json:"kill_container,omitempty"`
@@ -286,6 +472,20 @@ func (x *Call) GetGetMetrics() *Call_GetMetrics {
 func (x *Call) GetReadFile() *Call_ReadFile {
 	if x != nil {
 		return x.ReadFile
+	}
+	return nil
+}
+
+func (x *Call) GetLaunchNestedContainerSession() *Call_LaunchNestedContainerSession {
+	if x != nil {
+		return x.LaunchNestedContainerSession
+	}
+	return nil
+}
+
+func (x *Call) GetAttachContainerInput() *Call_AttachContainerInput {
+	if x != nil {
+		return x.AttachContainerInput
 	}
 	return nil
 }
@@ -486,6 +686,58 @@ func (x *Response) GetGetOperations() *Response_GetOperations {
 	return nil
 }
 
+type ProcessIO struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Type          *ProcessIO_Type        `protobuf:"varint,1,opt,name=type,enum=mesos.v1.agent.ProcessIO_Type" json:"type,omitempty"`
+	Data          *ProcessIO_Data        `protobuf:"bytes,2,opt,name=data" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProcessIO) Reset() {
+	*x = ProcessIO{}
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProcessIO) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProcessIO) ProtoMessage() {}
+
+func (x *ProcessIO) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProcessIO.ProtoReflect.Descriptor instead.
+func (*ProcessIO) Descriptor() ([]byte, []int) {
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ProcessIO) GetType() ProcessIO_Type {
+	if x != nil && x.Type != nil {
+		return *x.Type
+	}
+	return ProcessIO_UNKNOWN
+}
+
+func (x *ProcessIO) GetData() *ProcessIO_Data {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 type Call_GetMetrics struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Timeout       *mesos.DurationInfo    `protobuf:"bytes,1,opt,name=timeout" json:"timeout,omitempty"`
@@ -495,7 +747,7 @@ type Call_GetMetrics struct {
 
 func (x *Call_GetMetrics) Reset() {
 	*x = Call_GetMetrics{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[2]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -507,7 +759,7 @@ func (x *Call_GetMetrics) String() string {
 func (*Call_GetMetrics) ProtoMessage() {}
 
 func (x *Call_GetMetrics) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[2]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -541,7 +793,7 @@ type Call_ReadFile struct {
 
 func (x *Call_ReadFile) Reset() {
 	*x = Call_ReadFile{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[3]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +805,7 @@ func (x *Call_ReadFile) String() string {
 func (*Call_ReadFile) ProtoMessage() {}
 
 func (x *Call_ReadFile) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[3]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -600,7 +852,7 @@ type Call_GetContainers struct {
 
 func (x *Call_GetContainers) Reset() {
 	*x = Call_GetContainers{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[4]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +864,7 @@ func (x *Call_GetContainers) String() string {
 func (*Call_GetContainers) ProtoMessage() {}
 
 func (x *Call_GetContainers) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[4]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -642,6 +894,127 @@ func (x *Call_GetContainers) GetShowStandalone() bool {
 	return false
 }
 
+type Call_LaunchNestedContainerSession struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ContainerId   *mesos.ContainerID     `protobuf:"bytes,1,req,name=container_id,json=containerId" json:"container_id,omitempty"`
+	Command       *mesos.CommandInfo     `protobuf:"bytes,2,opt,name=command" json:"command,omitempty"`
+	Container     *mesos.ContainerInfo   `protobuf:"bytes,3,opt,name=container" json:"container,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Call_LaunchNestedContainerSession) Reset() {
+	*x = Call_LaunchNestedContainerSession{}
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call_LaunchNestedContainerSession) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call_LaunchNestedContainerSession) ProtoMessage() {}
+
+func (x *Call_LaunchNestedContainerSession) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call_LaunchNestedContainerSession.ProtoReflect.Descriptor instead.
+func (*Call_LaunchNestedContainerSession) Descriptor() ([]byte, []int) {
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 3}
+}
+
+func (x *Call_LaunchNestedContainerSession) GetContainerId() *mesos.ContainerID {
+	if x != nil {
+		return x.ContainerId
+	}
+	return nil
+}
+
+func (x *Call_LaunchNestedContainerSession) GetCommand() *mesos.CommandInfo {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *Call_LaunchNestedContainerSession) GetContainer() *mesos.ContainerInfo {
+	if x != nil {
+		return x.Container
+	}
+	return nil
+}
+
+// One request carries several of these: the first names the container, and the others hold its input.
+type Call_AttachContainerInput struct {
+	state         protoimpl.MessageState          `protogen:"open.v1"`
+	Type          *Call_AttachContainerInput_Type `protobuf:"varint,1,opt,name=type,enum=mesos.v1.agent.Call_AttachContainerInput_Type" json:"type,omitempty"`
+	ContainerId   *mesos.ContainerID              `protobuf:"bytes,2,opt,name=container_id,json=containerId" json:"container_id,omitempty"`
+	ProcessIo     *ProcessIO                      `protobuf:"bytes,3,opt,name=process_io,json=processIo" json:"process_io,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Call_AttachContainerInput) Reset() {
+	*x = Call_AttachContainerInput{}
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call_AttachContainerInput) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call_AttachContainerInput) ProtoMessage() {}
+
+func (x *Call_AttachContainerInput) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call_AttachContainerInput.ProtoReflect.Descriptor instead.
+func (*Call_AttachContainerInput) Descriptor() ([]byte, []int) {
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 4}
+}
+
+func (x *Call_AttachContainerInput) GetType() Call_AttachContainerInput_Type {
+	if x != nil && x.Type != nil {
+		return *x.Type
+	}
+	return Call_AttachContainerInput_UNKNOWN
+}
+
+func (x *Call_AttachContainerInput) GetContainerId() *mesos.ContainerID {
+	if x != nil {
+		return x.ContainerId
+	}
+	return nil
+}
+
+func (x *Call_AttachContainerInput) GetProcessIo() *ProcessIO {
+	if x != nil {
+		return x.ProcessIo
+	}
+	return nil
+}
+
 type Call_LaunchContainer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ContainerId   *mesos.ContainerID     `protobuf:"bytes,1,req,name=container_id,json=containerId" json:"container_id,omitempty"`
@@ -654,7 +1027,7 @@ type Call_LaunchContainer struct {
 
 func (x *Call_LaunchContainer) Reset() {
 	*x = Call_LaunchContainer{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[5]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +1039,7 @@ func (x *Call_LaunchContainer) String() string {
 func (*Call_LaunchContainer) ProtoMessage() {}
 
 func (x *Call_LaunchContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[5]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +1052,7 @@ func (x *Call_LaunchContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_LaunchContainer.ProtoReflect.Descriptor instead.
 func (*Call_LaunchContainer) Descriptor() ([]byte, []int) {
-	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 3}
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 5}
 }
 
 func (x *Call_LaunchContainer) GetContainerId() *mesos.ContainerID {
@@ -719,7 +1092,7 @@ type Call_WaitContainer struct {
 
 func (x *Call_WaitContainer) Reset() {
 	*x = Call_WaitContainer{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[6]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -731,7 +1104,7 @@ func (x *Call_WaitContainer) String() string {
 func (*Call_WaitContainer) ProtoMessage() {}
 
 func (x *Call_WaitContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[6]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -744,7 +1117,7 @@ func (x *Call_WaitContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_WaitContainer.ProtoReflect.Descriptor instead.
 func (*Call_WaitContainer) Descriptor() ([]byte, []int) {
-	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 4}
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 6}
 }
 
 func (x *Call_WaitContainer) GetContainerId() *mesos.ContainerID {
@@ -764,7 +1137,7 @@ type Call_KillContainer struct {
 
 func (x *Call_KillContainer) Reset() {
 	*x = Call_KillContainer{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[7]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +1149,7 @@ func (x *Call_KillContainer) String() string {
 func (*Call_KillContainer) ProtoMessage() {}
 
 func (x *Call_KillContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[7]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +1162,7 @@ func (x *Call_KillContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_KillContainer.ProtoReflect.Descriptor instead.
 func (*Call_KillContainer) Descriptor() ([]byte, []int) {
-	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 5}
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 7}
 }
 
 func (x *Call_KillContainer) GetContainerId() *mesos.ContainerID {
@@ -815,7 +1188,7 @@ type Call_RemoveContainer struct {
 
 func (x *Call_RemoveContainer) Reset() {
 	*x = Call_RemoveContainer{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[8]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +1200,7 @@ func (x *Call_RemoveContainer) String() string {
 func (*Call_RemoveContainer) ProtoMessage() {}
 
 func (x *Call_RemoveContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[8]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +1213,7 @@ func (x *Call_RemoveContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_RemoveContainer.ProtoReflect.Descriptor instead.
 func (*Call_RemoveContainer) Descriptor() ([]byte, []int) {
-	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 6}
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 8}
 }
 
 func (x *Call_RemoveContainer) GetContainerId() *mesos.ContainerID {
@@ -859,7 +1232,7 @@ type Call_AddResourceProviderConfig struct {
 
 func (x *Call_AddResourceProviderConfig) Reset() {
 	*x = Call_AddResourceProviderConfig{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[9]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -871,7 +1244,7 @@ func (x *Call_AddResourceProviderConfig) String() string {
 func (*Call_AddResourceProviderConfig) ProtoMessage() {}
 
 func (x *Call_AddResourceProviderConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[9]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -884,7 +1257,7 @@ func (x *Call_AddResourceProviderConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_AddResourceProviderConfig.ProtoReflect.Descriptor instead.
 func (*Call_AddResourceProviderConfig) Descriptor() ([]byte, []int) {
-	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 7}
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 9}
 }
 
 func (x *Call_AddResourceProviderConfig) GetInfo() *mesos.ResourceProviderInfo {
@@ -904,7 +1277,7 @@ type Call_RemoveResourceProviderConfig struct {
 
 func (x *Call_RemoveResourceProviderConfig) Reset() {
 	*x = Call_RemoveResourceProviderConfig{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[10]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +1289,7 @@ func (x *Call_RemoveResourceProviderConfig) String() string {
 func (*Call_RemoveResourceProviderConfig) ProtoMessage() {}
 
 func (x *Call_RemoveResourceProviderConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[10]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,7 +1302,7 @@ func (x *Call_RemoveResourceProviderConfig) ProtoReflect() protoreflect.Message 
 
 // Deprecated: Use Call_RemoveResourceProviderConfig.ProtoReflect.Descriptor instead.
 func (*Call_RemoveResourceProviderConfig) Descriptor() ([]byte, []int) {
-	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 8}
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 10}
 }
 
 func (x *Call_RemoveResourceProviderConfig) GetType() string {
@@ -955,7 +1328,7 @@ type Call_MarkResourceProviderGone struct {
 
 func (x *Call_MarkResourceProviderGone) Reset() {
 	*x = Call_MarkResourceProviderGone{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[11]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -967,7 +1340,7 @@ func (x *Call_MarkResourceProviderGone) String() string {
 func (*Call_MarkResourceProviderGone) ProtoMessage() {}
 
 func (x *Call_MarkResourceProviderGone) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[11]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -980,7 +1353,7 @@ func (x *Call_MarkResourceProviderGone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_MarkResourceProviderGone.ProtoReflect.Descriptor instead.
 func (*Call_MarkResourceProviderGone) Descriptor() ([]byte, []int) {
-	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 9}
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{0, 11}
 }
 
 func (x *Call_MarkResourceProviderGone) GetResourceProviderId() *mesos.ResourceProviderID {
@@ -999,7 +1372,7 @@ type Response_GetHealth struct {
 
 func (x *Response_GetHealth) Reset() {
 	*x = Response_GetHealth{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[12]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1011,7 +1384,7 @@ func (x *Response_GetHealth) String() string {
 func (*Response_GetHealth) ProtoMessage() {}
 
 func (x *Response_GetHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[12]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1043,7 +1416,7 @@ type Response_GetFlags struct {
 
 func (x *Response_GetFlags) Reset() {
 	*x = Response_GetFlags{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[13]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1055,7 +1428,7 @@ func (x *Response_GetFlags) String() string {
 func (*Response_GetFlags) ProtoMessage() {}
 
 func (x *Response_GetFlags) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[13]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1087,7 +1460,7 @@ type Response_GetVersion struct {
 
 func (x *Response_GetVersion) Reset() {
 	*x = Response_GetVersion{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[14]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1472,7 @@ func (x *Response_GetVersion) String() string {
 func (*Response_GetVersion) ProtoMessage() {}
 
 func (x *Response_GetVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[14]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1131,7 +1504,7 @@ type Response_GetMetrics struct {
 
 func (x *Response_GetMetrics) Reset() {
 	*x = Response_GetMetrics{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[15]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1143,7 +1516,7 @@ func (x *Response_GetMetrics) String() string {
 func (*Response_GetMetrics) ProtoMessage() {}
 
 func (x *Response_GetMetrics) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[15]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1176,7 +1549,7 @@ type Response_ReadFile struct {
 
 func (x *Response_ReadFile) Reset() {
 	*x = Response_ReadFile{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[16]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1561,7 @@ func (x *Response_ReadFile) String() string {
 func (*Response_ReadFile) ProtoMessage() {}
 
 func (x *Response_ReadFile) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[16]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +1600,7 @@ type Response_GetOperations struct {
 
 func (x *Response_GetOperations) Reset() {
 	*x = Response_GetOperations{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[17]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1612,7 @@ func (x *Response_GetOperations) String() string {
 func (*Response_GetOperations) ProtoMessage() {}
 
 func (x *Response_GetOperations) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[17]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1271,7 +1644,7 @@ type Response_GetContainers struct {
 
 func (x *Response_GetContainers) Reset() {
 	*x = Response_GetContainers{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[18]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1283,7 +1656,7 @@ func (x *Response_GetContainers) String() string {
 func (*Response_GetContainers) ProtoMessage() {}
 
 func (x *Response_GetContainers) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[18]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1315,7 +1688,7 @@ type Response_GetExecutors struct {
 
 func (x *Response_GetExecutors) Reset() {
 	*x = Response_GetExecutors{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[19]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1327,7 +1700,7 @@ func (x *Response_GetExecutors) String() string {
 func (*Response_GetExecutors) ProtoMessage() {}
 
 func (x *Response_GetExecutors) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[19]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1363,7 +1736,7 @@ type Response_GetTasks struct {
 
 func (x *Response_GetTasks) Reset() {
 	*x = Response_GetTasks{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[20]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1375,7 +1748,7 @@ func (x *Response_GetTasks) String() string {
 func (*Response_GetTasks) ProtoMessage() {}
 
 func (x *Response_GetTasks) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[20]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1808,7 @@ type Response_GetAgent struct {
 
 func (x *Response_GetAgent) Reset() {
 	*x = Response_GetAgent{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[21]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1447,7 +1820,7 @@ func (x *Response_GetAgent) String() string {
 func (*Response_GetAgent) ProtoMessage() {}
 
 func (x *Response_GetAgent) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[21]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1852,7 @@ type Response_GetResourceProviders struct {
 
 func (x *Response_GetResourceProviders) Reset() {
 	*x = Response_GetResourceProviders{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[22]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1491,7 +1864,7 @@ func (x *Response_GetResourceProviders) String() string {
 func (*Response_GetResourceProviders) ProtoMessage() {}
 
 func (x *Response_GetResourceProviders) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[22]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1527,7 +1900,7 @@ type Response_WaitContainer struct {
 
 func (x *Response_WaitContainer) Reset() {
 	*x = Response_WaitContainer{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[23]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1539,7 +1912,7 @@ func (x *Response_WaitContainer) String() string {
 func (*Response_WaitContainer) ProtoMessage() {}
 
 func (x *Response_WaitContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[23]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1596,7 +1969,7 @@ type Response_GetContainers_Container struct {
 
 func (x *Response_GetContainers_Container) Reset() {
 	*x = Response_GetContainers_Container{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[24]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1608,7 +1981,7 @@ func (x *Response_GetContainers_Container) String() string {
 func (*Response_GetContainers_Container) ProtoMessage() {}
 
 func (x *Response_GetContainers_Container) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[24]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +2043,7 @@ type Response_GetExecutors_ExecutorInfo struct {
 
 func (x *Response_GetExecutors_ExecutorInfo) Reset() {
 	*x = Response_GetExecutors_ExecutorInfo{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[25]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1682,7 +2055,7 @@ func (x *Response_GetExecutors_ExecutorInfo) String() string {
 func (*Response_GetExecutors_ExecutorInfo) ProtoMessage() {}
 
 func (x *Response_GetExecutors_ExecutorInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[25]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1728,7 +2101,7 @@ type Response_GetExecutors_Executor struct {
 
 func (x *Response_GetExecutors_Executor) Reset() {
 	*x = Response_GetExecutors_Executor{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[26]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1740,7 +2113,7 @@ func (x *Response_GetExecutors_Executor) String() string {
 func (*Response_GetExecutors_Executor) ProtoMessage() {}
 
 func (x *Response_GetExecutors_Executor) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[26]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1773,7 +2146,7 @@ type Response_GetResourceProviders_ResourceProvider struct {
 
 func (x *Response_GetResourceProviders_ResourceProvider) Reset() {
 	*x = Response_GetResourceProviders_ResourceProvider{}
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[27]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1785,7 +2158,7 @@ func (x *Response_GetResourceProviders_ResourceProvider) String() string {
 func (*Response_GetResourceProviders_ResourceProvider) ProtoMessage() {}
 
 func (x *Response_GetResourceProviders_ResourceProvider) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_agentpb_agent_proto_msgTypes[27]
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1815,16 +2188,72 @@ func (x *Response_GetResourceProviders_ResourceProvider) GetTotalResources() []*
 	return nil
 }
 
+type ProcessIO_Data struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Type  *ProcessIO_Data_Type   `protobuf:"varint,1,opt,name=type,enum=mesos.v1.agent.ProcessIO_Data_Type" json:"type,omitempty"`
+	// No data on STDIN means the end of the input.
+	Data          []byte `protobuf:"bytes,2,opt,name=data" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProcessIO_Data) Reset() {
+	*x = ProcessIO_Data{}
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProcessIO_Data) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProcessIO_Data) ProtoMessage() {}
+
+func (x *ProcessIO_Data) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProcessIO_Data.ProtoReflect.Descriptor instead.
+func (*ProcessIO_Data) Descriptor() ([]byte, []int) {
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{2, 0}
+}
+
+func (x *ProcessIO_Data) GetType() ProcessIO_Data_Type {
+	if x != nil && x.Type != nil {
+		return *x.Type
+	}
+	return ProcessIO_Data_UNKNOWN
+}
+
+func (x *ProcessIO_Data) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_mesos_agentpb_agent_proto protoreflect.FileDescriptor
 
 const file_mesos_agentpb_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x19mesos/agentpb/agent.proto\x12\x0emesos.v1.agent\x1a\x13mesos/cluster.proto\x1a\x15mesos/container.proto\x1a\x11mesos/offer.proto\x1a\x14mesos/resource.proto\x1a\x10mesos/task.proto\x1a\x12mesos/values.proto\"\xf9\x11\n" +
+	"\x19mesos/agentpb/agent.proto\x12\x0emesos.v1.agent\x1a\x13mesos/cluster.proto\x1a\x15mesos/container.proto\x1a\x11mesos/offer.proto\x1a\x14mesos/resource.proto\x1a\x10mesos/task.proto\x1a\x12mesos/values.proto\"\xe0\x17\n" +
 	"\x04Call\x12-\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x19.mesos.v1.agent.Call.TypeR\x04type\x12@\n" +
 	"\vget_metrics\x18\x02 \x01(\v2\x1f.mesos.v1.agent.Call.GetMetricsR\n" +
 	"getMetrics\x12:\n" +
-	"\tread_file\x18\x05 \x01(\v2\x1d.mesos.v1.agent.Call.ReadFileR\breadFile\x12O\n" +
+	"\tread_file\x18\x05 \x01(\v2\x1d.mesos.v1.agent.Call.ReadFileR\breadFile\x12x\n" +
+	"\x1flaunch_nested_container_session\x18\t \x01(\v21.mesos.v1.agent.Call.LaunchNestedContainerSessionR\x1claunchNestedContainerSession\x12_\n" +
+	"\x16attach_container_input\x18\n" +
+	" \x01(\v2).mesos.v1.agent.Call.AttachContainerInputR\x14attachContainerInput\x12O\n" +
 	"\x10launch_container\x18\r \x01(\v2$.mesos.v1.agent.Call.LaunchContainerR\x0flaunchContainer\x12I\n" +
 	"\x0ewait_container\x18\x0e \x01(\v2\".mesos.v1.agent.Call.WaitContainerR\rwaitContainer\x12I\n" +
 	"\x0ekill_container\x18\x0f \x01(\v2\".mesos.v1.agent.Call.KillContainerR\rkillContainer\x12O\n" +
@@ -1843,7 +2272,21 @@ const file_mesos_agentpb_agent_proto_rawDesc = "" +
 	"\rGetContainers\x12\x1f\n" +
 	"\vshow_nested\x18\x01 \x01(\bR\n" +
 	"showNested\x12'\n" +
-	"\x0fshow_standalone\x18\x02 \x01(\bR\x0eshowStandalone\x1a\xe5\x01\n" +
+	"\x0fshow_standalone\x18\x02 \x01(\bR\x0eshowStandalone\x1a\xc0\x01\n" +
+	"\x1cLaunchNestedContainerSession\x128\n" +
+	"\fcontainer_id\x18\x01 \x02(\v2\x15.mesos.v1.ContainerIDR\vcontainerId\x12/\n" +
+	"\acommand\x18\x02 \x01(\v2\x15.mesos.v1.CommandInfoR\acommand\x125\n" +
+	"\tcontainer\x18\x03 \x01(\v2\x17.mesos.v1.ContainerInfoR\tcontainer\x1a\x85\x02\n" +
+	"\x14AttachContainerInput\x12B\n" +
+	"\x04type\x18\x01 \x01(\x0e2..mesos.v1.agent.Call.AttachContainerInput.TypeR\x04type\x128\n" +
+	"\fcontainer_id\x18\x02 \x01(\v2\x15.mesos.v1.ContainerIDR\vcontainerId\x128\n" +
+	"\n" +
+	"process_io\x18\x03 \x01(\v2\x19.mesos.v1.agent.ProcessIOR\tprocessIo\"5\n" +
+	"\x04Type\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\x10\n" +
+	"\fCONTAINER_ID\x10\x01\x12\x0e\n" +
+	"\n" +
+	"PROCESS_IO\x10\x02\x1a\xe5\x01\n" +
 	"\x0fLaunchContainer\x128\n" +
 	"\fcontainer_id\x18\x01 \x02(\v2\x15.mesos.v1.ContainerIDR\vcontainerId\x12/\n" +
 	"\acommand\x18\x02 \x01(\v2\x15.mesos.v1.CommandInfoR\acommand\x120\n" +
@@ -1862,7 +2305,7 @@ const file_mesos_agentpb_agent_proto_rawDesc = "" +
 	"\x04type\x18\x01 \x02(\tR\x04type\x12\x12\n" +
 	"\x04name\x18\x02 \x02(\tR\x04name\x1aj\n" +
 	"\x18MarkResourceProviderGone\x12N\n" +
-	"\x14resource_provider_id\x18\x01 \x02(\v2\x1c.mesos.v1.ResourceProviderIDR\x12resourceProviderId\"\x94\x03\n" +
+	"\x14resource_provider_id\x18\x01 \x02(\v2\x1c.mesos.v1.ResourceProviderIDR\x12resourceProviderId\"\xd5\x03\n" +
 	"\x04Type\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -1874,7 +2317,9 @@ const file_mesos_agentpb_agent_proto_rawDesc = "" +
 	"\x0eGET_CONTAINERS\x10\n" +
 	"\x12\x11\n" +
 	"\rGET_EXECUTORS\x10\f\x12\r\n" +
-	"\tGET_TASKS\x10\r\x12\r\n" +
+	"\tGET_TASKS\x10\r\x12#\n" +
+	"\x1fLAUNCH_NESTED_CONTAINER_SESSION\x10\x11\x12\x1a\n" +
+	"\x16ATTACH_CONTAINER_INPUT\x10\x12\x12\r\n" +
 	"\tGET_AGENT\x10\x14\x12\x14\n" +
 	"\x10LAUNCH_CONTAINER\x10\x16\x12\x12\n" +
 	"\x0eWAIT_CONTAINER\x10\x17\x12\x12\n" +
@@ -1974,7 +2419,24 @@ const file_mesos_agentpb_agent_proto_rawDesc = "" +
 	"\tGET_AGENT\x10\x0e\x12\x12\n" +
 	"\x0eWAIT_CONTAINER\x10\x0f\x12\x1a\n" +
 	"\x16GET_RESOURCE_PROVIDERS\x10\x10\x12\x12\n" +
-	"\x0eGET_OPERATIONS\x10\x11B0Z.github.com/stowage/stowage/mesos/agentpb"
+	"\x0eGET_OPERATIONS\x10\x11\"\xad\x02\n" +
+	"\tProcessIO\x122\n" +
+	"\x04type\x18\x01 \x01(\x0e2\x1e.mesos.v1.agent.ProcessIO.TypeR\x04type\x122\n" +
+	"\x04data\x18\x02 \x01(\v2\x1e.mesos.v1.agent.ProcessIO.DataR\x04data\x1a\x8b\x01\n" +
+	"\x04Data\x127\n" +
+	"\x04type\x18\x01 \x01(\x0e2#.mesos.v1.agent.ProcessIO.Data.TypeR\x04type\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"6\n" +
+	"\x04Type\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\t\n" +
+	"\x05STDIN\x10\x01\x12\n" +
+	"\n" +
+	"\x06STDOUT\x10\x02\x12\n" +
+	"\n" +
+	"\x06STDERR\x10\x03\"*\n" +
+	"\x04Type\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\b\n" +
+	"\x04DATA\x10\x01\x12\v\n" +
+	"\aCONTROL\x10\x02B0Z.github.com/stowage/stowage/mesos/agentpb"
 
 var (
 	file_mesos_agentpb_agent_proto_rawDescOnce sync.Once
@@ -1988,123 +2450,141 @@ func file_mesos_agentpb_agent_proto_rawDescGZIP() []byte {
 	return file_mesos_agentpb_agent_proto_rawDescData
 }
 
-var file_mesos_agentpb_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_mesos_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_mesos_agentpb_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_mesos_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_mesos_agentpb_agent_proto_goTypes = []any{
 	(Call_Type)(0),                                         // 0: mesos.v1.agent.Call.Type
-	(Response_Type)(0),                                     // 1: mesos.v1.agent.Response.Type
-	(*Call)(nil),                                           // 2: mesos.v1.agent.Call
-	(*Response)(nil),                                       // 3: mesos.v1.agent.Response
-	(*Call_GetMetrics)(nil),                                // 4: mesos.v1.agent.Call.GetMetrics
-	(*Call_ReadFile)(nil),                                  // 5: mesos.v1.agent.Call.ReadFile
-	(*Call_GetContainers)(nil),                             // 6: mesos.v1.agent.Call.GetContainers
-	(*Call_LaunchContainer)(nil),                           // 7: mesos.v1.agent.Call.LaunchContainer
-	(*Call_WaitContainer)(nil),                             // 8: mesos.v1.agent.Call.WaitContainer
-	(*Call_KillContainer)(nil),                             // 9: mesos.v1.agent.Call.KillContainer
-	(*Call_RemoveContainer)(nil),                           // 10: mesos.v1.agent.Call.RemoveContainer
-	(*Call_AddResourceProviderConfig)(nil),                 // 11: mesos.v1.agent.Call.AddResourceProviderConfig
-	(*Call_RemoveResourceProviderConfig)(nil),              // 12: mesos.v1.agent.Call.RemoveResourceProviderConfig
-	(*Call_MarkResourceProviderGone)(nil),                  // 13: mesos.v1.agent.Call.MarkResourceProviderGone
-	(*Response_GetHealth)(nil),                             // 14: mesos.v1.agent.Response.GetHealth
-	(*Response_GetFlags)(nil),                              // 15: mesos.v1.agent.Response.GetFlags
-	(*Response_GetVersion)(nil),                            // 16: mesos.v1.agent.Response.GetVersion
-	(*Response_GetMetrics)(nil),                            // 17: mesos.v1.agent.Response.GetMetrics
-	(*Response_ReadFile)(nil),                              // 18: mesos.v1.agent.Response.ReadFile
-	(*Response_GetOperations)(nil),                         // 19: mesos.v1.agent.Response.GetOperations
-	(*Response_GetContainers)(nil),                         // 20: mesos.v1.agent.Response.GetContainers
-	(*Response_GetExecutors)(nil),                          // 21: mesos.v1.agent.Response.GetExecutors
-	(*Response_GetTasks)(nil),                              // 22: mesos.v1.agent.Response.GetTasks
-	(*Response_GetAgent)(nil),                              // 23: mesos.v1.agent.Response.GetAgent
-	(*Response_GetResourceProviders)(nil),                  // 24: mesos.v1.agent.Response.GetResourceProviders
-	(*Response_WaitContainer)(nil),                         // 25: mesos.v1.agent.Response.WaitContainer
-	(*Response_GetContainers_Container)(nil),               // 26: mesos.v1.agent.Response.GetContainers.Container
-	(*Response_GetExecutors_ExecutorInfo)(nil),             // 27: mesos.v1.agent.Response.GetExecutors.ExecutorInfo
-	(*Response_GetExecutors_Executor)(nil),                 // 28: mesos.v1.agent.Response.GetExecutors.Executor
-	(*Response_GetResourceProviders_ResourceProvider)(nil), // 29: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider
-	(*mesos.DurationInfo)(nil),                             // 30: mesos.v1.DurationInfo
-	(*mesos.ContainerID)(nil),                              // 31: mesos.v1.ContainerID
-	(*mesos.CommandInfo)(nil),                              // 32: mesos.v1.CommandInfo
-	(*mesos.Resource)(nil),                                 // 33: mesos.v1.Resource
-	(*mesos.ContainerInfo)(nil),                            // 34: mesos.v1.ContainerInfo
-	(*mesos.ResourceProviderInfo)(nil),                     // 35: mesos.v1.ResourceProviderInfo
-	(*mesos.ResourceProviderID)(nil),                       // 36: mesos.v1.ResourceProviderID
-	(*mesos.Flag)(nil),                                     // 37: mesos.v1.Flag
-	(*mesos.VersionInfo)(nil),                              // 38: mesos.v1.VersionInfo
-	(*mesos.Metric)(nil),                                   // 39: mesos.v1.Metric
-	(*mesos.Operation)(nil),                                // 40: mesos.v1.Operation
-	(*mesos.Task)(nil),                                     // 41: mesos.v1.Task
-	(*mesos.AgentInfo)(nil),                                // 42: mesos.v1.AgentInfo
-	(mesos.TaskState)(0),                                   // 43: mesos.v1.TaskState
-	(mesos.TaskStatus_Reason)(0),                           // 44: mesos.v1.TaskStatus.Reason
-	(*mesos.FrameworkID)(nil),                              // 45: mesos.v1.FrameworkID
-	(*mesos.ExecutorID)(nil),                               // 46: mesos.v1.ExecutorID
-	(*mesos.ContainerStatus)(nil),                          // 47: mesos.v1.ContainerStatus
+	(Call_AttachContainerInput_Type)(0),                    // 1: mesos.v1.agent.Call.AttachContainerInput.Type
+	(Response_Type)(0),                                     // 2: mesos.v1.agent.Response.Type
+	(ProcessIO_Type)(0),                                    // 3: mesos.v1.agent.ProcessIO.Type
+	(ProcessIO_Data_Type)(0),                               // 4: mesos.v1.agent.ProcessIO.Data.Type
+	(*Call)(nil),                                           // 5: mesos.v1.agent.Call
+	(*Response)(nil),                                       // 6: mesos.v1.agent.Response
+	(*ProcessIO)(nil),                                      // 7: mesos.v1.agent.ProcessIO
+	(*Call_GetMetrics)(nil),                                // 8: mesos.v1.agent.Call.GetMetrics
+	(*Call_ReadFile)(nil),                                  // 9: mesos.v1.agent.Call.ReadFile
+	(*Call_GetContainers)(nil),                             // 10: mesos.v1.agent.Call.GetContainers
+	(*Call_LaunchNestedContainerSession)(nil),              // 11: mesos.v1.agent.Call.LaunchNestedContainerSession
+	(*Call_AttachContainerInput)(nil),                      // 12: mesos.v1.agent.Call.AttachContainerInput
+	(*Call_LaunchContainer)(nil),                           // 13: mesos.v1.agent.Call.LaunchContainer
+	(*Call_WaitContainer)(nil),                             // 14: mesos.v1.agent.Call.WaitContainer
+	(*Call_KillContainer)(nil),                             // 15: mesos.v1.agent.Call.KillContainer
+	(*Call_RemoveContainer)(nil),                           // 16: mesos.v1.agent.Call.RemoveContainer
+	(*Call_AddResourceProviderConfig)(nil),                 // 17: mesos.v1.agent.Call.AddResourceProviderConfig
+	(*Call_RemoveResourceProviderConfig)(nil),              // 18: mesos.v1.agent.Call.RemoveResourceProviderConfig
+	(*Call_MarkResourceProviderGone)(nil),                  // 19: mesos.v1.agent.Call.MarkResourceProviderGone
+	(*Response_GetHealth)(nil),                             // 20: mesos.v1.agent.Response.GetHealth
+	(*Response_GetFlags)(nil),                              // 21: mesos.v1.agent.Response.GetFlags
+	(*Response_GetVersion)(nil),                            // 22: mesos.v1.agent.Response.GetVersion
+	(*Response_GetMetrics)(nil),                            // 23: mesos.v1.agent.Response.GetMetrics
+	(*Response_ReadFile)(nil),                              // 24: mesos.v1.agent.Response.ReadFile
+	(*Response_GetOperations)(nil),                         // 25: mesos.v1.agent.Response.GetOperations
+	(*Response_GetContainers)(nil),                         // 26: mesos.v1.agent.Response.GetContainers
+	(*Response_GetExecutors)(nil),                          // 27: mesos.v1.agent.Response.GetExecutors
+	(*Response_GetTasks)(nil),                              // 28: mesos.v1.agent.Response.GetTasks
+	(*Response_GetAgent)(nil),                              // 29: mesos.v1.agent.Response.GetAgent
+	(*Response_GetResourceProviders)(nil),                  // 30: mesos.v1.agent.Response.GetResourceProviders
+	(*Response_WaitContainer)(nil),                         // 31: mesos.v1.agent.Response.WaitContainer
+	(*Response_GetContainers_Container)(nil),               // 32: mesos.v1.agent.Response.GetContainers.Container
+	(*Response_GetExecutors_ExecutorInfo)(nil),             // 33: mesos.v1.agent.Response.GetExecutors.ExecutorInfo
+	(*Response_GetExecutors_Executor)(nil),                 // 34: mesos.v1.agent.Response.GetExecutors.Executor
+	(*Response_GetResourceProviders_ResourceProvider)(nil), // 35: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider
+	(*ProcessIO_Data)(nil),                                 // 36: mesos.v1.agent.ProcessIO.Data
+	(*mesos.DurationInfo)(nil),                             // 37: mesos.v1.DurationInfo
+	(*mesos.ContainerID)(nil),                              // 38: mesos.v1.ContainerID
+	(*mesos.CommandInfo)(nil),                              // 39: mesos.v1.CommandInfo
+	(*mesos.ContainerInfo)(nil),                            // 40: mesos.v1.ContainerInfo
+	(*mesos.Resource)(nil),                                 // 41: mesos.v1.Resource
+	(*mesos.ResourceProviderInfo)(nil),                     // 42: mesos.v1.ResourceProviderInfo
+	(*mesos.ResourceProviderID)(nil),                       // 43: mesos.v1.ResourceProviderID
+	(*mesos.Flag)(nil),                                     // 44: mesos.v1.Flag
+	(*mesos.VersionInfo)(nil),                              // 45: mesos.v1.VersionInfo
+	(*mesos.Metric)(nil),                                   // 46: mesos.v1.Metric
+	(*mesos.Operation)(nil),                                // 47: mesos.v1.Operation
+	(*mesos.Task)(nil),                                     // 48: mesos.v1.Task
+	(*mesos.AgentInfo)(nil),                                // 49: mesos.v1.AgentInfo
+	(mesos.TaskState)(0),                                   // 50: mesos.v1.TaskState
+	(mesos.TaskStatus_Reason)(0),                           // 51: mesos.v1.TaskStatus.Reason
+	(*mesos.FrameworkID)(nil),                              // 52: mesos.v1.FrameworkID
+	(*mesos.ExecutorID)(nil),                               // 53: mesos.v1.ExecutorID
+	(*mesos.ContainerStatus)(nil),                          // 54: mesos.v1.ContainerStatus
 }
 var file_mesos_agentpb_agent_proto_depIdxs = []int32{
 	0,  // 0: mesos.v1.agent.Call.type:type_name -> mesos.v1.agent.Call.Type
-	4,  // 1: mesos.v1.agent.Call.get_metrics:type_name -> mesos.v1.agent.Call.GetMetrics
-	5,  // 2: mesos.v1.agent.Call.read_file:type_name -> mesos.v1.agent.Call.ReadFile
-	7,  // 3: mesos.v1.agent.Call.launch_container:type_name -> mesos.v1.agent.Call.LaunchContainer
-	8,  // 4: mesos.v1.agent.Call.wait_container:type_name -> mesos.v1.agent.Call.WaitContainer
-	9,  // 5: mesos.v1.agent.Call.kill_container:type_name -> mesos.v1.agent.Call.KillContainer
-	10, // 6: mesos.v1.agent.Call.remove_container:type_name -> mesos.v1.agent.Call.RemoveContainer
-	11, // 7: mesos.v1.agent.Call.add_resource_provider_config:type_name -> mesos.v1.agent.Call.AddResourceProviderConfig
-	12, // 8: mesos.v1.agent.Call.remove_resource_provider_config:type_name -> mesos.v1.agent.Call.RemoveResourceProviderConfig
-	6,  // 9: mesos.v1.agent.Call.get_containers:type_name -> mesos.v1.agent.Call.GetContainers
-	13, // 10: mesos.v1.agent.Call.mark_resource_provider_gone:type_name -> mesos.v1.agent.Call.MarkResourceProviderGone
-	1,  // 11: mesos.v1.agent.Response.type:type_name -> mesos.v1.agent.Response.Type
-	14, // 12: mesos.v1.agent.Response.get_health:type_name -> mesos.v1.agent.Response.GetHealth
-	15, // 13: mesos.v1.agent.Response.get_flags:type_name -> mesos.v1.agent.Response.GetFlags
-	16, // 14: mesos.v1.agent.Response.get_version:type_name -> mesos.v1.agent.Response.GetVersion
-	17, // 15: mesos.v1.agent.Response.get_metrics:type_name -> mesos.v1.agent.Response.GetMetrics
-	18, // 16: mesos.v1.agent.Response.read_file:type_name -> mesos.v1.agent.Response.ReadFile
-	20, // 17: mesos.v1.agent.Response.get_containers:type_name -> mesos.v1.agent.Response.GetContainers
-	21, // 18: mesos.v1.agent.Response.get_executors:type_name -> mesos.v1.agent.Response.GetExecutors
-	22, // 19: mesos.v1.agent.Response.get_tasks:type_name -> mesos.v1.agent.Response.GetTasks
-	23, // 20: mesos.v1.agent.Response.get_agent:type_name -> mesos.v1.agent.Response.GetAgent
-	25, // 21: mesos.v1.agent.Response.wait_container:type_name -> mesos.v1.agent.Response.WaitContainer
-	24, // 22: mesos.v1.agent.Response.get_resource_providers:type_name -> mesos.v1.agent.Response.GetResourceProviders
-	19, // 23: mesos.v1.agent.Response.get_operations:type_name -> mesos.v1.agent.Response.GetOperations
-	30, // 24: mesos.v1.agent.Call.GetMetrics.timeout:type_name -> mesos.v1.DurationInfo
-	31, // 25: mesos.v1.agent.Call.LaunchContainer.container_id:type_name -> mesos.v1.ContainerID
-	32, // 26: mesos.v1.agent.Call.LaunchContainer.command:type_name -> mesos.v1.CommandInfo
-	33, // 27: mesos.v1.agent.Call.LaunchContainer.resources:type_name -> mesos.v1.Resource
-	34, // 28: mesos.v1.agent.Call.LaunchContainer.container:type_name -> mesos.v1.ContainerInfo
-	31, // 29: mesos.v1.agent.Call.WaitContainer.container_id:type_name -> mesos.v1.ContainerID
-	31, // 30: mesos.v1.agent.Call.KillContainer.container_id:type_name -> mesos.v1.ContainerID
-	31, // 31: mesos.v1.agent.Call.RemoveContainer.container_id:type_name -> mesos.v1.ContainerID
-	35, // 32: mesos.v1.agent.Call.AddResourceProviderConfig.info:type_name -> mesos.v1.ResourceProviderInfo
-	36, // 33: mesos.v1.agent.Call.MarkResourceProviderGone.resource_provider_id:type_name -> mesos.v1.ResourceProviderID
-	37, // 34: mesos.v1.agent.Response.GetFlags.flags:type_name -> mesos.v1.Flag
-	38, // 35: mesos.v1.agent.Response.GetVersion.version_info:type_name -> mesos.v1.VersionInfo
-	39, // 36: mesos.v1.agent.Response.GetMetrics.metrics:type_name -> mesos.v1.Metric
-	40, // 37: mesos.v1.agent.Response.GetOperations.operations:type_name -> mesos.v1.Operation
-	26, // 38: mesos.v1.agent.Response.GetContainers.containers:type_name -> mesos.v1.agent.Response.GetContainers.Container
-	28, // 39: mesos.v1.agent.Response.GetExecutors.executors:type_name -> mesos.v1.agent.Response.GetExecutors.Executor
-	41, // 40: mesos.v1.agent.Response.GetTasks.pending_tasks:type_name -> mesos.v1.Task
-	41, // 41: mesos.v1.agent.Response.GetTasks.queued_tasks:type_name -> mesos.v1.Task
-	41, // 42: mesos.v1.agent.Response.GetTasks.launched_tasks:type_name -> mesos.v1.Task
-	41, // 43: mesos.v1.agent.Response.GetTasks.terminated_tasks:type_name -> mesos.v1.Task
-	41, // 44: mesos.v1.agent.Response.GetTasks.completed_tasks:type_name -> mesos.v1.Task
-	42, // 45: mesos.v1.agent.Response.GetAgent.agent_info:type_name -> mesos.v1.AgentInfo
-	29, // 46: mesos.v1.agent.Response.GetResourceProviders.resource_providers:type_name -> mesos.v1.agent.Response.GetResourceProviders.ResourceProvider
-	43, // 47: mesos.v1.agent.Response.WaitContainer.state:type_name -> mesos.v1.TaskState
-	44, // 48: mesos.v1.agent.Response.WaitContainer.reason:type_name -> mesos.v1.TaskStatus.Reason
-	45, // 49: mesos.v1.agent.Response.GetContainers.Container.framework_id:type_name -> mesos.v1.FrameworkID
-	46, // 50: mesos.v1.agent.Response.GetContainers.Container.executor_id:type_name -> mesos.v1.ExecutorID
-	31, // 51: mesos.v1.agent.Response.GetContainers.Container.container_id:type_name -> mesos.v1.ContainerID
-	47, // 52: mesos.v1.agent.Response.GetContainers.Container.container_status:type_name -> mesos.v1.ContainerStatus
-	46, // 53: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.executor_id:type_name -> mesos.v1.ExecutorID
-	33, // 54: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.resources:type_name -> mesos.v1.Resource
-	45, // 55: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.framework_id:type_name -> mesos.v1.FrameworkID
-	27, // 56: mesos.v1.agent.Response.GetExecutors.Executor.executor_info:type_name -> mesos.v1.agent.Response.GetExecutors.ExecutorInfo
-	35, // 57: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.resource_provider_info:type_name -> mesos.v1.ResourceProviderInfo
-	33, // 58: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.total_resources:type_name -> mesos.v1.Resource
-	59, // [59:59] is the sub-list for method output_type
-	59, // [59:59] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	8,  // 1: mesos.v1.agent.Call.get_metrics:type_name -> mesos.v1.agent.Call.GetMetrics
+	9,  // 2: mesos.v1.agent.Call.read_file:type_name -> mesos.v1.agent.Call.ReadFile
+	11, // 3: mesos.v1.agent.Call.launch_nested_container_session:type_name -> mesos.v1.agent.Call.LaunchNestedContainerSession
+	12, // 4: mesos.v1.agent.Call.attach_container_input:type_name -> mesos.v1.agent.Call.AttachContainerInput
+	13, // 5: mesos.v1.agent.Call.launch_container:type_name -> mesos.v1.agent.Call.LaunchContainer
+	14, // 6: mesos.v1.agent.Call.wait_container:type_name -> mesos.v1.agent.Call.WaitContainer
+	15, // 7: mesos.v1.agent.Call.kill_container:type_name -> mesos.v1.agent.Call.KillContainer
+	16, // 8: mesos.v1.agent.Call.remove_container:type_name -> mesos.v1.agent.Call.RemoveContainer
+	17, // 9: mesos.v1.agent.Call.add_resource_provider_config:type_name -> mesos.v1.agent.Call.AddResourceProviderConfig
+	18, // 10: mesos.v1.agent.Call.remove_resource_provider_config:type_name -> mesos.v1.agent.Call.RemoveResourceProviderConfig
+	10, // 11: mesos.v1.agent.Call.get_containers:type_name -> mesos.v1.agent.Call.GetContainers
+	19, // 12: mesos.v1.agent.Call.mark_resource_provider_gone:type_name -> mesos.v1.agent.Call.MarkResourceProviderGone
+	2,  // 13: mesos.v1.agent.Response.type:type_name -> mesos.v1.agent.Response.Type
+	20, // 14: mesos.v1.agent.Response.get_health:type_name -> mesos.v1.agent.Response.GetHealth
+	21, // 15: mesos.v1.agent.Response.get_flags:type_name -> mesos.v1.agent.Response.GetFlags
+	22, // 16: mesos.v1.agent.Response.get_version:type_name -> mesos.v1.agent.Response.GetVersion
+	23, // 17: mesos.v1.agent.Response.get_metrics:type_name -> mesos.v1.agent.Response.GetMetrics
+	24, // 18: mesos.v1.agent.Response.read_file:type_name -> mesos.v1.agent.Response.ReadFile
+	26, // 19: mesos.v1.agent.Response.get_containers:type_name -> mesos.v1.agent.Response.GetContainers
+	27, // 20: mesos.v1.agent.Response.get_executors:type_name -> mesos.v1.agent.Response.GetExecutors
+	28, // 21: mesos.v1.agent.Response.get_tasks:type_name -> mesos.v1.agent.Response.GetTasks
+	29, // 22: mesos.v1.agent.Response.get_agent:type_name -> mesos.v1.agent.Response.GetAgent
+	31, // 23: mesos.v1.agent.Response.wait_container:type_name -> mesos.v1.agent.Response.WaitContainer
+	30, // 24: mesos.v1.agent.Response.get_resource_providers:type_name -> mesos.v1.agent.Response.GetResourceProviders
+	25, // 25: mesos.v1.agent.Response.get_operations:type_name -> mesos.v1.agent.Response.GetOperations
+	3,  // 26: mesos.v1.agent.ProcessIO.type:type_name -> mesos.v1.agent.ProcessIO.Type
+	36, // 27: mesos.v1.agent.ProcessIO.data:type_name -> mesos.v1.agent.ProcessIO.Data
+	37, // 28: mesos.v1.agent.Call.GetMetrics.timeout:type_name -> mesos.v1.DurationInfo
+	38, // 29: mesos.v1.agent.Call.LaunchNestedContainerSession.container_id:type_name -> mesos.v1.ContainerID
+	39, // 30: mesos.v1.agent.Call.LaunchNestedContainerSession.command:type_name -> mesos.v1.CommandInfo
+	40, // 31: mesos.v1.agent.Call.LaunchNestedContainerSession.container:type_name -> mesos.v1.ContainerInfo
+	1,  // 32: mesos.v1.agent.Call.AttachContainerInput.type:type_name -> mesos.v1.agent.Call.AttachContainerInput.Type
+	38, // 33: mesos.v1.agent.Call.AttachContainerInput.container_id:type_name -> mesos.v1.ContainerID
+	7,  // 34: mesos.v1.agent.Call.AttachContainerInput.process_io:type_name -> mesos.v1.agent.ProcessIO
+	38, // 35: mesos.v1.agent.Call.LaunchContainer.container_id:type_name -> mesos.v1.ContainerID
+	39, // 36: mesos.v1.agent.Call.LaunchContainer.command:type_name -> mesos.v1.CommandInfo
+	41, // 37: mesos.v1.agent.Call.LaunchContainer.resources:type_name -> mesos.v1.Resource
+	40, // 38: mesos.v1.agent.Call.LaunchContainer.container:type_name -> mesos.v1.ContainerInfo
+	38, // 39: mesos.v1.agent.Call.WaitContainer.container_id:type_name -> mesos.v1.ContainerID
+	38, // 40: mesos.v1.agent.Call.KillContainer.container_id:type_name -> mesos.v1.ContainerID
+	38, // 41: mesos.v1.agent.Call.RemoveContainer.container_id:type_name -> mesos.v1.ContainerID
+	42, // 42: mesos.v1.agent.Call.AddResourceProviderConfig.info:type_name -> mesos.v1.ResourceProviderInfo
+	43, // 43: mesos.v1.agent.Call.MarkResourceProviderGone.resource_provider_id:type_name -> mesos.v1.ResourceProviderID
+	44, // 44: mesos.v1.agent.Response.GetFlags.flags:type_name -> mesos.v1.Flag
+	45, // 45: mesos.v1.agent.Response.GetVersion.version_info:type_name -> mesos.v1.VersionInfo
+	46, // 46: mesos.v1.agent.Response.GetMetrics.metrics:type_name -> mesos.v1.Metric
+	47, // 47: mesos.v1.agent.Response.GetOperations.operations:type_name -> mesos.v1.Operation
+	32, // 48: mesos.v1.agent.Response.GetContainers.containers:type_name -> mesos.v1.agent.Response.GetContainers.Container
+	34, // 49: mesos.v1.agent.Response.GetExecutors.executors:type_name -> mesos.v1.agent.Response.GetExecutors.Executor
+	48, // 50: mesos.v1.agent.Response.GetTasks.pending_tasks:type_name -> mesos.v1.Task
+	48, // 51: mesos.v1.agent.Response.GetTasks.queued_tasks:type_name -> mesos.v1.Task
+	48, // 52: mesos.v1.agent.Response.GetTasks.launched_tasks:type_name -> mesos.v1.Task
+	48, // 53: mesos.v1.agent.Response.GetTasks.terminated_tasks:type_name -> mesos.v1.Task
+	48, // 54: mesos.v1.agent.Response.GetTasks.completed_tasks:type_name -> mesos.v1.Task
+	49, // 55: mesos.v1.agent.Response.GetAgent.agent_info:type_name -> mesos.v1.AgentInfo
+	35, // 56: mesos.v1.agent.Response.GetResourceProviders.resource_providers:type_name -> mesos.v1.agent.Response.GetResourceProviders.ResourceProvider
+	50, // 57: mesos.v1.agent.Response.WaitContainer.state:type_name -> mesos.v1.TaskState
+	51, // 58: mesos.v1.agent.Response.WaitContainer.reason:type_name -> mesos.v1.TaskStatus.Reason
+	52, // 59: mesos.v1.agent.Response.GetContainers.Container.framework_id:type_name -> mesos.v1.FrameworkID
+	53, // 60: mesos.v1.agent.Response.GetContainers.Container.executor_id:type_name -> mesos.v1.ExecutorID
+	38, // 61: mesos.v1.agent.Response.GetContainers.Container.container_id:type_name -> mesos.v1.ContainerID
+	54, // 62: mesos.v1.agent.Response.GetContainers.Container.container_status:type_name -> mesos.v1.ContainerStatus
+	53, // 63: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.executor_id:type_name -> mesos.v1.ExecutorID
+	41, // 64: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.resources:type_name -> mesos.v1.Resource
+	52, // 65: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.framework_id:type_name -> mesos.v1.FrameworkID
+	33, // 66: mesos.v1.agent.Response.GetExecutors.Executor.executor_info:type_name -> mesos.v1.agent.Response.GetExecutors.ExecutorInfo
+	42, // 67: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.resource_provider_info:type_name -> mesos.v1.ResourceProviderInfo
+	41, // 68: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.total_resources:type_name -> mesos.v1.Resource
+	4,  // 69: mesos.v1.agent.ProcessIO.Data.type:type_name -> mesos.v1.agent.ProcessIO.Data.Type
+	70, // [70:70] is the sub-list for method output_type
+	70, // [70:70] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_mesos_agentpb_agent_proto_init() }
@@ -2117,8 +2597,8 @@ func file_mesos_agentpb_agent_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesos_agentpb_agent_proto_rawDesc), len(file_mesos_agentpb_agent_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   28,
+			NumEnums:      5,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -27,6 +27,11 @@ func (c *Cluster) Agent(host *Host) (*mesos.Client, error) {
 	return mesos.NewClient(cmp.Or(address, host.address()), c.options.MesosTransport)
 }
 
+// SandboxPath is the name under which an agent serves the sandbox of a command task.
+func SandboxPath(frameworkID *mesos.FrameworkID, task *mesos.TaskID) string {
+	return path.Join("/frameworks", frameworkID.GetValue(), "executors", task.GetValue(), "runs/latest")
+}
+
 // SandboxFile follows a file in the sandbox of a command task.
 type SandboxFile struct {
 	agent  *mesos.Client
@@ -40,7 +45,7 @@ func (c *Cluster) SandboxFile(host *Host, frameworkID *mesos.FrameworkID, task *
 	if err != nil {
 		return nil, err
 	}
-	return &SandboxFile{agent: agent, path: path.Join("/frameworks", frameworkID.GetValue(), "executors", task.GetValue(), "runs/latest", name)}, nil
+	return &SandboxFile{agent: agent, path: path.Join(SandboxPath(frameworkID, task), name)}, nil
 }
 
 // CopyNew writes what the file has gained since the last call. While there is no such file, the error is fs.ErrNotExist.

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,20 +12,17 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/stdio"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 const (
-	outputPoll = 100 * time.Millisecond
 	// killLimit covers the executor's grace period between SIGTERM and SIGKILL.
 	killLimit      = 15 * time.Second
 	reconnectLimit = time.Minute
 	signalledBase  = 128
 )
-
-// ErrOutputClosed means that the reader of a job's output went away. The task has been ended.
-var ErrOutputClosed = errors.New("nothing reads the output any more")
 
 // running is a job with its framework and, once launched, its task.
 type running struct {
@@ -36,45 +31,71 @@ type running struct {
 	job  Job
 	info *mesos.FrameworkInfo
 
-	host           *cluster.Host
-	task           *mesos.TaskInfo
-	stdout, stderr *cluster.SandboxFile
+	host  *cluster.Host
+	task  *mesos.TaskInfo
+	relay *stdio.Relay
 }
 
-// follow copies the task's output until it ends. It returns errReplan if Mesos dropped the task unstarted.
+// follow passes the task's input and output until it ends. It returns errReplan if Mesos dropped the task unstarted.
 func (r *running) follow(ctx, starting context.Context) (int, error) {
-	var err error
-	if r.stdout, err = r.Cluster.SandboxFile(r.host, r.ID(), r.task.GetTaskId(), stdoutFile); err != nil {
-		return 0, err
-	}
-	if r.stderr, err = r.Cluster.SandboxFile(r.host, r.ID(), r.task.GetTaskId(), stderrFile); err != nil {
-		return 0, err
-	}
+	// The relay outlasts ctx, to bring the last words of a command that is being killed.
+	relaying, stopRelay := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopRelay()
 	status, err := r.watch(starting, func(state mesos.TaskState) bool { return state == mesos.TaskState_TASK_RUNNING })
 	if err == nil && !ended(status) {
-		r.Progress("")
-		status, err = r.watch(ctx, nil)
+		status, err = r.attend(ctx, starting, relaying, status.GetContainerStatus().GetContainerId())
 	}
 	if err != nil {
-		r.kill(ctx)
-		return 0, err
+		// A task that ends by itself breaks its streams too. Then its own status says more.
+		if status = r.kill(ctx); status == nil || status.GetState() == mesos.TaskState_TASK_KILLED || ctx.Err() != nil || errors.Is(err, stdio.ErrOutputClosed) {
+			return 0, err
+		}
+	} else {
+		// The task has ended, whether or not the master hears this.
+		_ = r.AcknowledgeTask(ctx, status)
 	}
 	if status.GetState() == mesos.TaskState_TASK_DROPPED {
-		return 0, cmp.Or(r.AcknowledgeTask(ctx, status), errReplan)
+		return 0, errReplan
 	}
 	r.Progress("")
-	unread := r.copyOutput(ctx)
-	// The task has ended, whether or not the master hears this.
-	_ = r.AcknowledgeTask(ctx, status)
 	code, exited := exitStatus(status)
 	switch {
 	case !exited:
 		return 0, fmt.Errorf("the task ended as %s on %s: %s%s", status.GetState(), r.host.Name, cmp.Or(status.GetMessage(), status.GetReason().String()), r.troubles(ctx))
-	case unread != nil:
-		return 0, fmt.Errorf("the command ended with status %d, but its output is not all here: %w", code, unread)
+	case !r.relay.Complete():
+		return 0, fmt.Errorf("the task ended with status %d, but its output is not all here: %w", code, cmp.Or(err, errSeeSandbox))
+	case errors.Is(err, stdio.ErrCutShort):
+		return 0, err
 	default:
 		return code, nil
 	}
+}
+
+var errSeeSandbox = errors.New("the file stderr in its sandbox may say why")
+
+// attend connects the streams, which lets the command start. It returns the task's last status, or the relay's failure.
+func (r *running) attend(ctx, starting, relaying context.Context, container *mesos.ContainerID) (*mesos.TaskStatus, error) {
+	agent, err := r.Cluster.Agent(r.host)
+	if err != nil {
+		return nil, err
+	}
+	task := stdio.Task{Agent: agent, Container: container, Sandbox: cluster.SandboxPath(r.ID(), r.task.GetTaskId())}
+	watching, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	r.say("connecting to the task through the agent on %s", r.host.Name)
+	inTime := context.AfterFunc(starting, func() { fail(starting.Err()) })
+	go func() {
+		fail(r.relay.Run(relaying, task, func() {
+			if inTime() {
+				r.Progress("")
+			}
+		}))
+	}()
+	status, err := r.watch(watching, nil)
+	if err != nil {
+		return nil, cmp.Or(context.Cause(watching), err)
+	}
+	return status, nil
 }
 
 func ended(status *mesos.TaskStatus) bool {
@@ -83,23 +104,22 @@ func ended(status *mesos.TaskStatus) bool {
 
 // watch returns the first status that ends the task, unacknowledged, or that enough accepts.
 func (r *running) watch(ctx context.Context, enough func(mesos.TaskState) bool) (*mesos.TaskStatus, error) {
-	poll := time.NewTicker(outputPoll)
-	defer poll.Stop()
 	for {
-		event, err := r.nextUpdate(ctx, poll.C)
+		event, err := r.nextUpdate(ctx, nil)
 		if status := event.GetUpdate().GetStatus(); status != nil {
 			ours := status.GetTaskId().GetValue() == r.task.GetTaskId().GetValue()
 			if ours && ended(status) {
 				return status, nil
 			}
-			if err = r.AcknowledgeTask(ctx, status); err == nil && ours && enough != nil && enough(status.GetState()) {
-				return status, nil
+			// Until it has this, Mesos holds back the status that a kill waits for.
+			acknowledging, cancel := farewell(ctx)
+			err = r.AcknowledgeTask(acknowledging, status)
+			cancel()
+			if errors.Is(err, context.DeadlineExceeded) {
+				err = nil // Mesos sends the status again.
 			}
-		}
-		if err == nil && event == nil && enough == nil {
-			// An agent that is restarting cannot be read. The last copy reports what is still amiss by then.
-			if err := r.copyOutput(ctx); errors.Is(err, ErrOutputClosed) {
-				return nil, err
+			if err == nil && ours && enough != nil && enough(status.GetState()) {
+				return status, nil
 			}
 		}
 		if ctx.Err() == nil && masterLost(err) {
@@ -133,36 +153,19 @@ func (r *running) reconnect(ctx context.Context) error {
 }
 
 // kill ends the task and waits for that, so that its volumes are free when the command returns.
-func (r *running) kill(ctx context.Context) {
+// It returns the task's last status, or nil if none came.
+func (r *running) kill(ctx context.Context) *mesos.TaskStatus {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), killLimit)
 	defer cancel()
 	if r.Err() != nil || r.Kill(ctx, r.task.GetTaskId(), r.host.ID) != nil {
-		return
+		return nil
 	}
-	// Copying while it waits would stop the wait at an output that is closed.
-	if status, err := r.watch(ctx, mesos.TaskState.Terminal); err == nil {
-		_ = r.copyOutput(ctx)
-		_ = r.AcknowledgeTask(ctx, status)
+	status, err := r.watch(ctx, nil)
+	if err != nil {
+		return nil
 	}
-}
-
-func (r *running) copyOutput(ctx context.Context) error {
-	err := r.stdout.CopyNew(ctx, output{r.job.Stdout})
-	if errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return cmp.Or(err, r.stderr.CopyNew(ctx, output{r.job.Stderr}))
-}
-
-// output tells its own broken pipe from that of a connection to the agent.
-type output struct{ io.Writer }
-
-func (o output) Write(data []byte) (int, error) {
-	n, err := o.Writer.Write(data)
-	if errors.Is(err, syscall.EPIPE) {
-		err = ErrOutputClosed
-	}
-	return n, err
+	_ = r.AcknowledgeTask(ctx, status)
+	return status
 }
 
 // troubles adds what the host knows of the job's volumes, since Mesos does not say why one could not be published.

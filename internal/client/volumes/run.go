@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"path"
 	"slices"
 	"strings"
@@ -14,20 +13,13 @@ import (
 
 	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/stdio"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 )
 
-const (
-	// runFailover is how long a task outlives a command that was killed or cut off.
-	runFailover = 5 * time.Second
-
-	stdoutFile = ".stowage-stdout"
-	stderrFile = ".stowage-stderr"
-	// The executor logs to the sandbox's own stdout and stderr, so the command gets files of its own.
-	// The script is fixed: the command and its arguments are only ever the value of "$@".
-	redirection = `exec >` + stdoutFile + ` 2>` + stderrFile + ` && exec "$@"`
-)
+// runFailover is how long a task outlives a command that was killed or cut off.
+const runFailover = 5 * time.Second
 
 // Mount puts a volume at a path in the task's working directory.
 type Mount struct{ Volume, Path string }
@@ -38,11 +30,11 @@ type Job struct {
 	Mounts []Mount
 	Where  Where
 	// User may be empty.
-	User           string
-	Env            []*mesos.Environment_Variable
-	CPUs           float64
-	MemBytes       int64
-	Stdout, Stderr io.Writer
+	User     string
+	Env      []*mesos.Environment_Variable
+	CPUs     float64
+	MemBytes int64
+	stdio.Streams
 }
 
 // ParseMount reads NAME:PATH, or NAME alone for a path of the same name.
@@ -60,7 +52,7 @@ func ParseMount(text string) (Mount, error) {
 	// Mesos would skip any other path without a word, and the task would write to its sandbox.
 	case strings.Contains(where, "/") || where == "." || where == "..":
 		return Mount{}, fmt.Errorf("the path must be one name in the task's working directory, as in %s:data", name)
-	case slices.Contains([]string{"stdout", "stderr", stdoutFile, stderrFile}, where):
+	case stdio.Taken(where):
 		return Mount{}, fmt.Errorf("the path %s is taken by the task's output", where)
 	}
 	return Mount{Volume: name, Path: where}, nil
@@ -129,7 +121,7 @@ func (c *Client) place(ctx context.Context, job Job) (*cluster.Host, []*mesos.Re
 		if err := c.refuseInUse(ctx, d); err != nil {
 			return nil, nil, err
 		}
-		host, resources = d.Host, append(resources, framework.MountedAt(d.Resource, mount.Path))
+		host, resources = d.Host, append(resources, framework.MountedAt(d.Resource, stdio.SandboxPath(mount.Path)))
 	}
 	if why := unfit(host); why != "" {
 		c.say("waiting for %s, which %s", host.Name, why)
@@ -182,13 +174,8 @@ func (r *running) launch(ctx context.Context) error {
 		return err
 	}
 	name := "run-" + uuid.NewString()[:8]
-	r.host, r.task = host, &mesos.TaskInfo{
-		Name: &name, TaskId: &mesos.TaskID{Value: &name}, AgentId: host.ID,
-		Command: &mesos.CommandInfo{
-			Shell: new(false), Value: new("/bin/sh"),
-			Arguments: append([]string{"sh", "-c", redirection, "stowage run"}, r.job.Argv...),
-		},
-	}
+	r.relay = stdio.NewRelay(r.job.Streams)
+	r.host, r.task = host, &mesos.TaskInfo{Name: &name, TaskId: &mesos.TaskID{Value: &name}, AgentId: host.ID, Command: r.relay.Command(r.job.Argv)}
 	if len(r.job.Env) > 0 {
 		r.task.Command.Environment = &mesos.Environment{Variables: r.job.Env}
 	}

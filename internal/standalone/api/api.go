@@ -14,7 +14,11 @@ import (
 	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
-const streamIDHeader = "Mesos-Stream-Id"
+const (
+	streamIDHeader = "Mesos-Stream-Id"
+	masterPrefix   = "/master"
+	agentPrefix    = "/slave(1)"
+)
 
 type server struct {
 	engine *engine.Engine
@@ -29,8 +33,11 @@ func (s server) routes() http.Handler {
 	e, mux := s.engine, http.NewServeMux()
 	post := func(path string, handle func(*exchange) error) {
 		mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
-			x, err := begin(w, r)
-			if err == nil {
+			var x *exchange
+			var err error
+			if r.Header.Get("Content-Type") == recordIOType && takesInput(path) {
+				err = s.attachInput(r)
+			} else if x, err = begin(w, r); err == nil {
 				err = handle(x)
 			}
 			if refusal, ok := errors.AsType[*engine.Error](err); ok {
@@ -41,14 +48,13 @@ func (s server) routes() http.Handler {
 			}
 		})
 	}
-	const master, agent = "/master", "/slave(1)"
 	post(string(mesos.OperatorAPI), s.operator)
-	post(master+string(mesos.OperatorAPI), s.master)
-	post(agent+string(mesos.OperatorAPI), s.agent)
+	post(masterPrefix+string(mesos.OperatorAPI), s.master)
+	post(agentPrefix+string(mesos.OperatorAPI), s.agent)
 	post(string(mesos.SchedulerAPI), s.scheduler)
-	post(master+string(mesos.SchedulerAPI), s.scheduler)
+	post(masterPrefix+string(mesos.SchedulerAPI), s.scheduler)
 	post(string(mesos.ProviderAPI), s.provider)
-	post(agent+string(mesos.ProviderAPI), s.provider)
+	post(agentPrefix+string(mesos.ProviderAPI), s.provider)
 	mux.HandleFunc("GET /health", func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("GET /metrics/snapshot", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", jsonType)

@@ -36,6 +36,8 @@ func (x *exchange) forAgent() bool {
 	switch agent.GetType() {
 	case agentpb.Call_GET_CONTAINERS: // or GET_AGENTS
 		return agent.GetContainers != nil
+	case agentpb.Call_LAUNCH_NESTED_CONTAINER_SESSION: // or GET_MASTER
+		return agent.LaunchNestedContainerSession != nil
 	case agentpb.Call_GET_AGENT: // or UNRESERVE_RESOURCES
 		return master.UnreserveResources == nil
 	case agentpb.Call_LAUNCH_CONTAINER: // or DESTROY_VOLUMES
@@ -64,6 +66,9 @@ func (s server) agent(x *exchange) error {
 	call := &agentpb.Call{}
 	if err := x.decode(call); err != nil {
 		return err
+	}
+	if call.GetType() == agentpb.Call_LAUNCH_NESTED_CONTAINER_SESSION && call.LaunchNestedContainerSession != nil {
+		return s.session(x, call.LaunchNestedContainerSession)
 	}
 	return x.reply(s.engine.AgentCall(x.request.Context(), call))
 }

@@ -75,8 +75,10 @@ func (e *Engine) agentView(call *agentpb.Call) (*agentpb.Response, error) {
 			})
 		}
 	case agentpb.Call_LAUNCH_CONTAINER, agentpb.Call_WAIT_CONTAINER, agentpb.Call_KILL_CONTAINER, agentpb.Call_REMOVE_CONTAINER,
-		agentpb.Call_MARK_RESOURCE_PROVIDER_GONE, agentpb.Call_READ_FILE:
+		agentpb.Call_MARK_RESOURCE_PROVIDER_GONE, agentpb.Call_READ_FILE, agentpb.Call_LAUNCH_NESTED_CONTAINER_SESSION:
 		return nil, lacksPayload(kind)
+	case agentpb.Call_ATTACH_CONTAINER_INPUT:
+		return nil, failure(http.StatusUnsupportedMediaType, "the call %s must be sent as a stream of records", kind)
 	default:
 		return nil, unimplemented(kind)
 	}

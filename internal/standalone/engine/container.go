@@ -38,7 +38,7 @@ func validateContainerID(id *mesos.ContainerID) error {
 	}
 	switch {
 	case id.Parent != nil:
-		return failure(http.StatusNotImplemented, "stowage standalone runs no nested containers")
+		return failure(http.StatusNotImplemented, "stowage standalone runs a nested container only as a session")
 	case len(id.GetValue()) > longest || strings.ContainsAny(id.GetValue(), ". "):
 		return badRequest("a container's ID has at most %d bytes, and no dot or space", longest)
 	}
@@ -98,7 +98,7 @@ func (e *Engine) runningContainer(id *mesos.ContainerID) (c *container, err erro
 			return c, nil
 		}
 	}
-	return nil, failure(http.StatusNotFound, "Container %s cannot be found", id.GetValue())
+	return nil, errNoContainer(id)
 }
 
 func (e *Engine) waitContainer(ctx context.Context, id *mesos.ContainerID) (*agentpb.Response_WaitContainer, error) {

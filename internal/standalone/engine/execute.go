@@ -40,11 +40,12 @@ func (e *Engine) execute(t *task, published []<-chan error) *mesos.TaskStatus {
 		return failed(err)
 	}
 	e.locked(func() {
-		t.pid = running.PID
+		t.pid, t.nest = running.PID, &nest{box: box, sessions: map[string]*Session{}}
 		e.report(t, e.executorStatus(t, mesos.TaskState_TASK_STARTING, running.PID))
 		e.report(t, e.executorStatus(t, mesos.TaskState_TASK_RUNNING, running.PID))
 	})
 	cause := e.watch(t, box, running)
+	e.endSessions(t)
 
 	exit := running.Wait()
 	outcome := e.executorStatus(t, mesos.TaskState_TASK_FAILED, running.PID)

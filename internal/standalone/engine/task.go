@@ -30,6 +30,8 @@ type task struct {
 
 	state mesos.TaskState
 	pid   int
+	// nest is where sessions run. It is nil unless the task's command is running.
+	nest *nest
 	// held is what the task keeps from being offered.
 	held []*mesos.Resource
 	// statuses has the last delivered status of each state; unacknowledged, those that are owed, oldest first.

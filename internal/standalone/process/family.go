@@ -92,11 +92,14 @@ func (f *family) living() (living []member) {
 	return living
 }
 
-// signal signals each living member, and counts them.
+// signal signals each living member, and counts them. As in Mesos, all are stopped meanwhile.
+// Otherwise one could act on another's death, and take it for the end of its input.
 func (f *family) signal(signal syscall.Signal) int {
 	living := f.living()
-	for _, m := range living {
-		m.signal(signal)
+	for _, step := range []syscall.Signal{syscall.SIGSTOP, signal, syscall.SIGCONT} {
+		for _, m := range living {
+			m.signal(step)
+		}
 	}
 	return len(living)
 }
