@@ -28,9 +28,11 @@ type shelf struct {
 	slots map[string]*looptest.Slot
 }
 
-func startShelf(t *testing.T, slotNames ...string) shelf { return startShelves(t, 1, slotNames...) }
+func startShelf(t *testing.T, slotNames ...string) shelf {
+	return startShelves(t, testcluster.Options{}, slotNames...)
+}
 
-func startShelves(t *testing.T, hosts int, slotNames ...string) shelf {
+func startShelves(t *testing.T, options testcluster.Options, slotNames ...string) shelf {
 	looptest.Need(t)
 	s := shelf{t: t, dir: looptest.Dir(t), slots: map[string]*looptest.Slot{}}
 	var all []*looptest.Slot
@@ -38,7 +40,8 @@ func startShelves(t *testing.T, hosts int, slotNames ...string) shelf {
 		s.slots[name] = looptest.NewSlot(t)
 		all = append(all, s.slots[name])
 	}
-	s.Cluster = testcluster.Start(t, testcluster.Options{Agents: hosts, ServeArgs: []string{"--device-scope", looptest.Scope(all...)}})
+	options.ServeArgs = []string{"--device-scope", looptest.Scope(all...)}
+	s.Cluster = testcluster.Start(t, options)
 	return s
 }
 
@@ -242,7 +245,7 @@ use: pool
 
 func TestTwoHostsThatSeeOneDiskAndOneThatIsSilent(t *testing.T) {
 	testcluster.NeedMesos(t)
-	s := startShelves(t, 2, "shared")
+	s := startShelves(t, testcluster.Options{Agents: 2}, "shared")
 	s.slots["shared"].Attach(s.blank("disk"))
 	// The host that loses the race may say so, which fails the command.
 	s.Try("apply", "-f", s.WriteFile("group.yaml", "kind: DriveGroup\nname: bulk\ndevices: {all: true}\n"))
