@@ -106,3 +106,62 @@ func TestAPoolThatGoesAwayIsReportedAndComesBack(t *testing.T) {
 	s.AwaitReady()
 	s.wantBack(ids)
 }
+
+func TestADiskMovesToAnotherHost(t *testing.T) {
+	testcluster.NeedMesos(t)
+	for _, use := range []string{"raw", "pool"} {
+		t.Run(use, func(t *testing.T) {
+			s := startShelves(t, testcluster.Options{Agents: 2}, "disk")
+			from, to, slot := s.Nodes[0], s.Nodes[1], s.slots["disk"]
+			slot.Attach(s.blank("disk"))
+			s.apply("kind: DriveGroup\nname: bulk\nuse: " + use + "\ndevices: {all: true}\nplacement: {hosts: [" + from.Hostname + "]}\n")
+			s.volumeOnDisk(use, "moved")
+			s.writeName("moved")
+			id := s.namedIDs()["moved"]
+			wantRefusal(t, s.Try("device", "adopt", to.Hostname, slot.Path), "another stowage serve")
+
+			// The first host dies with the volume mounted.
+			from.StopProvider()
+			from.StopAgent()
+			s.Eventually("the mounts to go", func() bool { return looptest.UnmountUnder(s.Dir) == 0 })
+			s.Stowage("device", "adopt", to.Hostname, slot.Path)
+			s.Eventually("the volume to be on the second host", func() bool {
+				var volumes []cluster.Volume
+				s.JSON(&volumes, "volume", "ls")
+				return slices.ContainsFunc(volumes, func(v cluster.Volume) bool { return v.ID == id && v.Name == "moved" && v.Host == to.Hostname })
+			})
+			s.wantIn(s.Stowage("run", "--volume", "moved:data", "--", "cat", "data/f"), "moved")
+		})
+	}
+}
+
+// volumeOnDisk makes a volume on the one disk of the group bulk.
+func (s shelf) volumeOnDisk(use, name string) {
+	if use == "raw" {
+		id := s.devices()["disk"].ID
+		s.awaitImportable(id)
+		s.Stowage("volume", "import", name, id)
+		return
+	}
+	s.Eventually("the group's profile", func() bool { return strings.Contains(s.Stowage("pool", "ls"), "bulk") })
+	s.Stowage("volume", "create", name, "--size", "16MiB", "--profile", "bulk")
+}
+
+func TestTheTrashKeepsADiskFromBeingReleased(t *testing.T) {
+	for _, use := range []string{"raw", "pool"} {
+		t.Run(use, func(t *testing.T) {
+			s := startShelf(t, "disk")
+			slot := s.slots["disk"].Attach(s.blank("disk"))
+			s.apply("kind: DriveGroup\nname: bulk\nuse: " + use + "\ndevices: {all: true}\n")
+			s.volumeOnDisk(use, "old")
+			s.writeName("old")
+			s.Stowage("volume", "rm", "old", "--yes")
+			wantRefusal(t, s.Try("device", "release", slot.Path), "volume rm --purge")
+			s.Stowage("volume", "rm", "old", "--purge", "--yes")
+			s.Stowage("device", "release", slot.Path)
+			if d := s.devices()["disk"]; !d.Available {
+				t.Errorf("after its release: %+v", d)
+			}
+		})
+	}
+}

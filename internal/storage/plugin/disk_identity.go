@@ -93,7 +93,7 @@ func (m disk) reserveAmendment(device *os.File) {
 // allowAmendments comes before the filesystem is mounted.
 func (m disk) allowAmendments() error {
 	if m.v.Amendment != "" || m.v.Exposed || m.v.unread != nil || m.isMounted() {
-		return nil
+		return nil //nolint:nilerr // A record that cannot be read does not stop a mount.
 	}
 	m.v.Amendment = rand.Text()
 	return m.p.save(*m.v)

@@ -109,7 +109,7 @@ func (m disk) salvage(ctx context.Context, c claim.Claim, device *os.File, label
 		v.State, v.Access, v.IdentityLost, v.origin = ready, cmp.Or(ownFilesystem, last.Access), label.Damaged, fromRecord
 		v.Exposed = last.Exposed || v.Access == "" && (labelled || last.origin == fromClaim)
 	}
-	if ownFilesystem != "" && v.State == ready && !v.Exposed {
+	if v.State == ready && !v.Exposed && v.Access != blockAccess {
 		if v.Amendment = unlabelledAmendment; label.Damaged {
 			v.Amendment = damagedAmendment
 		}

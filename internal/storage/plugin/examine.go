@@ -31,8 +31,8 @@ func (p *Plugin) current(ctx context.Context, id string) (v volume, known bool, 
 		}
 	}
 	if err != nil {
-		place.unread = err
-		return place, true, nil
+		v, known = place, true
+		v.unread = err
 	}
 	return v, known, nil
 }

@@ -46,7 +46,7 @@ func (r *rig) wantIdentity(id, want string) {
 type subject struct {
 	*rig
 	access string
-	make   func() (id string)
+	obtain func() (id string)
 	// damage spoils both copies of the volume's record.
 	damage func(id string)
 }
@@ -97,7 +97,7 @@ func (r *rig) wantData(id, access, text string) {
 
 func TestIdentityLivesAndDiesWithItsVolume(t *testing.T) {
 	eachKind(t, func(t *testing.T, s subject) {
-		id, largest := s.make(), strings.Repeat("\n\xff", csiclient.MaxIdentityBytes/2)
+		id, largest := s.obtain(), strings.Repeat("\n\xff", csiclient.MaxIdentityBytes/2)
 		s.wantIdentity(id, "")
 		must(t, s.setIdentity(id, "first"))
 		must(t, s.publish(id, s.access))
@@ -118,7 +118,7 @@ func TestIdentityLivesAndDiesWithItsVolume(t *testing.T) {
 
 		must(t, s.setIdentity(id, "last"))
 		must(t, s.remove(id))
-		s.wantIdentity(s.make(), "")
+		s.wantIdentity(s.obtain(), "")
 		_, err = s.identity("vol-000000000000000000000000")
 		wantCode(t, err, codes.NotFound)
 	})
@@ -126,10 +126,10 @@ func TestIdentityLivesAndDiesWithItsVolume(t *testing.T) {
 
 func TestNextOwnerOfEveryKindFindsNothing(t *testing.T) {
 	eachKind(t, func(t *testing.T, s subject) {
-		id := s.make()
+		id := s.obtain()
 		s.fill(id, s.access, strings.Repeat("secret", 300_000))
 		must(t, s.remove(id))
-		must(t, s.publish(s.make(), s.access))
+		must(t, s.publish(s.obtain(), s.access))
 		if s.access == blockAccess {
 			if data, err := os.ReadFile(s.target(id)); err != nil || slices.Max(data) != 0 {
 				t.Errorf("the device does not read as zeros (%v)", err)
@@ -143,7 +143,7 @@ func TestNextOwnerOfEveryKindFindsNothing(t *testing.T) {
 
 func TestDamagedRecordIsAnErrorAndCostsNoData(t *testing.T) {
 	eachKind(t, func(t *testing.T, s subject) {
-		id := s.make()
+		id := s.obtain()
 		s.fill(id, s.access, "data")
 		must(t, s.setIdentity(id, "mine"))
 		s.damage(id)

@@ -58,7 +58,7 @@ func (v volume) accessFor(ctx context.Context, at publication, device *os.File) 
 // learnAccess records the way in which a volume was first mounted.
 func (p *Plugin) learnAccess(v *volume, access string) error {
 	if v.Access != "" || v.unread != nil {
-		return nil
+		return nil //nolint:nilerr // The next mount learns it again.
 	}
 	v.Access = access
 	return p.save(*v)

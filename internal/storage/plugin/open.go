@@ -103,7 +103,7 @@ func (p *Plugin) load(ctx context.Context) error {
 	p.mark = cmp.Or(filed, stored)
 	if p.mark.ID != "" {
 		if _, err := os.Stat(p.dir.Volumes()); errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("%s %w, though its pool has been used before.", p.dir.Volumes(), pooldir.ErrMissing) //nolint:staticcheck // A remedy may follow.
+			return fmt.Errorf("%s %w from a pool that has been used: is its disk mounted?", p.dir.Volumes(), pooldir.ErrMissing)
 		}
 	}
 	if err := p.checkKnown(); err != nil {

@@ -89,18 +89,18 @@ func TestCopyOfAPoolBringsBackItsVolumes(t *testing.T) {
 
 // Each store is from a moment of an earlier volume with the same ID, such as "not yet formatted" or "deleting".
 func TestNoOldStoreFormatsOrErasesOrRenames(t *testing.T) {
-	check := func(t *testing.T, r *rig, access string, make func() string) {
+	check := func(t *testing.T, r *rig, access string, obtain func() string) {
 		var restores []func()
 		r.persist = func(write func() error) error {
 			defer func() { restores = append(restores, r.backUp()) }()
 			return write()
 		}
-		id := make()
+		id := obtain()
 		must(t, r.setIdentity(id, "old owner"))
 		r.fill(id, access, "old data")
 		must(t, r.remove(id))
 		r.restart()
-		r.fill(make(), access, "new data")
+		r.fill(obtain(), access, "new data")
 		must(t, r.setIdentity(id, "new owner"))
 		if len(restores) < 5 {
 			t.Fatalf("a life has only %d moments", len(restores))
@@ -112,7 +112,7 @@ func TestNoOldStoreFormatsOrErasesOrRenames(t *testing.T) {
 			r.wantListed(id)
 		}
 	}
-	eachKind(t, func(t *testing.T, s subject) { check(t, s.rig, s.access, s.make) })
+	eachKind(t, func(t *testing.T, s subject) { check(t, s.rig, s.access, s.obtain) })
 	t.Run("image on a device", func(t *testing.T) {
 		r := newRig(t, false)
 		r.addPoolDevice(10 * mib)
