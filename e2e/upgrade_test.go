@@ -124,7 +124,7 @@ func (e estate) expectWhole() {
 	e.Stowage("volume", "create", "new", "--size", "8MiB", "--profile", "pool-disks")
 	e.Stowage("run", "--volume", "new:data", "--", "touch", "data/f")
 	e.host.expectNoMountInWorkDir()
-	e.Stowage("volume", "rm", "new", "--yes")
+	e.Stowage("volume", "rm", "new", "--yes", "--purge")
 }
 
 func (e estate) reload() {
