@@ -122,6 +122,13 @@ func TestServeRefusesBadDirectoriesAndDurations(t *testing.T) {
 	wantRefusal(t, c.Try("standalone", "--listen", "127.0.0.1:0", "--work-dir", c.Dir+"/other", "--keep-trash=-1h"), "must be more")
 }
 
+func TestKeepTrashReachesTheProvider(t *testing.T) {
+	h := hostOf(t, testcluster.Start(t, testcluster.Options{Capacity: "256MiB", ServeArgs: []string{"--keep-trash", "1s"}}))
+	h.Stowage("volume", "create", "v", "--size", "16MiB")
+	h.Stowage("volume", "rm", "v", "--yes")
+	h.awaitCapacity(256 << 20)
+}
+
 func TestStandaloneStartsAfreshOnceItsWorkDirIsDeleted(t *testing.T) {
 	testcluster.NeedStandalone(t)
 	h := startHost(t, "256MiB")

@@ -94,13 +94,17 @@ func (d Dir) isMovedOut() bool { return !d.standalone && d.csi == filepath.Join(
 
 // RestoreLinks makes the work directory and its links again if they were deleted.
 func (d Dir) RestoreLinks() error {
-	if !d.LinksMissing() {
+	return errors.Join(d.restore(d.csiPart()), d.restore(d.statePart()))
+}
+
+func (d Dir) restore(p part) error {
+	if !d.isMovedOut() || p.linked() {
 		return nil
 	}
 	if _, err := os.Stat(d.state); errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("the state directory has gone: %w", err)
 	}
-	return errors.Join(d.csiPart().settle(), d.statePart().settle())
+	return p.settle()
 }
 
 // LinkMounts makes sure that a plugin's mounts, at the path by which the agent knows them, are outside the work directory.
@@ -108,5 +112,5 @@ func (d Dir) LinkMounts(plugin *mesos.CSIPluginInfo) error {
 	if d.standalone {
 		return d.mountsPart(filepath.Join(plugin.GetType(), plugin.GetName())).settle()
 	}
-	return d.RestoreLinks()
+	return d.restore(d.csiPart())
 }

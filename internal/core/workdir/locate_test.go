@@ -167,11 +167,11 @@ func TestLinksComeBack(t *testing.T) {
 	}
 	s.write("work/csi/t/n/new", "made in the link's place")
 	s.must(d.LinkMounts(plugin))
-	if d.LinksMissing() {
-		t.Fatal("links are still missing")
-	}
 	s.expect("work/csi/t/n/old", "old")
 	s.expect("work.stowage/csi/t/n/new", "made in the link's place")
+	if s.must(d.RestoreLinks()); d.LinksMissing() {
+		t.Fatal("links are still missing")
+	}
 
 	s.must(os.RemoveAll(d.Root()))
 	if err := d.RestoreLinks(); err == nil || exists(d.Root()) {
