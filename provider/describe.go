@@ -129,6 +129,9 @@ func (p *Provider) Volumes(usage bool) []volume.Description {
 	if err != nil {
 		return volumes
 	}
+	for i := range volumes {
+		volumes[i].Undeletable = !can.CreateDelete
+	}
 	var finished turn.Signal
 	next, working := 0, statsWorkers
 	for range working {

@@ -173,8 +173,8 @@ func (p *Provider) purge(id string) error {
 	}
 	p.replace(id, left)
 	p.log.WithField("volume", id).Info("Purged the volume")
-	// The pool's new size is unknown until the next GetCapacity, so ask now.
-	p.survey.capacity.request()
+	// Only the plugin knows the pool's new size, and whether a whole disk is to be offered again.
+	p.Reconcile()
 	return nil
 }
 

@@ -26,6 +26,8 @@ type Description struct {
 	Problem string
 	// FormerName is the persistence ID that another framework's volume had before it came back RAW.
 	FormerName string
+	// Undeletable means that the plugin was asked, and cannot delete volumes.
+	Undeletable bool
 	// Stats is nil unless the plugin was asked, and could tell.
 	Stats *csiclient.Stats
 }

@@ -32,7 +32,7 @@ func (d *daemon) volumes(ctx context.Context, usage bool) []node.Volume {
 func (i *instance) describeVolume(v volume.Description, providerID string) node.Volume {
 	described := node.Volume{
 		Provider: i.config.Info.GetName(), ProviderID: providerID,
-		ID: v.ID, State: v.State, Path: v.Path, Problem: v.Problem, FormerName: v.FormerName,
+		ID: v.ID, State: v.State, Path: v.Path, Problem: v.Problem, FormerName: v.FormerName, Undeletable: v.Undeletable,
 	}
 	if v.Stats != nil && v.Stats.UsedBytes >= 0 {
 		described.UsedBytes = &v.Stats.UsedBytes
