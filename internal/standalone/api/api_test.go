@@ -131,12 +131,13 @@ func TestOperatorCallsAreToldApart(t *testing.T) {
 		DeactivateAgent:    &masterpb.Call_DeactivateAgent{AgentId: agentID},
 		ReactivateAgent:    &masterpb.Call_ReactivateAgent{AgentId: agentID},
 	}, &agentpb.Call{
-		GetContainers:            &agentpb.Call_GetContainers{},
-		LaunchContainer:          &agentpb.Call_LaunchContainer{ContainerId: container},
-		WaitContainer:            &agentpb.Call_WaitContainer{ContainerId: container},
-		KillContainer:            &agentpb.Call_KillContainer{ContainerId: container},
-		RemoveContainer:          &agentpb.Call_RemoveContainer{ContainerId: container},
-		MarkResourceProviderGone: &agentpb.Call_MarkResourceProviderGone{ResourceProviderId: &mesos.ResourceProviderID{Value: new("p")}},
+		GetContainers:                &agentpb.Call_GetContainers{},
+		LaunchNestedContainerSession: &agentpb.Call_LaunchNestedContainerSession{ContainerId: container},
+		LaunchContainer:              &agentpb.Call_LaunchContainer{ContainerId: container},
+		WaitContainer:                &agentpb.Call_WaitContainer{ContainerId: container},
+		KillContainer:                &agentpb.Call_KillContainer{ContainerId: container},
+		RemoveContainer:              &agentpb.Call_RemoveContainer{ContainerId: container},
+		MarkResourceProviderGone:     &agentpb.Call_MarkResourceProviderGone{ResourceProviderId: &mesos.ResourceProviderID{Value: new("p")}},
 	}
 	for _, payloads := range []proto.Message{master, agent} {
 		fields := payloads.ProtoReflect().Descriptor().Fields()
