@@ -129,6 +129,9 @@ func (m *Manager) letGo(id string, can csiclient.Capabilities, tombstone *record
 }
 
 func (m *Manager) wipe(v *tracked, deadline time.Time) error {
+	if v.GetWrittenOff() {
+		return nil
+	}
 	erase := m.config.Host.Wipe
 	if v.GetClass().IsBlock() {
 		erase = m.config.Host.Zero
@@ -142,6 +145,7 @@ func (m *Manager) wipe(v *tracked, deadline time.Time) error {
 		if err = m.unmount(v, deadline); err == nil {
 			err = m.delete(id)
 		}
+		v.WrittenOff = err == nil
 	case err != nil:
 		return fmt.Errorf("cannot reach the data of volume %q to erase it: %w", id, err)
 	default:

@@ -148,7 +148,7 @@ func isEarlier(v *tracked, identity []byte) bool {
 }
 
 func owesCopy(v *tracked) bool {
-	return len(v.GetIdentity()) > 0 && v.GetIdentityPlace() == record.IdentityPlace_NOWHERE
+	return len(v.GetIdentity()) > 0 && v.GetIdentityPlace() == record.IdentityPlace_NOWHERE && !v.GetWrittenOff()
 }
 
 // checkIdentity fails if the identity beside the data is none that this provider wrote.

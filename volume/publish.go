@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"errors"
 	"time"
 
 	"github.com/stowage/stowage/internal/core/turn"
@@ -17,6 +18,9 @@ const (
 // Publish mounts a volume for a task. It makes no call and no write if the volume is there already.
 func (m *Manager) Publish(disk *mesos.Resource, deadline time.Time) error {
 	return m.inSequence(disk.VolumeID(), func(v *tracked) error {
+		if v.GetWrittenOff() {
+			return errors.New("its storage was lost, and it was deleted in place of a wipe: destroy the disk, and make a new one")
+		}
 		// Data written under an earlier owner's identity could later be given to that owner.
 		if len(v.GetIdentity()) == 0 {
 			m.identify(v, disk)

@@ -583,7 +583,9 @@ type Volume struct {
 	// The identities that may be beside the data while the latest is not known to be.
 	EarlierIdentities [][]byte `protobuf:"bytes,15,rep,name=earlier_identities,json=earlierIdentities,proto3" json:"earlier_identities,omitempty"`
 	// The record was rebuilt or restored, so the volume may be further up than its state says.
-	StateDoubted  bool `protobuf:"varint,16,opt,name=state_doubted,json=stateDoubted,proto3" json:"state_doubted,omitempty"`
+	StateDoubted bool `protobuf:"varint,16,opt,name=state_doubted,json=stateDoubted,proto3" json:"state_doubted,omitempty"`
+	// The plugin had lost it, so it was deleted in place of a wipe. Should its data return, no task may get that.
+	WrittenOff    bool `protobuf:"varint,17,opt,name=written_off,json=writtenOff,proto3" json:"written_off,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -726,6 +728,13 @@ func (x *Volume) GetEarlierIdentities() [][]byte {
 func (x *Volume) GetStateDoubted() bool {
 	if x != nil {
 		return x.StateDoubted
+	}
+	return false
+}
+
+func (x *Volume) GetWrittenOff() bool {
+	if x != nil {
+		return x.WrittenOff
 	}
 	return false
 }
@@ -936,7 +945,7 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\amessage\x18\t \x01(\tR\amessage\x12.\n" +
 	"\x13accepted_unix_nanos\x18\n" +
 	" \x01(\x03R\x11acceptedUnixNanos\x12(\n" +
-	"\x10ended_unix_nanos\x18\v \x01(\x03R\x0eendedUnixNanos\"\xa8\x06\n" +
+	"\x10ended_unix_nanos\x18\v \x01(\x03R\x0eendedUnixNanos\"\xc9\x06\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.stowage.record.StateR\x05state\x12+\n" +
@@ -955,7 +964,9 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\bidentity\x18\r \x01(\fR\bidentity\x12D\n" +
 	"\x0eidentity_place\x18\x0e \x01(\x0e2\x1d.stowage.record.IdentityPlaceR\ridentityPlace\x12-\n" +
 	"\x12earlier_identities\x18\x0f \x03(\fR\x11earlierIdentities\x12#\n" +
-	"\rstate_doubted\x18\x10 \x01(\bR\fstateDoubted\x1a:\n" +
+	"\rstate_doubted\x18\x10 \x01(\bR\fstateDoubted\x12\x1f\n" +
+	"\vwritten_off\x18\x11 \x01(\bR\n" +
+	"writtenOff\x1a:\n" +
 	"\fContextEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aA\n" +
