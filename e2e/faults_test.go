@@ -132,7 +132,7 @@ func TestADamagedStoreIsKeptUntilItIsRestored(t *testing.T) {
 	}
 	expect(state("verify"), 0, "sound")
 	expect(state("dump", "-o", "json"), 0, "PUBLISHED")
-	expect(state("backup", "backup.tar"), 0, "3 stores")
+	expect(state("backup", "backup.tar"), 0, "6 stores")
 	expect(state("restore", "backup.tar"), 1, "stop stowage serve")
 	h.Stowage("volume", "create", "later", "--size", "32MiB")
 

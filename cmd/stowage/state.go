@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/base/durable"
-	"github.com/stowage/stowage/internal/core/workdir"
 	"github.com/stowage/stowage/internal/serve/statebackup"
+	"github.com/stowage/stowage/internal/standalone"
 )
 
 func init() { register(newStateCommand) }
@@ -21,13 +22,13 @@ type stateCall struct {
 	*printer
 	cmd  *cobra.Command
 	args []string
-	dir  workdir.Dir
+	host statebackup.Host
 }
 
 func newStateCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "state", Short: "Check, show, back up and restore this host's stores", GroupID: groupHosts}
 	var all bool
-	restore := stateCommand("restore FILE", "Replace damaged or missing stores from a backup; stowage serve must be stopped", 1,
+	restore := stateCommand("restore FILE", "Replace damaged or missing stores from a backup; serve and the scheduler must be stopped", 1,
 		func(call stateCall) error { return restoreState(call, all) })
 	restore.Flags().BoolVar(&all, "all", false, "also replace stores that are sound, and so go back in time")
 	cmd.AddCommand(
@@ -50,10 +51,12 @@ func stateCommand(use, short string, args int, body func(stateCall) error) *cobr
 			if err != nil {
 				return err
 			}
-			return body(stateCall{newPrinter(cmd, output), cmd, args, dir})
+			host := statebackup.Host{Dir: dir, Standalone: standalone.Store(dir.Work())}
+			return body(stateCall{newPrinter(cmd, output), cmd, args, host})
 		},
 	}
 	dirs.bind(cmd)
+	cmd.Flags().Lookup("work-dir").Usage = "work `DIR` of the agent, of a scheduler or of stowage standalone"
 	cmd.MarkFlagsOneRequired("work-dir", "state-dir")
 	output.bind(cmd)
 	return cmd
@@ -61,20 +64,21 @@ func stateCommand(use, short string, args int, body func(stateCall) error) *cobr
 
 type storeVerdict struct {
 	Store   string `json:"store"`
+	Path    string `json:"path"`
 	Records int    `json:"records"`
 	Problem string `json:"problem,omitempty"`
 }
 
 func verifyState(call stateCall) error {
-	names, err := statebackup.Stores(call.dir)
+	stores, err := call.host.Stores()
 	if err != nil {
 		return err
 	}
 	var verdicts []storeVerdict
 	var outcome error
-	for _, name := range names {
-		verdict := storeVerdict{Store: name}
-		if err := statebackup.Walk(call.cmd.Context(), call.dir, name, func(statebackup.Record) { verdict.Records++ }); err != nil {
+	for _, store := range stores {
+		verdict := storeVerdict{Store: store.Name, Path: store.Path}
+		if err := store.Walk(call.cmd.Context(), func(statebackup.Record) { verdict.Records++ }); err != nil {
 			verdict.Problem, outcome = err.Error(), exitStatus(1)
 		}
 		verdicts = append(verdicts, verdict)
@@ -85,14 +89,14 @@ func verifyState(call stateCall) error {
 }
 
 func dumpState(call stateCall) error {
-	names, err := statebackup.Stores(call.dir)
+	stores, err := call.host.Stores()
 	if err != nil {
 		return err
 	}
 	var records []statebackup.Record
 	var damage error
-	for _, name := range names {
-		damage = errors.Join(damage, statebackup.Walk(call.cmd.Context(), call.dir, name, func(r statebackup.Record) { records = append(records, r) }))
+	for _, store := range stores {
+		damage = errors.Join(damage, store.Walk(call.cmd.Context(), func(r statebackup.Record) { records = append(records, r) }))
 	}
 	return cmp.Or(printList(call.printer, records, []string{"STORE", "BUCKET", "KEY", "VALUE"}, func(r statebackup.Record) []string {
 		return []string{r.Store, r.Bucket, r.Key, string(r.Value)}
@@ -106,7 +110,7 @@ type backupResult struct {
 
 func backUpState(call stateCall) error {
 	file := call.args[0]
-	archive, names, err := statebackup.Archive(call.cmd.Context(), call.dir)
+	archive, names, err := call.host.Archive(call.cmd.Context())
 	if err != nil {
 		return err
 	}
@@ -133,18 +137,35 @@ func restoreState(call stateCall, all bool) error {
 		defer file.Close()
 		archive = file
 	}
-	results, err := statebackup.Restore(call.dir, archive, all)
-	if err != nil {
-		return err
+	results, failure := call.host.Restore(call.cmd.Context(), archive, all)
+	if len(results) == 0 {
+		return failure
 	}
-	return printList(call.printer, results, []string{"STORE", "RESULT"}, func(r statebackup.Restored) []string {
-		switch {
-		case !r.Restored:
-			return []string{r.Store, "sound, so left as it is (--all replaces it)"}
-		case r.Replaced != "":
-			return []string{r.Store, "restored; the old file is " + r.Replaced}
-		default:
-			return []string{r.Store, "restored"}
-		}
+	err := printList(call.printer, results, []string{"STORE", "RESULT"}, func(r statebackup.Restored) []string {
+		return []string{r.Store, describeRestored(r)}
 	})
+	var advice []string
+	for _, r := range results {
+		if r.Skipped != "" {
+			call.warn("%s", oneLine(r.Store+" was not restored: "+r.Skipped))
+		}
+		if r.Advice != "" && !slices.Contains(advice, r.Advice) {
+			advice = append(advice, r.Advice)
+			fmt.Fprintln(call.stderr, r.Advice)
+		}
+	}
+	return cmp.Or(failure, err)
+}
+
+func describeRestored(r statebackup.Restored) string {
+	switch {
+	case r.Skipped != "":
+		return "skipped"
+	case !r.Restored:
+		return "sound, so left as it is (--all replaces it)"
+	case r.Replaced != "":
+		return "restored; the old file is " + r.Replaced
+	default:
+		return "restored"
+	}
 }

@@ -4,153 +4,190 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"path"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/base/durable"
-	"github.com/stowage/stowage/internal/core/journal"
-	"github.com/stowage/stowage/internal/core/record"
-	"github.com/stowage/stowage/internal/core/workdir"
+	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/storage/pooldir"
 )
 
-// Archive returns a tar file of every store. It refuses to copy a damaged one.
-func Archive(ctx context.Context, dir workdir.Dir) (archive []byte, names []string, err error) {
-	if names, err = Stores(dir); err != nil {
+const (
+	// largestStore keeps a false length from filling a disk.
+	largestStore = 1 << 30
+	largestNote  = 64 << 10
+	// A tar file ends with two empty blocks.
+	trailerBytes = 2 * 512
+)
+
+// Archive returns a tar file of every store. It refuses if one is damaged or missing, since that backup would replace a better one.
+func (h Host) Archive(ctx context.Context) (archive []byte, names []string, err error) {
+	stores, err := h.Stores()
+	if err != nil {
 		return nil, nil, err
 	}
 	var out bytes.Buffer
 	w := tar.NewWriter(&out)
-	for _, name := range names {
-		var content bytes.Buffer
-		if err := read(ctx, dir, name, func(store *checkpoint.Store) error { return store.Backup(&content) }); err != nil {
+	for _, s := range stores {
+		if err := s.archive(ctx, w); err != nil {
 			return nil, nil, err
 		}
-		if err := w.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: int64(content.Len()), ModTime: time.Now()}); err != nil {
-			return nil, nil, err
-		}
-		if _, err := content.WriteTo(w); err != nil {
-			return nil, nil, err
-		}
+		names = append(names, s.Name)
 	}
 	err = w.Close()
 	return out.Bytes(), names, err
 }
 
-// Restored tells what became of one store in an archive.
-type Restored struct {
-	Store    string `json:"store"`
-	Restored bool   `json:"restored"`
-	// Replaced is where the store that was there is kept.
-	Replaced string `json:"replaced,omitempty"`
-
-	draft string
-}
-
-// Restore replaces the stores that are damaged or missing and, with all, the sound
-// ones too. It changes nothing unless the whole archive is good, and deletes nothing.
-func Restore(dir workdir.Dir, archive io.Reader, all bool) (results []Restored, err error) {
-	unlock, err := dir.Lock()
-	if err != nil {
-		return nil, fmt.Errorf("stop stowage serve first: %w", err)
-	}
-	defer unlock()
-	results, err = unpack(dir, archive)
-	for _, r := range results {
-		defer os.Remove(r.draft)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("the backup is not usable, and nothing was changed: %w", err)
-	}
-	for i := range results {
-		if err := results[i].install(dir, all); err != nil {
-			return nil, err
-		}
-	}
-	return results, nil
-}
-
-func unpack(dir workdir.Dir, archive io.Reader) (drafts []Restored, err error) {
-	for r := tar.NewReader(archive); ; {
-		header, err := r.Next()
-		if errors.Is(err, io.EOF) && len(drafts) > 0 {
-			return drafts, nil
-		} else if err != nil {
-			return drafts, fmt.Errorf("it is not a whole archive of stowage state backup: %w", err)
-		}
-		ofProvider := isOfProvider(header.Name)
-		if !fs.ValidPath(header.Name) || !ofProvider && header.Name != profileStore && header.Name != deviceStore {
-			return drafts, fmt.Errorf("it holds %q, which is no store", header.Name)
-		}
-		draft, err := spool(dir.State(), r)
-		if err != nil {
-			return drafts, fmt.Errorf("%s: %w", header.Name, err)
-		}
-		drafts = append(drafts, Restored{Store: header.Name, draft: draft})
-		store, err := checkpoint.Open(draft)
-		if err != nil {
-			return drafts, fmt.Errorf("%s: %w", header.Name, err)
-		}
-		if ofProvider {
-			err = distrust(store)
-		}
-		if err := errors.Join(err, store.Close()); err != nil {
-			return drafts, err
-		}
-	}
-}
-
-// distrust removes what is dangerous in an old copy. An old DESTROY would erase a
-// volume's next user, and a volume may have been used and mounted since.
-func distrust(store *checkpoint.Store) error {
-	var writes []checkpoint.Write
-	var encoding error
-	err := errors.Join(
-		store.Scan(record.Operations, func(key string, _ []byte) error {
-			writes = append(writes, checkpoint.Write{Bucket: record.Operations, Key: key})
-			return nil
-		}),
-		journal.Load(store, record.Volumes, func(v *record.Volume) {
-			// Every call from this state up is safe to repeat, and a volume that must be published goes up before it goes down.
-			v.State, v.PublishRequired, v.MayHoldData = record.State_CONTROLLER_PUBLISH, true, true
-			value, err := proto.Marshal(v)
-			writes, encoding = append(writes, checkpoint.Write{Bucket: record.Volumes, Key: v.GetId(), Value: value}), errors.Join(encoding, err)
-		}),
-	)
-	if err := errors.Join(err, encoding); err != nil {
+func (s Store) archive(ctx context.Context, w *tar.Writer) error {
+	var content bytes.Buffer
+	if err := s.read(ctx, func(store *checkpoint.Store) error { return errors.Join(s.walk(store, ignore), store.Backup(&content)) }); err != nil {
 		return err
 	}
-	return store.Commit(writes...)
-}
-
-func (r *Restored) install(dir workdir.Dir, all bool) error {
-	target := filepath.Join(dir.State(), r.Store)
-	current, err := checkpoint.OpenReadOnly(target)
-	switch {
-	case err == nil:
-		if _ = current.Close(); !all {
-			return nil
+	if s.pool != nil {
+		note, err := json.Marshal(s.pool)
+		if err != nil {
+			return err
 		}
-	case errors.Is(err, checkpoint.ErrLocked), !all && !errors.Is(err, checkpoint.ErrDamaged) && !errors.Is(err, fs.ErrNotExist):
-		return err
-	}
-	if !errors.Is(err, fs.ErrNotExist) {
-		// A link, so that at no moment is there no store, which would be taken for a new one.
-		r.Replaced = target + time.Now().UTC().Format(".replaced-20060102T150405.000")
-		if err := os.Link(target, r.Replaced); err != nil {
+		if err := addFile(w, path.Join(path.Dir(s.Name), noteFileName), note); err != nil {
 			return err
 		}
 	}
-	if err := durable.MkdirAll(filepath.Dir(target), 0o700); err != nil {
+	return addFile(w, s.Name, content.Bytes())
+}
+
+func addFile(w *tar.Writer, name string, content []byte) error {
+	if len(content) > largestStore {
+		return errTooLarge(name)
+	}
+	if err := w.WriteHeader(&tar.Header{Name: name, Mode: 0o600, Size: int64(len(content)), ModTime: time.Now()}); err != nil {
 		return err
 	}
-	r.Restored = true
-	return durable.Rename(r.draft, target)
+	_, err := w.Write(content)
+	return err
+}
+
+func errTooLarge(name string) error {
+	return fmt.Errorf("%s is larger than the limit of %s", name, size.Format(largestStore))
+}
+
+// unpacked is a store from an archive: checked, distrusted, and not yet in its place.
+type unpacked struct {
+	Store
+	file string
+}
+
+// unpacker reads an archive into a scratch directory. No entry's name becomes a path by itself.
+type unpacker struct {
+	host    Host
+	scratch string
+	seen    map[string]bool
+	notes   map[string]pooldir.Known
+	stores  []unpacked
+}
+
+func (h Host) unpack(archive io.Reader, scratch string) ([]unpacked, error) {
+	u := unpacker{host: h, scratch: scratch, seen: map[string]bool{}, notes: map[string]pooldir.Known{}}
+	counted := &countingReader{Reader: archive}
+	for r := tar.NewReader(counted); ; {
+		before := counted.n
+		header, err := r.Next()
+		// The reader also takes a file that was cut between two entries for a whole one.
+		if errors.Is(err, io.EOF) && counted.n-before >= trailerBytes && len(u.stores) > 0 {
+			return u.stores, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("it is not a whole archive of stowage state backup: %w", err)
+		}
+		if err := u.take(header, r); err != nil {
+			return nil, err
+		}
+	}
+}
+
+type countingReader struct {
+	io.Reader
+	n int
+}
+
+func (c *countingReader) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	c.n += n
+	return n, err
+}
+
+func (u *unpacker) take(header *tar.Header, content io.Reader) error {
+	name := header.Name
+	switch {
+	case header.Typeflag != tar.TypeReg:
+		return fmt.Errorf("it holds %q, which is not a plain file", name)
+	case header.Size > largestStore:
+		return errTooLarge(name)
+	case u.seen[name]:
+		return fmt.Errorf("it holds %q twice", name)
+	}
+	u.seen[name] = true
+	if isOfPool(name, noteFileName) {
+		return u.takeNote(name, content)
+	}
+	store, err := u.placeOf(name)
+	if err != nil {
+		return err
+	}
+	file, err := spool(u.scratch, content)
+	if err == nil {
+		err = store.prepare(file)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	u.stores = append(u.stores, unpacked{store, file})
+	return nil
+}
+
+func (u *unpacker) takeNote(name string, content io.Reader) error {
+	var known pooldir.Known
+	note, err := io.ReadAll(io.LimitReader(content, largestNote))
+	if err == nil {
+		err = json.Unmarshal(note, &known)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	u.notes[path.Dir(name)] = known
+	return nil
+}
+
+func (u *unpacker) placeOf(name string) (Store, error) {
+	if isOfPool(name, storeFileName) {
+		known, noted := u.notes[path.Dir(name)]
+		if !noted {
+			return Store{}, fmt.Errorf("it holds %q, and no %s before it", name, noteFileName)
+		}
+		return u.host.archivedPool(path.Dir(name), known)
+	}
+	store, found := u.host.storeNamed(name)
+	if !found {
+		return Store{}, fmt.Errorf("it holds %q, which is no store", name)
+	}
+	return store, nil
+}
+
+// prepare checks a copy of the store, and makes it safe to use.
+func (s Store) prepare(file string) (err error) {
+	store, err := checkpoint.Open(file)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	err = s.walk(store, ignore)
+	if err == nil && s.Check != nil {
+		err = s.Check(store)
+	}
+	if err == nil && s.Distrust != nil {
+		err = s.Distrust(store)
+	}
+	return err
 }

@@ -75,7 +75,7 @@ func (e *Engine) recover() error {
 }
 
 func (e *Engine) recoverAgent(agent agentRecord) error {
-	latest := filepath.Join(e.WorkDir, "meta", "slaves", "latest")
+	latest := agentLink(e.WorkDir)
 	linked, err := os.Readlink(latest)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
