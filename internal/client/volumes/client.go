@@ -5,6 +5,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,10 +33,17 @@ type Client struct {
 	Progress func(doing string)
 	// Notice is told of what a command does besides what it was asked to, such as erasing trash.
 	Notice func(message string)
+
+	// shortQuarantine replaces framework.HoldRetry in tests.
+	shortQuarantine time.Duration
 }
 
 // errReplan ends a step that came to nothing: look at the cluster again.
 var errReplan = errors.New("the cluster changed")
+
+// quarantine is how long a disk is left alone after a speculative operation on it may have crossed an update
+// from its provider. The master has then undone it and the agent has not, and a second one would abort the agent.
+func (c *Client) quarantine() time.Duration { return cmp.Or(c.shortQuarantine, framework.HoldRetry) }
 
 func (c *Client) say(format string, args ...any) { c.Progress(fmt.Sprintf(format, args...)) }
 

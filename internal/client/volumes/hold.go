@@ -38,12 +38,13 @@ type holdRequest struct {
 // request returns the volume as the provider has left it. After Purge it returns the volume as it was.
 func (c *Client) request(ctx context.Context, volume cluster.Disk, hold naming.Hold) (result cluster.Disk, err error) {
 	r := &holdRequest{Client: c, chosen: volume, hold: hold}
-	err = c.inTurn(ctx, diskQueue(cluster.KeyOf(volume.Resource)), func(t *turn) error {
+	work := func(t *turn) error {
 		return replanning(ctx, func() error {
 			result, err = r.advance(ctx, t)
 			return err
 		})
-	})
+	}
+	err = c.outlastingMaster(ctx, func() error { return c.inTurn(ctx, diskQueue(cluster.KeyOf(volume.Resource)), work) })
 	if err != nil && r.unanswered && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		ctx, cancel := farewell(ctx)
 		defer cancel()
@@ -82,12 +83,12 @@ func (r *holdRequest) advance(ctx context.Context, t *turn) (cluster.Disk, error
 		r.goneSince = time.Time{}
 		return d, r.wait("the volume's provider to come back")
 	case !found:
-		t.holdSent = time.Time{}
+		t.quarantinedUntil = time.Time{}
 		return r.chosen, r.vanished(v)
 	case v.busy(key):
 		return d, r.wait("an operation on %s to finish", Title(d))
 	case r.fulfilled(d):
-		t.holdSent = time.Time{}
+		t.quarantinedUntil = time.Time{}
 		return d, nil
 	}
 	// A hold must not cross the provider's own change to the volume: the agent could abort.
@@ -182,7 +183,7 @@ func (r *holdRequest) send(ctx context.Context, t *turn, d cluster.Disk) error {
 		return r.wait("%s to be released by its last user", Title(d))
 	case unfit(d.Host) != "":
 		return r.wait("%s, which %s", d.Host.Name, unfit(d.Host))
-	case time.Since(t.holdSent) < framework.HoldRetry:
+	case t.quarantined():
 		return r.wait("the master to show the request for %s", Title(d))
 	case t.Err() != nil:
 		return t.Err()
@@ -197,7 +198,7 @@ func (r *holdRequest) send(ctx context.Context, t *turn, d cluster.Disk) error {
 		return err
 	}
 	// After any other error the hold may have arrived.
-	t.holdSent = time.Now()
+	t.quarantinedUntil = time.Now().Add(r.quarantine())
 	if err != nil {
 		return err
 	}

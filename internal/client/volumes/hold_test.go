@@ -10,7 +10,6 @@ import (
 
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/core/naming"
-	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -81,11 +80,29 @@ func TestALostHoldIsNotRepeatedTooSoonEvenByTheNextCommand(t *testing.T) {
 		done <- err
 	}()
 	r.eventually("the third hold has arrived", func() bool { return r.count(reserve) == 2 })
-	if taken := time.Since(start); taken < 2*framework.HoldRetry {
+	if taken := time.Since(start); taken < 2*quarantine {
 		t.Errorf("three holds were sent within %s", taken)
 	}
 	r.hold(naming.Trash, time.Now().Add(time.Hour))
 	r.must(<-done)
+}
+
+func TestAPoolIsLeftAloneAfterAReservationCrossedAnUpdate(t *testing.T) {
+	r := newRig(t, pool())
+	r.script(reserve, crossed)
+	var racers sync.WaitGroup
+	for _, name := range []string{"a", "b", "c"} {
+		racers.Go(func() {
+			if err := r.create(name, 1); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	racers.Wait()
+	r.wantNames("a", "b", "c")
+	if gap := r.arrived[1].Sub(r.arrived[0]); gap < quarantine {
+		t.Errorf("the next operation came after %s", gap)
+	}
 }
 
 func TestNoHoldIsSentOnAVolumeThatItsProviderIsAboutToChange(t *testing.T) {

@@ -22,8 +22,9 @@ import (
 )
 
 const (
-	mib      = 1 << 20
-	patience = time.Minute
+	mib        = 1 << 20
+	patience   = time.Minute
+	quarantine = 500 * time.Millisecond
 )
 
 var owner = framework.Owner{Role: "storage"}
@@ -44,6 +45,7 @@ type rig struct {
 	verdicts map[mesos.Offer_Operation_Type][]mesos.OperationState
 	held     []*rp.Event_ApplyOperation
 	finished map[mesos.Offer_Operation_Type]int
+	arrived  []time.Time
 }
 
 func rawDisk(megabytes float64, profile, id string, reservations ...*mesos.Resource_ReservationInfo) *mesos.Resource {
@@ -89,7 +91,7 @@ func newRig(t *testing.T, total ...*mesos.Resource) *rig {
 func (r *rig) clientOver(transport http.RoundTripper) *Client {
 	c, err := cluster.New(cluster.Options{Master: r.url, Owner: owner, MesosTransport: transport})
 	r.must(err)
-	return &Client{Cluster: c, Progress: func(string) {}, Notice: func(string) {}}
+	return &Client{Cluster: c, Progress: func(string) {}, Notice: func(string) {}, shortQuarantine: quarantine}
 }
 
 func (r *rig) must(err error) {
@@ -176,6 +178,9 @@ func (r *rig) updateState(pending ...*mesos.Operation) {
 	}})
 }
 
+// crossed is a verdict that drops an operation just after an update, as when the two cross.
+const crossed = mesos.OperationState_OPERATION_UNKNOWN
+
 // script sets the outcomes of the next operations of a type. PENDING holds one until release.
 func (r *rig) script(kind mesos.Offer_Operation_Type, verdicts ...mesos.OperationState) {
 	r.mu.Lock()
@@ -191,6 +196,10 @@ func (r *rig) apply(op *rp.Event_ApplyOperation) {
 		verdict = mesos.OperationState_OPERATION_DROPPED
 	} else if len(script) > 0 {
 		verdict, r.verdicts[kind] = script[0], script[1:]
+	}
+	if r.arrived = append(r.arrived, time.Now()); verdict == crossed {
+		r.updateState()
+		verdict = mesos.OperationState_OPERATION_DROPPED
 	}
 	if verdict == mesos.OperationState_OPERATION_PENDING {
 		r.held = append(r.held, op)

@@ -1,11 +1,14 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
@@ -25,11 +28,15 @@ type step struct {
 	build func(offered *mesos.Resource) *mesos.Offer_Operation
 	// prepare, if set, runs first, in the command's turn. A step without build is only that, and needs no disk.
 	prepare func(context.Context) error
+	// contested is set for a disk that is not yet the command's own.
+	contested bool
 }
 
 func (c *Client) naming(d cluster.Disk, name string) *step {
 	owner := c.Cluster.Owner
-	return &step{disk: d, role: owner.NamingRole(d.Resource), build: func(r *mesos.Resource) *mesos.Offer_Operation { return owner.Name(r, name, time.Now()) }}
+	return &step{disk: d, role: owner.NamingRole(d.Resource), contested: true, build: func(r *mesos.Resource) *mesos.Offer_Operation {
+		return owner.Name(r, name, time.Now())
+	}}
 }
 
 func (c *Client) advancing(d cluster.Disk, goal framework.Goal) *step {
@@ -62,6 +69,26 @@ var activities = map[mesos.Offer_Operation_Type]string{
 
 // take carries out a step. It returns errReplan if the step is worth another try.
 func (e *errand) take(ctx context.Context, b *bidder, s *step) error {
+	if !s.contested {
+		return e.operate(ctx, b, s)
+	}
+	return e.inTurn(ctx, diskQueue(cluster.KeyOf(s.disk.Resource)), func(t *turn) error {
+		hosts, err := e.Cluster.Hosts(ctx)
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(hosts, func(host *cluster.Host) bool { return unused(host).Contains(s.disk.Resource) }) {
+			return errReplan
+		}
+		err = e.operate(ctx, b, s)
+		if ctx.Err() != nil || masterLost(err) {
+			t.quarantinedUntil = time.Now().Add(e.quarantine())
+		}
+		return err
+	})
+}
+
+func (e *errand) operate(ctx context.Context, b *bidder, s *step) error {
 	host := s.disk.Host
 	e.say("waiting for an offer of %s on %s", s.disk.Describe(), host.Name)
 	offers, err := b.acquire(ctx, host, s.role, s.disk.Resource)
@@ -75,6 +102,9 @@ func (e *errand) take(ctx context.Context, b *bidder, s *step) error {
 		return err
 	}
 	status, rescinded, err := b.outcome(ctx, op, offers)
+	if errors.Is(err, errReplan) && op.Speculative() {
+		return cmp.Or(e.awaitUndo(ctx, op), err)
+	}
 	if err != nil {
 		return err
 	}
@@ -135,7 +165,7 @@ func (b *bidder) outcome(ctx context.Context, op *mesos.Offer_Operation, offers 
 // awaitUndo waits until the master no longer shows the result of a speculative operation that did not
 // happen. It does so until the provider's next UPDATE_STATE, and a step from there would build on nothing.
 func (e *errand) awaitUndo(ctx context.Context, op *mesos.Offer_Operation) error {
-	for pause, start := polling(), time.Now(); time.Since(start) < undoLimit; {
+	for pause, start, first := polling(), time.Now(), true; time.Since(start) < undoLimit; first = false {
 		v, err := e.look(ctx, e.name)
 		if err != nil {
 			return err
@@ -146,6 +176,11 @@ func (e *errand) awaitUndo(ctx context.Context, op *mesos.Offer_Operation) error
 		undone := shows(op.Consumed()[0])
 		if op.GetType() == mesos.Offer_Operation_RESERVE {
 			undone = !shows(op.Converted()[0])
+		}
+		if undone && first {
+			// The update that undid it came before the refusal, so the two may have crossed.
+			e.say("waiting for the provider to correct the agent after a lost %s", op.GetType())
+			return backoff.Sleep(ctx, e.quarantine())
 		}
 		if undone || !v.hasProvider(e.provider) {
 			return nil

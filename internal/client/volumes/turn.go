@@ -4,21 +4,25 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/core/naming"
-	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 )
 
 // Commands take turns, with the master's list of frameworks as their queues. There is a queue for each
-// name, one for making room, and one for each disk. A command joins them only in that order, so none
+// name, one for making room, and one for each disk or provider's pools. A command joins them only in that order, so none
 // can deadlock. The slash keeps the last two kinds apart from names.
-const roomQueue = "trash/room"
+const (
+	roomQueue = "trash/room"
+	// diskPrefix marks the queues that all roles share, as they do the pools.
+	diskPrefix = "disk/"
+)
 
-func diskQueue(key cluster.VolumeKey) string { return "disk/" + key.ProviderID + "/" + key.VolumeID }
+func diskQueue(key cluster.VolumeKey) string { return diskPrefix + key.ProviderID + "/" + key.VolumeID }
 
 // join subscribes a new framework at the end of a queue.
 func (c *Client) join(ctx context.Context, queue string, failover time.Duration) (*bidder, error) {
@@ -36,7 +40,7 @@ func (c *Client) queued(ctx context.Context, queue string) ([]*cluster.Framework
 	frameworks, err := c.Cluster.Frameworks(ctx)
 	frameworks = slices.DeleteFunc(frameworks, func(f *cluster.Framework) bool {
 		info := f.GetFrameworkInfo()
-		return info.GetLabels().Get(naming.NameLabel) != queue || !slices.Contains(info.GetRoles(), c.Cluster.Owner.Role)
+		return info.GetLabels().Get(naming.NameLabel) != queue || !strings.HasPrefix(queue, diskPrefix) && !slices.Contains(info.GetRoles(), c.Cluster.Owner.Role)
 	})
 	slices.SortFunc(frameworks, func(a, b *cluster.Framework) int {
 		return cmp.Or(cmp.Compare(a.GetRegisteredTime().GetNanoseconds(), b.GetRegisteredTime().GetNanoseconds()),
@@ -64,32 +68,33 @@ func (c *Client) awaitTurn(ctx context.Context, b *bidder, queue string, counts 
 	}
 }
 
-// turn is a command's place at the head of a queue for holds. If the command dies, the master
-// keeps its framework for HoldRetry, and so no successor can repeat a hold too soon.
+// turn is a command's place at the head of a queue. If the command dies, the master keeps
+// its framework for the quarantine, and so no successor can repeat an operation too soon.
 type turn struct {
 	*bidder
-	// holdSent is when the command last sent a hold whose outcome it has not seen.
-	holdSent time.Time
+	// quarantinedUntil follows an operation whose outcome the command has not seen.
+	quarantinedUntil time.Time
 }
 
-// inTurn runs work at the head of a queue, and again if the master is lost meanwhile.
+// inTurn runs work at the head of a queue.
 func (c *Client) inTurn(ctx context.Context, queue string, work func(*turn) error) error {
-	t := &turn{}
-	return c.outlastingMaster(ctx, func() (err error) {
-		if t.bidder, err = c.join(ctx, queue, framework.HoldRetry); err != nil {
-			return err
-		}
-		defer t.leave(ctx)
-		if err := c.awaitTurn(ctx, t.bidder, queue, func(*cluster.Framework) bool { return true }); err != nil {
-			return err
-		}
-		return work(t)
-	})
+	b, err := c.join(ctx, queue, c.quarantine())
+	if err != nil {
+		return err
+	}
+	t := &turn{bidder: b}
+	defer t.leave(ctx)
+	if err := c.awaitTurn(ctx, b, queue, func(*cluster.Framework) bool { return true }); err != nil {
+		return err
+	}
+	return work(t)
 }
+
+func (t *turn) quarantined() bool { return time.Now().Before(t.quarantinedUntil) }
 
 func (t *turn) leave(ctx context.Context) {
 	defer t.Close()
-	if time.Since(t.holdSent) >= framework.HoldRetry {
+	if !t.quarantined() {
 		ctx, cancel := farewell(ctx)
 		defer cancel()
 		// If this fails, the failover timeout does the same.
