@@ -61,6 +61,8 @@ type Provider struct {
 	Volumes           int       `json:"volumes"`
 	PendingOperations int       `json:"pendingOperations"`
 	Plugin            Plugin    `json:"plugin"`
+	// MaxVolumeBytes is, by profile, the largest volume that the plugin can make now, if it says. A pool of several disks has more free.
+	MaxVolumeBytes map[string]int64 `json:"maxVolumeBytes,omitempty"`
 }
 
 // Plugin is the health of a provider's CSI plugin.
