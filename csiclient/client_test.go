@@ -188,7 +188,7 @@ func TestAPluginWithoutAController(t *testing.T) {
 		_, publishErr := c.ControllerPublish(ctx, attachment)
 		must(t, errors.Join(canErr, listErr, capacityErr, statsErr, publishErr, c.ValidateVolume(ctx, "v", nil, class), c.NodeStage(ctx, attachment),
 			c.NodePublish(ctx, attachment), c.NodeUnstage(ctx, attachment), c.ControllerUnpublish(ctx, attachment)))
-		if can != (Capabilities{}) || volumes != nil || capacity.Bytes != 0 || stats.UsedBytes >= 0 {
+		if can != (Capabilities{}) || volumes != nil || capacity.Bytes != 0 || stats != (Stats{}) {
 			t.Errorf("got %+v, %v, %+v, %+v", can, volumes, capacity, stats)
 		}
 		wantError(t, c.DeleteVolume(ctx, "v"), codes.Unimplemented, "cannot delete")
@@ -334,12 +334,16 @@ func TestVolumeStats(t *testing.T) {
 		usage, health answer
 		want          Stats
 	}{
-		{says(`usage {unit: INODES used: 3} usage {unit: BYTES used: 7}`), nil, Stats{UsedBytes: 7}},
-		{says(`usage {unit: BYTES available: 9 total: 9}`), fails(codes.Internal, ""), Stats{}},
-		{says(`usage {unit: BYTES total: 9}`), nil, Stats{UsedBytes: -1}},
-		{fails(codes.NotFound, ""), sick, Stats{UsedBytes: -1, Problem: "data loss: Gone: no image"}},
-		{says("raw:" + field(2, number(1, 1)+field(2, "read-only"))), nil, Stats{UsedBytes: -1, Problem: "read-only"}},
-		{says("raw:" + field(2, field(2, "all is well"))), nil, Stats{UsedBytes: -1}},
+		{says(`usage {unit: INODES used: 3 available: 1} usage {unit: BYTES used: 7}`), nil, Stats{Bytes: Usage{7, 0}, Inodes: Usage{3, 1}}},
+		{says(`usage {unit: BYTES used: 95 total: 100}`), nil, Stats{Bytes: Usage{95, 0}}},
+		{says(`usage {unit: BYTES used: 40 total: 100}`), nil, Stats{Bytes: Usage{40, 60}}},
+		{says(`usage {unit: BYTES available: 1 total: 100}`), nil, Stats{Bytes: Usage{99, 1}}},
+		{says(`usage {unit: BYTES used: -1 available: 5} usage {unit: INODES}`), nil, Stats{}},
+		{says(`usage {unit: BYTES available: 9 total: 9}`), fails(codes.Internal, ""), Stats{Bytes: Usage{0, 9}}},
+		{says(`usage {unit: BYTES total: 9}`), nil, Stats{}},
+		{fails(codes.NotFound, ""), sick, Stats{Problem: "data loss: Gone: no image"}},
+		{says("raw:" + field(2, number(1, 1)+field(2, "read-only"))), nil, Stats{Problem: "read-only"}},
+		{says("raw:" + field(2, field(2, "all is well"))), nil, Stats{}},
 	} {
 		p.on("NodeGetVolumeStats", step.usage)
 		p.on("NodeGetVolumeHealth", step.health)

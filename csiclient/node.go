@@ -58,7 +58,7 @@ func (c *Client) NodeUnpublish(ctx context.Context, a Attachment) error {
 
 // VolumeStats returns the usage and health of a published volume, as far as the plugin tells them.
 func (c *Client) VolumeStats(ctx context.Context, a Attachment) (Stats, error) {
-	stats := Stats{UsedBytes: -1}
+	var stats Stats
 	p, err := c.plugin(ctx)
 	if err != nil {
 		return stats, err
@@ -72,7 +72,7 @@ func (c *Client) VolumeStats(ctx context.Context, a Attachment) (Stats, error) {
 	}
 	// One answer is worth having without the other: a sick volume often cannot be measured.
 	switch {
-	case stats.Problem != "" || stats.UsedBytes >= 0:
+	case stats != Stats{}:
 		return stats, nil
 	case usageErr != nil:
 		return stats, usageErr
@@ -98,10 +98,28 @@ func (c *Client) addUsage(ctx context.Context, p *plugin, a Attachment, stats *S
 		stats.Problem = c.pluginText(abnormality(&reply), nil)
 	}
 	for _, usage := range reply.Usage {
-		// For a block volume, plugins give the total alone.
-		if usage.GetUnit() == csi.VolumeUsage_BYTES && (usage.GetUsed() > 0 || usage.GetUsed() == 0 && usage.GetAvailable() > 0) {
-			stats.UsedBytes = usage.GetUsed()
+		switch usage.GetUnit() {
+		case csi.VolumeUsage_BYTES:
+			stats.Bytes = usageOf(usage)
+		case csi.VolumeUsage_INODES:
+			stats.Inodes = usageOf(usage)
 		}
 	}
 	return nil
+}
+
+// usageOf fills in what a plugin left out. CSI requires only the total, and cannot tell an absent figure from 0.
+func usageOf(given *csi.VolumeUsage) Usage {
+	total, used, available := given.GetTotal(), given.GetUsed(), given.GetAvailable()
+	switch {
+	case used < 0 || available < 0 || used == 0 && available == 0:
+		// For a block volume, plugins give the total alone.
+		return Usage{}
+	case available == 0 && used < total-total/10:
+		// A full filesystem's reserve explains a gap of up to a tenth.
+		available = total - used
+	case used == 0 && available < total-total/10:
+		used = total - available
+	}
+	return Usage{Used: used, Available: available}
 }

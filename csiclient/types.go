@@ -54,8 +54,16 @@ type Capacity struct {
 
 // Stats describes a published volume.
 type Stats struct {
-	// UsedBytes is negative when the plugin does not say.
-	UsedBytes int64
+	// Bytes and Inodes are zero when the plugin does not say.
+	Bytes, Inodes Usage
 	// Problem is set when the plugin calls the volume abnormal.
 	Problem string
 }
+
+// Usage counts bytes or inodes as df does: what a filesystem reserves for itself is in neither figure.
+type Usage struct {
+	Used, Available int64
+}
+
+// Known reports whether the plugin gave the figures.
+func (u Usage) Known() bool { return u != Usage{} }

@@ -5,9 +5,11 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/stowage/stowage/csiclient"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
@@ -108,7 +110,7 @@ func (p *Provider) described(resources []*mesos.Resource) []volume.Description {
 	volumes := make([]volume.Description, len(resources))
 	for i, r := range resources {
 		v := p.volumes.Describe(r.VolumeID())
-		v.Problem = cmp.Or(v.Problem, problems[v.ID])
+		v.Name, v.Problem = naming.Of(r), cmp.Or(v.Problem, problems[v.ID])
 		volumes[i] = v
 	}
 	return volumes
@@ -147,8 +149,9 @@ func (p *Provider) Volumes(usage bool) []volume.Description {
 			finished.Broadcast()
 		})
 	}
-	finished.Await(p.run, turn.Never, func() bool { return working == 0 })
-	return volumes
+	// A frozen filesystem holds up its worker, which may then write to volumes after this has returned.
+	finished.Await(p.run, deadline.Add(statsPatience), func() bool { return working == 0 })
+	return slices.Clone(volumes)
 }
 
 // Operations returns the pending operations and the history, oldest first.

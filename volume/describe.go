@@ -18,6 +18,8 @@ const statsPatience = 2 * time.Second
 // Description is what is known of a volume beyond what Mesos shows.
 type Description struct {
 	ID string
+	// Name is empty unless the provider has filled it in.
+	Name string
 	// State is one of the ten states, or empty for a pre-existing volume that was never imported.
 	State string
 	// Path is where a published volume is mounted.
@@ -53,20 +55,25 @@ func (m *Manager) Describe(id string) Description {
 // plugin cannot tell, or if other work on the volume is running.
 func (m *Manager) Stats(id string, can csiclient.Capabilities) (csiclient.Stats, bool) {
 	v := m.volumes[id]
-	if !can.VolumeStats || v == nil || v.busy || v.GetState() != record.State_PUBLISHED {
+	if !can.VolumeStats || v == nil {
+		return csiclient.Stats{}, false
+	}
+	// A scrape and a listing may ask at the same time, and both need an answer.
+	v.idle.Await(m.run, m.run.Now().Add(statsPatience), func() bool { return !v.measuring })
+	if v.busy || v.GetState() != record.State_PUBLISHED {
 		return csiclient.Stats{}, false
 	}
 	attachment := m.attachment(v, can)
-	v.busy = true
+	v.busy, v.measuring = true, true
 	stats, err := turn.Call(m.run, func(ctx context.Context) (csiclient.Stats, error) {
 		ctx, cancel := context.WithTimeout(ctx, statsPatience)
 		defer cancel()
 		return m.config.Plugin.VolumeStats(ctx, attachment)
 	})
 	if failure := m.checkHealth(v); errors.Is(failure, mountdir.ErrFailed) {
-		stats, err = csiclient.Stats{UsedBytes: -1, Problem: failure.Error() + "; it is mounted afresh for its next task"}, nil
+		stats, err = csiclient.Stats{Problem: failure.Error() + "; it is mounted afresh for its next task"}, nil
 	}
-	v.busy = false
+	v.busy, v.measuring = false, false
 	v.idle.Broadcast()
 	return stats, err == nil
 }

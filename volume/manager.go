@@ -53,6 +53,8 @@ type tracked struct {
 	busy    bool
 	idle    turn.Signal
 	problem error
+	// measuring means that it is busy only with Stats.
+	measuring bool
 	// failures counts background attempts.
 	failures int
 	// copyQueued means that the background will see to the copy of the identity.

@@ -84,8 +84,15 @@ type Volume struct {
 	// State is one of the ten CSI states, or empty for a pre-existing volume that was never imported.
 	State string `json:"state"`
 	// Path is where a published volume is mounted.
-	Path      string `json:"path,omitempty"`
+	Path string `json:"path,omitempty"`
+	// Name is empty for a volume that Stowage's commands and scheduler have not named.
+	Name string `json:"name,omitempty"`
+	// UsedBytes and Available, in bytes, are both set or both nil. Use is used/(used+available), as in df.
 	UsedBytes *int64 `json:"usedBytes,omitempty"`
+	Available *int64 `json:"available,omitempty"`
+	// InodesUsed and InodesFree are both set or both nil.
+	InodesUsed *int64 `json:"inodesUsed,omitempty"`
+	InodesFree *int64 `json:"inodesFree,omitempty"`
 	// Problem is the last error, or the plugin's word that the volume is abnormal.
 	Problem string `json:"problem,omitempty"`
 	// Undeletable is set if the plugin cannot delete volumes, so that erasing this one leaves a blank disk.

@@ -10,7 +10,7 @@ import (
 	"github.com/stowage/stowage/internal/core/record"
 )
 
-// Node returns the present state, as the admin API would. The volumes need no usage.
+// Node returns the present state, as the admin API would.
 type Node func() (node.Status, []node.Volume, []node.Operation)
 
 // neverImported is the state of a volume that the plugin lists and that no operation has touched.
@@ -50,6 +50,7 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	for _, volume := range volumes {
+		collectUsage(out, volume)
 		states[key{volume.Provider, cmp.Or(volume.State, neverImported)}]++
 		if volume.Problem != "" {
 			troubled[volume.Provider]++

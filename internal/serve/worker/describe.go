@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/provider"
@@ -12,17 +13,19 @@ import (
 
 // gather joins the answers of the providers that are running. Status tells of the others.
 func gather[T any](ctx context.Context, d *daemon, question func(*instance, *provider.Provider) []T) []T {
-	all := []T{}
-	for _, i := range d.running() {
-		answer, _ := ask(ctx, i, func(p *provider.Provider) []T { return question(i, p) })
-		all = append(all, answer...)
+	instances := d.running()
+	answers := make([][]T, len(instances))
+	var asking sync.WaitGroup
+	for n, i := range instances {
+		asking.Go(func() { answers[n], _ = ask(ctx, i, func(p *provider.Provider) []T { return question(i, p) }) })
 	}
-	return all
+	asking.Wait()
+	return append([]T{}, slices.Concat(answers...)...)
 }
 
-func (d *daemon) volumes(ctx context.Context, usage bool) []node.Volume {
+func (d *daemon) volumes(ctx context.Context) []node.Volume {
 	return gather(ctx, d, func(i *instance, p *provider.Provider) (described []node.Volume) {
-		for _, v := range p.Volumes(usage) {
+		for _, v := range p.Volumes(true) {
 			described = append(described, i.describeVolume(v, p.ID()))
 		}
 		return described
@@ -32,10 +35,14 @@ func (d *daemon) volumes(ctx context.Context, usage bool) []node.Volume {
 func (i *instance) describeVolume(v volume.Description, providerID string) node.Volume {
 	described := node.Volume{
 		Provider: i.config.Info.GetName(), ProviderID: providerID,
-		ID: v.ID, State: v.State, Path: v.Path, Problem: v.Problem, FormerName: v.FormerName, Undeletable: v.Undeletable,
+		ID: v.ID, Name: v.Name, State: v.State, Path: v.Path, Problem: v.Problem,
+		FormerName: v.FormerName, Undeletable: v.Undeletable,
 	}
-	if v.Stats != nil && v.Stats.UsedBytes >= 0 {
-		described.UsedBytes = &v.Stats.UsedBytes
+	if v.Stats != nil && v.Stats.Bytes.Known() {
+		described.UsedBytes, described.Available = &v.Stats.Bytes.Used, &v.Stats.Bytes.Available
+	}
+	if v.Stats != nil && v.Stats.Inodes.Known() {
+		described.InodesUsed, described.InodesFree = &v.Stats.Inodes.Used, &v.Stats.Inodes.Available
 	}
 	return described
 }

@@ -29,7 +29,9 @@ func (d *daemon) startMetrics(mux *http.ServeMux) {
 	d.metrics = metrics.New(func() (node.Status, []node.Volume, []node.Operation) {
 		ctx, cancel := context.WithTimeout(d.lifetime, scrapePatience)
 		defer cancel()
-		return d.status(ctx), d.volumes(ctx, false), d.operations(ctx)
+		// Measuring the volumes takes longest, so it comes last.
+		status, operations := d.status(ctx), d.operations(ctx)
+		return status, d.volumes(ctx), operations
 	})
 	mux.Handle("GET "+metrics.Route, d.metrics.Handler())
 }

@@ -8,7 +8,9 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/moby/sys/mountinfo"
 	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/base/erase"
 	"golang.org/x/sys/unix"
 )
 
@@ -85,5 +87,18 @@ func (m directory) erase(ctx context.Context) error {
 	if err := m.p.beginErase(m.v); err != nil {
 		return err
 	}
-	return removeTree(ctx, m.path())
+	return erase.Tree(ctx, m.path())
+}
+
+// refuseMountsIn fails if anything is mounted on or under a path.
+func refuseMountsIn(path string) error {
+	parent, err := filepath.EvalSymlinks(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(filepath.Join(parent, filepath.Base(path))))
+	if len(mounts) > 0 {
+		return refused("something is mounted on %s: unmount it first", mounts[0].Mountpoint)
+	}
+	return err
 }

@@ -204,11 +204,11 @@ func (s shelf) salvage(ctx context.Context, place volume) (v volume, found bool,
 	}
 	v.Kind, v.Access, v.Bytes = directoryKind, cmp.Or(v.Access, blockdev.Ext4), place.Bytes
 	if v.Bytes == 0 {
-		used, err := treeBytes(ctx, path)
+		used, err := measureTree(ctx, path)
 		if err != nil {
 			return v, false, err
 		}
-		v.Bytes = wholeMiB(used) + blockdev.MiB
+		v.Bytes = wholeMiB(used.bytes) + blockdev.MiB
 	}
 	return v, true, nil
 }

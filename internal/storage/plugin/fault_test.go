@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/stowage/stowage/internal/base/erase"
 	"github.com/stowage/stowage/internal/testkit/looptest"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"golang.org/x/sys/unix"
@@ -37,7 +38,7 @@ func TestDeleteFollowsNoLinkAndEntersNoMount(t *testing.T) {
 		must(t, unix.Mount(outside, inside, "", unix.MS_BIND, ""))
 		wantCode(t, r.remove(id), codes.FailedPrecondition)
 		// As if the mount had come after the check.
-		if err := removeTree(t.Context(), filepath.Dir(inside)); !errors.Is(err, unix.EXDEV) {
+		if err := erase.Tree(t.Context(), filepath.Dir(inside)); !errors.Is(err, erase.ErrOtherMount) {
 			t.Errorf("removing across a mount: %v", err)
 		}
 		must(t, unix.Unmount(inside, 0))

@@ -10,8 +10,6 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"golang.org/x/sys/unix"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 var errLost = errors.New("the volume's storage is gone")
@@ -82,37 +80,4 @@ func (p *Plugin) NodeGetVolumeHealth(ctx context.Context, request *csi.NodeGetVo
 		return nil, err
 	}
 	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: p.health(v, request.GetVolumePublishPath())}, nil
-}
-
-func (p *Plugin) NodeGetVolumeStats(ctx context.Context, request *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
-	path := request.GetVolumePath()
-	if path == "" {
-		return nil, missing("volume_path")
-	}
-	v, err := p.find(ctx, request.GetVolumeId())
-	if err != nil {
-		return nil, err
-	}
-	if !p.medium(&v).isAt(path) {
-		return nil, status.Errorf(codes.NotFound, "volume %s is not at %s", v.ID, path)
-	}
-	usage := []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: v.Bytes}}
-	switch {
-	case v.Kind == directoryKind:
-		used, err := treeBytes(ctx, directory{shelved{p, &v}}.path())
-		if err != nil {
-			return nil, err
-		}
-		usage[0].Used, usage[0].Available = used, max(v.Bytes-used, 0)
-	case v.Access != blockAccess:
-		var fs unix.Statfs_t
-		if err := unix.Statfs(path, &fs); err != nil {
-			return nil, fmt.Errorf("measure %s: %w", path, err)
-		}
-		usage = []*csi.VolumeUsage{
-			{Unit: csi.VolumeUsage_BYTES, Total: int64(fs.Blocks) * fs.Frsize, Used: int64(fs.Blocks-fs.Bfree) * fs.Frsize, Available: int64(fs.Bavail) * fs.Frsize},
-			{Unit: csi.VolumeUsage_INODES, Total: int64(fs.Files), Used: int64(fs.Files - fs.Ffree), Available: int64(fs.Ffree)},
-		}
-	}
-	return &csi.NodeGetVolumeStatsResponse{Usage: usage}, nil
 }

@@ -92,5 +92,6 @@ func (p *Plugin) forget(v volume) error {
 	defer p.mu.Unlock()
 	p.taken[old.Claim] -= old.Bytes
 	delete(p.volumes, v.ID)
+	delete(p.tallies, v.ID)
 	return nil
 }

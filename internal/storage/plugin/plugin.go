@@ -93,6 +93,8 @@ type Plugin struct {
 	taken map[string]int64
 	// surveys is by claim token.
 	surveys map[string]*survey
+	// tallies is by the ID of a directory volume.
+	tallies map[string]*tally
 }
 
 // CheckEnforcement says why this process cannot enforce sizes, if it cannot.
@@ -114,7 +116,7 @@ func Open(config Config) (_ *Plugin, err error) {
 	}
 	p := &Plugin{
 		config: config, dir: pooldir.Dir(config.Pool), broken: make(chan error, 1), unswept: make(chan struct{}, 1),
-		persist: func(write func() error) error { return write() },
+		persist: func(write func() error) error { return write() }, tallies: map[string]*tally{},
 	}
 	p.reopen()
 	if err := p.presence.absence; err != nil && !errors.Is(err, pooldir.ErrMissing) {

@@ -204,7 +204,7 @@ func (p *plugin) NodeUnpublish(_ context.Context, a csiclient.Attachment) error 
 }
 
 func (p *plugin) VolumeStats(_ context.Context, a csiclient.Attachment) (stats csiclient.Stats, err error) {
-	err = p.on("VolumeStats", a.VolumeID, func(v *pluginVolume, _ bool) { stats.UsedBytes = int64(len(v.data)) })
+	err = p.on("VolumeStats", a.VolumeID, func(v *pluginVolume, _ bool) { stats.Bytes.Used = int64(len(v.data)) })
 	return stats, err
 }
 

@@ -1,0 +1,34 @@
+package metrics
+
+import (
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/stowage/stowage/internal/api/node"
+)
+
+var (
+	usedBytes      = volumeDesc("used_bytes", "Bytes in use in a mounted volume.")
+	availableBytes = volumeDesc("available_bytes", "Bytes that can still be written to a mounted volume.")
+	inodesUsed     = volumeDesc("inodes_used", "Files and directories in a mounted volume.")
+	inodesFree     = volumeDesc("inodes_free", "Files and directories that can still be made in a mounted volume.")
+)
+
+func volumeDesc(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc("stowage_volume_"+name, help, []string{"provider", "volume", "name"}, nil)
+}
+
+// collectUsage sends the figures that a volume's plugin gave.
+func collectUsage(out chan<- prometheus.Metric, v node.Volume) {
+	gauge := func(desc *prometheus.Desc, value *int64) {
+		if value != nil {
+			name := strings.ToValidUTF8(v.Name, "?")
+			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(*value), v.Provider, v.ID, name)
+		}
+	}
+	gauge(usedBytes, v.UsedBytes)
+	gauge(availableBytes, v.Available)
+	gauge(inodesUsed, v.InodesUsed)
+	gauge(inodesFree, v.InodesFree)
+}
