@@ -55,7 +55,7 @@ func (p *Provider) awaitMoment(s *session, since, due time.Time) {
 
 func (p *Provider) announceAt(s *session, since time.Time) time.Time {
 	due, limit := p.lastSpeculation.Add(lull), since.Add(maxHold)
-	if !p.ledger.IsCurrent(s.version) || s.dispute.overHold {
+	if !p.ledger.IsCurrent(s.version) || s.dispute.urgent {
 		limit = since.Add(maxHoldStale)
 	}
 	if together := since.Add(companionWait); (p.survey.listing.asking || p.survey.capacity.asking) && due.Before(together) {

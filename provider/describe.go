@@ -33,6 +33,8 @@ type Status struct {
 	Warnings          []string
 	Volumes           int
 	PendingOperations int
+	// MaxVolumeBytes is, by profile, the largest volume that the plugin can make, or 0 if it does not say.
+	MaxVolumeBytes map[string]int64
 }
 
 // Operation is a pending operation, or an entry in the bounded history.
@@ -68,7 +70,7 @@ func (p *Provider) Status() Status {
 	volumes := p.ledger.Volumes()
 	status := Status{
 		ID: p.ledger.ProviderID(), Subscribed: p.session != nil,
-		Volumes: len(volumes), PendingOperations: len(p.ledger.Pending()),
+		Volumes: len(volumes), PendingOperations: len(p.ledger.Pending()), MaxVolumeBytes: maps.Clone(p.survey.maxVolumeBytes),
 	}
 	warn := func(format string, args ...any) {
 		status.Warnings = append(status.Warnings, fmt.Sprintf(format, args...))

@@ -3,6 +3,7 @@ package provider
 import (
 	"slices"
 
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/mesos"
 )
@@ -14,15 +15,18 @@ type dispute struct {
 	lanes map[lane]bool
 	// everything stands in for the lanes that an earlier run knew.
 	everything bool
-	// overHold means that a hold is among the operations. Its sender tries again in a few seconds, so the update cannot wait long.
-	overHold bool
+	// urgent means that Stowage sent one of the operations. It tries again in a few seconds, so the update cannot wait long.
+	urgent bool
 }
 
-func (d *dispute) add(resources []*mesos.Resource) {
+func (d *dispute) add(info *mesos.Offer_Operation) {
+	d.urgent = d.urgent || slices.ContainsFunc(slices.Concat(info.Consumed(), info.Converted()), func(r *mesos.Resource) bool {
+		return slices.ContainsFunc(r.GetReservations(), naming.IsStowages)
+	})
 	if d.lanes == nil {
 		d.lanes = map[lane]bool{}
 	}
-	for _, l := range lanesOf(resources...) {
+	for _, l := range lanesOf(info.Consumed()...) {
 		d.lanes[l] = true
 	}
 }

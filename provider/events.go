@@ -4,7 +4,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/resourceprovider"
 )
@@ -68,8 +67,7 @@ func (p *Provider) accept(s *session, apply *resourceprovider.Event_ApplyOperati
 	switch {
 	case !p.ledger.IsCurrent(apply.GetResourceVersionUuid().GetValue()):
 		if op.GetInfo().Speculative() {
-			s.dispute.add(op.GetInfo().Consumed())
-			s.dispute.overHold = s.dispute.overHold || slices.ContainsFunc(op.GetInfo().Converted(), naming.Held)
+			s.dispute.add(op.GetInfo())
 		}
 		p.drop(op, errStaleVersion)
 	case !op.GetInfo().Speculative() && p.ledger.Vendor() != vendor(p.config.Info):
