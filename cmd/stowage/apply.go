@@ -28,7 +28,7 @@ func init() {
 func newApplyCommand() *cobra.Command {
 	var flags clientFlags
 	var files []string
-	var dryRun, wait bool
+	var dryRun, wait, force, yes bool
 	cmd := &cobra.Command{
 		Use:     "apply -f FILE",
 		Short:   "Create or change stateful sets, NFS servers and drive groups",
@@ -36,7 +36,8 @@ func newApplyCommand() *cobra.Command {
 		Long: `Create or change stateful sets, NFS servers and drive groups.
 
 A file is YAML or JSON, and may hold several documents of any kind. If one is
-refused, none is applied.
+refused, none is applied. If volumes would be deleted, it says which, and on a
+terminal it asks first.
 
   kind: StatefulSet
   name: db
@@ -61,17 +62,26 @@ refused, none is applied.
 	cmd.Flags().StringArrayVarP(&files, "file", "f", nil, "`file` of specs, or - for standard input; may be repeated")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check the specs against the cluster and say what would change, but change nothing")
 	bindWait(cmd, &wait)
+	bindYes(cmd, &yes)
+	bindVouch(cmd, &force)
 	return flags.attach(cmd, func(_ context.Context, call *clientCall) error {
 		if len(files) == 0 {
 			return errors.New("name the specs with -f FILE, or -f - for standard input")
 		}
-		var specs specFiles
+		specs := specFiles{force: force}
 		for _, file := range files {
 			if err := specs.read(call, file); err != nil {
 				return err
 			}
 		}
-		changes, err := specs.apply(call.restartTimeout(), call, dryRun)
+		ctx := call.restartTimeout()
+		if !dryRun && !yes {
+			var err error
+			if ctx, err = call.confirmSpecs(ctx, specs.services...); err != nil {
+				return err
+			}
+		}
+		changes, err := specs.apply(ctx, call, dryRun)
 		if len(changes) > 0 {
 			err = errors.Join(err, printChanges(call.printer, changes, dryRun))
 		}
@@ -91,6 +101,7 @@ type specFiles struct {
 	services  []spec.Service
 	documents []*document.Document
 	groups    []drivegroup.Spec
+	force     bool
 }
 
 func (s *specFiles) read(call *clientCall, path string) error {
@@ -158,7 +169,7 @@ func (s *specFiles) applyServices(ctx context.Context, call *clientCall, dryRun 
 	if err != nil {
 		return nil, err
 	}
-	applied, err := client.Apply(ctx, schedulerapi.Apply{Specs: s.services, DryRun: dryRun})
+	applied, err := client.Apply(ctx, schedulerapi.Apply{Specs: s.services, DryRun: dryRun, Force: s.force})
 	if refusal := applied.Refusal; refusal != nil {
 		return nil, s.documents[min(max(refusal.Index, 0), len(s.documents)-1)].Errorf(refusal.Field, "%s", refusal.Cause)
 	}

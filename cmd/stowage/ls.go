@@ -98,6 +98,11 @@ func listServices(ctx context.Context, call *clientCall, hosts []*cluster.Host, 
 	case err == nil:
 		scheduled, err = client.Services(ctx)
 	}
+	for _, service := range scheduled {
+		if service.Restored {
+			call.warn("the spec of %s comes from a backup: nothing of it is stopped, updated or deleted until you apply its current spec", service.Name)
+		}
+	}
 	own := append(status.Scheduled(scheduled), status.Scheduler(client.Framework, err))
 	if err == nil || whole {
 		return status.Sorted(nodes, own), err

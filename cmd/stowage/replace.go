@@ -19,17 +19,20 @@ func newReplaceCommand() *cobra.Command {
 		GroupID: groupServices,
 		Long: `Start a member elsewhere, when its host is lost.
 
-A member on an unreachable host may still be running, so it is never started twice
-unless you say so here. Make sure that the host is off. The member then starts on
-another host with new, empty volumes. Nothing is deleted: if the old host returns,
-its task is killed and its volumes are still there.
+A member whose host, provider or pool is out of reach waits for it, and returns to
+its data by itself, also under a new agent ID or on another host. Use this only if
+that data is lost for good, and make sure that the host is off.
 
-A member whose host and provider can be reached only restarts, with its volumes.`,
+The member then starts with new, empty volumes. Nothing is deleted: if the old
+volumes come back, their task is killed and they are set aside as superseded.
+
+The command refuses while the member's data is in reach. A member that has no
+volumes, and whose host is in reach, only restarts.`,
 		Example:           "  stowage replace db-1 --force",
 		Args:              argsLike(1, 1),
 		ValidArgsFunction: flags.completeServices(false, true),
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "vouch that the member's old task is not running")
+	cmd.Flags().BoolVar(&force, "force", false, "vouch that the member's old task is not running, and give up its volumes that are out of reach")
 	bindWait(cmd, &wait)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		return call.changeService(ctx, schedulerapi.ReplaceRoute, schedulerapi.Target{Name: call.args[0], Force: force}, wait)

@@ -27,13 +27,14 @@ func newRemoveCommand() *cobra.Command {
 		Long: `Stop and remove a stateful set, an NFS server or a drive group, and wait until it is gone.
 
 Its data is kept, and applying the spec again brings it back. Only a set whose spec
-says whenDeleted: Delete loses its volumes; on a terminal that asks first.`,
+says whenDeleted: Delete loses its volumes, to the trash: the command says which, and
+on a terminal it asks first.`,
 		Example:           "  stowage rm db",
 		Args:              argsLike(1, 1),
 		ValidArgsFunction: flags.completeServices(true, false),
 	}
 	cmd.Flags().BoolVar(&force, "force", false, "do not wait for members on hosts that are out of reach")
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even on a terminal")
+	bindYes(cmd, &yes)
 	kinds := []string{spec.KindStatefulSet, spec.KindNFS, status.KindDriveGroup}
 	bindKind(cmd, &kind, "remove only a service of this `kind`, if two have the name", kinds)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
@@ -48,11 +49,10 @@ says whenDeleted: Delete loses its volumes; on a terminal that asks first.`,
 		case service.Kind == status.KindDriveGroup:
 			return removeDriveGroup(ctx, call, service.Name)
 		}
-		if set, ok := service.Spec.(*spec.StatefulSet); ok && !yes && (spec.Service{StatefulSet: set}).Shape().DeleteWhenRemoved {
-			if err := call.confirm(cmd.Context(), fmt.Sprintf("Remove %s and erase all of its volumes, as its spec says?", service.Name)); err != nil {
+		if !yes && isTerminal(cmd.InOrStdin()) {
+			if ctx, err = confirmRemoval(ctx, call, service.Name); err != nil {
 				return err
 			}
-			ctx = call.restartTimeout()
 		}
 		outcome, err := call.tellScheduler(ctx, schedulerapi.RemoveRoute, schedulerapi.Target{Name: service.Name, Force: force})
 		if err != nil {
@@ -63,6 +63,16 @@ says whenDeleted: Delete loses its volumes; on a terminal that asks first.`,
 		}
 		return call.printResult(outcome, "%s", outcome.Message)
 	})
+}
+
+func confirmRemoval(ctx context.Context, call *clientCall, name string) (context.Context, error) {
+	services, err := call.scheduledServices(ctx)
+	for _, service := range services {
+		if service.Name == name {
+			return call.confirmDeletes(ctx, service.RemovalDeletes)
+		}
+	}
+	return ctx, err
 }
 
 func findRemovable(ctx context.Context, call *clientCall, name, kind string) (status.Service, error) {

@@ -14,24 +14,47 @@ func init() { register(newScaleCommand) }
 
 func newScaleCommand() *cobra.Command {
 	var flags clientFlags
-	var wait bool
+	var wait, force, yes bool
 	cmd := &cobra.Command{
 		Use:     "scale NAME N",
 		Short:   "Change the number of a stateful set's members",
 		GroupID: groupServices,
 		Long: `Change the number of a stateful set's members.
 
-The volumes of members that stop are kept for their return, unless the spec says whenScaled: Delete.`,
+The volumes of members that stop are kept for their return, unless the spec says whenScaled: Delete.
+Then they go to the trash: the command says which, and on a terminal it asks first.`,
 		Example:           "  stowage scale db 5 --wait",
 		Args:              argsLike(2, 2),
 		ValidArgsFunction: flags.completeServices(true, false),
 	}
 	bindWait(cmd, &wait)
+	bindYes(cmd, &yes)
+	bindVouch(cmd, &force)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		replicas, err := strconv.Atoi(call.args[1])
 		if err != nil {
 			return fmt.Errorf("%q is not a number of replicas", call.args[1])
 		}
-		return call.changeService(ctx, schedulerapi.ScaleRoute, schedulerapi.Target{Name: call.args[0], Replicas: replicas}, wait)
+		target := schedulerapi.Target{Name: call.args[0], Replicas: replicas, Force: force}
+		if !yes && isTerminal(cmd.InOrStdin()) {
+			if ctx, err = confirmScaling(ctx, call, target); err != nil {
+				return err
+			}
+		}
+		return call.changeService(ctx, schedulerapi.ScaleRoute, target, wait)
 	})
+}
+
+// confirmScaling leaves a target that makes no sense for the scheduler to refuse.
+func confirmScaling(ctx context.Context, call *clientCall, target schedulerapi.Target) (context.Context, error) {
+	services, err := call.scheduledServices(ctx)
+	for _, service := range services {
+		if service.Name != target.Name || service.Spec == nil || service.Restored {
+			continue
+		}
+		if scaled, err := service.Spec.Scaled(target.Replicas); err == nil {
+			return call.confirmSpecs(ctx, scaled)
+		}
+	}
+	return ctx, err
 }

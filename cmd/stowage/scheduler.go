@@ -26,7 +26,9 @@ func newSchedulerCommand() *cobra.Command {
 		Long: `Run the framework that keeps stateful sets and NFS servers running.
 
 Run one for each role, on any host. Tasks run on while it is stopped. Client commands
-find it through the master; from other hosts they need a TCP address in --listen.`,
+find it through the master; from other hosts they need a TCP address in --listen.
+
+A scheduler that another one has replaced refuses to start, since its specs may be out of date.`,
 		Example: "  stowage scheduler --master http://master:5050 --work-dir /var/lib/stowage-scheduler",
 		Args:    cobra.NoArgs,
 	}
@@ -35,6 +37,7 @@ find it through the master; from other hosts they need a TCP address in --listen
 	flags.StringVar(&client.role, "role", cmp.Or(os.Getenv("STOWAGE_ROLE"), framework.DefaultRole), "Mesos `role` that holds the volumes (env STOWAGE_ROLE)")
 	flags.StringVar(&options.WorkDir, "work-dir", "", "`directory` under which the specs and the framework's ID are kept")
 	flags.StringVar(&options.Binary, "agent-binary", "", "`path` of stowage on the agents, which NFS servers run (default: the path of this program)")
+	flags.BoolVar(&options.TakeOver, "take-over", false, "start although another scheduler has replaced this one; nothing changes until the specs are applied again")
 	client.access.BindMesos(cmd)
 	client.access.BindAdmin(cmd)
 	options.Listen.Bind(cmd, "unix://WORK_DIR/stowage/scheduler.sock")

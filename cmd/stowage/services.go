@@ -12,6 +12,7 @@ import (
 
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/spec"
 )
 
 // A scheduler that is restarting is back within this time.
@@ -93,6 +94,43 @@ func unsettled(services []schedulerapi.Service, names []string) string {
 		}
 	}
 	return doing
+}
+
+func bindYes(cmd *cobra.Command, yes *bool) {
+	cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask before volumes are deleted, even on a terminal")
+}
+
+func bindVouch(cmd *cobra.Command, force *bool) {
+	cmd.Flags().BoolVar(force, "force", false, "give members new, empty volumes although a host or provider that may have theirs is out of reach")
+}
+
+// confirmDeletes asks, on a terminal, before volumes go to the trash. It returns the context in which to go on.
+func (c *clientCall) confirmDeletes(ctx context.Context, volumes []string) (context.Context, error) {
+	if len(volumes) == 0 {
+		return ctx, nil
+	}
+	err := c.confirm(c.cmd.Context(), fmt.Sprintf("As the spec says, these volumes go to the trash: %s. Go on?", strings.Join(volumes, ", ")))
+	return c.restartTimeout(), err
+}
+
+// confirmSpecs is confirmDeletes for the volumes that applying the specs would delete. A refusal is left for the real request to report.
+func (c *clientCall) confirmSpecs(ctx context.Context, specs ...spec.Service) (context.Context, error) {
+	if !isTerminal(c.cmd.InOrStdin()) || len(specs) == 0 {
+		return ctx, nil
+	}
+	client, err := c.scheduler(ctx)
+	if err != nil {
+		return ctx, err
+	}
+	applied, err := client.Apply(ctx, schedulerapi.Apply{Specs: specs, DryRun: true})
+	if err != nil {
+		return ctx, err
+	}
+	var volumes []string
+	for _, change := range applied.Changes {
+		volumes = append(volumes, change.Deletes...)
+	}
+	return c.confirmDeletes(ctx, volumes)
 }
 
 func bindWait(cmd *cobra.Command, wait *bool) {

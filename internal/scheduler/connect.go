@@ -1,11 +1,12 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/user"
+	"strconv"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/base/version"
 	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/scheduler/core"
 	"github.com/stowage/stowage/internal/scheduler/state"
 	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
@@ -24,19 +26,16 @@ const (
 	callLimit       = 30 * time.Second
 	// The master may take a moment to notice that an earlier scheduler has died.
 	rivalPatience = 3 * time.Second
-	// When it removes a framework, the master frees the volumes of tasks that are still stopping.
-	teardownLasts = 40 * time.Second
 )
-
-var errRival = errors.New("another scheduler is connected in this role")
 
 // stayConnected subscribes again and again, and hands each session to the loop.
 func (s *scheduler) stayConnected(ctx context.Context, self state.Identity, address string) error {
 	delays := backoff.Delays{First: 100 * time.Millisecond, Limit: 5 * time.Second}
-	for began := time.Now(); ; {
-		session, err := s.subscribe(ctx, self.FrameworkID, address)
+	removed := ""
+	for inTouch := time.Now(); ; {
+		session, err := s.subscribe(ctx, &self, address, removed)
 		if err == nil {
-			if err := s.keepID(&self, session.ID().GetValue()); err != nil {
+			if err := s.keepID(ctx, &self, session.ID().GetValue()); err != nil {
 				session.Close()
 				return err
 			}
@@ -45,48 +44,52 @@ func (s *scheduler) stayConnected(ctx context.Context, self state.Identity, addr
 				delays.Reset()
 			}
 		}
-		pause := delays.Next()
-		switch evicted, _ := errors.AsType[*framework.EvictedError](err); {
+		if !errors.Is(err, errRival) {
+			inTouch = time.Now()
+		}
+		evicted, _ := errors.AsType[*framework.EvictedError](err)
+		switch found, _ := errors.AsType[*interloperError](err); {
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case errors.Is(err, errRival) && time.Since(began) > rivalPatience:
+		case errors.Is(err, errReplaced), errors.Is(err, errRival) && time.Since(inTouch) > rivalPatience:
 			return err
+		case found != nil:
+			return s.stepDown(&self, found.Error())
+		// Mesos gives these two no code.
 		case evicted != nil && strings.Contains(evicted.Message, "failed over"):
-			return errors.New("another scheduler has taken the framework over")
+			return s.stepDown(&self, "one that has taken the framework over")
 		case evicted != nil && strings.Contains(evicted.Message, "removed"):
-			s.Log.Warnf("the master has removed the framework and is killing its tasks; starting afresh in %s, with the same volumes", teardownLasts)
-			self.FrameworkID, pause = "", teardownLasts
+			s.Log.Warn("the master has removed the framework and is killing its tasks; each member starts again, with the same volumes, once its task has ended")
+			removed = self.FrameworkID
 		default:
 			s.Log.WithError(err).Warn("not subscribed to the master; trying again")
 		}
-		if err := backoff.Sleep(ctx, pause); err != nil {
+		if err := delays.Wait(ctx); err != nil {
 			return err
 		}
 	}
 }
 
-func (s *scheduler) keepID(self *state.Identity, id string) error {
+func (s *scheduler) keepID(ctx context.Context, self *state.Identity, id string) error {
 	s.Log.WithField("framework", id).Info("subscribed to the master")
 	if self.FrameworkID == id {
 		return nil
+	}
+	if err := s.do(ctx, s.core.FrameworkChanged); err != nil {
+		return err
 	}
 	self.FrameworkID = id
 	return s.store.Commit(self.Write())
 }
 
 // subscribe takes over the role's framework even if its ID is lost, so that the tasks which still run can be adopted.
-func (s *scheduler) subscribe(ctx context.Context, id, address string) (*framework.Session, error) {
+// It does not ask for the ID that the master is known to have removed.
+func (s *scheduler) subscribe(ctx context.Context, self *state.Identity, address, removed string) (*framework.Session, error) {
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
-	if id == "" {
-		earlier, err := schedulerapi.Framework(ctx, s.Cluster)
-		if err != nil {
-			return nil, err
-		}
-		if info := earlier.GetFrameworkInfo(); earlier.GetConnected() {
-			return nil, fmt.Errorf("%w, on %s at %s: stop it first, or use another --role", errRival, info.GetHostname(), info.GetWebuiUrl())
-		}
-		id = earlier.GetFrameworkInfo().GetId().GetValue()
+	earlier, err := s.roleFramework(ctx, self.FrameworkID)
+	if err != nil {
+		return nil, err
 	}
 	owner, username := s.Cluster.Owner, "root"
 	if current, err := user.Current(); err == nil {
@@ -94,11 +97,14 @@ func (s *scheduler) subscribe(ctx context.Context, id, address string) (*framewo
 	}
 	info := owner.Info(spec.FrameworkName, username, owner.ChildRole())
 	info.FailoverTimeout, info.WebuiUrl = new(failoverTimeout.Seconds()), &address
-	info.Labels = mesos.LabelsOf(map[string]string{schedulerapi.VersionLabel: version.Version})
 	if hostname, err := os.Hostname(); err == nil {
 		info.Hostname = &hostname
 	}
-	if id != "" {
+	if err := s.claimRole(ctx, self, earlier, info); err != nil {
+		return nil, err
+	}
+	info.Labels = mesos.LabelsOf(map[string]string{schedulerapi.VersionLabel: version.Version, core.TermLabel: strconv.FormatInt(self.Term, 10)})
+	if id := cmp.Or(earlier.GetFrameworkInfo().GetId().GetValue(), self.FrameworkID); id != "" && id != removed {
 		info.Id = &mesos.FrameworkID{Value: &id}
 	}
 	return framework.Subscribe(ctx, s.Cluster.Master, info, owner.ChildRole())
@@ -123,6 +129,8 @@ func (s *scheduler) relay(ctx context.Context, session *framework.Session) error
 					s.core.Handle(event)
 				}
 			})
+		case err := <-s.interlopers:
+			return err
 		case <-ctx.Done():
 			return ctx.Err()
 		}

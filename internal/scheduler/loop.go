@@ -4,10 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/scheduler/core"
 	"github.com/stowage/stowage/internal/scheduler/nfs"
+	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
@@ -15,8 +20,9 @@ const (
 	busyTick = 100 * time.Millisecond
 	idleTick = 5 * time.Second
 	// jobsAtOnce bounds the jobs that share one commit.
-	jobsAtOnce = 256
-	pushLimit  = 15 * time.Second
+	jobsAtOnce  = 256
+	holdsAtOnce = 8
+	pushLimit   = 15 * time.Second
 )
 
 var errDisconnected = errors.New("the scheduler is not connected to the master")
@@ -87,8 +93,11 @@ func (s *scheduler) act(ctx context.Context, out core.Output) error {
 	for _, news := range out.News {
 		s.Log.Info(news)
 	}
-	if out.Survey {
-		s.beginSurvey(ctx)
+	if out.Survey != nil {
+		s.beginSurvey(ctx, *out.Survey)
+	}
+	if len(out.Holds) > 0 {
+		s.workers.Go(func() { s.sendHolds(ctx, out.Holds) })
 	}
 	for _, push := range out.Pushes {
 		s.workers.Go(func() {
@@ -100,6 +109,22 @@ func (s *scheduler) act(ctx context.Context, out core.Output) error {
 	}
 	s.send(ctx, out.Calls)
 	return nil
+}
+
+func (s *scheduler) sendHolds(ctx context.Context, holds []core.Hold) {
+	var group errgroup.Group
+	group.SetLimit(holdsAtOnce)
+	for _, hold := range holds {
+		group.Go(func() error {
+			limited, cancel := context.WithTimeout(ctx, callLimit)
+			defer cancel()
+			_, err := s.Cluster.Call(limited, s.Cluster.Owner.Hold(hold.Disk.Host.ID, hold.Disk.Resource, naming.Hold{Reason: hold.Reason, Since: time.Now()}))
+			refusal, refused := errors.AsType[*mesos.StatusError](err)
+			s.post(ctx, func() { s.core.Held(hold, refused && refusal.Code == http.StatusConflict, err) })
+			return nil
+		})
+	}
+	_ = group.Wait() // each answer has gone to the core
 }
 
 // send ends the session at the first call that fails. The next one reconciles, which is the only way to learn what became of that call.

@@ -8,6 +8,7 @@ import (
 	"crypto/ed25519"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -28,13 +29,19 @@ type Options struct {
 	Listen  node.ListenOptions
 	// Binary is the path of stowage on the agents.
 	Binary string
-	Log    logrus.FieldLogger
+	// TakeOver lets a scheduler that has been replaced start all the same.
+	TakeOver bool
+	Log      logrus.FieldLogger
 }
 
 type scheduler struct {
 	Options
 	store *checkpoint.Store
 	key   ed25519.PrivateKey
+	// term is nil until the master has shown that this scheduler may have the role.
+	term atomic.Pointer[term]
+	// interlopers carries what a survey finds of a successor to the session.
+	interlopers chan error
 	// jobs run on the loop, which alone may touch the fields below.
 	jobs    chan func()
 	workers sync.WaitGroup
@@ -47,7 +54,7 @@ type scheduler struct {
 	surveyWaiters map[chan error]uint64
 }
 
-// Run serves until ctx ends, the store fails, or another scheduler takes the framework over.
+// Run serves until ctx ends, the store fails, or it turns out that another scheduler has the role.
 func Run(ctx context.Context, options Options) error {
 	dir := state.Dir(options.WorkDir)
 	options.Listen.Address = cmp.Or(options.Listen.Address, dir.Socket())
@@ -66,9 +73,13 @@ func Run(ctx context.Context, options Options) error {
 	defer store.Close()
 
 	s := &scheduler{Options: options, store: store, jobs: make(chan func(), jobsAtOnce), surveyWaiters: map[chan error]uint64{}}
+	s.interlopers = make(chan error, 1)
 	self, err := s.load()
 	if err != nil {
 		return fmt.Errorf("%s: %w", dir.Store(), err)
+	}
+	if self.Successor != "" && !self.Restored && !options.TakeOver {
+		return s.replacedBy(self.Successor)
 	}
 	listener, err := node.Listen(options.Listen)
 	if err != nil {

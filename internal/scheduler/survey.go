@@ -2,21 +2,37 @@ package scheduler
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/scheduler/core"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/agentpb"
+	"github.com/stowage/stowage/mesos/masterpb"
 )
 
-func (s *scheduler) beginSurvey(ctx context.Context) {
-	session, labels := s.session, s.core.UsesLabels()
+const hostsLimit = 20 * time.Second
+
+func (s *scheduler) beginSurvey(ctx context.Context, questions core.Questions) {
+	session := s.session
 	s.workers.Go(func() {
-		survey, err := s.survey(ctx, session.ID().GetValue(), labels)
+		survey, err := s.survey(ctx, session.ID().GetValue(), questions)
 		if err != nil && ctx.Err() == nil {
 			s.Log.WithError(err).Warn("cannot read the cluster's state from the master")
+		}
+		if err == nil {
+			if task := s.term.Load().interloper(slices.Concat(survey.Tasks, survey.Foreign)); task != nil {
+				select {
+				case s.interlopers <- &interloperError{task.GetTaskId().GetValue()}:
+				default:
+				}
+				return
+			}
 		}
 		s.post(ctx, func() {
 			if s.session != session {
@@ -33,19 +49,17 @@ func (s *scheduler) beginSurvey(ctx context.Context) {
 	})
 }
 
-func (s *scheduler) survey(ctx context.Context, frameworkID string, withLabels bool) (*core.Survey, error) {
+func (s *scheduler) survey(ctx context.Context, frameworkID string, questions core.Questions) (*core.Survey, error) {
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	hosts, err := s.Cluster.Hosts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	tasks, err := s.Cluster.Tasks(ctx)
-	if err != nil {
+	survey := &core.Survey{Hosts: hosts}
+	if err := s.readTasks(ctx, survey, frameworkID, questions.History); err != nil {
 		return nil, err
 	}
-	survey := &core.Survey{Hosts: hosts, Labels: map[string][]string{}}
-	survey.Tasks = slices.DeleteFunc(tasks, func(task *mesos.Task) bool { return task.GetFrameworkId().GetValue() != frameworkID })
 	operations, err := s.Cluster.Operations(ctx)
 	if err != nil {
 		return nil, err
@@ -55,15 +69,89 @@ func (s *scheduler) survey(ctx context.Context, frameworkID string, withLabels b
 			survey.Pending = append(survey.Pending, op.GetInfo())
 		}
 	}
-	if !withLabels {
-		return survey, nil
+	// Hosts that hang must not cost the master's part of the survey, so they get a limit of their own.
+	ctx, cancel = context.WithTimeout(ctx, hostsLimit)
+	defer cancel()
+	var asking sync.WaitGroup
+	if questions.Labels {
+		asking.Go(func() { survey.Labels = s.readLabels(ctx, hosts) })
 	}
+	if questions.Absences {
+		asking.Go(func() { survey.Absences = s.readAbsences(ctx, hosts) })
+	}
+	survey.OnAgent = s.askAgents(ctx, hosts, questions.Agents)
+	asking.Wait()
+	return survey, nil
+}
+
+// readTasks reads the live tasks and the ended ones in one call, so that none falls between the two.
+func (s *scheduler) readTasks(ctx context.Context, survey *core.Survey, frameworkID string, history bool) error {
+	reply, err := s.Cluster.Call(ctx, &masterpb.Call{Type: masterpb.Call_GET_TASKS.Enum()})
+	if err != nil {
+		return err
+	}
+	all := reply.GetGetTasks()
+	for _, task := range slices.Concat(all.GetTasks(), all.GetUnreachableTasks(), all.GetCompletedTasks()) {
+		own := task.GetFrameworkId().GetValue() == frameworkID
+		switch ended := task.GetState().Terminal(); {
+		case !own && !s.launchedInRole(task), ended && !history:
+		case ended:
+			survey.Ended = append(survey.Ended, task)
+		case own:
+			survey.Tasks = append(survey.Tasks, task)
+		default:
+			survey.Foreign = append(survey.Foreign, task)
+		}
+	}
+	return nil
+}
+
+func (s *scheduler) launchedInRole(task *mesos.Task) bool {
+	return task.GetLabels().Get(spec.HashLabel) != "" && slices.ContainsFunc(task.GetResources(), func(r *mesos.Resource) bool {
+		return r.GetAllocationInfo().GetRole() == s.Cluster.Owner.ChildRole()
+	})
+}
+
+func (s *scheduler) readLabels(ctx context.Context, hosts []*cluster.Host) map[string][]string {
+	labels := map[string][]string{}
 	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]string, error) { return deviceapi.Labels(ctx, s.Cluster, host) }) {
-		if survey.Labels[answer.Host.ID.GetValue()] = answer.Value; answer.Err != nil {
+		if labels[answer.Host.ID.GetValue()] = answer.Value; answer.Err != nil {
 			s.Log.WithError(answer.Err).Debugf("only the attributes of %s count as its labels", answer.Host.Name)
 		}
 	}
-	return survey, nil
+	return labels
+}
+
+// readAbsences counts a question that got no answer as one more absence.
+func (s *scheduler) readAbsences(ctx context.Context, hosts []*cluster.Host) []cluster.Absence {
+	absences, err := s.Cluster.OutOfReach(ctx, hosts)
+	if err != nil {
+		absences = append(absences, cluster.Absence{Host: "the scheduler", Reason: fmt.Sprintf("cannot tell whether every host is in reach (%v)", err)})
+	}
+	return absences
+}
+
+// askAgents reads containers, because an agent goes on listing the tasks of a removed framework as launched after they have ended.
+func (s *scheduler) askAgents(ctx context.Context, hosts []*cluster.Host, agents []string) map[string]core.AgentTasks {
+	hosts = slices.DeleteFunc(slices.Clone(hosts), func(host *cluster.Host) bool { return !host.Connected || !slices.Contains(agents, host.ID.GetValue()) })
+	answers := cluster.Each(hosts, func(host *cluster.Host) (ids []string, _ error) {
+		agent, err := s.Cluster.Agent(host)
+		if err != nil {
+			return nil, err
+		}
+		reply := &agentpb.Response{}
+		err = agent.Call(ctx, &agentpb.Call{Type: agentpb.Call_GET_CONTAINERS.Enum(), GetContainers: &agentpb.Call_GetContainers{}}, reply)
+		for _, container := range reply.GetGetContainers().GetContainers() {
+			// A command task's executor has the task's ID.
+			ids = append(ids, container.GetExecutorId().GetValue())
+		}
+		return ids, err
+	})
+	onAgent := map[string]core.AgentTasks{}
+	for _, answer := range answers {
+		onAgent[answer.Host.ID.GetValue()] = core.AgentTasks{IDs: answer.Value, Err: answer.Err}
+	}
+	return onAgent
 }
 
 // awaitSurvey returns once the core has a survey that began no longer ago than maxAge.

@@ -34,7 +34,11 @@ type Service struct {
 	Spec     *spec.Service `json:"spec,omitempty"`
 	Created  time.Time     `json:"created,omitzero"`
 	Removing bool          `json:"removing,omitempty"`
-	Members  []Member      `json:"members"`
+	// Restored is true while Spec comes from a backup, and has not been applied again.
+	Restored bool `json:"restored,omitempty"`
+	// RemovalDeletes lists the volumes that removing the service would move to the trash.
+	RemovalDeletes []string `json:"removalDeletes,omitempty"`
+	Members        []Member `json:"members"`
 }
 
 // Member is one identity of a service.
@@ -57,6 +61,8 @@ type Member struct {
 type Apply struct {
 	Specs  []spec.Service `json:"specs"`
 	DryRun bool           `json:"dryRun,omitempty"`
+	// Force lets members get new volumes although a host or provider that may have theirs is out of reach.
+	Force bool `json:"force,omitempty"`
 }
 
 // Applied answers Apply with a change for each spec, or else a refusal.
@@ -78,6 +84,8 @@ type Change struct {
 	Name   string   `json:"name"`
 	Action string   `json:"action"`
 	Notes  []string `json:"notes,omitempty"`
+	// Deletes lists the volumes that go to the trash.
+	Deletes []string `json:"deletes,omitempty"`
 }
 
 // Refusal is a fault in the spec at an index of the request.
@@ -97,4 +105,6 @@ type Target struct {
 type Outcome struct {
 	Service string `json:"service"`
 	Message string `json:"message"`
+	// Deletes lists the volumes that go to the trash.
+	Deletes []string `json:"deletes,omitempty"`
 }

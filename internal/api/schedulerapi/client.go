@@ -11,7 +11,9 @@ import (
 
 	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/spec"
+	"github.com/stowage/stowage/mesos"
 )
 
 // VersionLabel is the label of the scheduler's framework that holds its version.
@@ -33,13 +35,17 @@ type Client struct {
 	http      *node.Client
 }
 
+// Schedules reports whether a framework is the scheduler of the owner's role.
+func Schedules(info *mesos.FrameworkInfo, owner framework.Owner) bool {
+	return info.GetName() == spec.FrameworkName && slices.Contains(info.GetRoles(), owner.ChildRole())
+}
+
 // Framework returns the scheduler's framework, a connected one if there is one, or nil.
 func Framework(ctx context.Context, c *cluster.Cluster) (*cluster.Framework, error) {
 	frameworks, err := c.Frameworks(ctx)
 	var found *cluster.Framework
 	for _, f := range frameworks {
-		info := f.GetFrameworkInfo()
-		if info.GetName() == spec.FrameworkName && slices.Contains(info.GetRoles(), c.Owner.ChildRole()) && !found.GetConnected() {
+		if Schedules(f.GetFrameworkInfo(), c.Owner) && !found.GetConnected() {
 			found = f
 		}
 	}

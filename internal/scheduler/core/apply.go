@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/spec"
 )
 
@@ -34,6 +35,9 @@ func (c *Core) Apply(request schedulerapi.Apply) schedulerapi.Applied {
 		if action := applied.Changes[i].Action; action != schedulerapi.Unchanged {
 			c.store(next)
 			c.report("%s the %s", action, next)
+		}
+		if request.Force {
+			c.vouch(c.services[next.Name()])
 		}
 	}
 	return applied
@@ -60,7 +64,7 @@ func (c *Core) store(next spec.Service) {
 	c.reshape(s)
 	c.noteDormantVolumes()
 	c.pace = retry{}
-	if s.shape.Placement.Label != "" {
+	if s.shape.Placement.Label != "" || c.seeksVolumes() {
 		c.WantSurvey()
 	}
 }
@@ -80,6 +84,7 @@ func (c *Core) admit(next spec.Service, before, after []spec.Service) error {
 		switch s := c.services[name]; {
 		case name == next.Name() && s.Removing:
 			err = spec.Faultf("name", "the %s is being removed: wait until stowage ls no longer shows it", s.Spec)
+		case name == next.Name() && s.Restored && s.shape.Kind == next.Shape().Kind:
 		case name == next.Name():
 			err = next.Follows(s.Spec)
 		case !slices.ContainsFunc(slices.Concat(before, after), func(other spec.Service) bool { return other.Name() == name }):
@@ -140,7 +145,8 @@ func (c *Core) admitVolume(next spec.Service, volume spec.Volume) (host string, 
 	claim, copies := c.claims[volume.Name], c.copies[volume.Name]
 	switch {
 	case claim != nil && (claim.Doomed || c.copyOf(claim) == nil):
-		return claim.Host, nil
+		// The volume may come back anywhere, so the host that it had proves no conflict.
+		return "", nil
 	case claim == nil && len(copies) == 0 && volume.Size == 0:
 		return "", spec.Faultf(volume.Field+".volume", "there is no volume %s: give it a size to have it made", volume.Name)
 	case claim == nil && len(copies) != 1:
@@ -166,7 +172,7 @@ func (c *Core) describe(next spec.Service) schedulerapi.Change {
 	change := schedulerapi.Change{Kind: shape.Kind, Name: shape.Name, Action: schedulerapi.Created}
 	note := func(format string, args ...any) { change.Notes = append(change.Notes, fmt.Sprintf(format, args...)) }
 	s := c.services[shape.Name]
-	if s != nil && sameSpec(s.Spec, next) {
+	if s != nil && !s.Restored && sameSpec(s.Spec, next) {
 		change.Action = schedulerapi.Unchanged
 		return change
 	}
@@ -179,12 +185,19 @@ func (c *Core) describe(next spec.Service) schedulerapi.Change {
 			note("adopts the volume %s, of %s on %s", volume.Name, spaced(disk.Bytes()), disk.Host.Name)
 		}
 	}
+	change.Deletes = c.scalingDeletes(next)
+	if s != nil && shape.Replicas != s.shape.Replicas {
+		note("%s", describeScaling(s.shape.Replicas, shape.Replicas, change.Deletes))
+	} else if len(change.Deletes) > 0 {
+		note("%s", describeDeletes(change.Deletes))
+	}
 	if s == nil {
 		return change
 	}
 	change.Action = schedulerapi.Updated
-	if shape.Replicas != s.shape.Replicas {
-		note("%s", describeScaling(s.shape.Replicas, shape))
+	if s.Restored {
+		note("takes the place of the spec from the backup; members that differ from it restart")
+		return change
 	}
 	switch restarts := next.Revision() != s.revision; {
 	case restarts && next.NFS != nil:
@@ -202,15 +215,50 @@ func (c *Core) describe(next spec.Service) schedulerapi.Change {
 	return change
 }
 
-func describeScaling(from int, to spec.Shape) string {
-	text := fmt.Sprintf("scales from %d to %d", from, to.Replicas)
+func describeScaling(from, to int, deletes []string) string {
+	text := fmt.Sprintf("scales from %d to %d", from, to)
 	switch {
-	case to.Replicas >= from:
-		return text
-	case to.DeleteWhenScaled:
-		return text + ", and deletes the volumes of the members that stop"
-	default:
+	case len(deletes) > 0:
+		return text + "; " + describeDeletes(deletes)
+	case to < from:
 		return text + ", and keeps all volumes"
+	default:
+		return text
+	}
+}
+
+// scalingDeletes lists the volumes that applying a spec moves to the trash. Members that a lost store has yet to adopt count too.
+func (c *Core) scalingDeletes(next spec.Service) (names []string) {
+	shape := next.Shape()
+	if !shape.DeleteWhenScaled {
+		return nil
+	}
+	if s := c.services[shape.Name]; s != nil {
+		for _, m := range s.members {
+			if m.ordinal >= shape.Replicas {
+				for _, claim := range c.deletable(m.name, next.Volumes(m.ordinal)) {
+					names = append(names, claim.name)
+				}
+			}
+		}
+	}
+	for _, stray := range c.strays() {
+		for _, disk := range volumesOf(stray) {
+			if ordinal, owned := next.Owner(framework.NameOf(disk)); owned && ordinal >= shape.Replicas && stray.GetName() == spec.MemberName(shape.Name, ordinal) {
+				names = append(names, framework.NameOf(disk))
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
+}
+
+// vouch lets the members that have no task start, although something that may have their volumes is out of reach.
+func (c *Core) vouch(s *service) {
+	for _, m := range s.inOrder() {
+		if m.wanted() && m.Task == nil {
+			m.Vouched, c.revive = true, true
+			c.saveMember(m)
+		}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/schedulerpb"
@@ -31,6 +32,9 @@ type claim struct {
 // resting reports whether nothing is to be done to the volume.
 func (c *claim) resting() bool { return (c.Made || c.Dormant) && !c.Doomed && c.Operation == "" }
 
+// needsOffer reports whether the volume's next step is an operation. A finished volume is deleted with a hold.
+func (c *claim) needsOffer() bool { return !c.resting() && (!c.Made || c.Unsure) }
+
 // doubted reports whether the master may still show the effect of a step that did not happen.
 func (c *claim) doubted(now time.Time) bool { return c.Unsure && (c.away || now.Before(c.trustedAt)) }
 
@@ -38,14 +42,6 @@ func (c *Core) addClaim(name string, record claimRecord) *claim {
 	claim := &claim{claimRecord: record, name: name, touched: c.begun}
 	c.claims[name] = claim
 	c.claimsOf[claim.Member] = append(c.claimsOf[claim.Member], claim)
-	return claim
-}
-
-func (c *Core) newClaim(m *member, name, agent, host string, disk *mesos.Resource) *claim {
-	claim := c.addClaim(name, claimRecord{
-		Member: m.name, Kind: m.service.shape.Kind, Agent: agent, Host: host, Provider: disk.GetProviderId().GetValue(), Made: disk.IsPersistent(),
-	})
-	c.saveClaim(claim)
 	return claim
 }
 
@@ -83,16 +79,16 @@ func (c *Core) nextStep(claim *claim, disk *mesos.Resource) *mesos.Offer_Operati
 	if claim.Operation != "" || claim.Dormant || !claim.retry.due(now) {
 		return nil
 	}
-	m := c.memberNamed(claim.Member)
-	needed := m != nil && m.needs(claim.name)
+	needed := c.needed(claim)
 	var step *mesos.Offer_Operation
 	switch {
-	case claim.Doomed && framework.Labelled(disk):
-		step = framework.Retreat(disk)
-	case claim.Doomed, !needed && unfit(disk) != "":
+	case claim.Doomed && !framework.Labelled(disk), !needed && unfit(disk) != "":
 		// Someone else made it, so it is left to them.
 		c.dropClaim(claim)
 		return nil
+	case claim.Doomed && !disk.IsPersistent() && (disk.IsPool() || claim.Basis == ownRecord):
+		// No task has had it. A volume that may hold data is finished, and then goes to the trash.
+		step = framework.Retreat(disk)
 	case unfit(disk) != "":
 		return nil
 	case disk.IsPool() && !needed:
@@ -106,6 +102,7 @@ func (c *Core) nextStep(claim *claim, disk *mesos.Resource) *mesos.Offer_Operati
 	}
 	if step == nil && (!claim.Made || claim.Unsure) {
 		claim.Made, claim.Unsure, claim.problem = true, false, ""
+		claim.VolumeID, claim.Named = disk.VolumeID(), naming.NamedAt(disk)
 		c.claimChanged(claim)
 	}
 	return step
@@ -133,6 +130,9 @@ func (c *Core) begin(claim *claim, step *mesos.Offer_Operation) *mesos.Offer_Ope
 func (c *Core) await(claim *claim, step *mesos.Offer_Operation) {
 	id := step.GetId().GetValue()
 	claim.Operation, claim.Step, claim.Made, claim.Unsure = id, step.GetType(), false, false
+	if claim.VolumeID = ""; step.GetCreate() != nil {
+		claim.VolumeID = step.Consumed()[0].VolumeID()
+	}
 	claim.poll = retry{}
 	claim.poll.postpone(c.Now(), pollDelays)
 	c.byOperation[id] = claim

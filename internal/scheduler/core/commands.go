@@ -41,26 +41,36 @@ func (c *Core) Scale(target schedulerapi.Target) (schedulerapi.Outcome, error) {
 	if s == nil {
 		return schedulerapi.Outcome{}, c.unknown("stateful set", target.Name)
 	}
+	if s.Restored {
+		return schedulerapi.Outcome{}, errRestored(s)
+	}
 	before := s.shape.Replicas
 	next, err := s.Spec.Scaled(target.Replicas)
 	if err != nil {
 		return schedulerapi.Outcome{}, err
 	}
-	if refusal := c.Apply(schedulerapi.Apply{Specs: []spec.Service{next}}).Refusal; refusal != nil {
-		return schedulerapi.Outcome{}, &refusal.Fault
+	applied := c.Apply(schedulerapi.Apply{Specs: []spec.Service{next}, Force: target.Force})
+	if applied.Refusal != nil {
+		return schedulerapi.Outcome{}, &applied.Refusal.Fault
 	}
-	return outcome(target.Name, "%s %s", target.Name, describeScaling(before, s.shape))
+	deletes := applied.Changes[0].Deletes
+	return schedulerapi.Outcome{Service: target.Name, Message: target.Name + " " + describeScaling(before, s.shape.Replicas, deletes), Deletes: deletes}, nil
 }
 
 // Restart restarts one member now, or all of a service's members one at a time.
 func (c *Core) Restart(target schedulerapi.Target) (schedulerapi.Outcome, error) {
-	if m := c.memberNamed(target.Name); m != nil {
-		c.restart(m)
-		return outcome(m.service.shape.Name, "restarting %s", m.name)
+	s, m := c.services[target.Name], c.memberNamed(target.Name)
+	if m != nil {
+		s = m.service
 	}
-	s := c.services[target.Name]
-	if s == nil {
+	switch {
+	case s == nil:
 		return schedulerapi.Outcome{}, c.unknown("service or member", target.Name)
+	case s.Restored:
+		return schedulerapi.Outcome{}, errRestored(s)
+	case m != nil:
+		c.restart(m)
+		return outcome(s.shape.Name, "restarting %s", m.name)
 	}
 	for _, m := range s.inOrder() {
 		if m.restart = (retry{}); m.Task != nil {
@@ -79,51 +89,6 @@ func (c *Core) restart(m *member) {
 	c.refile(m)
 }
 
-// Replace frees a member's identity from a host that cannot be reached. It judges that by the last survey, which should be fresh.
-func (c *Core) Replace(target schedulerapi.Target) (schedulerapi.Outcome, error) {
-	m := c.memberNamed(target.Name)
-	switch {
-	case m == nil:
-		return schedulerapi.Outcome{}, c.unknown("member", target.Name)
-	case !target.Force:
-		return schedulerapi.Outcome{}, fmt.Errorf("%s may still be running, and its volumes cannot follow it to another host: make sure that its host is off, then add --force", m.name)
-	}
-	task, volumes := c.release(m)
-	c.restart(m)
-	switch {
-	case len(volumes) > 0:
-		return outcome(m.service.shape.Name, "%s is free to start elsewhere, with new, empty volumes; nothing was deleted, and %s", m.name, strings.Join(volumes, " and "))
-	case task:
-		return outcome(m.service.shape.Name, "%s is free to start again; its old task is killed if its host returns", m.name)
-	default:
-		return outcome(m.service.shape.Name, "the host of %s can be reached, so it only restarts, with the volumes that it has", m.name)
-	}
-}
-
-// release gives up what a member has on hosts that are out of reach, and says what that was.
-func (c *Core) release(m *member) (task bool, volumes []string) {
-	if t := m.Task; t != nil {
-		if host := c.hosts[t.Agent]; host != nil && host.Connected {
-			return false, nil
-		}
-		c.abandon(t.ID, t.Agent)
-		c.detach(m)
-		task = true
-	}
-	for _, claim := range c.claimsOf[m.name] {
-		if !c.available(claim) {
-			m.Shunned = append(m.Shunned, claim.Provider)
-			volumes = append(volumes, claim.name+" stays on "+claim.Host)
-			c.dropClaim(claim)
-			c.saveMember(m)
-		}
-	}
-	if task || len(volumes) > 0 {
-		c.report("released %s from its host by force", m.name)
-	}
-	return task, volumes
-}
-
 // Remove stops a service's members and then forgets it. With Force it does not wait for hosts that are out of reach.
 func (c *Core) Remove(target schedulerapi.Target) (schedulerapi.Outcome, error) {
 	s := c.services[target.Name]
@@ -140,13 +105,53 @@ func (c *Core) Remove(target schedulerapi.Target) (schedulerapi.Outcome, error) 
 	c.reshape(s)
 	for _, m := range s.inOrder() {
 		if target.Force {
-			c.release(m)
+			c.leaveBehind(m)
 		}
 	}
-	if s.shape.DeleteWhenRemoved {
-		return outcome(target.Name, "removed the %s and its volumes", s.Spec)
+	removed := schedulerapi.Outcome{Service: target.Name, Deletes: c.removalDeletes(s)}
+	if removed.Message = fmt.Sprintf("removed the %s; its volumes are kept", s.Spec); len(removed.Deletes) > 0 {
+		removed.Message = fmt.Sprintf("removed the %s; %s", s.Spec, describeDeletes(removed.Deletes))
 	}
-	return outcome(target.Name, "removed the %s; its volumes are kept", s.Spec)
+	return removed, nil
+}
+
+// leaveBehind stops waiting for what a member has out of reach. Its volumes stay claimed, so that it waits for them if it is applied again.
+func (c *Core) leaveBehind(m *member) {
+	c.abandonTask(m)
+	for _, claim := range c.claimsOf[m.name] {
+		switch {
+		case c.available(claim):
+		case claim.Made:
+			claim.Doomed, claim.Dormant = false, true
+			c.claimChanged(claim)
+		default:
+			c.dropClaim(claim)
+		}
+	}
+}
+
+// removalDeletes lists the volumes that removing a service moves to the trash.
+func (c *Core) removalDeletes(s *service) (names []string) {
+	if !s.shape.DeleteWhenRemoved || s.Restored {
+		return nil
+	}
+	for member := range c.claimsOf {
+		if service, ordinal, _ := spec.SplitMember(member); service == s.shape.Name {
+			for _, claim := range c.deletable(member, s.Spec.Volumes(ordinal)) {
+				names = append(names, claim.name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func describeDeletes(names []string) string {
+	return "these volumes go to the trash: " + strings.Join(names, ", ")
+}
+
+func errRestored(s *service) error {
+	return fmt.Errorf("the spec of the %s comes from a backup, and may be out of date: run stowage apply with the current one first", s.Spec)
 }
 
 func (c *Core) removeStrays(name string) (schedulerapi.Outcome, error) {

@@ -2,8 +2,9 @@
 // commands go in; Drain returns what to store and then what to send.
 //
 // A service has a member for each ordinal. A member has at most one task, and a
-// claim on each of its volumes. A claim ties a volume's name to one provider from
-// before its first operation until the master has shown that nothing has the name.
+// claim on each of its volumes. A claim ties a name to one volume from before its
+// first operation, and follows that volume from one agent or provider ID to the next.
+// It ends when the volume's own provider shows it deleted, or when a user gives it up.
 package core
 
 import (
@@ -28,15 +29,22 @@ type Config struct {
 	// Binary is the path of stowage on the agents, and Key verifies the rules that NFS servers are sent.
 	Binary string
 	Key    []byte
+	// Term is the scheduler's, for TermLabel.
+	Term int64
 }
+
+// TermLabel holds, on the framework and on each task, the term of the scheduler that subscribed or launched it.
+const TermLabel = "stowage.term"
 
 // Output is what a Core wants done. Writes must be durable, all or none, before anything else is acted on.
 type Output struct {
 	Writes []checkpoint.Write
 	// Calls go to the master in order. They lack the framework's ID.
 	Calls []*schedulerpb.Call
-	// Survey asks for a look at the cluster, to be answered with Surveyed.
-	Survey bool
+	// Survey, if it is not nil, asks for a look at the cluster, to be answered with Surveyed.
+	Survey *Questions
+	// Holds are each to be answered with Held.
+	Holds []Hold
 	// Pushes are each to be answered with Pushed.
 	Pushes []Push
 	// News is for the log.
@@ -55,6 +63,9 @@ type Core struct {
 	services  map[string]*service
 	claims    map[string]*claim
 	abandoned map[string]*abandonedTask
+	lingering map[string]*lingeringTask
+	forsaken  map[string]forsakenVolume
+	recall    recallRecord
 
 	// These indexes keep the cost of an event from growing with the members that have settled.
 	active       sorted[string, *service]
@@ -65,6 +76,7 @@ type Core struct {
 	claimedPorts map[uint16]bool
 
 	surveyor
+	holder
 	connected, suppressed, revive bool
 
 	unsaved map[recordKey]any
@@ -110,7 +122,7 @@ func (c *Core) Handle(event *schedulerpb.Event) {
 		c.operationUpdated(event.GetUpdateOperationStatus().GetStatus())
 	case schedulerpb.Event_FAILURE:
 		if event.GetFailure().GetExecutorId() == nil {
-			c.WantSurvey()
+			c.hurry()
 		}
 	}
 }

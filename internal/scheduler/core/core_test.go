@@ -10,6 +10,7 @@ import (
 
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/schedulerpb"
 )
@@ -50,7 +51,9 @@ func (w *world) wantRefusal(refusal string, specs ...string) {
 	}
 }
 
-func (w *world) hostOf(member string) *simHost { return w.host(agentID(w.member(member).Host)) }
+func (w *world) hostOf(member string) *simHost {
+	return w.hosts[slices.IndexFunc(w.hosts, func(h *simHost) bool { return h.name == w.member(member).Host })]
+}
 
 func TestOrderOfStartsStopsAndUpdates(t *testing.T) {
 	w := newWorld(t, 3, 4, 1024)
@@ -130,7 +133,7 @@ func TestAClaimOnALostHostIsVisibleAndCanBeReleased(t *testing.T) {
 	w.restartScheduler()
 	w.run(500)
 	w.wantLog("")
-	w.wantReason("db-0", schedulerapi.Unreachable, "stowage replace db-0 --force")
+	w.wantReason("db-0", schedulerapi.Unreachable, "only if it is lost for good")
 	if _, err := w.command(w.core.Replace, schedulerapi.Target{Name: "db-0"}); err == nil {
 		t.Fatal("replaced without force")
 	}
@@ -144,7 +147,7 @@ func TestAClaimOnALostHostIsVisibleAndCanBeReleased(t *testing.T) {
 	w.setReachable(lost, true)
 	w.settle()
 	w.wantLog("kill db-0")
-	if len(lost.tasks) > 0 || w.hostOf("db-0") == lost || !slices.ContainsFunc(lost.disks.List(), (*mesos.Resource).IsPersistent) {
+	if len(lost.tasks) > 0 || w.hostOf("db-0") == lost || !slices.Equal(w.heldFor(naming.Superseded), []string{"data-db-0"}) {
 		t.Errorf("the returned host has the tasks %v and the disks %v", lost.tasks, lost.disks.List())
 	}
 }
@@ -160,25 +163,6 @@ func TestALaunchIsStoredBeforeItIsSent(t *testing.T) {
 	w.restartScheduler()
 	w.run(100)
 	w.wantLog("")
-}
-
-func TestAMemberFollowsAVolumeThatWasImportedAgain(t *testing.T) {
-	w := settled(t, 1, edit(db, "replicas: 3", "replicas: 1"))
-	h := w.hosts[0]
-	w.endTask(h.tasks[0], mesos.TaskState_TASK_LOST)
-	w.setProviderUp(h, false)
-	w.run(20)
-	disks := h.disks.List()
-	h.disks = mesos.ResourceSet{}
-	for _, disk := range disks {
-		disk = disk.Clone()
-		disk.ProviderId.Value = new("a new ID")
-		h.disks.Add(disk)
-	}
-	w.setProviderUp(h, true)
-	w.updateState(h)
-	w.settle()
-	w.wantLog("launch db-0")
 }
 
 func TestAnOutageDoesNotMakeAnUnfinishedStepTrusted(t *testing.T) {
@@ -207,19 +191,12 @@ func TestNothingIsMadeWhileAHostMayYetReturnWithIt(t *testing.T) {
 	w.apply(db)
 	survey := w.survey()
 	survey.Hosts = append(survey.Hosts, &cluster.Host{ID: agentID("away"), Name: "away"})
+	survey.Absences = []cluster.Absence{{Host: "away", AgentID: "away", Reason: "has not come back since the master restarted"}}
 	w.core.Surveyed(survey)
 	w.roundWithoutSurvey()
 	if w.wantReason("db-0", schedulerapi.Waiting, "away has not come back"); len(w.namedDisks()) > 0 {
 		t.Errorf("made %v", w.namedDisks())
 	}
-}
-
-func TestReplaceKeepsAVolumeThatIsInReach(t *testing.T) {
-	w := settled(t, 2, db)
-	_, err := w.replace("db-1")
-	w.must(err)
-	w.settle()
-	w.wantLog("kill db-1, launch db-1")
 }
 
 func TestForcedRemovalDoesNotWaitForALostHost(t *testing.T) {

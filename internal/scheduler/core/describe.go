@@ -10,6 +10,7 @@ import (
 
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
@@ -25,7 +26,10 @@ func (c *Core) Services() []schedulerapi.Service {
 		free[agent] = left
 	}
 	for name, s := range c.services {
-		described := schedulerapi.Service{Name: name, Spec: new(s.Spec), Created: s.Created, Removing: s.Removing, Members: []schedulerapi.Member{}}
+		described := schedulerapi.Service{
+			Name: name, Spec: new(s.Spec), Created: s.Created, Removing: s.Removing, Members: []schedulerapi.Member{},
+			Restored: s.Restored, RemovalDeletes: c.removalDeletes(s),
+		}
 		for _, m := range s.inOrder() {
 			described.Members = append(described.Members, c.describeMember(m, free))
 		}
@@ -35,6 +39,9 @@ func (c *Core) Services() []schedulerapi.Service {
 		name, _, _ := spec.SplitMember(stray.GetName())
 		t := &task{taskRecord: c.recordOf(stray), state: stray.GetState(), confirmed: true}
 		member := c.describeTask(stray.GetName(), t)
+		for _, disk := range volumesOf(stray) {
+			member.Volumes = append(member.Volumes, framework.NameOf(disk))
+		}
 		member.Reason = "its spec is lost: apply it again, or remove the service"
 		byName[name] = schedulerapi.Service{Name: name, Members: append(byName[name].Members, member)}
 	}
@@ -46,7 +53,15 @@ func (c *Core) describeTask(name string, t *task) schedulerapi.Member {
 	switch host := c.hosts[t.Agent]; {
 	case t.outOfReach() || host != nil && !host.Connected:
 		described.Status = schedulerapi.Unreachable
-		described.Reason = fmt.Sprintf("it may still be running on %s; if that host is lost for good: stowage replace %s --force", t.Host, name)
+		described.Reason = "it may still be running on " + t.Host + ", and waits for that host or its pool" + ifLost(name)
+		if slices.ContainsFunc(c.Hosts, func(h *cluster.Host) bool { return h.Connected && h != host && h.Is(t.Host) }) {
+			described.Reason = t.Host + " has a new agent ID, and the task may still be running there"
+			if claims := c.claimsOf[name]; len(claims) > 0 {
+				described.Reason += "; " + cmp.Or(c.whereabouts(claims[0]), "its volumes are being looked for")
+			} else {
+				described.Reason += "; once it has ended: stowage replace " + name + " --force"
+			}
+		}
 	case t.Stopping:
 		described.Status = schedulerapi.Stopping
 	case !t.confirmed:
@@ -68,9 +83,7 @@ func (c *Core) describeMember(m *member, free map[string]stock) schedulerapi.Mem
 	} else if home := c.home(m); home != nil {
 		described.Host = home.Host
 	}
-	for _, volume := range m.volumes {
-		described.Volumes = append(described.Volumes, volume.Name)
-	}
+	described.Volumes = m.volumeNames()
 	if m.service.shape.KeepsPort {
 		// The other port of an NFS server is no client's business.
 		if described.Ports = described.Ports[:min(1, len(described.Ports))]; m.Task == nil && c.demandOf(m).ports[0] != 0 {
@@ -79,6 +92,8 @@ func (c *Core) describeMember(m *member, free map[string]stock) schedulerapi.Mem
 	}
 	described.Settled = described.Status == schedulerapi.Running && c.settled(m)
 	switch {
+	case m.service.Restored && !m.service.Removing && described.Reason == "" && m.Task != nil:
+		described.Reason = restoredNote
 	case described.Settled || described.Reason != "":
 	case m.Task == nil && m.wanted():
 		described.Reason = c.whyWaiting(m, free)
@@ -112,6 +127,8 @@ func (c *Core) whyWaiting(m *member, free map[string]stock) string {
 	switch {
 	case !c.connected || !c.surveyed:
 		return "the scheduler is out of touch with the master"
+	case m.service.paused():
+		return "its spec comes from a backup and may be out of date, so it does not start until you apply the spec again"
 	case !m.inTurn():
 		return "it starts once " + m.service.frontier.name + " is ready"
 	case !m.restart.due(now):
@@ -122,7 +139,7 @@ func (c *Core) whyWaiting(m *member, free map[string]stock) string {
 	}
 	if home := c.home(m); home != nil {
 		if _, _, short := free[home.Agent].take(c.demandOf(m), c.portsToAvoid()); short != nil {
-			return fmt.Sprintf("%s, the host of its volumes, does not have %s%s", home.Host, short, c.remedy(short, c.hosts[home.Agent]))
+			return fmt.Sprintf("%s, the host of its volumes, does not have %s%s", home.Host, short, c.remedy(m, short, c.hosts[home.Agent]))
 		}
 		return "it needs an offer from " + home.Host + ", on which its volumes are not in use"
 	}
@@ -147,12 +164,15 @@ func (c *Core) whyUnplaced(m *member, free map[string]stock) string {
 	if nearest == nil {
 		return "no available host matches the placement " + m.service.shape.Placement.String()
 	}
-	return fmt.Sprintf("no host has %s%s", nearest, c.remedy(nearest, nearestHost))
+	return fmt.Sprintf("no host has %s%s", nearest, c.remedy(m, nearest, nearestHost))
 }
 
-func (c *Core) remedy(short *shortage, host *cluster.Host) string {
+func (c *Core) remedy(m *member, short *shortage, host *cluster.Host) string {
 	if short.kind == noPool && len(c.profiles) > 0 && !slices.Contains(c.profiles, short.profile) {
 		return "; the profiles on offer are " + strings.Join(c.profiles, ", ")
+	}
+	if short.kind == noPool {
+		return c.roomSetAside(m, short.profile)
 	}
 	if short.kind != noPort || short.port == 0 || host == nil {
 		return ""
@@ -163,39 +183,21 @@ func (c *Core) remedy(short *shortage, host *cluster.Host) string {
 	return fmt.Sprintf(": it is not among the agent's ports, so choose one that is (31000 to 32000 by default), or start the agent with --resources='ports:[%d-%[1]d,31000-32000]'", short.port)
 }
 
-// obstacle says what keeps a member from starting, however many resources there are.
-func (c *Core) obstacle(m *member) string {
-	home := c.home(m)
-	for _, volume := range m.volumes {
-		claim := c.claims[volume.Name]
-		switch {
-		case claim == nil && len(c.copies[volume.Name]) > 0 && len(c.candidates(m, volume.Name)) > 0:
-			return fmt.Sprintf("several volumes are named %s: remove the wrong ones with stowage volume rm --host", volume.Name)
-		case claim == nil && volume.Size == 0:
-			return "there is no volume " + volume.Name
-		case claim == nil && c.recovering != nil:
-			return fmt.Sprintf("%s has not come back since the master restarted, and may have the volume %s", c.recovering.Name, volume.Name)
-		case claim == nil:
-		case !c.available(claim):
-			return c.outOfReach(claim)
-		case claim.Agent != home.Agent:
-			return fmt.Sprintf("its volumes are on different hosts: %s on %s, and %s on %s", home.name, home.Host, claim.name, claim.Host)
-		case c.copyOf(claim) != nil && unfit(c.copyOf(claim)) != "":
-			return "the volume " + claim.name + " " + unfit(c.copyOf(claim))
+// roomSetAside names what could be purged to make room for a member. The scheduler never purges.
+func (c *Core) roomSetAside(m *member, profile string) string {
+	home, bytes := c.home(m), int64(0)
+	for _, disks := range c.aside {
+		for _, disk := range disks {
+			usable := home == nil && c.admits(m.service, disk.Host) || home != nil && home.Agent == disk.Host.ID.GetValue()
+			if usable && disk.Host.Connected && disk.Source().GetProfile() == profile {
+				bytes += disk.Bytes()
+			}
 		}
 	}
-	if len(m.volumes) == 0 && c.recovering != nil && !m.Ran {
-		return fmt.Sprintf("%s has not come back since the master restarted, and may be running it", c.recovering.Name)
+	if bytes == 0 {
+		return ""
 	}
-	return ""
-}
-
-func (c *Core) outOfReach(claim *claim) string {
-	what := "which is out of reach"
-	if host := c.hosts[claim.Agent]; host != nil && host.Connected {
-		what = "whose provider is down"
-	}
-	return fmt.Sprintf("the volume %s is on %s, %s; to give it up for good: stowage replace %s --force", claim.name, claim.Host, what, claim.Member)
+	return fmt.Sprintf("; the trash holds %s of it: see stowage volume ls --trash, and free it with stowage volume rm --purge", spaced(bytes))
 }
 
 // volumeWork says what is being done to a member's volumes, if anything.
@@ -205,8 +207,8 @@ func (c *Core) volumeWork(m *member) string {
 		switch {
 		case claim.resting():
 			continue
-		case !c.available(claim):
-			return c.outOfReach(claim)
+		case c.whereabouts(claim) != "":
+			return c.whereabouts(claim)
 		case claim.Doomed || claim.Step == mesos.Offer_Operation_UNRESERVE:
 			verb = "deleting"
 		}

@@ -49,7 +49,9 @@ type member struct {
 	restart retry
 	// setback is why the last attempt ended.
 	setback string
-	hungry  bool
+	// failedToLaunch is true if the last task ended before it ran.
+	failedToLaunch bool
+	hungry         bool
 	// countedOn and filedOn are the agents under which the indexes hold the member.
 	countedOn, filedOn string
 }
@@ -105,12 +107,28 @@ func (m *member) needs(volume string) bool {
 	return m.wanted() && slices.ContainsFunc(m.volumes, func(v spec.Volume) bool { return v.Name == volume })
 }
 
+func (m *member) volumeNames() []string {
+	names := make([]string, len(m.volumes))
+	for i, volume := range m.volumes {
+		names[i] = volume.Name
+	}
+	return names
+}
+
+func (m *member) vouchedFor() bool { return m.Vouched || len(m.Shunned) > 0 }
+
+// paused reports whether a start could roll a member back. A task does not show which client rules an NFS server had last.
+func (s *service) paused() bool { return s.Restored && (s.Outdated || s.Spec.NFS != nil) }
+
+// mayStop reports whether the spec may be enforced on tasks that run.
+func (s *service) mayStop() bool { return !s.Restored || s.Removing }
+
 func (m *member) inTurn() bool {
 	return m.service.frontier == nil || m.ordinal <= m.service.frontier.ordinal
 }
 
 func (m *member) mayStart(now time.Time) bool {
-	return m.wanted() && m.Task == nil && m.inTurn() && m.restart.due(now)
+	return m.wanted() && m.Task == nil && m.inTurn() && m.restart.due(now) && !m.service.paused()
 }
 
 func (c *Core) settled(m *member) bool {

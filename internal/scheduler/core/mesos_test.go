@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/schedulerpb"
@@ -16,13 +17,15 @@ import (
 var testOwner = framework.Owner{Role: "storage"}
 
 type simHost struct {
-	name string
+	name, agent string
 	// disks is what the provider has, and shown is what the master believes.
 	disks, shown mesos.ResourceSet
 	compute      mesos.ResourceSet
 	// While misled, the master shows the effect of an operation that the provider did not apply.
 	misled                    bool
 	unreachable, providerDown bool
+	// diskPulled fails each launch, while the provider still shows its volumes.
+	diskPulled bool
 
 	tasks      []*simTask
 	operations []*simOperation
@@ -36,6 +39,9 @@ type simTask struct {
 	state mesos.TaskState
 	// killed is true once a KILL has reached the agent, and forced once the user has vouched that the task is dead.
 	killed, forced bool
+	launched       time.Time
+	// An orphan's agent ID is gone. Neither it nor a task that is torn down holds resources, and both run until they are dead.
+	orphan, tornDown, dead bool
 }
 
 type simOperation struct {
@@ -46,6 +52,7 @@ type simOperation struct {
 
 func (w *world) addHost(cpus, poolMB float64) {
 	h := &simHost{name: fmt.Sprintf("host%d", len(w.hosts))}
+	h.agent = h.name
 	pool := mesos.Scalar("disk", poolMB)
 	pool.ProviderId = &mesos.ResourceProviderID{Value: new("provider-" + h.name)}
 	pool.Disk = &mesos.Resource_DiskInfo{Source: &mesos.Resource_DiskInfo_Source{Type: mesos.Resource_DiskInfo_Source_RAW.Enum(), Profile: new("default")}}
@@ -56,7 +63,10 @@ func (w *world) addHost(cpus, poolMB float64) {
 }
 
 func (w *world) host(agent *mesos.AgentID) *simHost {
-	return w.hosts[slices.IndexFunc(w.hosts, func(h *simHost) bool { return h.name == agent.GetValue() })]
+	if i := slices.IndexFunc(w.hosts, func(h *simHost) bool { return h.agent == agent.GetValue() }); i >= 0 {
+		return w.hosts[i]
+	}
+	return nil
 }
 
 func portRange(first, last uint64) *mesos.Resource {
@@ -107,13 +117,13 @@ func (w *world) allocate() {
 		if w.suppressed || h.unreachable || h.offer != nil || w.now.Before(h.refusedTil) {
 			continue
 		}
-		h.offer = &mesos.Offer{Id: &mesos.OfferID{Value: new(w.newID())}, AgentId: agentID(h.name), Hostname: &h.name}
+		h.offer = &mesos.Offer{Id: &mesos.OfferID{Value: new(w.newID())}, AgentId: agentID(h.agent), Hostname: new(h.name)}
 		free, ports := h.free()
 		resources := free.List()
 		for _, port := range ports {
 			resources = append(resources, portRange(port, port))
 		}
-		for _, r := range resources {
+		for _, r := range slices.DeleteFunc(resources, naming.Held) {
 			h.offer.Resources = append(h.offer.Resources, r.AllocatedTo(testOwner.ChildRole()))
 		}
 		offers = append(offers, h.offer)
@@ -125,21 +135,24 @@ func (w *world) allocate() {
 
 func (w *world) survey() *Survey {
 	survey := &Survey{}
+	w.answer(survey, w.asked)
+	for _, task := range w.orphans {
+		if !task.state.Terminal() && !w.forgetful {
+			survey.Tasks = append(survey.Tasks, task.listed())
+		}
+	}
 	for _, h := range w.hosts {
 		if h.unreachable && w.forgetful {
 			continue
 		}
 		for _, task := range h.tasks {
-			survey.Tasks = append(survey.Tasks, &mesos.Task{
-				Name: task.Name, TaskId: task.TaskId, AgentId: task.AgentId, State: new(task.reported()), Resources: task.Resources, Labels: task.Labels, Discovery: task.Discovery,
-				HealthCheck: task.HealthCheck,
-			})
+			survey.Tasks = append(survey.Tasks, task.listed())
 		}
 		if h.unreachable {
 			continue
 		}
 		host := &cluster.Host{
-			ID: agentID(h.name), Name: h.name, Info: &mesos.AgentInfo{Hostname: &h.name}, Connected: true,
+			ID: agentID(h.agent), Name: h.name, Info: &mesos.AgentInfo{Hostname: new(h.name)}, Connected: true,
 			Total: slices.Concat(h.compute.List(), h.visibleDisks(), []*mesos.Resource{portRange(31000, 31007)}), Allocated: h.allocated(),
 		}
 		if !h.providerDown {
@@ -153,8 +166,19 @@ func (w *world) survey() *Survey {
 	return survey
 }
 
+func (t *simTask) listed() *mesos.Task {
+	status := &mesos.TaskStatus{Timestamp: new(float64(t.launched.UnixMilli()) / 1000)}
+	if t.tornDown {
+		status.Reason = mesos.TaskStatus_REASON_FRAMEWORK_REMOVED.Enum()
+	}
+	return &mesos.Task{
+		Name: t.Name, TaskId: t.TaskId, AgentId: t.AgentId, State: new(t.reported()), Resources: t.Resources, Labels: t.Labels, Discovery: t.Discovery,
+		HealthCheck: t.HealthCheck, Statuses: []*mesos.TaskStatus{status},
+	}
+}
+
 func (t *simTask) reported() mesos.TaskState {
-	if t.host.unreachable {
+	if !t.state.Terminal() && (t.orphan || t.host.unreachable) {
 		return mesos.TaskState_TASK_UNREACHABLE
 	}
 	return t.state
@@ -234,7 +258,8 @@ func (w *world) accept(accept *schedulerpb.Call_Accept) {
 			}
 			w.must(free.Subtract(task.GetResources()...))
 			w.checkLaunch(h, task)
-			h.tasks = append(h.tasks, &simTask{TaskInfo: task, host: h, state: mesos.TaskState_TASK_STAGING})
+			w.now = w.now.Add(2 * time.Millisecond)
+			h.tasks = append(h.tasks, &simTask{TaskInfo: task, host: h, state: mesos.TaskState_TASK_STAGING, launched: w.now})
 		}
 		if op.GetLaunch() == nil {
 			w.must(free.Subtract(op.Consumed()...))
@@ -284,11 +309,15 @@ func (w *world) convert(op *mesos.Offer_Operation) []*mesos.Resource {
 	return []*mesos.Resource{disk}
 }
 
-// updateState tells the master the truth, which rescinds the host's offer.
-func (w *world) updateState(h *simHost) {
-	for slices.ContainsFunc(h.operations, func(op *simOperation) bool { return op.Speculative() }) {
+func (w *world) finishSpeculative(h *simHost) {
+	for !h.unreachable && !h.providerDown && slices.ContainsFunc(h.operations, func(op *simOperation) bool { return op.Speculative() }) {
 		w.finishOperation(h, mesos.OperationState_OPERATION_FINISHED)
 	}
+}
+
+// updateState tells the master the truth, which rescinds the host's offer.
+func (w *world) updateState(h *simHost) {
+	w.finishSpeculative(h)
 	h.shown, h.misled, h.offer, h.refusedTil = mesos.ResourceSet{}, false, nil, time.Time{}
 	h.shown.Add(h.disks.List()...)
 }
@@ -315,6 +344,8 @@ func (w *world) advanceTask(task *simTask) {
 	case task.host.unreachable:
 	case task.killed:
 		w.endTask(task, mesos.TaskState_TASK_KILLED)
+	case task.state == mesos.TaskState_TASK_STAGING && task.host.diskPulled:
+		w.endTask(task, mesos.TaskState_TASK_FAILED)
 	case task.state == mesos.TaskState_TASK_STAGING:
 		task.state = mesos.TaskState_TASK_RUNNING
 		w.sendTaskStatus(task.GetTaskId(), task.state, true)
@@ -325,6 +356,7 @@ func (w *world) advanceTask(task *simTask) {
 
 func (w *world) endTask(task *simTask, state mesos.TaskState) {
 	task.host.tasks = slices.DeleteFunc(task.host.tasks, func(other *simTask) bool { return other == task })
+	w.recordEnd(task, state)
 	if !task.host.unreachable {
 		w.sendTaskStatus(task.GetTaskId(), state, true)
 	}
@@ -334,6 +366,7 @@ func (w *world) setReachable(h *simHost, reachable bool) {
 	if h.misled && !h.unreachable && !h.providerDown {
 		w.updateState(h)
 	}
+	w.trace(fmt.Sprint(h.agent, " is reachable: ", reachable))
 	h.unreachable, h.offer = !reachable, nil
 	for _, task := range h.tasks {
 		w.sendTaskStatus(task.GetTaskId(), task.reported(), false)
@@ -344,6 +377,7 @@ func (w *world) setProviderUp(h *simHost, up bool) {
 	if h.misled && !h.unreachable && !h.providerDown {
 		w.updateState(h)
 	}
+	w.trace(fmt.Sprint(h.agent, " has its provider up: ", up))
 	h.providerDown, h.offer, h.refusedTil = !up, nil, time.Time{}
 	for _, op := range h.operations {
 		op.forgotten = !up
@@ -378,7 +412,7 @@ func (w *world) reconcileTask(id *mesos.TaskID, agent *mesos.AgentID) {
 	state := mesos.TaskState_TASK_GONE
 	if task := w.task(id); task != nil {
 		state = task.reported()
-	} else if w.host(agent).unreachable {
+	} else if h := w.host(agent); h == nil || h.unreachable {
 		state = mesos.TaskState_TASK_UNREACHABLE
 	}
 	if state == mesos.TaskState_TASK_UNREACHABLE && w.forgetful {
@@ -392,7 +426,7 @@ func (w *world) reconcileOperation(asked *schedulerpb.Call_ReconcileOperations_O
 	switch {
 	case asked.GetResourceProviderId() != nil:
 		w.t.Fatalf("a reconciliation that names a provider can abort the agent")
-	case h.unreachable:
+	case h == nil || h.unreachable:
 		state = mesos.OperationState_OPERATION_UNREACHABLE
 	case slices.ContainsFunc(h.operations, func(op *simOperation) bool {
 		return op.GetId().GetValue() == asked.GetOperationId().GetValue() && !op.forgotten

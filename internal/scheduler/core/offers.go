@@ -3,9 +3,11 @@ package core
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
@@ -44,7 +46,7 @@ func (c *Core) offered(offers []*mesos.Offer) {
 		d.offers, d.resources = append(d.offers, offer.GetId()), append(d.resources, offer.GetResources()...)
 	}
 	for _, d := range deals {
-		if !c.surveyed || d.host == nil {
+		if !c.surveyed || !c.inTouch(d.agent) {
 			c.WantSurvey()
 			continue
 		}
@@ -63,7 +65,10 @@ func (c *Core) stepVolumes(d *deal) {
 	d.disks = map[string]*mesos.Resource{}
 	var claims []*claim
 	for _, r := range d.resources {
-		if !c.Owner.Owns(r) {
+		if id := r.GetProviderId(); id != nil && c.providers[id.GetValue()] == nil {
+			c.WantSurvey()
+		}
+		if !c.Owner.Owns(r) || naming.Held(r) {
 			continue
 		}
 		name := framework.NameOf(r)
@@ -71,7 +76,7 @@ func (c *Core) stepVolumes(d *deal) {
 		switch {
 		case claim == nil:
 			d.disks[name] = r
-		case claim.Provider != r.GetProviderId().GetValue():
+		case !claim.covers(r):
 		case earlier == nil:
 			d.disks[name], claims = r, append(claims, claim)
 		case framework.StageOf(r) > framework.StageOf(earlier):
@@ -137,7 +142,9 @@ func (c *Core) admits(s *service, host *cluster.Host) bool {
 // surprise reports whether the offer has a disk with one of the member's names that no survey has shown.
 func (c *Core) surprise(m *member, d *deal) bool {
 	for _, volume := range m.volumes {
-		if disk := d.disks[volume.Name]; disk != nil && c.claims[volume.Name] == nil && !slices.Contains(m.Shunned, disk.GetProviderId().GetValue()) {
+		disk := d.disks[volume.Name]
+		surveyed := func(other cluster.Disk) bool { return cluster.KeyOf(other.Resource) == cluster.KeyOf(disk) }
+		if disk != nil && c.claims[volume.Name] == nil && !slices.ContainsFunc(c.copies[volume.Name], surveyed) {
 			c.WantSurvey()
 			return true
 		}
@@ -160,6 +167,9 @@ func (c *Core) start(m *member, d *deal) bool {
 	if lacking {
 		return c.reserve(m, d)
 	}
+	if c.rival(m) != "" {
+		return false
+	}
 	var volumes []*mesos.Resource
 	for _, volume := range m.volumes {
 		if !d.disks[volume.Name].IsPersistent() {
@@ -172,6 +182,13 @@ func (c *Core) start(m *member, d *deal) bool {
 		return false
 	}
 	d.stock = rest
+	for _, volume := range m.volumes {
+		if claim := c.claims[volume.Name]; claim.Basis != ownRecord || claim.VolumeID == "" {
+			claim.Basis = ownRecord
+			claim.place(d.agent, d.host.Name, d.disks[volume.Name])
+			c.saveClaim(claim)
+		}
+	}
 	c.launch(m, d, append(mergePorts(taken.resources), volumes...), taken.ports)
 	return true
 }
@@ -186,14 +203,15 @@ func (c *Core) reserve(m *member, d *deal) bool {
 	}
 	taken, rest, _ := d.stock.take(demand{volumes: needs.volumes}, nil)
 	unseen := func(pool *mesos.Resource) bool { return c.providers[pool.GetProviderId().GetValue()] == nil }
-	if c.SurveyAge() > surveyLasts || slices.ContainsFunc(taken.pools, unseen) {
+	if c.Now().Sub(c.arrivedAt) > surveyLasts || !c.asked.Absences || slices.ContainsFunc(taken.pools, unseen) {
 		c.WantSurvey()
 		return false
 	}
 	d.stock = rest
 	for i, volume := range needs.volumes {
-		claim := c.newClaim(m, volume.Name, d.agent, d.host.Name, taken.pools[i])
-		d.operations = append(d.operations, c.begin(claim, c.Owner.Name(taken.pools[i], volume.Name, c.Now())))
+		step, record := c.Owner.Name(taken.pools[i], volume.Name, c.Now()), claimRecord{Member: m.name, Kind: m.service.shape.Kind}
+		record.place(d.agent, d.host.Name, step.Converted()[0])
+		d.operations = append(d.operations, c.begin(c.addClaim(volume.Name, record), step))
 	}
 	c.index(m)
 	return true
@@ -205,6 +223,7 @@ func (c *Core) launch(m *member, d *deal, resources []*mesos.Resource, ports []u
 		Ordinal: m.ordinal, TaskID: id, AgentID: d.agent, Hash: m.hash, Resources: resources, PortNumbers: ports,
 		Address: d.address, Role: c.Owner.Role, Binary: c.Binary, Key: c.Key, Generation: s.Generation,
 	})
+	info.Labels.Labels = append(info.Labels.Labels, &mesos.Label{Key: new(TermLabel), Value: new(strconv.FormatInt(c.Term, 10))})
 	t := &task{state: mesos.TaskState_TASK_STAGING, confirmed: true, taskRecord: taskRecord{
 		ID: id, Agent: d.agent, Host: d.host.Name, Address: d.address, Hash: m.hash, Version: info.GetDiscovery().GetVersion(),
 		Ports: ports, Checked: info.HealthCheck != nil, Generation: s.Generation,

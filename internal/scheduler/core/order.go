@@ -30,7 +30,7 @@ var (
 	operationDelays = delays{500 * time.Millisecond, time.Minute}
 	pollDelays      = delays{5 * time.Second, time.Minute}
 	pushDelays      = delays{250 * time.Millisecond, 4 * time.Second}
-	surveyDelays    = delays{time.Second, 30 * time.Second}
+	surveyDelays    = delays{250 * time.Millisecond, 10 * time.Second}
 )
 
 // retry says when something may next be tried. The zero value says now.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/scheduler/nfs"
 	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
@@ -39,11 +40,12 @@ func (c *Core) plan(s *service) {
 				lastDrifted = m
 			}
 			// A member that is down loses nothing by going out of turn, and this is what lets a revert through.
-			if m.drifted() && m.Task.confirmed && !m.Task.outOfReach() && !m.up() {
+			if s.mayStop() && m.drifted() && m.Task.confirmed && !m.Task.outOfReach() && !m.up() {
 				c.stop(m, "its spec has changed")
 			}
 		case m.Task == nil:
 			c.retire(m)
+		case !s.mayStop():
 		case s.shape.Parallel:
 			c.stop(m, "it is no longer wanted")
 		default:
@@ -53,7 +55,7 @@ func (c *Core) plan(s *service) {
 	if lastSurplus != nil {
 		c.stop(lastSurplus, "it is no longer wanted")
 	}
-	if lastDrifted != nil && calm && c.connected {
+	if lastDrifted != nil && calm && c.connected && s.mayStop() {
 		c.stop(lastDrifted, "it is next to be updated")
 	}
 	for _, m := range s.unsettled.values {
@@ -73,7 +75,7 @@ func (c *Core) plan(s *service) {
 func (c *Core) tend(m *member, now time.Time) {
 	hungry := m.mayStart(now)
 	for _, claim := range c.claimsOf[m.name] {
-		hungry = hungry || !claim.resting()
+		hungry = hungry || claim.needsOffer()
 		if due := claim.Operation == "" && claim.retry.due(now); due != claim.wasDue {
 			claim.wasDue, c.revive = due, c.revive || due
 		}
@@ -92,7 +94,7 @@ func (c *Core) tend(m *member, now time.Time) {
 			c.kill(t.ID, t.Agent)
 		}
 	}
-	if m.owesRules() && !m.drifted() && t.state == mesos.TaskState_TASK_RUNNING && !t.Stopping && !t.pushing && t.push.due(now) {
+	if m.owesRules() && !m.service.Restored && !m.drifted() && t.state == mesos.TaskState_TASK_RUNNING && !t.Stopping && !t.pushing && t.push.due(now) {
 		t.pushing = true
 		update := nfs.Update{Format: nfs.Format, Task: t.ID, Generation: m.service.Generation, Exports: m.service.Spec.NFS.Settings().Exports}
 		c.out.Pushes = append(c.out.Pushes, Push{Address: spec.ControlAddress(t.Address, t.Ports), Update: update})
@@ -136,13 +138,12 @@ func (c *Core) stop(m *member, why string) {
 // retire forgets a member that has stopped and is not wanted, once its volumes are as the spec says.
 func (c *Core) retire(m *member) {
 	s := m.service
-	if s.Removing && s.shape.DeleteWhenRemoved || !s.Removing && s.shape.DeleteWhenScaled {
-		for _, volume := range m.volumes {
-			if claim := c.claims[volume.Name]; claim != nil && claim.Member == m.name && !claim.Doomed && !claim.Dormant {
-				claim.Doomed = true
-				c.saveClaim(claim)
-				c.report("deleting the volume %s, as the spec of %s says", claim.name, s.shape.Name)
-			}
+	if !s.Restored && (s.Removing && s.shape.DeleteWhenRemoved || !s.Removing && s.shape.DeleteWhenScaled) {
+		for _, claim := range c.deletable(m.name, m.volumes) {
+			claim.Doomed = true
+			c.saveClaim(claim)
+			c.hurry()
+			c.report("moving the volume %s to the trash, as the spec of %s says", claim.name, s.shape.Name)
 		}
 	}
 	if c.tidy(m) {
@@ -150,4 +151,18 @@ func (c *Core) retire(m *member) {
 		delete(s.members, m.ordinal)
 		c.save(memberBucket, m.name, nil)
 	}
+}
+
+// deletable returns the claims that a Delete policy covers among a member's volumes.
+func (c *Core) deletable(member string, volumes []spec.Volume) (claims []*claim) {
+	for _, volume := range volumes {
+		claim := c.claims[volume.Name]
+		if claim == nil || claim.Member != member || claim.Doomed || claim.Dormant {
+			continue
+		}
+		if disk := c.copyOf(claim); disk == nil || framework.Labelled(disk) {
+			claims = append(claims, claim)
+		}
+	}
+	return claims
 }

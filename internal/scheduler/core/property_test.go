@@ -17,6 +17,7 @@ import (
 var (
 	histories = flag.Int("histories", 60, "how many random histories to run")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first history")
+	tracing   = flag.Bool("trace-history", false, "print the faults, and what the scheduler does")
 )
 
 // history draws faults and commands. The world checks the guarantees at each call, and finish checks the end.
@@ -26,6 +27,7 @@ type history struct {
 	sets []*drawnSet
 	// amnesia is true once the state has been lost, and with it the knowledge of what to finish or delete.
 	amnesia bool
+	backups []backup
 }
 
 type drawnSet struct {
@@ -51,17 +53,19 @@ func (r seedReporter) Fatalf(format string, args ...any) {
 func TestGuaranteesHoldInRandomHistories(t *testing.T) {
 	launches := 0
 	for seed := *firstSeed; seed < *firstSeed+uint64(*histories); seed++ {
-		h := &history{Rand: rand.New(rand.NewPCG(seed, 0))}
-		h.world = newWorld(seedReporter{t, seed}, 1+h.IntN(3), 4, 4096)
-		h.forgetful = h.IntN(2) == 0
-		for _, name := range []string{"a", "b"} {
-			h.sets = append(h.sets, h.drawSet(name))
-		}
-		for range 300 {
-			h.step()
-		}
-		h.finish()
-		launches += len(h.log)
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			h := &history{Rand: rand.New(rand.NewPCG(seed, 0))}
+			h.world = newWorld(seedReporter{t, seed}, 1+h.IntN(3), 4, 4096)
+			h.forgetful = h.IntN(2) == 0
+			for _, name := range []string{"a", "b"} {
+				h.sets = append(h.sets, h.drawSet(name))
+			}
+			for range 400 {
+				h.step()
+			}
+			h.finish()
+			launches += len(h.log)
+		})
 	}
 	t.Logf("%d histories, with %d launches and kills", *histories, launches)
 }
@@ -87,6 +91,9 @@ func (h *history) step() {
 		h.crash(h.IntN(4) - 1)
 		h.advanceSurvey()
 		h.advanceSurvey()
+	case n < 30:
+		h.answerHolds()
+		h.flush()
 	case n < 38:
 		h.allocate()
 	case n < 48:
@@ -126,7 +133,7 @@ func (h *history) slowSurvey(withheld *simHost) {
 }
 
 func (h *history) fault(host *simHost, tasks []*simTask) {
-	switch h.IntN(9) {
+	switch h.IntN(16) {
 	case 0:
 		h.setReachable(host, false)
 	case 1:
@@ -141,9 +148,43 @@ func (h *history) fault(host *simHost, tasks []*simTask) {
 		if len(tasks) > 0 {
 			h.endTask(pick(h.Rand, tasks...), mesos.TaskState_TASK_FAILED)
 		}
+	case 8:
+		h.changeID(host)
+	case 9, 10:
+		h.endOrphans()
+	case 11:
+		h.backups = append(h.backups, h.backUp())
+	case 12:
+		h.undelete(spec.VolumeName("data", pick(h.Rand, h.sets...).name, h.IntN(4)))
 	default:
-		if h.IntN(4) == 0 {
-			h.loseState()
+		h.upsetScheduler()
+	}
+}
+
+func (h *history) changeID(host *simHost) {
+	h.excuse()
+	switch h.IntN(4) {
+	case 0:
+		h.movePool(host)
+	case 1:
+		// Mesos ends the operations of a provider that is marked gone.
+		if len(host.operations) == 0 && !host.unreachable {
+			h.newProviderID(host)
+		}
+	default:
+		h.newAgentID(host, !host.unreachable && h.IntN(2) == 0)
+	}
+}
+
+func (h *history) upsetScheduler() {
+	switch h.IntN(8) {
+	case 0:
+		h.loseState()
+	case 1:
+		h.restoreState()
+	case 2:
+		if !slices.ContainsFunc(h.hosts, func(host *simHost) bool { return len(host.operations) > 0 }) {
+			h.tearDown()
 		}
 	}
 }
@@ -159,24 +200,48 @@ func (h *history) heal() {
 	}
 }
 
-// loseState has every host in sight when the specs are applied again: what neither side can see, nothing can adopt.
-func (h *history) loseState() {
-	if len(h.forced) > 0 || slices.ContainsFunc(h.sets, func(s *drawnSet) bool { return s.removed }) {
-		return
-	}
-	h.heal()
-	h.settleOperations()
-	h.store, h.amnesia = memoryStore{}, true
-	h.excuse()
-	h.restartScheduler()
-	for _, s := range h.sets {
-		h.apply(s.text())
-	}
+// mayForget is false once a member has been replaced by force, or a set removed: the history keeps no account of those.
+func (h *history) mayForget() bool {
+	return len(h.forced) == 0 && !slices.ContainsFunc(h.sets, func(s *drawnSet) bool { return s.removed })
 }
 
-func (h *history) settleOperations() {
+// loseState has the specs applied again at once, whatever is out of reach.
+func (h *history) loseState() {
+	if !h.mayForget() {
+		return
+	}
+	h.forget()
+	h.loseStore()
+	h.applyAgain()
+}
+
+// restoreState lets the restored scheduler run for a while before the specs are applied again.
+func (h *history) restoreState() {
+	if len(h.backups) == 0 || !h.mayForget() {
+		return
+	}
+	h.forget()
+	h.restore(pick(h.Rand, h.backups...))
+	h.run(h.IntN(30))
+	h.applyAgain()
+}
+
+// forget first lets the work end that the old scheduler had begun.
+func (h *history) forget() {
 	for _, host := range h.hosts {
+		if len(host.operations) > 0 || slices.ContainsFunc(host.tasks, func(task *simTask) bool { return task.killed }) {
+			h.setReachable(host, true)
+			h.setProviderUp(host, true)
+		}
 		h.updateState(host)
+	}
+	h.amnesia = true
+	h.excuse()
+}
+
+func (h *history) applyAgain() {
+	for _, s := range h.sets {
+		h.apply(s.text())
 	}
 }
 
@@ -214,6 +279,8 @@ func (h *history) finish() {
 			h.apply(s.text())
 		}
 	}
+	h.endOrphans()
+	h.replaceTheHopeless()
 	if len(h.forced) > 0 {
 		h.finishForced()
 		return
@@ -242,6 +309,35 @@ func (h *history) finish() {
 	}
 	if !h.suppressed || len(h.unacknowledged) > 0 {
 		h.t.Fatalf("at rest, suppressed is %v and %d statuses lack an acknowledgement", h.suppressed, len(h.unacknowledged))
+	}
+}
+
+// replaceTheHopeless does what only a person can: it vouches for a task that has no volume to show that it has ended, and gives up
+// a volume whose deletion was lost with the store. A member that has data must never need this.
+func (h *history) replaceTheHopeless() {
+	for range 20 {
+		h.run(150)
+		hopeless := false
+		for _, service := range h.core.Services() {
+			if service.Spec == nil {
+				// Its host was out of sight from the loss of the store until after the removal.
+				h.remove(service.Name)
+				hopeless = true
+				continue
+			}
+			for _, m := range service.Members {
+				stateless := len(m.Volumes) == 0 && strings.Contains(m.Reason, "may still be running")
+				deleted := h.amnesia && strings.Contains(m.Reason, "is in the trash")
+				if stateless || deleted {
+					_, err := h.command(h.core.Replace, schedulerapi.Target{Name: m.Name, Force: true})
+					h.must(err)
+					hopeless = true
+				}
+			}
+		}
+		if !hopeless && h.core.Idle() {
+			return
+		}
 	}
 }
 
@@ -274,7 +370,7 @@ func (h *history) checkFate(name string, disks []*mesos.Resource, wanted, mustBe
 	case len(disks) == 0 || h.amnesia && !wanted:
 	case !disks[0].IsPersistent():
 		h.t.Fatalf("%s has leaked, half made or half deleted: %s", name, disks[0].Describe())
-	case mustBeGone:
+	case mustBeGone && !h.undeleted[name]:
 		h.t.Fatalf("%s has not been deleted", name)
 	}
 }

@@ -9,17 +9,24 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/checkpoint"
+	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/core/naming"
+	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 
-// Each bucket holds JSON records of the type of its name, keyed by name or, for abandoned tasks, by task ID.
+// Each bucket holds JSON records of the type of its name, keyed by name or, for tasks, by task ID.
+// A forsaken volume's key is NAME/VOLUME_ID.
 // Their format's version is kept by the caller, with the framework's ID.
 const (
 	serviceBucket   checkpoint.Bucket = "services"
 	memberBucket    checkpoint.Bucket = "members"
 	claimBucket     checkpoint.Bucket = "claims"
 	abandonedBucket checkpoint.Bucket = "abandoned"
+	lingeringBucket checkpoint.Bucket = "lingering"
+	forsakenBucket  checkpoint.Bucket = "forsaken"
+	recallBucket    checkpoint.Bucket = "recall"
 )
 
 type serviceRecord struct {
@@ -28,6 +35,9 @@ type serviceRecord struct {
 	// Generation counts the changes to Spec.
 	Generation uint64 `json:"generation"`
 	Removing   bool   `json:"removing,omitempty"`
+	// Restored is true from a restore of the store until Spec is applied again. Outdated is true once there is a sign that Spec changed after the backup.
+	Restored bool `json:"restored,omitempty"`
+	Outdated bool `json:"outdated,omitempty"`
 }
 
 type memberRecord struct {
@@ -38,6 +48,8 @@ type memberRecord struct {
 	Port uint16 `json:"port,omitempty"`
 	// Shunned lists the providers whose copies of the member's volumes were given up by a forced replacement.
 	Shunned []string `json:"shunned,omitempty"`
+	// Vouched is true from when a user says that the member has nothing out of sight, until its next task.
+	Vouched bool `json:"vouched,omitempty"`
 }
 
 type taskRecord struct {
@@ -56,7 +68,21 @@ type taskRecord struct {
 	// Stale asks for a restart in its turn, and Stopping for one now.
 	Stale    bool `json:"stale,omitempty"`
 	Stopping bool `json:"stopping,omitempty"`
+	// Presumed is true if the task was adopted, or is known from a backup. A later one may then turn up.
+	Presumed bool `json:"presumed,omitempty"`
 }
+
+// basis is why a claim's volume is taken to be the member's current one.
+type basis string
+
+const (
+	// ownRecord: this store made the volume, or launched the member on it.
+	ownRecord basis = ""
+	// byTask: the member's last task that the master knows of had it.
+	byTask basis = "task"
+	// byName: it has the name, or a backup says so.
+	byName basis = "name"
+)
 
 type claimRecord struct {
 	// Member and Kind say who had the volume last.
@@ -65,17 +91,26 @@ type claimRecord struct {
 	Agent    string `json:"agent"`
 	Host     string `json:"host"`
 	Provider string `json:"provider"`
+	// VolumeID tells the volume from its namesakes, under any provider ID. Named is when it got its name.
+	VolumeID string    `json:"volumeId,omitempty"`
+	Named    time.Time `json:"named,omitzero"`
+	Basis    basis     `json:"basis,omitempty"`
 	// Made is true once the persistent volume is known to exist.
 	Made bool `json:"made,omitempty"`
 	// Dormant is true for a volume that has a member's name, but that no member is known to have used. It is left as it is.
 	Dormant bool `json:"dormant,omitempty"`
-	// Doomed is true from when the volume is to be deleted.
+	// Doomed is true from when the volume is to go to the trash.
 	Doomed bool `json:"doomed,omitempty"`
 	// Operation is the ID of the one that is pending, and Step is its type, or that of the last one.
 	Operation string                     `json:"operation,omitempty"`
 	Step      mesos.Offer_Operation_Type `json:"step,omitempty"`
 	// Unsure is true if the last step was speculative and did not finish: the master may show an effect that the provider will undo.
 	Unsure bool `json:"unsure,omitempty"`
+}
+
+func (r *claimRecord) place(agent, host string, disk *mesos.Resource) {
+	r.Agent, r.Host, r.Provider = agent, host, disk.GetProviderId().GetValue()
+	r.VolumeID, r.Named, r.Made = disk.VolumeID(), naming.NamedAt(disk), disk.IsPersistent()
 }
 
 // abandonedTask is no member's task any more, and is killed as soon as that can be done.
@@ -121,6 +156,8 @@ func Load(config Config, records Records) (*Core, error) {
 		Config: config, services: map[string]*service{}, claims: map[string]*claim{}, abandoned: map[string]*abandonedTask{},
 		claimsOf: map[string][]*claim{}, byTask: map[string]*member{}, byOperation: map[string]*claim{},
 		waitingOn: map[string]*sorted[string, *member]{}, unsaved: map[recordKey]any{},
+		lingering: map[string]*lingeringTask{}, forsaken: map[string]forsakenVolume{},
+		holder: holder{holdsFrom: config.Now().Add(framework.HoldRetry), sent: map[cluster.VolumeKey]time.Time{}},
 	}
 	c.ended = map[string]uint64{}
 	err := scan(records, serviceBucket, func(name string, record serviceRecord) error {
@@ -133,7 +170,21 @@ func Load(config Config, records Records) (*Core, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A store of the first release has no such record, and is not new.
+	c.recall.Pending = len(c.services) == 0
 	err = errors.Join(scan(records, claimBucket, c.loadClaim), scan(records, memberBucket, c.loadMember),
+		scan(records, recallBucket, func(_ string, record recallRecord) error {
+			c.recall = record
+			return nil
+		}),
+		scan(records, forsakenBucket, func(key string, volume forsakenVolume) error {
+			c.forsaken[key] = volume
+			return nil
+		}),
+		scan(records, lingeringBucket, func(id string, task lingeringTask) error {
+			task.id, c.lingering[id] = id, &task
+			return nil
+		}),
 		scan(records, abandonedBucket, func(id string, task abandonedTask) error {
 			c.abandoned[id] = &task
 			return nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 )
@@ -17,22 +18,35 @@ const (
 	surveyLasts = 10 * time.Second
 )
 
+// Questions are the parts of a Survey that cost more, and are read only when they are needed.
+type Questions struct {
+	Labels, Absences, History bool
+	// Agents are those to ask for their tasks.
+	Agents []string
+}
+
 // Survey is the cluster as the master's operator API shows it. Offers alone cannot tell
 // that a volume does not exist: it may be in use, or on offer to someone else.
 type Survey struct {
 	Hosts []*cluster.Host
-	// Labels holds each host's labels, by agent ID.
-	Labels map[string][]string
-	// Tasks are the framework's own that have not ended.
-	Tasks []*mesos.Task
+	// Tasks are the framework's own that have not ended. Foreign are those that a scheduler of the role began under another framework ID.
+	Tasks, Foreign []*mesos.Task
 	// Pending are the framework's own operations that have not ended, read after Hosts.
 	Pending []*mesos.Offer_Operation
+
+	// The rest answers Questions. The maps are by agent ID.
+	Labels   map[string][]string
+	Absences []cluster.Absence
+	// Ended are the tasks of the role's schedulers that have ended, as far as the master remembers.
+	Ended   []*mesos.Task
+	OnAgent map[string]AgentTasks
 }
 
 // surveyor numbers surveys as they begin, so that one is never believed about what changed while it was under way.
 type surveyor struct {
 	begun                      uint64
 	begunAt                    time.Time
+	asking                     Questions
 	wanted, underWay, surveyed bool
 	pace                       retry
 
@@ -44,13 +58,17 @@ type surveyor struct {
 // view is the last survey, indexed.
 type view struct {
 	Survey
-	takenAt   time.Time
-	hosts     map[string]*cluster.Host
-	providers map[string]*cluster.Host
-	copies    map[string][]cluster.Disk
-	profiles  []string
-	// recovering is an agent that has not come back since the master restarted, and whose volumes are therefore unknown.
-	recovering *cluster.Host
+	asked Questions
+	// shown is the survey's number.
+	shown              uint64
+	takenAt, arrivedAt time.Time
+	hosts              map[string]*cluster.Host
+	providers          map[string]*cluster.Host
+	// copies holds the role's volumes by name, and aside those that have given their name up, by that name.
+	copies, aside map[string][]cluster.Disk
+	// nameless holds the volumes that have no name, by ID.
+	nameless map[string]cluster.Disk
+	profiles []string
 }
 
 // WantSurvey asks for a new survey, and returns the number that it will have.
@@ -59,14 +77,32 @@ func (c *Core) WantSurvey() uint64 {
 	return c.begun + 1
 }
 
+// hurry asks for a survey now, and for the next ones soon after.
+func (c *Core) hurry() { c.wanted, c.pace = true, retry{} }
+
 // SurveyAge is how long ago the last survey began.
 func (c *Core) SurveyAge() time.Duration { return c.Now().Sub(c.takenAt) }
 
-// UsesLabels reports whether a survey needs the hosts' labels.
-func (c *Core) UsesLabels() bool {
+func (c *Core) questions() Questions {
+	q := Questions{History: c.recall.Pending || c.recall.TornDown, Absences: c.recall.Pending || len(c.recall.Unseen) > 0 || c.seeksVolumes()}
 	for _, s := range c.services {
-		if s.shape.Placement.Label != "" {
-			return true
+		q.Labels = q.Labels || s.shape.Placement.Label != ""
+	}
+	for _, task := range c.lingering {
+		q.Agents = append(q.Agents, task.Agent)
+	}
+	q.Agents = slices.Compact(slices.Sorted(slices.Values(q.Agents)))
+	return q
+}
+
+// seeksVolumes reports whether a member is waiting for a volume that the master does not show.
+func (c *Core) seeksVolumes() bool {
+	for _, s := range c.active.values {
+		for _, m := range s.unsettled.values {
+			lacks := m.wanted() && m.Task == nil && slices.ContainsFunc(m.volumeNames(), func(name string) bool { return c.claims[name] == nil })
+			if lacks || slices.ContainsFunc(c.claimsOf[m.name], func(claim *claim) bool { return !c.available(claim) }) {
+				return true
+			}
 		}
 	}
 	return false
@@ -80,17 +116,24 @@ func (c *Core) scheduleSurvey() {
 	if c.underWay || !c.pace.due(c.Now()) {
 		return
 	}
-	c.wanted = c.wanted || !c.surveyed || !c.suppressed || c.SurveyAge() >= idleSurveyInterval
+	c.wanted = c.wanted || !c.surveyed || !c.suppressed || c.holding || c.awaitsHosts() || c.SurveyAge() >= idleSurveyInterval
 }
 
-func (c *Core) beginSurvey() bool {
+// awaitsHosts reports whether a member depends on something that only a survey shows: a volume's return, or its deletion.
+func (c *Core) awaitsHosts() bool {
+	return slices.ContainsFunc(c.active.values, func(s *service) bool {
+		return slices.ContainsFunc(s.unsettled.values, func(m *member) bool { return m.Task != nil && m.Task.outOfReach() || !c.tidy(m) })
+	})
+}
+
+func (c *Core) beginSurvey() *Questions {
 	if !c.wanted || c.underWay {
-		return false
+		return nil
 	}
 	c.begun++
-	c.begunAt, c.wanted, c.underWay = c.Now(), false, true
+	c.begunAt, c.asking, c.wanted, c.underWay = c.Now(), c.questions(), false, true
 	c.pace.postpone(c.begunAt, surveyDelays)
-	return true
+	return new(c.asking)
 }
 
 func (c *Core) noteEnd(task string) { c.ended[task] = c.begun }
@@ -102,13 +145,15 @@ func (c *Core) Surveyed(survey *Survey) uint64 {
 	}
 	c.view, c.surveyed, c.revive = c.indexSurvey(survey), true, true
 	maps.DeleteFunc(c.ended, func(_ string, before uint64) bool { return before < c.begun })
+	c.catchUp()
+	c.checkTasks()
+	c.adoptTasks()
 	for _, name := range slices.Sorted(maps.Keys(c.claims)) {
-		if claim := c.claims[name]; claim.Operation == "" && claim.touched < c.begun {
+		c.restartHalfMade(c.claims[name])
+		if claim := c.claims[name]; claim != nil && claim.Operation == "" && claim.touched < c.begun {
 			c.checkClaim(claim)
 		}
 	}
-	c.checkTasks()
-	c.adoptTasks()
 	c.noteDormantVolumes()
 	for _, s := range slices.Clone(c.active.values) {
 		for _, m := range slices.Clone(s.unsettled.values) {
@@ -116,19 +161,19 @@ func (c *Core) Surveyed(survey *Survey) uint64 {
 			c.refile(m)
 		}
 	}
+	c.checkLingering()
+	c.placeHolds()
 	return c.begun
 }
 
 func (c *Core) indexSurvey(survey *Survey) view {
 	v := view{
-		Survey: *survey, takenAt: c.begunAt,
-		hosts: map[string]*cluster.Host{}, providers: map[string]*cluster.Host{}, copies: map[string][]cluster.Disk{},
+		Survey: *survey, asked: c.asking, shown: c.begun, takenAt: c.begunAt, arrivedAt: c.Now(),
+		hosts: map[string]*cluster.Host{}, providers: map[string]*cluster.Host{},
+		copies: map[string][]cluster.Disk{}, aside: map[string][]cluster.Disk{}, nameless: map[string]cluster.Disk{},
 	}
 	for _, host := range survey.Hosts {
 		v.hosts[host.ID.GetValue()] = host
-		if !host.Connected && len(host.Total) == 0 {
-			v.recovering = host
-		}
 	}
 	for _, disk := range cluster.Disks(survey.Hosts) {
 		// A provider without resources counts as absent: that is how one looks while it starts or stops.
@@ -136,7 +181,13 @@ func (c *Core) indexSurvey(survey *Survey) view {
 		if profile := disk.Source().GetProfile(); profile != "" && !slices.Contains(v.profiles, profile) {
 			v.profiles = append(v.profiles, profile)
 		}
-		if name := framework.NameOf(disk.Resource); c.Owner.Owns(disk.Resource) {
+		switch name, former := framework.NameOf(disk.Resource), naming.Of(disk.Resource); {
+		case former == "" && disk.VolumeID() != "":
+			v.nameless[disk.VolumeID()] = disk
+		case former == "" || !c.Owner.Keeps(disk.Resource):
+		case name == "":
+			v.aside[former] = append(v.aside[former], disk)
+		default:
 			v.copies[name] = append(v.copies[name], disk)
 		}
 	}
@@ -147,76 +198,6 @@ func (c *Core) indexSurvey(survey *Survey) view {
 		})
 	}
 	return v
-}
-
-// copyOf is the disk that the last survey showed for a claim, or nil.
-func (c *Core) copyOf(claim *claim) *mesos.Resource {
-	for _, disk := range c.copies[claim.name] {
-		if disk.GetProviderId().GetValue() == claim.Provider {
-			return disk.Resource
-		}
-	}
-	return nil
-}
-
-func (c *Core) forgetCopy(claim *claim) {
-	if c.copyOf(claim) != nil {
-		c.copies[claim.name] = slices.DeleteFunc(c.copies[claim.name], func(d cluster.Disk) bool { return d.GetProviderId().GetValue() == claim.Provider })
-	}
-}
-
-// available reports whether the last survey showed the claim's provider, on an agent that is connected.
-func (c *Core) available(claim *claim) bool {
-	host := c.providers[claim.Provider]
-	return host != nil && host.Connected
-}
-
-// checkClaim lets a claim go only on the word of its own provider.
-func (c *Core) checkClaim(claim *claim) {
-	if claim.away {
-		claim.trustedAt = c.Now().Add(speculationLasts)
-	}
-	if claim.away = !c.available(claim); claim.away {
-		c.followVolume(claim)
-		return
-	}
-	// The master forgets an operation while its provider is down, and then learns of it again.
-	if i := slices.IndexFunc(c.Pending, func(op *mesos.Offer_Operation) bool { return claim.Unsure && c.Owner.Concerns(op, claim.name) }); i >= 0 {
-		c.await(claim, c.Pending[i])
-		c.claimChanged(claim)
-		return
-	}
-	if c.copyOf(claim) != nil || claim.Step == mesos.Offer_Operation_UNRESERVE && claim.doubted(c.begunAt) {
-		return
-	}
-	m := c.memberNamed(claim.Member)
-	if m != nil && m.Task != nil && m.needs(claim.name) && claim.Made {
-		return
-	}
-	if m != nil && claim.problem != "" && !claim.Doomed {
-		m.setback = "volume " + claim.name + ": " + claim.problem
-		m.restart.postpone(c.Now(), restartDelays)
-	}
-	if claim.Made {
-		c.report("the volume %s has been removed from %s", claim.name, claim.Host)
-	}
-	c.dropClaim(claim)
-}
-
-// followVolume moves a claim to a volume of its name that was imported again after the host got a new agent or provider ID.
-func (c *Core) followVolume(claim *claim) {
-	if c.providers[claim.Provider] != nil || !claim.resting() {
-		return
-	}
-	for _, disk := range c.copies[claim.name] {
-		agent := disk.Host.ID.GetValue()
-		if disk.IsPersistent() && disk.Host.Connected && disk.Host.Name == claim.Host && (agent == claim.Agent || c.hosts[claim.Agent] == nil) {
-			claim.Agent, claim.Provider = agent, disk.GetProviderId().GetValue()
-			c.report("found the volume %s again on %s", claim.name, claim.Host)
-			c.claimChanged(claim)
-			return
-		}
-	}
 }
 
 // checkTasks asks about each task that seems to run and that the survey does not show running.

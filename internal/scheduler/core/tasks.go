@@ -27,8 +27,10 @@ func (c *Core) taskUpdated(status *mesos.TaskStatus) {
 		delete(c.abandoned, id)
 		c.save(abandonedBucket, id, nil)
 		c.revive = true
+		c.hurry()
 	case abandoned != nil && status.GetState() == mesos.TaskState_TASK_RUNNING:
 		c.kill(id, abandoned.Agent)
+		c.hurry()
 	case abandoned == nil && !terminal:
 		c.WantSurvey()
 	}
@@ -58,6 +60,7 @@ func (c *Core) observe(m *member, status *mesos.TaskStatus) {
 	}
 	if changed && t.outOfReach() {
 		c.report("%s is unreachable on %s, and keeps its identity", m.name, t.Host)
+		c.hurry()
 	}
 	c.refile(m)
 }
@@ -66,6 +69,10 @@ func (c *Core) taskEnded(m *member, status *mesos.TaskStatus) {
 	t, now := m.Task, c.Now()
 	if t.Stopping || !t.Started.IsZero() && now.Sub(t.Started) >= forgiveAfter {
 		m.restart, m.setback = retry{}, ""
+	}
+	m.failedToLaunch = t.Started.IsZero() && status.GetState() == mesos.TaskState_TASK_FAILED
+	if m.failedToLaunch || status.GetState() == mesos.TaskState_TASK_GONE {
+		c.hurry()
 	}
 	if t.Stopping {
 		c.report("%s has stopped", m.name)
@@ -98,7 +105,7 @@ func describeEnd(status *mesos.TaskStatus) string {
 }
 
 func (c *Core) attach(m *member, t *task) {
-	m.Task, m.Ran, m.Shunned, c.byTask[t.ID] = t, true, nil, m
+	m.Task, m.Ran, m.Shunned, m.Vouched, m.failedToLaunch, c.byTask[t.ID] = t, true, nil, false, false, m
 	if m.service.shape.KeepsPort && len(t.Ports) > 0 && m.Port != t.Ports[0] {
 		m.Port, c.claimedPorts = t.Ports[0], nil
 	}

@@ -30,6 +30,11 @@ type world struct {
 	core  *Core
 	store memoryStore
 	hosts []*simHost
+	// orphans are the tasks that the master has lost, and history those that it takes to have ended.
+	orphans, history []*simTask
+	// frameworks counts teardowns, and subscribedAs is that count when the store last had its framework ID.
+	frameworks, subscribedAs  int
+	agentsRefuse, historyLost bool
 
 	events, unacknowledged []*schedulerpb.Event
 	suppressed             bool
@@ -38,6 +43,8 @@ type world struct {
 	// surveying is true from a request for a survey until its delivery, and taken is that survey once it has been read.
 	surveying bool
 	taken     *Survey
+	asked     Questions
+	holds     []Hold
 	pushes    []Push
 	pushError error
 	// handle is how an event reaches the core; a benchmark times it.
@@ -51,6 +58,11 @@ type world struct {
 	// deletable holds the volumes that a spec has given leave to delete, and volumeIDs what each member has been launched with.
 	deletable map[string]bool
 	volumeIDs map[string]string
+	// replaceable holds the volumes that the user has given up, and former the IDs of those that have since had a successor.
+	replaceable, former map[string]bool
+	undeleted           map[string]bool
+	// frozen holds the services whose spec has not been applied since a restore.
+	frozen    map[string]bool
 	log       []string
 	unchecked bool
 }
@@ -81,6 +93,7 @@ func newWorld(t failer, hosts int, cpus, poolMB float64) *world {
 	w := &world{
 		t: t, now: time.Unix(1e9, 0), store: memoryStore{}, specs: map[string]spec.Service{}, told: map[string]*mesos.TaskStatus{},
 		upset: map[string]bool{}, forced: map[string]bool{}, deletable: map[string]bool{}, volumeIDs: map[string]string{},
+		replaceable: map[string]bool{}, former: map[string]bool{}, frozen: map[string]bool{}, undeleted: map[string]bool{},
 	}
 	w.handle = func(event *schedulerpb.Event) { w.core.Handle(event) }
 	for range hosts {
@@ -97,17 +110,29 @@ func (w *world) must(err error) {
 	}
 }
 
+func (w *world) trace(lines ...string) {
+	for _, line := range lines {
+		if *tracing {
+			fmt.Println(w.now.Format(time.TimeOnly), line)
+		}
+	}
+}
+
 func (w *world) newID() string {
 	w.ids++
 	return fmt.Sprint(w.ids)
 }
 
 func (w *world) restartScheduler() {
+	w.load()
+	w.resubscribe()
+}
+
+func (w *world) load() {
 	var err error
 	w.core, err = Load(Config{Owner: testOwner, Now: func() time.Time { return w.now }, NewID: w.newID, Binary: "/bin/stowage"}, w.store)
 	w.must(err)
-	w.pushes = nil
-	w.resubscribe()
+	w.pushes, w.holds = nil, nil
 }
 
 func (w *world) resubscribe() {
@@ -115,7 +140,10 @@ func (w *world) resubscribe() {
 		h.offer = nil
 	}
 	w.events, w.suppressed, w.surveying, w.taken = slices.Clone(w.unacknowledged), true, false, nil
-	w.core.Disconnected()
+	if w.core.Disconnected(); w.subscribedAs != w.frameworks {
+		w.core.FrameworkChanged()
+		w.subscribedAs = w.frameworks
+	}
 	w.store.commit(w.core.Drain().Writes)
 	w.core.Subscribed()
 	w.flush()
@@ -124,7 +152,11 @@ func (w *world) resubscribe() {
 func (w *world) flush() []*schedulerpb.Call {
 	out := w.core.Drain()
 	w.store.commit(out.Writes)
-	w.surveying, w.pushes = w.surveying || out.Survey, append(w.pushes, out.Pushes...)
+	w.trace(out.News...)
+	w.pushes, w.holds = append(w.pushes, out.Pushes...), append(w.holds, out.Holds...)
+	if out.Survey != nil {
+		w.surveying, w.asked = true, *out.Survey
+	}
 	for _, call := range out.Calls {
 		w.receive(call)
 	}
@@ -135,6 +167,9 @@ func (w *world) flush() []*schedulerpb.Call {
 func (w *world) crash(calls int) {
 	if out := w.core.Drain(); calls >= 0 {
 		w.store.commit(out.Writes)
+		for w.holds = append(w.holds, out.Holds...); calls > 0 && len(w.holds) > 0; {
+			w.receiveHold()
+		}
 		for _, call := range out.Calls[:min(calls, len(out.Calls))] {
 			w.receive(call)
 		}
@@ -160,7 +195,7 @@ func (w *world) deliverAndFlush() {
 	offers := w.deliver()
 	w.flush()
 	for _, offer := range offers {
-		if w.host(offer.GetAgentId()).offer == offer {
+		if h := w.host(offer.GetAgentId()); h != nil && h.offer == offer {
 			w.t.Fatalf("the scheduler sits on an offer of %s", offer.GetHostname())
 		}
 	}
@@ -205,6 +240,7 @@ func (w *world) round() {
 }
 
 func (w *world) roundWithoutSurvey() {
+	w.answerHolds()
 	w.allocate()
 	for len(w.events) > 0 {
 		w.deliverAndFlush()
@@ -213,6 +249,7 @@ func (w *world) roundWithoutSurvey() {
 		for range h.operations {
 			w.finishOperation(h, mesos.OperationState_OPERATION_FINISHED)
 		}
+		w.carryOutHolds(h)
 	}
 	for _, task := range w.liveTasks() {
 		w.advanceTask(task)
@@ -236,7 +273,11 @@ func (w *world) run(rounds int) {
 func (w *world) settle() {
 	w.t.Helper()
 	for range 1000 {
-		if w.round(); w.core.Idle() && len(w.events)+len(w.core.abandoned) == 0 {
+		w.round()
+		dying := slices.ContainsFunc(w.liveTasks(), func(task *simTask) bool {
+			return !task.host.unreachable && w.core.abandoned[task.GetTaskId().GetValue()] != nil
+		})
+		if w.core.Idle() && len(w.events) == 0 && !dying && !w.core.holding {
 			return
 		}
 	}
@@ -254,19 +295,24 @@ func (w *world) decode(text string) spec.Service {
 
 func (w *world) tryApply(texts ...string) error {
 	w.t.Helper()
-	var request schedulerapi.Apply
+	return w.tryRequest(schedulerapi.Apply{}, texts...)
+}
+
+func (w *world) tryRequest(request schedulerapi.Apply, texts ...string) error {
+	w.t.Helper()
 	for _, text := range texts {
 		request.Specs = append(request.Specs, w.decode(text))
 	}
 	w.freshSurvey()
-	if refusal := w.core.Apply(request).Refusal; refusal != nil {
-		return errors.New(refusal.Error())
+	applied := w.core.Apply(request)
+	if applied.Refusal != nil {
+		return errors.New(applied.Refusal.Error())
 	}
 	for _, service := range request.Specs {
-		if old, ok := w.specs[service.Name()]; !ok || old.Revision() != service.Revision() {
+		if old, ok := w.specs[service.Name()]; !ok || old.Revision() != service.Revision() || w.frozen[service.Name()] {
 			w.excuse()
 		}
-		w.specs[service.Name()] = service
+		w.specs[service.Name()], w.frozen[service.Name()] = service, false
 		if shape := service.Shape(); shape.DeleteWhenScaled {
 			w.allowDeleting(service, shape.Replicas)
 		}
@@ -284,25 +330,49 @@ func (w *world) command(run func(schedulerapi.Target) (schedulerapi.Outcome, err
 	w.freshSurvey()
 	w.excuse()
 	outcome, err := run(target)
+	w.trace(fmt.Sprint("command: ", outcome.Message, " ", err))
 	w.flush()
 	return outcome, err
 }
 
 func (w *world) remove(name string) {
-	service := w.specs[name]
-	if _, err := w.command(w.core.Remove, schedulerapi.Target{Name: name}); err == nil && service.Shape().DeleteWhenRemoved {
+	service, frozen := w.specs[name], w.frozen[name]
+	w.frozen[name] = false
+	switch _, err := w.command(w.core.Remove, schedulerapi.Target{Name: name}); {
+	case err != nil:
+		w.frozen[name] = frozen
+	case service.Shape().DeleteWhenRemoved && !frozen:
 		w.allowDeleting(service, 0)
 	}
 }
 
 func (w *world) replace(member string) (schedulerapi.Outcome, error) {
-	for _, task := range w.liveTasks() {
-		task.forced = task.forced || task.GetName() == member && task.host.unreachable
+	outcome, err := w.command(w.core.Replace, schedulerapi.Target{Name: member, Force: true})
+	if err != nil {
+		return outcome, err
 	}
-	if slices.ContainsFunc(w.hosts, func(h *simHost) bool { return h.unreachable || h.providerDown }) {
-		w.forced[member] = true
+	for _, task := range w.processes() {
+		task.forced = task.forced || task.GetName() == member && (task.host.unreachable || task.orphan || w.agentsRefuse)
 	}
-	return w.command(w.core.Replace, schedulerapi.Target{Name: member, Force: true})
+	set, ordinal, _ := spec.SplitMember(member)
+	for _, volume := range w.specs[set].Volumes(ordinal) {
+		w.forced[member], w.replaceable[volume.Name] = true, true
+	}
+	return outcome, nil
+}
+
+func (w *world) setOf(member string) string {
+	set, _, _ := spec.SplitMember(member)
+	return set
+}
+
+func (w *world) memberOwning(volume string) string {
+	for name, service := range w.specs {
+		if ordinal, owned := service.Owner(volume); owned {
+			return spec.MemberName(name, ordinal)
+		}
+	}
+	return ""
 }
 
 // excuse notes that the tasks which now live may have to stop for another reason than a scale-down.
@@ -326,13 +396,14 @@ func (w *world) checkLaunch(h *simHost, info *mesos.TaskInfo) {
 	}
 	name := info.GetName()
 	w.log = append(w.log, "launch "+name)
+	w.trace(fmt.Sprint("launch ", info.GetTaskId().GetValue(), " on ", h.agent))
 	set, ordinal, _ := spec.SplitMember(name)
 	ready := map[string]bool{}
 	for id, status := range w.told {
 		member, _, _ := strings.Cut(id, ".")
 		ready[member] = ready[member] || status.GetState() == mesos.TaskState_TASK_RUNNING && (status.Healthy == nil || status.GetHealthy())
 	}
-	for _, other := range w.liveTasks() {
+	for _, other := range w.processes() {
 		if other.GetName() == name && !other.forced {
 			w.t.Fatalf("%s is launched while %s lives", info.GetTaskId().GetValue(), other.GetTaskId().GetValue())
 		}
@@ -348,10 +419,15 @@ func (w *world) checkLaunch(h *simHost, info *mesos.TaskInfo) {
 			w.t.Fatalf("%s is launched without a real %s at %s", name, volume.Name, volume.Path)
 		}
 		id := info.Resources[i].VolumeID()
-		if before := w.volumeIDs[volume.Name]; before != "" && before != id && !w.deletable[volume.Name] && !w.forced[name] {
-			w.t.Fatalf("%s had the disk %s as %s, and now gets %s", name, before, volume.Name, id)
+		if before := w.volumeIDs[volume.Name]; before != "" && before != id {
+			if w.former[before] = true; w.former[id] || !w.deletable[volume.Name] && !w.replaceable[volume.Name] {
+				w.t.Fatalf("%s had the disk %s as %s, and now gets %s", name, before, volume.Name, id)
+			}
 		}
-		w.volumeIDs[volume.Name], w.deletable[volume.Name] = id, false
+		if other := w.writer(id); other != nil {
+			w.t.Fatalf("%s gets %s while %s writes to it", name, volume.Name, other.GetTaskId().GetValue())
+		}
+		w.volumeIDs[volume.Name], w.deletable[volume.Name], w.replaceable[volume.Name] = id, false, false
 	}
 }
 
@@ -361,7 +437,11 @@ func (w *world) checkKill(task *simTask) {
 	}
 	w.log = append(w.log, "kill "+task.GetName())
 	set, ordinal, _ := spec.SplitMember(task.GetName())
-	if w.upset[task.GetTaskId().GetValue()] || w.specs[set].Shape().Parallel || w.specs[set].NFS != nil {
+	twice := slices.ContainsFunc(w.processes(), func(other *simTask) bool { return other != task && other.GetName() == task.GetName() })
+	if w.frozen[set] && !task.forced && !twice {
+		w.t.Fatalf("%s is stopped on the word of a restored store", task.GetName())
+	}
+	if task.forced || w.upset[task.GetTaskId().GetValue()] || w.specs[set].Shape().Parallel || w.specs[set].NFS != nil {
 		return
 	}
 	for _, other := range w.liveTasks() {
@@ -372,8 +452,9 @@ func (w *world) checkKill(task *simTask) {
 }
 
 func (w *world) checkOperation(op *mesos.Offer_Operation) {
-	if name := framework.NameOf(op.Consumed()[0]); (op.GetDestroy() != nil || op.GetDestroyDisk() != nil) && !w.deletable[name] {
-		w.t.Fatalf("%s of %s, which no spec has given up", op.GetType(), name)
+	disk := op.Consumed()[0]
+	if name := framework.NameOf(disk); op.GetDestroy() != nil || op.GetDestroyDisk() != nil && (!w.deletable[name] || w.volumeIDs[name] == disk.VolumeID()) {
+		w.t.Fatalf("%s of %s, which is kept or should go to the trash", op.GetType(), name)
 	}
 }
 
