@@ -168,7 +168,11 @@ func largeSource(t *testing.T, c *testcluster.Cluster) (string, []byte) {
 	c.Stowage("run", "--volume", "source:v", "--", "dd", "if=/dev/urandom", "of=v/big", "bs=1M", "count=64", "iflag=fullblock")
 	var volumes []cluster.Volume
 	c.JSON(&volumes, "volume", "ls")
-	path := volumes[slices.IndexFunc(volumes, func(v cluster.Volume) bool { return v.Name == "source" })].Path
+	// Ganesha exports no path that leads through a link.
+	path, err := filepath.EvalSymlinks(volumes[slices.IndexFunc(volumes, func(v cluster.Volume) bool { return v.Name == "source" })].Path)
+	if err != nil {
+		t.Fatal(err)
+	}
 	data, err := os.ReadFile(filepath.Join(path, "big"))
 	if err != nil || len(data) != 64<<20 {
 		t.Fatalf("read %d bytes: %v", len(data), err)

@@ -208,14 +208,20 @@ func TestARevertUnblocksARolloutAndDeleteDeletes(t *testing.T) {
 		t.Errorf("the bad revision got past db-2: %+v", after)
 	}
 
-	c.Stowage("scale", "db", "2", "--wait")
+	if said := c.Stowage("scale", "db", "2", "--wait"); !strings.Contains(said, "go to the trash: data-db-2\n") {
+		t.Errorf("scale said %q", said)
+	}
 	if volumes := volumeIDsByName(t, c); len(volumes) != 2 || volumes["data-db-2"] != "" {
 		t.Errorf("after scaling down, the volumes are %v", volumes)
 	}
-	c.Stowage("rm", "db")
-	if volumes := volumeIDsByName(t, c); len(volumes) > 0 {
-		t.Errorf("after rm, the volumes are %v", volumes)
+	if said, volumes := c.Stowage("rm", "db"), volumeIDsByName(t, c); len(volumes) > 0 || !strings.Contains(said, "trash: data-db-0, data-db-1\n") {
+		t.Errorf("rm said %q, and the volumes are %v", said, volumes)
 	}
+	c.Stowage("volume", "undelete", "data-db-0")
+	c.Stowage("apply", "-f", c.WriteFile("one.yaml", strings.Replace(good, "replicas: 3", "replicas: 1", 1)), "--wait")
+	awaitLog(c, "db-0", "kept db-0\n")
+	c.Stowage("rm", "db")
+	c.Stowage("volume", "rm", "--purge", "data-db-0", "data-db-1", "data-db-2")
 	c.Eventually("the pool to be whole again", func() bool { return c.Stowage("pool", "ls") == pools })
 }
 
@@ -270,11 +276,17 @@ func TestAMemberOnALostHostWaitsUntilItIsReplaced(t *testing.T) {
 	lost.StartAgent(false)
 	c.Eventually("the old task to be killed", func() bool { return len(c.Tasks()) == 1 })
 	c.AwaitReady()
-	var volumes []cluster.Volume
-	c.JSON(&volumes, "volume", "ls")
-	if now := daemonsOf(c, "db")["db-0"]; now.TaskID != after.TaskID || now.Host == before.Host || len(volumes) != 2 {
-		t.Errorf("after the host's return, db-0 is %+v and the volumes are %+v", now, volumes)
+	c.Eventually("the old volume to be set aside", func() bool {
+		var volumes []cluster.Volume
+		// The listing has the scheduler look.
+		daemonsOf(c, "db")
+		c.JSON(&volumes, "volume", "ls")
+		return slices.ContainsFunc(volumes, func(v cluster.Volume) bool { return v.Host == before.Host && v.State == cluster.StateSuperseded })
+	})
+	if now := daemonsOf(c, "db")["db-0"]; now.TaskID != after.TaskID || now.Host == before.Host {
+		t.Errorf("after the host's return, db-0 is %+v", now)
 	}
+	wantRefusal(t, c.Try("replace", "db-0", "--force"), "its data is in reach")
 }
 
 // BenchmarkHundredParallelMembers times apply --wait for 100 members, each with a volume of its own.
@@ -298,6 +310,9 @@ persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}
 			b.Fatalf("%d members run", running)
 		}
 		c.Stowage("rm", "many")
+		for ordinal := range 100 {
+			c.Stowage("volume", "rm", "--purge", fmt.Sprint("data-many-", ordinal))
+		}
 		b.StartTimer()
 	}
 }

@@ -125,7 +125,7 @@ func (s *specFiles) decode(p *printer, doc *document.Document) error {
 	kinds := []string{spec.KindStatefulSet, spec.KindNFS, drivegroup.Kind}
 	switch _, unknown := kindNamed(doc.Kind(), kinds); {
 	case drivegroup.Is(doc):
-		group, warnings, err := drivegroup.Decode(doc)
+		group, warnings, err := decodeDriveGroup(doc)
 		for _, warning := range warnings {
 			p.warn("%s", warning)
 		}
@@ -139,6 +139,13 @@ func (s *specFiles) decode(p *printer, doc *document.Document) error {
 	service, err := spec.Decode(doc)
 	s.services, s.documents = append(s.services, service), append(s.documents, doc)
 	return err
+}
+
+func decodeDriveGroup(doc *document.Document) (drivegroup.Spec, []string, error) {
+	if err := doc.RefuseEmpty(); err != nil {
+		return drivegroup.Spec{}, nil, err
+	}
+	return drivegroup.Decode(doc)
 }
 
 // apply gives drive groups to the hosts and the rest to the scheduler. Neither gets anything that the other would refuse.

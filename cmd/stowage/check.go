@@ -140,7 +140,7 @@ func (r *checkRun) config(c providerconfig.Config, err error) {
 func (r *checkRun) spec(doc *document.Document) {
 	// A drive group in Ceph's form has no kind, and may have warnings.
 	if drivegroup.Is(doc) {
-		group, warnings, err := drivegroup.Decode(doc)
+		group, warnings, err := decodeDriveGroup(doc)
 		r.add(doc.Name(), drivegroup.Kind, group, warnings, err)
 		return
 	}

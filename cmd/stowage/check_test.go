@@ -67,3 +67,36 @@ func TestCheckVerdicts(t *testing.T) {
 		t.Errorf("status %d, %v: %s", code, err, stdout)
 	}
 }
+
+func TestAnEmptyValueIsAnErrorInEveryKindOfSpec(t *testing.T) {
+	const set, server = "kind: StatefulSet\nname: db\ncommand: x\n", "kind: NFS\nname: n\nexports:\n"
+	const group, ceph = "kind: DriveGroup\nname: g\ndevices: {all: true}\n", "service_type: osd\nservice_id: g\ndata_devices: {all: true}\n"
+	for form, path := range map[string]string{
+		set + "replicas: %\n":                    "replicas",
+		set + "user: %\n":                        "user",
+		set + "volumeClaimTemplates: %\n":        "volumeClaimTemplates",
+		set + "ports: [{name: sql, port: % }]\n": "ports[0].port",
+		set + "placement: {label: % }\n":         "placement.label",
+		set + "env: %\n":                         "env",
+		server + "- {volume: v, size: % }\n":     "exports[0].size",
+		server + "- {volume: v, clients: % }\n":  "exports[0].clients",
+		group + "use: %\n":                       "use",
+		ceph + "unmanaged: %\n":                  "unmanaged",
+	} {
+		for _, empty := range []string{"", "null", "~", "NULL", `""`, `' '`} {
+			text := strings.Replace(form, "%", empty, 1)
+			if code, _, stderr := runCheck(t, text, "-"); code == 0 || !strings.Contains(stderr, "stdin:4:") || !strings.Contains(stderr, path+": is empty") {
+				t.Errorf("%q gave status %d and %s", text, code, stderr)
+			}
+		}
+	}
+	for text, good := range map[string]bool{
+		set + `env: {A: ""}`: true,
+		set + "env: {A: }":   false,
+		`{"kind": "StatefulSet", "name": "db", "command": "x", "replicas": null}`: false,
+	} {
+		if code, _, stderr := runCheck(t, text, "-"); (code == 0) != good {
+			t.Errorf("%q gave status %d and %s", text, code, stderr)
+		}
+	}
+}

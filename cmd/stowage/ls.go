@@ -100,7 +100,7 @@ func listServices(ctx context.Context, call *clientCall, hosts []*cluster.Host, 
 	}
 	for _, service := range scheduled {
 		if service.Restored {
-			call.warn("the spec of %s comes from a backup: nothing of it is stopped, updated or deleted until you apply its current spec", service.Name)
+			call.warn("the spec of %s comes from a backup or an old store: nothing of it is stopped, updated or deleted until you apply its current spec", service.Name)
 		}
 	}
 	own := append(status.Scheduled(scheduled), status.Scheduler(client.Framework, err))

@@ -3,6 +3,7 @@
 package spec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -72,11 +73,11 @@ func Decode(doc *document.Document) (Service, error) {
 			return Service{}, doc.Errorf("apiVersion", "this is a Kubernetes manifest: stowage apply --help shows the form that Stowage reads")
 		}
 		service.StatefulSet = defaultStatefulSet()
-		err = doc.DecodeStrict(service.StatefulSet)
+		err = cmp.Or(doc.RefuseEmpty("env"), doc.DecodeStrict(service.StatefulSet))
 		service.StatefulSet.normalize()
 	case strings.EqualFold(doc.Kind(), KindNFS):
 		service.NFS = defaultNFS()
-		err = doc.DecodeStrict(service.NFS)
+		err = cmp.Or(doc.RefuseEmpty("labels"), doc.DecodeStrict(service.NFS))
 		service.NFS.normalize()
 	default:
 		err = doc.Errorf("kind", "%q is not %s or %s", doc.Kind(), KindStatefulSet, KindNFS)

@@ -196,7 +196,7 @@ func (c *Core) describe(next spec.Service) schedulerapi.Change {
 	}
 	change.Action = schedulerapi.Updated
 	if s.Restored {
-		note("takes the place of the spec from the backup; members that differ from it restart")
+		note("takes the place of the spec from the backup or old store; members that differ from it restart")
 		return change
 	}
 	switch restarts := next.Revision() != s.revision; {

@@ -151,7 +151,7 @@ func describeDeletes(names []string) string {
 }
 
 func errRestored(s *service) error {
-	return fmt.Errorf("the spec of the %s comes from a backup, and may be out of date: run stowage apply with the current one first", s.Spec)
+	return fmt.Errorf("the spec of the %s comes from a backup or an old store, and may be out of date: run stowage apply with the current one first", s.Spec)
 }
 
 func (c *Core) removeStrays(name string) (schedulerapi.Outcome, error) {

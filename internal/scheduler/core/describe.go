@@ -128,7 +128,7 @@ func (c *Core) whyWaiting(m *member, free map[string]stock) string {
 	case !c.connected || !c.surveyed:
 		return "the scheduler is out of touch with the master"
 	case m.service.paused():
-		return "its spec comes from a backup and may be out of date, so it does not start until you apply the spec again"
+		return "its spec comes from a backup or an old store and may be out of date, so it does not start until you apply the spec again"
 	case !m.inTurn():
 		return "it starts once " + m.service.frontier.name + " is ready"
 	case !m.restart.due(now):

@@ -9,7 +9,7 @@ import (
 	"github.com/stowage/stowage/internal/core/naming"
 )
 
-const restoredNote = "its spec comes from a backup, so nothing of it is stopped, updated or deleted until you apply the spec again"
+const restoredNote = "its spec comes from a backup or an old store, so nothing of it is stopped, updated or deleted until you apply the spec again"
 
 // obstacle says what keeps a member from starting, however many resources there are.
 func (c *Core) obstacle(m *member) string {
