@@ -153,7 +153,7 @@ func TestABadSpecNamesItsLineAndCause(t *testing.T) {
 		{edit(db, "name: data", "name: "+strings.Repeat("a", 64)), "6", "up to 63"},
 		{edit(db, "replicas: 3", "replicas: -1"), "3", "from 0 to 10000"},
 		{edit(db, "replicas", "replica"), "3", `did you mean "replicas"`},
-		{edit(db, "command: ./serve.sh", "command: ''"), "4", "required"},
+		{edit(db, "command: ./serve.sh", "command: ''"), "4", "is empty"},
 		{edit(db, "64MiB", "64"), "6", "ambiguous"},
 		{edit(db, "size: 64MiB, ", ""), "6", "required"},
 		{edit(db, "path: data", "path: /var/lib/db"), "6", "one plain name"},
