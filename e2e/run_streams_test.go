@@ -236,7 +236,7 @@ func TestRunNeverEndsInputThatWasCutShort(t *testing.T) {
 func TestRunFailsWhenOutputIsCutShort(t *testing.T) {
 	t.Parallel()
 	r := startRuns(t)
-	// The second half of the output is under way for as long as the command waits.
+	// So much output begins a long round, which lasts for as long as the command waits.
 	c := r.converse(`head -c 200000 /dev/zero; echo; sleep 600`)
 	c.hear(string(make([]byte, 200000)) + "\n")
 	r.killSessions("stdout")
@@ -259,29 +259,42 @@ func TestRunFailsWhenOutputIsCutShort(t *testing.T) {
 func TestRunCarriesOnAfterABreakBetweenData(t *testing.T) {
 	t.Parallel()
 	r := startRuns(t)
+	r.Stowage("volume", "create", "other", "--size", "16MiB")
+	// A whole run through the same agent lets the last mark of a round, or the news of a break, arrive.
+	settle := func() { r.Stowage("run", "-v", "other", "true") }
 	secret := rand.Text()
-	c := r.converse(`echo up >&2; cat; echo down >&2`)
-	for range 2 {
-		c.say(secret + "\n")
-		c.hear(secret + "\n")
-		r.awaitQuiet()
+	c := r.converse(`echo up >&2; head -n 1; until [ -e "$0/away" ]; do sleep 0.05; done; echo meanwhile; touch "$0/said"; cat; echo down >&2`)
+	breakSessions := func(meanwhile func()) {
+		settle()
 		if r.Real {
-			r.Nodes[0].RestartAgent()
+			r.Nodes[0].StopAgent()
+			meanwhile()
+			r.Nodes[0].StartAgent(false)
+			r.AwaitReady()
 		} else {
 			r.killSessions("stdin", "stdout", "stderr")
-			r.awaitQuiet()
+			settle()
+			meanwhile()
 		}
+		settle()
 	}
-	c.say("last\n")
+	c.say(secret + "\n")
+	c.hear(secret + "\n")
+	breakSessions(func() {})
+	c.say("between\n")
+	breakSessions(func() {
+		r.WriteFile("away", "")
+		r.Eventually("the command to write", func() bool { _, err := os.Stat(filepath.Join(r.Dir, "said")); return err == nil })
+	})
+	c.hear("meanwhile\n")
+	c.hear("between\n")
+	c.say(secret + "\n")
 	r.must(c.stdin.Close())
-	if c.hear("last\n"); c.status() != 0 || c.stderr.String() != "up\ndown\n" {
+	if c.hear(secret + "\n"); c.status() != 0 || c.stderr.String() != "up\ndown\n" {
 		t.Errorf("it ended with %s: %s", c.cmd.ProcessState, c.stderr)
 	}
 	r.wantNoCopyOf(secret)
 }
-
-// awaitQuiet gives the last mark of a round, or the news of a break, the time of a whole command to arrive.
-func (r runs) awaitQuiet() { r.Stowage("volume", "ls") }
 
 func TestRunOnAVolumeThatGoesByTheNameContainers(t *testing.T) {
 	t.Parallel()
