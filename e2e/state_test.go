@@ -102,7 +102,9 @@ func TestARestoreDoesNotGiveAVolumeToItsEarlierOwner(t *testing.T) {
 			h.Stowage("run", "-v", "v", "--", "touch", "v/f")
 			h.state("backup", "backup.tar")
 			if release {
-				h.whileStopped(h.Upgrade)
+				h.Upgrade()
+				h.state("backup", "while-the-release-runs.tar")
+				h.whileStopped(func() {})
 			}
 			h.handOver("newcomer", "theirs")
 			h.Stowage("run", "--role", "newcomer", "-v", "theirs", "--", "sh", "-c", "echo secret >theirs/f && sync theirs/f")

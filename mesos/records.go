@@ -12,7 +12,7 @@ import (
 
 // CallForRecords makes an operator call whose reply is a stream of records. The stream only receives.
 func (c *Client) CallForRecords(ctx context.Context, call proto.Message) (*Stream, error) {
-	response, target, err := c.postToLeader(ctx, OperatorAPI, call)
+	response, target, err := c.postToLeader(ctx, OperatorAPI, call) //nolint:bodyclose // The stream closes it.
 	if err != nil {
 		return nil, err
 	}

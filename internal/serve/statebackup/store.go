@@ -36,7 +36,7 @@ type Store struct {
 	// Fits says why a copy from a backup does not belong here.
 	Fits func(*checkpoint.Store) error
 
-	// fetch asks the program that has the store open for a copy. Without it, the file is read as it is.
+	// fetch asks the program that has the store open for a copy, which works however busy the store is.
 	fetch func(context.Context, io.Writer) error
 	// show gives a value in JSON, or nil if its form is unknown.
 	show func(bucket checkpoint.Bucket, value []byte) ([]byte, error)
@@ -92,11 +92,13 @@ func (s Store) liveCopy(ctx context.Context) (*checkpoint.Store, error) {
 	var err error
 	if s.fetch != nil {
 		err = s.fetch(ctx, &content)
-	} else {
-		err = checkpoint.CopyInUse(s.Path, &content)
 	}
-	if err != nil {
-		return nil, err
+	// A scheduler that has not been restarted since an upgrade gives no copy.
+	if s.fetch == nil || err != nil {
+		content.Reset()
+		if readErr := checkpoint.CopyInUse(s.Path, &content); readErr != nil {
+			return nil, errors.Join(err, readErr)
+		}
 	}
 	path, err := spool("", &content)
 	if err != nil {
