@@ -114,21 +114,18 @@ func (s *specFiles) read(call *clientCall, path string) error {
 		return err
 	}
 	for _, doc := range documents {
-		if err := s.decode(call.printer, doc); err != nil {
+		if err := s.decode(doc); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *specFiles) decode(p *printer, doc *document.Document) error {
+func (s *specFiles) decode(doc *document.Document) error {
 	kinds := []string{spec.KindStatefulSet, spec.KindNFS, drivegroup.Kind}
 	switch _, unknown := kindNamed(doc.Kind(), kinds); {
 	case drivegroup.Is(doc):
-		group, warnings, err := decodeDriveGroup(doc)
-		for _, warning := range warnings {
-			p.warn("%s", warning)
-		}
+		group, err := drivegroup.Decode(doc)
 		s.groups = append(s.groups, group)
 		return err
 	case doc.Kind() == "":
@@ -139,13 +136,6 @@ func (s *specFiles) decode(p *printer, doc *document.Document) error {
 	service, err := spec.Decode(doc)
 	s.services, s.documents = append(s.services, service), append(s.documents, doc)
 	return err
-}
-
-func decodeDriveGroup(doc *document.Document) (drivegroup.Spec, []string, error) {
-	if err := doc.RefuseEmpty(); err != nil {
-		return drivegroup.Spec{}, nil, err
-	}
-	return drivegroup.Decode(doc)
 }
 
 // apply gives drive groups to the hosts and the rest to the scheduler. Neither gets anything that the other would refuse.

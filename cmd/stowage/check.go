@@ -15,6 +15,7 @@ import (
 	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/internal/serve/providerconfig"
 	"github.com/stowage/stowage/internal/spec/drivegroup"
+	"github.com/stowage/stowage/internal/storage/plugin"
 	"github.com/stowage/stowage/profiles"
 )
 
@@ -102,6 +103,9 @@ func (r *checkRun) path(cmd *cobra.Command, path string) {
 		r.config(providerconfig.Parse(name, data))
 	default:
 		matrix, warnings, err := profiles.Parse(name, data)
+		if err == nil {
+			err = plugin.CheckProfiles(docs[0], matrix)
+		}
 		if r.add(name, "Profiles", matrix, warnings, err); err == nil {
 			r.matrices = append(r.matrices, matrix)
 		}
@@ -138,10 +142,10 @@ func (r *checkRun) config(c providerconfig.Config, err error) {
 }
 
 func (r *checkRun) spec(doc *document.Document) {
-	// A drive group in Ceph's form has no kind, and may have warnings.
+	// A drive group in Ceph's form has no kind.
 	if drivegroup.Is(doc) {
-		group, warnings, err := decodeDriveGroup(doc)
-		r.add(doc.Name(), drivegroup.Kind, group, warnings, err)
+		group, err := drivegroup.Decode(doc)
+		r.add(doc.Name(), drivegroup.Kind, group, nil, err)
 		return
 	}
 	kinds := slices.Sorted(maps.Keys(specCheckers))
@@ -166,7 +170,7 @@ func (r *checkRun) add(file, kind string, normal any, warnings []string, err err
 	return verdict
 }
 
-// compare only warns, since the files may be meant for different hosts.
+// compare only warns of files that do not fit together, since they may be meant for different hosts.
 func (r *checkRun) compare() {
 	var earlier []providerconfig.Config
 	for _, c := range r.configs {
@@ -177,6 +181,9 @@ func (r *checkRun) compare() {
 			warn("%v", err)
 		}
 		earlier = append(earlier, c.Config)
+		if err := plugin.CheckProfilesOf(c.Info, r.matrices); err != nil {
+			c.verdict.Error = c.Path + ": " + err.Error()
+		}
 		selected := slices.ContainsFunc(r.matrices, func(matrix profiles.Matrix) bool {
 			return slices.ContainsFunc(slices.Collect(maps.Values(matrix)), func(d profiles.Definition) bool { return d.Selects(c.Info) })
 		})

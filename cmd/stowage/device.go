@@ -21,10 +21,7 @@ import (
 
 func init() {
 	register(newDeviceCommand)
-	specCheckers[drivegroup.Kind] = func(doc *document.Document) (any, error) {
-		spec, _, err := drivegroup.Decode(doc)
-		return spec, err
-	}
+	specCheckers[drivegroup.Kind] = func(doc *document.Document) (any, error) { return drivegroup.Decode(doc) }
 }
 
 func newDeviceCommand() *cobra.Command {

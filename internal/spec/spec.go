@@ -85,6 +85,11 @@ func Decode(doc *document.Document) (Service, error) {
 	if err == nil {
 		err = service.Validate()
 	}
+	if err == nil {
+		if unmeant := service.Shape().Placement.Vet(); unmeant != nil {
+			err = Faultf("placement", "%v", unmeant)
+		}
+	}
 	if fault, ok := errors.AsType[*Fault](err); ok {
 		err = doc.Errorf(fault.Field, "%s", fault.Cause)
 	}

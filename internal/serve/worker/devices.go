@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,6 +14,7 @@ import (
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/serve/providerconfig"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/spec/placement"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/storage/device"
@@ -37,7 +39,7 @@ func (o *DeviceOptions) Bind(cmd *cobra.Command) {
 
 // Check refuses bad flags before anything starts.
 func (o *DeviceOptions) Check() error {
-	if _, err := regexp.Compile(o.Scope); err != nil {
+	if err := drivegroup.VetNameFilter(o.Scope); err != nil {
 		return fmt.Errorf("--device-scope: %w", err)
 	}
 	if o.Interval < 0 {
@@ -77,7 +79,20 @@ func (d *daemon) startDevices(mux *http.ServeMux) (err error) {
 	return nil
 }
 
-func (d *daemon) deviceProblems() []string { return d.devices.Problems() }
+// deviceProblems tells of the host's devices, and of the profiles that the built-in plugin cannot honour.
+func (d *daemon) deviceProblems() []string {
+	var problems []string
+	for _, i := range d.running() {
+		selected, _ := d.catalog.For(i.config.Info)
+		for name, profile := range selected {
+			if err := plugin.CheckProfile(profile); err != nil && hasLocalPlugin(i.config) {
+				problems = append(problems, fmt.Sprintf("profile %q: %v", name, err))
+			}
+		}
+	}
+	slices.Sort(problems)
+	return append(slices.Compact(problems), d.devices.Problems()...)
+}
 
 func hasLocalPlugin(c providerconfig.Config) bool {
 	return c.Info.GetStorage().GetPlugin().GetType() == plugin.Name

@@ -1,6 +1,7 @@
 package drivegroup
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"regexp"
@@ -44,35 +45,52 @@ type Path string
 
 func (p *Path) UnmarshalJSON(data []byte) error {
 	var long struct{ Path string }
-	if json.Unmarshal(data, &long.Path) != nil && json.Unmarshal(data, &long) != nil {
-		return errors.New("must be a device's path")
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if json.Unmarshal(data, &long.Path) != nil && decoder.Decode(&long) != nil {
+		return errors.New("must be a device's path, or a mapping with no other key than path")
 	}
 	*p = Path(long.Path)
 	return nil
 }
 
-// normalise returns the keys that Rook's order of precedence overrides.
-func (s *Selector) normalise() (dropped []string) {
+func (s *Selector) normalise() {
 	if s.FilterLogic = strings.ToUpper(s.FilterLogic); s.FilterLogic == "AND" {
 		s.FilterLogic = ""
 	}
-	if s.DeviceFilter != "" && s.DevicePathFilter != "" {
-		s.DevicePathFilter, dropped = "", append(dropped, "devicePathFilter")
+	s.All, s.UseAllDevices = s.All || Flag(s.UseAllDevices), false
+}
+
+// vetPatterns refuses the wildcards of a shell, which mean something else or nothing in a selector.
+func (s Selector) vetPatterns() *fieldError {
+	if err := VetNameFilter(s.DeviceFilter); err != nil {
+		return fault("devices.deviceFilter", "%v", err)
 	}
-	if s.UseAllDevices && s.DeviceFilter+s.DevicePathFilter != "" {
-		dropped = append(dropped, "useAllDevices")
-	} else if s.UseAllDevices {
-		s.All = true
+	if err := vetFilter(s.DevicePathFilter, ""); err != nil {
+		return fault("devices.devicePathFilter", "%v", err)
 	}
-	s.UseAllDevices = false
-	return dropped
+	const substring = "is a substring, and takes no wildcard: leave out the *"
+	switch {
+	case strings.Contains(s.Model, "*"):
+		return fault("devices.model", substring)
+	case strings.Contains(s.Vendor, "*"):
+		return fault("devices.vendor", substring)
+	case slices.ContainsFunc(s.Paths, func(p Path) bool { return strings.ContainsAny(string(p), "*?[{") }):
+		return fault("devices.paths", "takes no wildcard: list each device, or use devicePathFilter")
+	}
+	return nil
 }
 
 func (s Selector) check() *fieldError {
+	if err := s.vetPatterns(); err != nil {
+		return err
+	}
 	filters, err := s.filters()
 	switch {
 	case err != nil:
 		return err
+	case s.DeviceFilter != "" && s.DevicePathFilter != "":
+		return fault("devices.devicePathFilter", "cannot go together with deviceFilter: Rook would ignore it")
 	case s.FilterLogic != "" && s.FilterLogic != "OR":
 		return fault("devices.filter_logic", "%.20q is neither AND nor OR", s.FilterLogic)
 	case s.Limit != nil && *s.Limit < 1:
@@ -80,7 +98,7 @@ func (s Selector) check() *fieldError {
 	case slices.Contains(s.Paths, "") || s.Paths != nil && len(s.Paths) == 0:
 		return fault("devices.paths", "is empty, or has an empty path")
 	case bool(s.All) && len(filters)+len(s.Paths) > 0:
-		return fault("devices.all", "cannot go together with paths or filters")
+		return fault("devices", "all or useAllDevices cannot go together with paths or filters")
 	case len(s.Paths) > 0 && len(filters) > 0:
 		return fault("devices.paths", "cannot go together with filters")
 	case !bool(s.All) && len(filters)+len(s.Paths) == 0:

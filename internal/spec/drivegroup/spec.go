@@ -15,8 +15,6 @@ import (
 
 const Kind = "DriveGroup"
 
-const emptyValue = "is empty: give it a value, or leave it out"
-
 // Spec is a drive group in its normal form.
 type Spec struct {
 	Kind      string         `json:"kind"`
@@ -53,6 +51,14 @@ func (s Spec) Validate() error {
 	return nil
 }
 
+// Outdated says why a stored spec must be applied again before it claims anything, if it must.
+func (s Spec) Outdated() error {
+	if pattern := s.Placement.HostPattern; pattern != pattern.Explicit() {
+		return fmt.Errorf("its host_pattern %q now excludes the hosts that it used to select", pattern)
+	}
+	return s.Validate()
+}
+
 func (s Spec) check() *fieldError {
 	switch {
 	case s.Name == "":
@@ -62,7 +68,7 @@ func (s Spec) check() *fieldError {
 	case s.Use != claim.Raw && s.Use != claim.Pool:
 		return fault("use", "%.20q is neither raw nor pool", s.Use)
 	}
-	if err := s.Placement.Validate(); err != nil {
+	if err := s.Placement.Vet(); err != nil {
 		return fault("placement", "%v", err)
 	}
 	return s.Devices.check()
@@ -74,8 +80,11 @@ func Is(doc *document.Document) bool {
 		doc.Kind() == "" && slices.ContainsFunc([]string{"service_type", "service_id", "data_devices", "spec.data_devices"}, doc.Has)
 }
 
-// Decode reads a drive group. The warnings are about keys that have no effect.
-func Decode(doc *document.Document) (Spec, []string, error) {
+// Decode reads a drive group. It refuses any key that would have no effect.
+func Decode(doc *document.Document) (Spec, error) {
+	if err := doc.RefuseEmpty(); err != nil {
+		return Spec{}, err
+	}
 	if doc.Kind() == "" {
 		return decodeCeph(doc)
 	}
@@ -84,84 +93,44 @@ func Decode(doc *document.Document) (Spec, []string, error) {
 		FilterLogic string `json:"filter_logic"`
 	}
 	if err := doc.Without("placement").DecodeStrict(&written); err != nil {
-		return Spec{}, nil, err
+		return Spec{}, err
 	}
-	written.Devices.FilterLogic = cmp.Or(written.Devices.FilterLogic, written.FilterLogic)
-	return finish(doc, written.Spec, strings.NewReplacer())
+	return finish(doc, written.Spec, written.FilterLogic, strings.NewReplacer())
 }
 
 // finish reads the placement, and normalises and checks the whole. It needs to know where the document has each field.
-func finish(doc *document.Document, s Spec, where *strings.Replacer) (_ Spec, warnings []string, err error) {
-	if s.Placement, warnings, err = decodePlacement(doc); err != nil {
-		return Spec{}, nil, err
-	}
-	s.Kind, s.Use = Kind, claim.Use(strings.ToLower(string(cmp.Or(s.Use, claim.Raw))))
+func finish(doc *document.Document, s Spec, outerLogic string, where *strings.Replacer) (_ Spec, err error) {
 	devices := where.Replace("devices")
-	var mayBeEmpty []string
-	if s.Devices.UseAllDevices {
-		mayBeEmpty = []string{"deviceFilter", "devicePathFilter"} // As is the habit in Rook.
+	if s.Placement, err = decodePlacement(doc); err != nil {
+		return Spec{}, err
 	}
-	if err := refuseEmptyValues(doc, devices, mayBeEmpty...); err != nil {
-		return Spec{}, nil, err
+	s.Placement.HostPattern = s.Placement.HostPattern.Explicit()
+	s.Kind, s.Use = Kind, claim.Use(strings.ToLower(string(cmp.Or(s.Use, claim.Raw))))
+	s.Devices.FilterLogic = cmp.Or(s.Devices.FilterLogic, outerLogic)
+	if outerLogic != "" && !strings.EqualFold(outerLogic, s.Devices.FilterLogic) {
+		return Spec{}, doc.Errorf(devices+".filter_logic", "contradicts the other filter_logic: give one")
 	}
-	for _, key := range s.Devices.normalise() {
-		warnings = append(warnings, doc.Errorf(devices+"."+key, "is ignored: as in Rook, the first of deviceFilter, devicePathFilter and useAllDevices wins").Error())
-	}
+	s.Devices.normalise()
 	if err := s.check(); err != nil {
-		return Spec{}, nil, doc.Errorf(where.Replace(err.path), "%s", err.cause)
+		return Spec{}, doc.Errorf(where.Replace(err.path), "%s", err.cause)
 	}
-	return s, warnings, nil
+	return s, nil
 }
 
-// refuseEmptyValues catches the template variable that was never set, which would otherwise widen a selection.
-func refuseEmptyValues(doc *document.Document, path string, except ...string) error {
-	mapping := doc.At(path)
-	if mapping == nil {
-		return nil
-	}
-	for _, key := range mapping.Without(except...).Keys() {
-		var text string
-		value := mapping.At(key)
-		if value == nil || value.DecodeStrict(&text) == nil && strings.TrimSpace(text) == "" {
-			return doc.Errorf(path+"."+key, emptyValue)
-		}
-	}
-	return nil
-}
-
-func decodePlacement(doc *document.Document) (rule placement.Rule, warnings []string, err error) {
+func decodePlacement(doc *document.Document) (rule placement.Rule, err error) {
 	written := doc.At("placement")
 	if written == nil {
-		if len(doc.Without("placement").Keys()) < len(doc.Keys()) {
-			err = doc.Errorf("placement", emptyValue)
-		}
-		return rule, nil, err
+		return rule, nil
 	}
 	var text string
 	if written.DecodeStrict(&text) == nil {
-		// Ceph's short form.
-		hosts := strings.FieldsFunc(text, func(c rune) bool { return strings.ContainsRune(" ,;", c) })
-		switch label, isLabel := strings.CutPrefix(text, "label:"); {
-		case len(hosts) == 0 || label == "":
-			err = doc.Errorf("placement", emptyValue)
-		case isLabel:
-			rule.Label = label
-		case strings.ContainsAny(text, "*?["):
-			rule.HostPattern = text
-		default:
-			rule.Hosts = hosts
+		if rule, err = placement.Parse(text); err != nil {
+			err = doc.Errorf("placement", "%v", err)
 		}
-		return rule, nil, err
+		return rule, err
 	}
-	if err := refuseEmptyValues(doc, "placement"); err != nil {
-		return rule, nil, err
+	if written, err = withoutCephOnly(written, cephOnlyPlacement); err == nil {
+		err = written.DecodeStrict(&rule)
 	}
-	counts := []string{"count", "count_per_host"}
-	for _, key := range counts {
-		if written.Has(key) {
-			warnings = append(warnings, doc.Errorf("placement."+key, "has no meaning here: the group applies to every host that matches").Error())
-		}
-	}
-	err = written.Without(counts...).DecodeStrict(&rule)
-	return rule, warnings, err
+	return rule, err
 }

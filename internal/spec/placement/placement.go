@@ -4,7 +4,7 @@ package placement
 import (
 	"errors"
 	"fmt"
-	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,10 +16,10 @@ import (
 type Rule struct {
 	Hosts       []string `json:"hosts,omitempty"`
 	Label       string   `json:"label,omitempty"`
-	HostPattern string   `json:"host_pattern,omitempty"`
+	HostPattern Pattern  `json:"host_pattern,omitzero"`
 }
 
-// Validate refuses a rule that cannot mean what its author wanted.
+// Validate refuses a rule that no version of Stowage has stored. New input must pass Vet too.
 func (r Rule) Validate() error {
 	if r.Hosts != nil && len(r.Hosts) == 0 {
 		return errors.New("hosts is empty: leave it out to mean every host")
@@ -27,10 +27,59 @@ func (r Rule) Validate() error {
 	if slices.Contains(r.Hosts, "") {
 		return errors.New("hosts has an empty name")
 	}
-	if _, err := path.Match(r.HostPattern, ""); err != nil {
-		return fmt.Errorf("host_pattern %q is not a glob like node-*", r.HostPattern)
-	}
 	return nil
+}
+
+// Vet refuses a rule that cannot mean what its author wanted.
+func (r Rule) Vet() error {
+	const separatorsAndWildcards = " \t,;*?["
+	for _, host := range r.Hosts {
+		if strings.ContainsAny(host, separatorsAndWildcards+"=") || isCount(host) {
+			return fmt.Errorf("hosts has %.80q, which is no host's name: list each host, or use host_pattern", host)
+		}
+	}
+	if strings.ContainsAny(r.Label, separatorsAndWildcards) {
+		return fmt.Errorf("label %.80q must be one label, spelt in full", r.Label)
+	}
+	if err := r.HostPattern.vet(); err != nil {
+		return fmt.Errorf("host_pattern %.80q %w", r.HostPattern.Text, err)
+	}
+	return r.Validate()
+}
+
+var isCount = regexp.MustCompile(`^(count:|count-per-host:|\d+$)`).MatchString
+
+// Parse reads Ceph's short form, which String writes: hosts, label:NAME, a glob or regex:PATTERN.
+func Parse(text string) (r Rule, _ error) {
+	separators := " ;"
+	if !strings.Contains(text, "[") && !strings.Contains(text, regexPrefix) {
+		separators += ","
+	}
+	for _, part := range strings.FieldsFunc(text, func(c rune) bool { return strings.ContainsRune(separators, c) }) {
+		label, isLabel := strings.CutPrefix(part, "label:")
+		expression, isRegex := strings.CutPrefix(part, regexPrefix)
+		isPattern := !isLabel && (isRegex || strings.ContainsAny(part, "*?["))
+		switch {
+		case isCount(part):
+			return r, fmt.Errorf("has the count %.40q, but it applies to every host that matches: name the hosts", part)
+		case label == "" || expression == "":
+			return r, fmt.Errorf("is empty after %s", part)
+		case isLabel && r.Label != "" || isPattern && r.HostPattern.Text != "":
+			return r, errors.New("may have one label and one pattern at most")
+		case isLabel:
+			r.Label = label
+		case isRegex:
+			r.HostPattern = Pattern{Text: expression, Type: Regex}
+		case isPattern:
+			r.HostPattern = Pattern{Text: part}
+		default:
+			r.Hosts = append(r.Hosts, part)
+		}
+	}
+	if r.Hosts == nil && r.Label == "" && r.HostPattern.Text == "" {
+		return r, errors.New("is empty: leave it out to mean every host")
+	}
+	return r, nil
 }
 
 // Matches reports whether the rule selects a host that has these labels.
@@ -41,8 +90,7 @@ func (r Rule) Matches(host string, labels []string) bool {
 	if r.Label != "" && !slices.Contains(labels, r.Label) {
 		return false
 	}
-	matched, _ := path.Match(r.HostPattern, host)
-	return matched || r.HostPattern == ""
+	return r.HostPattern.Text == "" || r.HostPattern.matches(host)
 }
 
 // String is the rule as the PLACEMENT column shows it.
@@ -51,8 +99,8 @@ func (r Rule) String() string {
 	if r.Label != "" {
 		parts = append(parts, "label:"+r.Label)
 	}
-	if r.HostPattern != "" {
-		parts = append(parts, r.HostPattern)
+	if r.HostPattern.Text != "" {
+		parts = append(parts, r.HostPattern.String())
 	}
 	if len(parts) == 0 {
 		return "*"

@@ -55,6 +55,7 @@ func (m *Manager) apply(request deviceapi.Application) (applied []deviceapi.Appl
 		if slices.ContainsFunc(request.Specs[:i], func(other drivegroup.Spec) bool { return other.Name == spec.Name }) {
 			return nil, nil, conflict("two drive groups are named %s", spec.Name)
 		}
+		spec.Placement.HostPattern = spec.Placement.HostPattern.Explicit()
 		if err := m.admit(spec, s.held); err != nil {
 			return nil, nil, conflict("drive group %s: %v", spec.Name, err)
 		}

@@ -150,7 +150,7 @@ func (r *rig) tryApply(text string) ([]deviceapi.Applied, error) {
 	must(r.t, err)
 	var request deviceapi.Application
 	for _, doc := range docs {
-		spec, _, err := drivegroup.Decode(doc)
+		spec, err := drivegroup.Decode(doc)
 		must(r.t, err)
 		request.Specs = append(request.Specs, spec)
 	}

@@ -44,7 +44,9 @@ func (m *Manager) plan(now settings, s survey) []choice {
 	var choices []choice
 	for _, g := range now.Groups {
 		c := choice{spec: g.Spec}
-		if c.placed, c.err = placed(g.Spec); c.placed && !g.Spec.Unmanaged {
+		if err := g.Spec.Outdated(); err != nil && !g.Spec.Unmanaged {
+			c.err = fmt.Errorf("it claims nothing until it is applied again: %w", err)
+		} else if c.placed, c.err = placed(g.Spec); c.placed && !g.Spec.Unmanaged {
 			c.choose(verdicts, s.held, taken)
 		}
 		if len(c.picks) > 0 {
@@ -66,7 +68,7 @@ func (m *Manager) placer(labels []string) func(drivegroup.Spec) (bool, error) {
 	})
 	return func(spec drivegroup.Spec) (bool, error) {
 		rule := spec.Placement
-		if len(rule.Hosts) == 0 && rule.HostPattern == "" && rule.Matches("", labels) {
+		if len(rule.Hosts) == 0 && rule.HostPattern.Text == "" && rule.Matches("", labels) {
 			return true, nil
 		}
 		if err := identify(); err != nil {

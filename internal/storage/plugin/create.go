@@ -67,10 +67,22 @@ func (p *Plugin) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequ
 // newAccess returns the access of a new volume with these capabilities.
 func (p *Plugin) newAccess(capabilities []*csi.VolumeCapability) (string, error) {
 	access, err := accessOf(capabilities...)
-	if access == blockAccess && p.config.Directories {
-		err = errors.New("block volumes need root and loop devices")
+	if err != nil {
+		return "", err
 	}
-	return settle(access), err
+	if access == blockAccess && p.config.Directories {
+		return "", errors.New("block volumes need root and loop devices")
+	}
+	for _, capability := range capabilities {
+		options, err := parseMountOptions(capability.GetMount().GetMountFlags())
+		if err != nil {
+			return "", err
+		}
+		if p.config.Directories && (options.readOnly() || readerOnly(capability)) {
+			return "", errors.New("read-only volumes need root and loop devices")
+		}
+	}
+	return settle(access), nil
 }
 
 // describe returns the volume that a request asks for.

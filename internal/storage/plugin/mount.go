@@ -65,45 +65,16 @@ func (owns owner) published(at publication) (bool, error) {
 	} else if err := unix.Statfs(at.target, &stat); err != nil {
 		return false, fmt.Errorf("inspect %s: %w", at.target, err)
 	}
-	flags, _ := at.mountOptions()
-	if readOnly := stat.Flags&unix.ST_RDONLY != 0; at.access != blockAccess && readOnly != (flags&unix.MS_RDONLY != 0) {
+	if readOnly := stat.Flags&unix.ST_RDONLY != 0; at.access != blockAccess && readOnly != at.options.readOnly() {
 		return false, status.Errorf(codes.AlreadyExists, "the volume is already on %s, with read-only %t", at.target, readOnly)
 	}
 	return true, nil
 }
 
-var mountFlags = map[string]struct{ set, clear uintptr }{
-	"defaults": {}, "ro": {set: unix.MS_RDONLY}, "rw": {clear: unix.MS_RDONLY},
-	"nosuid": {set: unix.MS_NOSUID}, "suid": {clear: unix.MS_NOSUID},
-	"nodev": {set: unix.MS_NODEV}, "dev": {clear: unix.MS_NODEV},
-	"noexec": {set: unix.MS_NOEXEC}, "exec": {clear: unix.MS_NOEXEC},
-	"sync": {set: unix.MS_SYNCHRONOUS}, "async": {clear: unix.MS_SYNCHRONOUS}, "dirsync": {set: unix.MS_DIRSYNC},
-	"noatime": {set: unix.MS_NOATIME}, "atime": {clear: unix.MS_NOATIME},
-	"nodiratime": {set: unix.MS_NODIRATIME}, "diratime": {clear: unix.MS_NODIRATIME},
-	"relatime": {set: unix.MS_RELATIME}, "strictatime": {set: unix.MS_STRICTATIME},
-	"lazytime": {set: unix.MS_LAZYTIME}, "nosymfollow": {set: unix.MS_NOSYMFOLLOW},
-}
-
-// mountOptions splits a profile's mount flags into the kernel's and the filesystem's.
-func (at publication) mountOptions() (flags uintptr, data string) {
-	var rest []string
-	for option := range strings.SplitSeq(strings.Join(at.flags, ","), ",") {
-		if flag, ok := mountFlags[option]; ok {
-			flags = flags&^flag.clear | flag.set
-		} else if option != "" {
-			rest = append(rest, option)
-		}
-	}
-	if at.readOnly {
-		flags |= unix.MS_RDONLY
-	}
-	return flags, strings.Join(rest, ",")
-}
-
 // mount puts an open device's filesystem, or for blockAccess its node, on the target.
 // Being open, the device cannot give its name to another meanwhile.
 func mount(ctx context.Context, device *os.File, access string, at publication) error {
-	flags, data := at.mountOptions()
+	flags, data := at.options.flags, at.options.data
 	fsType, wantMode := access, fs.ModeDir
 	var err error
 	if access == blockAccess {

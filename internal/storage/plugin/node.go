@@ -9,6 +9,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/internal/storage/blockdev"
+	"golang.org/x/sys/unix"
 )
 
 // medium is what a kind of volume is made of. Every method may be repeated, also after a kill half-way through any other.
@@ -40,7 +41,7 @@ type publication struct {
 	target   string
 	access   string
 	readOnly bool
-	flags    []string
+	options  mountOptions
 }
 
 // accessFor says how to mount a volume's device. Where the record does not say, the caller or the device does.
@@ -98,13 +99,19 @@ func (p *Plugin) NodePublishVolume(ctx context.Context, request *csi.NodePublish
 	if capability == nil {
 		return nil, missing("volume_capability")
 	}
-	at := publication{readOnly: request.GetReadonly() || readerOnly(capability), flags: capability.GetMount().GetMountFlags()}
+	at := publication{readOnly: request.GetReadonly() || readerOnly(capability)}
 	var err error
 	if at.target, err = resolveTarget(request.GetTargetPath()); err != nil {
 		return nil, err
 	}
 	if at.access, err = accessOf(capability); err != nil {
 		return nil, invalid(err)
+	}
+	if at.options, err = parseMountOptions(capability.GetMount().GetMountFlags()); err != nil {
+		return nil, invalid(err)
+	}
+	if at.readOnly {
+		at.options.flags |= unix.MS_RDONLY
 	}
 	if at.readOnly && at.access == blockAccess {
 		return nil, invalid(errReadOnlyBlock)
