@@ -90,7 +90,9 @@ func TestEveryStoreIsBackedUpWhileItRunsAndRestored(t *testing.T) {
 		h.state("verify")
 	})
 	h.expectData("v", "precious")
-	h.Eventually("the set's member", func() bool { return len(h.Tasks()) == 1 && h.Tasks()[0].GetName() == "db-0" })
+	if sets := h.Stowage("ls", "--kind", "StatefulSet"); !strings.Contains(sets, "db") {
+		t.Errorf("the sets are %q", sets)
+	}
 }
 
 func TestARestoreDoesNotGiveAVolumeToItsEarlierOwner(t *testing.T) {
@@ -117,6 +119,37 @@ func TestARestoreDoesNotGiveAVolumeToItsEarlierOwner(t *testing.T) {
 				t.Errorf("the later owner reads %q", got)
 			}
 		})
+	}
+}
+
+func TestARestoredSchedulerScalesNothingDownUntilTheNextApply(t *testing.T) {
+	testcluster.NeedStandalone(t)
+	t.Parallel()
+	h := startHost(t, "256MiB")
+	spec := h.WriteFile("db.yaml", `kind: StatefulSet
+name: db
+terminationGracePeriod: 1s
+command: exec sleep 600
+volumeClaimTemplates: [{name: data, size: 16MiB, path: data}]
+persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}
+`)
+	h.Stowage("apply", "--wait", "-f", spec)
+	h.state("backup", "backup.tar")
+	h.Stowage("scale", "db", "2", "--wait")
+	before := h.listVolumes()
+
+	h.whileStopped(func() { h.state("restore", "backup.tar", "--all") })
+	// A service that is applied later gets its turn after the scheduler has looked at the restored one.
+	h.Stowage("apply", "--wait", "-f", h.WriteFile("other.yaml", "kind: StatefulSet\nname: other\nterminationGracePeriod: 1s\ncommand: exec sleep 600\n"))
+	if volumes := h.listVolumes(); len(volumes) != 2 {
+		t.Fatalf("the volumes are %+v", volumes)
+	}
+	if got := h.Try("scale", "db", "0"); got.Code != 1 || !strings.Contains(got.Stderr, "stowage apply") {
+		t.Errorf("before the next apply, scale gave %+v", got)
+	}
+	h.Stowage("apply", "--wait", "-f", h.WriteFile("db.yaml", readText(t, spec)+"replicas: 2\n"))
+	if after := h.listVolumes(); len(after) != 2 || after[0].ID != before[0].ID || after[1].ID != before[1].ID {
+		t.Errorf("the volumes were %+v, and are %+v", before, after)
 	}
 }
 

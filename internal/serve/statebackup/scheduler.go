@@ -29,7 +29,7 @@ func storeOfScheduler(name string, dir state.Dir) Store {
 	return Store{
 		Name: name, Path: dir.Store(), Expected: dir.Used, Check: state.CheckFormat, Distrust: state.MarkRestored,
 		fetch: dir.Backup, show: showSchedulerRecord,
-		advice: "The scheduler stops, changes and deletes nothing of a service until you apply its spec again.",
+		advice: "Apply your specs again: until then the scheduler starts, stops and deletes nothing of their services.",
 		keeper: &keeper{name: "the scheduler of " + string(dir), lock: func() (func(), error) {
 			lock, err := dir.Lock()
 			return func() { _ = lock.Close() }, err
