@@ -198,6 +198,28 @@ func TestCLIImportErasesAWholeDiskThatIsInTheTrash(t *testing.T) {
 	}
 }
 
+func TestCLITrashMakesRoomWhenNoDiskOfAPoolHasEnough(t *testing.T) {
+	s := startShelf(t, "a", "b")
+	c := cli{s.Cluster, t}
+	for name, slot := range s.slots {
+		slot.Attach(s.blank(name))
+	}
+	s.apply("kind: DriveGroup\nname: bulk\nuse: pool\ndevices: {all: true}\n")
+	var free int64
+	c.Eventually("both disks", func() bool {
+		free = c.pools()[0].Free
+		return c.pools()[0].Profile == "bulk" && free > shelfDiskBytes
+	})
+	// Two of these leave more than a third's worth free, half of it on each disk.
+	size := fmt.Sprint(free>>20*3/10, "MiB")
+	for _, name := range []string{"first", "second"} {
+		c.Stowage("volume", "create", name, "--size", size, "--profile", "bulk")
+	}
+	c.Stowage("volume", "rm", "first")
+	c.Stowage("volume", "create", "third", "--size", size, "--profile", "bulk")
+	c.wantTrash()
+}
+
 // The cluster fails the test if Mesos aborts, or if standalone is sent what would abort it.
 func TestCLIRacingRemovalsAndCreatesOnAFullPool(t *testing.T) {
 	const racers, rounds = 4, 3

@@ -63,6 +63,8 @@ type creation struct {
 	// failure is returned once the name has been released.
 	failure        *OperationError
 	failedReserves int
+	// attempted is the disk of the last step.
+	attempted cluster.Disk
 }
 
 func (p *creation) failed(err *OperationError) error {
@@ -91,7 +93,7 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 		}
 	}
 	if givingUp {
-		return nil, fmt.Errorf("%w%s", p.failure, p.trashHint(hosts))
+		return &step{prepare: func(ctx context.Context) error { return p.makeRoomOnOneDisk(ctx, v) }}, nil
 	}
 	if len(v.named) == 0 {
 		return p.begin(ctx, v, hosts)
@@ -118,6 +120,7 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 		}
 		goal.Block = p.makesBlocks(ctx, d.Host, goal.Profile)
 	}
+	p.attempted = d
 	next := p.advancing(d, goal)
 	build := next.build
 	next.build = func(offered *mesos.Resource) *mesos.Offer_Operation {

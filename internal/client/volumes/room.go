@@ -49,15 +49,39 @@ func (p *creation) makeRoom(ctx context.Context) error {
 		if len(victims) == 0 {
 			return fmt.Errorf("%w%s", shortage.error, p.trashHint(hosts))
 		}
-		if needed := slices.DeleteFunc(slices.Clone(victims), doomed); p.MayErase != nil && slices.ContainsFunc(needed, func(d cluster.Disk) bool { return !p.MayErase(d) }) {
-			return &ConsentError{Volumes: needed}
-		}
-		return p.erase(ctx, victims[0])
+		return p.eraseFirst(ctx, victims)
 	})
 }
 
-// erase takes one volume at a time, since the next look may show that no more need go.
-func (p *creation) erase(ctx context.Context, d cluster.Disk) error {
+// makeRoomOnOneDisk follows a failed CREATE_DISK. A pool of several disks can have room that none of them has.
+// Nothing tells which disk has which volume, so only one that is as large as the new volume is sure to help.
+func (p *creation) makeRoomOnOneDisk(ctx context.Context, v *view) error {
+	failure := fmt.Errorf("%w%s", p.failure, p.trashHint(v.hosts))
+	profile, wanted := p.attempted.Source().GetProfile(), p.attempted.Quantity()
+	trash := slices.DeleteFunc(p.trashOn(v.hosts), func(d cluster.Disk) bool {
+		return d.GetProviderId().GetValue() != p.attempted.GetProviderId().GetValue() || d.Source().GetProfile() != profile || d.Quantity() < wanted || wholeDevice(d)
+	})
+	if len(trash) == 0 || !p.attempted.IsPool() {
+		return failure
+	}
+	admin, _ := p.Cluster.Node(ctx, p.attempted.Host)
+	if !slices.ContainsFunc(admin.Greeting.Providers, func(provider node.Provider) bool {
+		largest := provider.MaxVolumeBytes[profile]
+		return provider.ID == p.attempted.GetProviderId().GetValue() && 0 < largest && largest < p.attempted.Bytes()
+	}) {
+		return failure
+	}
+	p.failure = nil
+	return p.eraseFirst(ctx, []cluster.Disk{slices.MinFunc(trash, byAge)})
+}
+
+// eraseFirst needs consent for all of the victims, but takes only one: the next look may show that no more need go.
+func (p *creation) eraseFirst(ctx context.Context, victims []cluster.Disk) error {
+	needed := slices.DeleteFunc(slices.Clone(victims), doomed)
+	if p.MayErase != nil && slices.ContainsFunc(needed, func(d cluster.Disk) bool { return !p.MayErase(d) }) {
+		return &ConsentError{Volumes: needed}
+	}
+	d := victims[0]
 	if !doomed(d) {
 		p.Notice(fmt.Sprintf("erasing %s, %s in the trash on %s, to make room for %s", Title(d), size.Format(d.Bytes()), d.Host.Name, p.Name))
 	}
