@@ -103,7 +103,7 @@ func (e *errand) advance(ctx context.Context, b *bidder) (done bool, err error) 
 	}
 	if next.prepare != nil {
 		if err := next.prepare(ctx); err != nil || next.build == nil {
-			return false, err
+			return err != nil && !errors.Is(err, errReplan), err
 		}
 	}
 	return false, e.take(ctx, b, next)

@@ -93,7 +93,7 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 		}
 	}
 	if givingUp {
-		return &step{prepare: func(ctx context.Context) error { return p.makeRoomOnOneDisk(ctx, v) }}, nil
+		return &step{prepare: func(ctx context.Context) error { return p.makeRoomOnOneDisk(ctx, v) }}, nil //nolint:nilerr // The step returns the failure.
 	}
 	if len(v.named) == 0 {
 		return p.begin(ctx, v, hosts)
