@@ -29,7 +29,7 @@ func TestCheckRefusesWhatTheBuiltInPluginCannotHonour(t *testing.T) {
 
 func TestCheckVetsTheHostPatternOfASet(t *testing.T) {
 	for pattern, want := range map[string]int{"'[!x]*'": 0, "{pattern: 'a|b', pattern_type: regex}": 0, "'a|b'": 1} {
-		text := "{kind: StatefulSet, name: s, command: [sleep, '1'], placement: {host_pattern: " + pattern + "}}"
+		text := "{kind: StatefulSet, name: s, command: sleep 1, placement: {host_pattern: " + pattern + "}}"
 		if code, _, stderr := runCheck(t, text, "-"); code != want {
 			t.Errorf("%s: status %d, %s", pattern, code, stderr)
 		}
