@@ -185,6 +185,25 @@ func TestASetLosesNoRecordThroughNewIDsLostStateAndSlips(t *testing.T) {
 	}
 }
 
+func TestAMemberFollowsItsVolumeToANewProviderIDAndToAnotherHost(t *testing.T) {
+	testcluster.NeedMesos(t)
+	t.Parallel()
+	l := startLedgers(t, 1)
+	node, old := l.nodeOf("log-0"), l.awaitRecords("log-0", 1, 0)
+	node.RenewProviderID()
+	l.check("log-0")
+	if err := syscall.Kill(old, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	old = l.awaitRecords("log-0", 3, old)
+
+	other := l.Nodes[1-slices.Index(l.Nodes, node)]
+	node.MovePoolTo(other)
+	l.Eventually("log-0 on the other host", func() bool { return l.nodeOf("log-0") == other })
+	l.awaitRecords("log-0", 3, old)
+	l.check("log-0")
+}
+
 func TestAfterATeardownAMemberWaitsForItsOldTask(t *testing.T) {
 	t.Parallel()
 	l := startLedgers(t, 1)
@@ -281,4 +300,31 @@ func TestAfterALostStoreNoMemberStartsEmptyWhileAProviderIsDown(t *testing.T) {
 	l.check("log-1")
 	node.StartProvider()
 	l.check("log-0")
+}
+
+func TestCommandsThatWouldDeleteVolumesAskOnATerminal(t *testing.T) {
+	c := startCLIWith(t, testcluster.Options{})
+	set := namesSet + "persistentVolumeClaimRetentionPolicy: {whenScaled: Delete, whenDeleted: Delete}\n"
+	if said, succeeded := c.answering("n", "apply", "-f", c.WriteFile("db.yaml", set), "--wait"); !succeeded {
+		t.Fatalf("an apply that deletes nothing said: %s", said)
+	}
+	two := c.WriteFile("two.yaml", strings.Replace(set, "replicas: 3", "replicas: 2", 1))
+	for volumes, command := range map[string][]string{
+		"data-db-2":                       {"apply", "-f", two},
+		"data-db-1, data-db-2":            {"scale", "db", "1"},
+		"data-db-0, data-db-1, data-db-2": {"rm", "db"},
+	} {
+		if said, succeeded := c.answering("n", command...); succeeded || !strings.Contains(said, "trash: "+volumes+". Go on?") {
+			t.Errorf("%v said: %s", command, said)
+		}
+	}
+	c.prints("db unchanged", "apply", "-f", filepath.Join(c.Dir, "db.yaml"), "--wait")
+	c.wantTrash()
+	if said, succeeded := c.answering("y", "apply", "-f", two, "--wait"); !succeeded {
+		t.Fatal(said)
+	}
+	if said, succeeded := c.answering("n", "scale", "db", "1", "--yes", "--wait"); !succeeded {
+		t.Fatal(said)
+	}
+	c.wantTrash("data-db-2", "data-db-1")
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/stowage/stowage/internal/scheduler/core"
 	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
-	"github.com/stowage/stowage/mesos/agentpb"
 	"github.com/stowage/stowage/mesos/masterpb"
 )
 
@@ -79,8 +78,10 @@ func (s *scheduler) survey(ctx context.Context, frameworkID string, questions co
 	if questions.Absences {
 		asking.Go(func() { survey.Absences = s.readAbsences(ctx, hosts) })
 	}
-	survey.OnAgent = s.askAgents(ctx, hosts, questions.Agents)
-	asking.Wait()
+	err = s.askAgents(ctx, survey, questions)
+	if asking.Wait(); err != nil {
+		return nil, err
+	}
 	return survey, nil
 }
 
@@ -129,29 +130,6 @@ func (s *scheduler) readAbsences(ctx context.Context, hosts []*cluster.Host) []c
 		absences = append(absences, cluster.Absence{Host: "the scheduler", Reason: fmt.Sprintf("cannot tell whether every host is in reach (%v)", err)})
 	}
 	return absences
-}
-
-// askAgents reads containers, because an agent goes on listing the tasks of a removed framework as launched after they have ended.
-func (s *scheduler) askAgents(ctx context.Context, hosts []*cluster.Host, agents []string) map[string]core.AgentTasks {
-	hosts = slices.DeleteFunc(slices.Clone(hosts), func(host *cluster.Host) bool { return !host.Connected || !slices.Contains(agents, host.ID.GetValue()) })
-	answers := cluster.Each(hosts, func(host *cluster.Host) (ids []string, _ error) {
-		agent, err := s.Cluster.Agent(host)
-		if err != nil {
-			return nil, err
-		}
-		reply := &agentpb.Response{}
-		err = agent.Call(ctx, &agentpb.Call{Type: agentpb.Call_GET_CONTAINERS.Enum(), GetContainers: &agentpb.Call_GetContainers{}}, reply)
-		for _, container := range reply.GetGetContainers().GetContainers() {
-			// A command task's executor has the task's ID.
-			ids = append(ids, container.GetExecutorId().GetValue())
-		}
-		return ids, err
-	})
-	onAgent := map[string]core.AgentTasks{}
-	for _, answer := range answers {
-		onAgent[answer.Host.ID.GetValue()] = core.AgentTasks{IDs: answer.Value, Err: answer.Err}
-	}
-	return onAgent
 }
 
 // awaitSurvey returns once the core has a survey that began no longer ago than maxAge.

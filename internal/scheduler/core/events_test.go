@@ -181,17 +181,15 @@ func (w *world) tearDown() {
 	w.trace("teardown")
 	for _, h := range w.hosts {
 		for _, task := range h.tasks {
-			task.tornDown, w.orphans = true, append(w.orphans, task)
+			w.orphans = append(w.orphans, task)
 		}
 		h.tasks = nil
 	}
 	for _, task := range w.orphans {
-		if task.state != mesos.TaskState_TASK_GONE && !slices.Contains(w.history, task) {
-			task.tornDown = true
-			w.recordEnd(task, mesos.TaskState_TASK_KILLED)
-		}
+		task.tornDown, task.state = true, mesos.TaskState_TASK_KILLED
 	}
-	w.unacknowledged = nil
+	// Mesos 1.12 lists no task of a removed framework, ended or not.
+	w.history, w.unacknowledged = nil, nil
 	w.frameworks++
 	w.resubscribe()
 }
@@ -231,7 +229,7 @@ func (t *simTask) volumeIDs() (ids []string) {
 
 // answer adds to a survey what was asked besides.
 func (w *world) answer(survey *Survey, asked Questions) {
-	survey.OnAgent = map[string]AgentTasks{}
+	survey.OnAgent, survey.Teardown = map[string]AgentTasks{}, w.frameworks > 0
 	for _, h := range w.hosts {
 		switch {
 		case !asked.Absences:
@@ -240,13 +238,16 @@ func (w *world) answer(survey *Survey, asked Questions) {
 		case h.providerDown:
 			survey.Absences = append(survey.Absences, cluster.Absence{Host: h.name, AgentID: h.agent, Provider: "local", Reason: "is down"})
 		}
-		if h.unreachable || !slices.Contains(asked.Agents, h.agent) {
+		if h.unreachable || !asked.History && !slices.Contains(asked.Agents, h.agent) {
 			continue
 		}
 		var answer AgentTasks
 		for _, task := range w.processes() {
-			if task.GetAgentId().GetValue() == h.agent {
-				answer.IDs = append(answer.IDs, task.GetTaskId().GetValue())
+			if task.GetAgentId().GetValue() != h.agent {
+				continue
+			}
+			if answer.IDs = append(answer.IDs, task.GetTaskId().GetValue()); task.tornDown {
+				answer.TornDown = append(answer.TornDown, task.listed())
 			}
 		}
 		if w.agentsRefuse {
@@ -256,7 +257,7 @@ func (w *world) answer(survey *Survey, asked Questions) {
 	}
 	for _, task := range w.orphans {
 		// Its tasks' volumes show that an unreachable agent has come back. Otherwise an operator says so, once they have ended.
-		if asked.Absences && task.orphan && !task.dead && !task.state.Terminal() && w.forgetful {
+		if asked.Absences && task.orphan && !task.dead && (task.tornDown || !task.state.Terminal() && w.forgetful) {
 			survey.Absences = append(survey.Absences, cluster.Absence{AgentID: task.GetAgentId().GetValue(), Reason: "is unreachable"})
 		}
 	}

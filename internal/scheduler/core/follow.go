@@ -148,16 +148,19 @@ func (c *Core) followVolume(claim *claim) {
 			c.moveClaim(claim, twin.Host.ID.GetValue(), twin.Resource)
 		}
 	}
-	if claim.Basis == ownRecord && c.serviceOwning(claim.name) != nil && (!c.available(claim) || c.copyOf(claim) != nil) {
-		return
-	}
 	for _, disk := range c.copies[claim.name] {
-		if claim.Made && !claim.Doomed && c.laterThan(claim, disk.Resource) && naming.HoldOf(disk.Resource).Reason != naming.Undelete {
+		if c.laterThan(claim, disk.Resource) && naming.HoldOf(disk.Resource).Reason != naming.Undelete && c.yields(claim) {
 			c.report("the name %s has gone to a volume on %s", claim.name, disk.Host.Name)
 			c.moveClaim(claim, disk.Host.ID.GetValue(), disk.Resource)
 			claim.Basis = byName
 		}
 	}
+}
+
+// yields reports whether a claim gives way to a later namesake. The scheduler's own record of a service's volume does not, unless the volume is gone.
+func (c *Core) yields(claim *claim) bool {
+	gone := c.available(claim) && c.copyOf(claim) == nil
+	return claim.Made && !claim.Doomed && (claim.Basis != ownRecord || gone || c.serviceOwning(claim.name) == nil)
 }
 
 // laterThan reports whether a disk is another volume than the claim's, and got the name after it.

@@ -12,7 +12,9 @@ import (
 // AgentTasks is an agent's own word on which tasks have a container.
 type AgentTasks struct {
 	IDs []string
-	Err error
+	// TornDown are those among them that a scheduler of the role launched under a framework which the master has removed.
+	TornDown []*mesos.Task
+	Err      error
 }
 
 // lingeringTask ran under another framework ID than the scheduler has now. When the master removes
@@ -30,7 +32,7 @@ type lingeringTask struct {
 
 // FrameworkChanged says that the next session has another framework ID. It must be durable before that ID is.
 func (c *Core) FrameworkChanged() {
-	// The master's history has the tasks that were never adopted.
+	// Only the agents know of the tasks that were never adopted, or were given up.
 	c.recall.TornDown = true
 	c.saveRecall()
 	for _, id := range slices.Sorted(maps.Keys(c.byTask)) {
@@ -66,20 +68,41 @@ func (c *Core) endLingering(task *lingeringTask) {
 	c.revive = true
 }
 
-// noteTornDown finds in the master's history the tasks that it took for ended when it removed their framework.
+// noteTornDown takes the agents' word on tasks of removed frameworks, and notes which agents have yet to give it.
 func (c *Core) noteTornDown() {
-	for _, task := range c.Ended {
-		// A task that was given up may be doubled, but its volumes still get no second writer.
-		if old := c.lingeringOf(task); endedByTeardown(task) && (c.abandoned[old.id] == nil || len(old.Volumes) > 0) {
-			c.linger(old)
+	unasked := slices.Clone(c.recall.Unasked)
+	if c.asked.History {
+		for _, host := range c.Hosts {
+			unasked = append(unasked, host.ID.GetValue())
+		}
+		for _, absence := range c.Absences {
+			unasked = append(unasked, absence.AgentID)
+		}
+	}
+	c.recall.Unasked = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(unasked))), func(agent string) bool {
+		answer, asked := c.OnAgent[agent]
+		gone := c.asked.Absences && c.hosts[agent] == nil && !c.absent(agent)
+		return gone || asked && (answer.Err == nil || !c.Teardown)
+	})
+	for _, answer := range c.OnAgent {
+		for _, task := range answer.TornDown {
+			c.linger(c.lingeringOf(task))
 		}
 	}
 }
 
-func endedByTeardown(task *mesos.Task) bool {
-	return slices.ContainsFunc(task.GetStatuses(), func(status *mesos.TaskStatus) bool {
-		return status.GetReason() == mesos.TaskStatus_REASON_FRAMEWORK_REMOVED
-	})
+// unasked returns an agent that will not say whether it still has a task of the member from before a teardown, or "".
+func (c *Core) unasked(m *member) string {
+	if m.Ran || m.vouchedFor() {
+		return ""
+	}
+	home := c.home(m)
+	for _, agent := range c.recall.Unasked {
+		if c.OnAgent[agent].Err != nil && (len(m.volumes) == 0 || home != nil && home.Agent == agent && home.Basis != ownRecord) {
+			return agent
+		}
+	}
+	return ""
 }
 
 // checkLingering lets a task go once its agent no longer has it, or no longer has its volumes.

@@ -168,9 +168,6 @@ func (w *world) survey() *Survey {
 
 func (t *simTask) listed() *mesos.Task {
 	status := &mesos.TaskStatus{Timestamp: new(float64(t.launched.UnixMilli()) / 1000)}
-	if t.tornDown {
-		status.Reason = mesos.TaskStatus_REASON_FRAMEWORK_REMOVED.Enum()
-	}
 	return &mesos.Task{
 		Name: t.Name, TaskId: t.TaskId, AgentId: t.AgentId, State: new(t.reported()), Resources: t.Resources, Labels: t.Labels, Discovery: t.Discovery,
 		HealthCheck: t.HealthCheck, Statuses: []*mesos.TaskStatus{status},

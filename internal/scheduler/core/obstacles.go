@@ -62,6 +62,10 @@ func (c *Core) rival(m *member) string {
 			return c.describeLingering(m, task)
 		}
 	}
+	if agent := c.unasked(m); agent != "" {
+		return fmt.Sprintf("a task from before a teardown may still be stopping on %s, whose agent cannot be asked (%v); if you know that none is, use stowage apply --force",
+			c.hostName(agent), c.OnAgent[agent].Err)
+	}
 	if unseen := c.unseenBy(m); len(unseen) > 0 {
 		return fmt.Sprintf("the scheduler's store is new or restored, and the member may have a task or newer data out of sight: %s; if you know that it has not, use stowage apply --force",
 			listAbsences(unseen))

@@ -22,6 +22,8 @@ type recallRecord struct {
 	TornDown bool `json:"tornDown,omitempty"`
 	// Unseen lists the agents that were out of reach then, or had a provider down, and have been ever since.
 	Unseen []string `json:"unseen,omitempty"`
+	// Unasked lists the agents that have yet to say whether they run a task of a removed framework.
+	Unasked []string `json:"unasked,omitempty"`
 }
 
 func (c *Core) saveRecall() { c.save(recallBucket, recallKey, &c.recall) }
@@ -65,8 +67,8 @@ func (c *Core) noteOutdated(s *service) {
 // catchUp learns what the store has missed from a survey that was asked for it.
 func (c *Core) catchUp() {
 	before := c.recall
+	c.noteTornDown()
 	if c.asked.History {
-		c.noteTornDown()
 		c.recall.Pending, c.recall.TornDown = false, false
 	}
 	if c.asked.History && before.Pending {
@@ -78,7 +80,7 @@ func (c *Core) catchUp() {
 	if c.asked.Absences {
 		c.recall.Unseen = slices.DeleteFunc(c.recall.Unseen, func(agent string) bool { return !c.absent(agent) })
 	}
-	if c.asked.History || len(c.recall.Unseen) != len(before.Unseen) {
+	if c.asked.History || len(c.recall.Unseen) != len(before.Unseen) || len(c.recall.Unasked) != len(before.Unasked) {
 		c.saveRecall()
 	}
 }
@@ -103,7 +105,7 @@ func (c *Core) recollectLast(task *mesos.Task) {
 	for _, disk := range volumesOf(task) {
 		c.presume(task, disk)
 	}
-	stopped := task.GetState() == mesos.TaskState_TASK_KILLED && !endedByTeardown(task)
+	stopped := task.GetState() == mesos.TaskState_TASK_KILLED
 	if m := c.memberNamed(task.GetName()); m != nil && m.wanted() && (stopped || task.GetLabels().Get(spec.HashLabel) != m.hash) {
 		c.noteOutdated(m.service)
 	}

@@ -41,6 +41,13 @@ func TestAnAgentThatCannotBeAskedIsNoEvidence(t *testing.T) {
 	w.replaceable["data-db-0"] = false
 	w.settle()
 	w.wantLog("launch db-0")
+
+	w.tearDown()
+	w.loseStore()
+	w.apply(single)
+	w.wantWait("db-0", "from before a teardown may still be stopping on host0")
+	w.agentsRefuse = false
+	w.wantWait("db-0", "is still stopping on host0")
 }
 
 func TestAfterALostStoreAMemberWithoutVolumesIsNotDoubled(t *testing.T) {

@@ -21,7 +21,7 @@ const (
 // Questions are the parts of a Survey that cost more, and are read only when they are needed.
 type Questions struct {
 	Labels, Absences, History bool
-	// Agents are those to ask for their tasks.
+	// Agents are those to ask for their tasks. With History, all are asked.
 	Agents []string
 }
 
@@ -40,6 +40,8 @@ type Survey struct {
 	// Ended are the tasks of the role's schedulers that have ended, as far as the master remembers.
 	Ended   []*mesos.Task
 	OnAgent map[string]AgentTasks
+	// Teardown is true if the master remembers that it removed a scheduler's framework of the role. It comes with OnAgent.
+	Teardown bool
 }
 
 // surveyor numbers surveys as they begin, so that one is never believed about what changed while it was under way.
@@ -88,6 +90,7 @@ func (c *Core) questions() Questions {
 	for _, s := range c.services {
 		q.Labels = q.Labels || s.shape.Placement.Label != ""
 	}
+	q.Agents = slices.Clone(c.recall.Unasked)
 	for _, task := range c.lingering {
 		q.Agents = append(q.Agents, task.Agent)
 	}

@@ -2,11 +2,16 @@ package testcluster
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 
+	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/agentpb"
 	"github.com/stowage/stowage/mesos/masterpb"
 )
 
@@ -23,6 +28,37 @@ func (n *Node) RenewAgentID() {
 	n.c.StopStandalone(syscall.SIGKILL)
 	n.c.must(errors.Join(os.Remove(latest), os.Remove(filepath.Join(n.WorkDir, "standalone/state.db"))))
 	n.c.StartStandalone()
+}
+
+// RenewProviderID stops stowage serve, has the agent mark its provider as gone, and starts it again. It needs real Mesos.
+func (n *Node) RenewProviderID() {
+	n.c.t.Helper()
+	id := n.Providers()[0].GetResourceProviderInfo().GetId()
+	n.StopProvider()
+	n.c.must(n.c.call(n.URL, &agentpb.Call{
+		Type: agentpb.Call_MARK_RESOURCE_PROVIDER_GONE.Enum(), MarkResourceProviderGone: &agentpb.Call_MarkResourceProviderGone{ResourceProviderId: id},
+	}, nil))
+	n.StartProvider()
+}
+
+// MovePoolTo ends all that runs on the host, as a power cut would, and gives its pool to a second provider on another. It needs real Mesos.
+func (n *Node) MovePoolTo(other *Node) {
+	n.c.t.Helper()
+	n.StopAgent()
+	n.serve.kill()
+	for _, pid := range n.c.Processes() {
+		if environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)); strings.Contains(string(environment), "MESOS_SANDBOX="+n.WorkDir+"/") {
+			_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended already.
+		}
+	}
+	n.c.Eventually("the host's mounts to go", func() bool {
+		return !slices.ContainsFunc(n.c.Mounts(), func(mount string) bool { return strings.HasPrefix(mount, n.WorkDir) && syscall.Unmount(mount, 0) != nil })
+	})
+	config, err := os.ReadFile(filepath.Join(n.ConfigDir, "local.json"))
+	n.c.must(err)
+	moved := strings.NewReplacer(`"name": "local"`, `"name": "moved"`, n.PoolDir, n.PoolDir+"-moved").Replace(string(config))
+	n.c.must(os.Rename(n.PoolDir, n.PoolDir+"-moved"))
+	n.c.must(durable.WriteFile(filepath.Join(other.ConfigDir, "moved.json"), []byte(moved), 0o644))
 }
 
 // TearDownScheduler has the master remove the scheduler's framework, as an operator would.
