@@ -106,7 +106,7 @@ func (l ledgers) check(members ...string) {
 		l.awaitRecords(member, 3, 0)
 		acknowledged := l.acknowledged(member)
 		var volume cluster.Volume
-		l.JSON(&volume, "volume", "inspect", "data-"+member)
+		l.JSON(&volume, "volume", "inspect", "data-"+member, "--host", l.nodeOf(member).Hostname)
 		stored := readRecords(filepath.Join(volume.Path, "ledger"))
 		for i, record := range stored {
 			if record.number != i+1 {

@@ -76,7 +76,7 @@ func (c *Core) disown(gone *claim) {
 // RESERVE follows from the disk alone, so none of them can be taken twice.
 func (c *Core) nextStep(claim *claim, disk *mesos.Resource) *mesos.Offer_Operation {
 	now := c.Now()
-	if claim.Operation != "" || claim.Dormant || !claim.retry.due(now) {
+	if claim.Operation != "" || claim.Dormant || !claim.retry.due(now) || c.quiet(disk) {
 		return nil
 	}
 	needed := c.needed(claim)
@@ -162,6 +162,9 @@ func (c *Core) operationEnded(claim *claim, status *mesos.OperationStatus) {
 	if status.GetState() != mesos.OperationState_OPERATION_FINISHED {
 		now, outcome := c.Now(), strings.ToLower(strings.TrimPrefix(status.GetState().String(), "OPERATION_"))
 		claim.Unsure, claim.away = (&mesos.Offer_Operation{Type: &claim.Step}).Speculative(), true
+		if claim.Unsure && status.GetState() != mesos.OperationState_OPERATION_FAILED {
+			c.leaveAlone(claim.Provider)
+		}
 		claim.problem = claim.Step.String() + " " + outcome + ": " + cmp.Or(status.GetMessage(), "no reason given")
 		claim.retry.postpone(now, operationDelays)
 		c.report("volume %s: %s", claim.name, claim.problem)
@@ -182,6 +185,15 @@ func (c *Core) operationEnded(claim *claim, status *mesos.OperationStatus) {
 		c.report("made the volume %s on %s", claim.name, claim.Host)
 	}
 	c.claimChanged(claim)
+}
+
+// leaveAlone follows a speculative operation that a provider dropped. The master has undone it, but the agent
+// has it applied until the provider's next update, and would abort on a second one for the same pool or volume.
+func (c *Core) leaveAlone(provider string) { c.quietUntil[provider] = c.Now().Add(framework.HoldRetry) }
+
+func (c *Core) quiet(disk *mesos.Resource) bool {
+	until, found := c.quietUntil[disk.GetProviderId().GetValue()]
+	return found && c.Now().Before(until)
 }
 
 // pollOperation names no provider. The master then answers by itself, and never passes

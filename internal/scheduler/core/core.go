@@ -75,6 +75,9 @@ type Core struct {
 	waitingOn    map[string]*sorted[string, *member]
 	claimedPorts map[uint16]bool
 
+	// quietUntil holds, by provider ID, the time before which its disks are left alone.
+	quietUntil map[string]time.Time
+
 	surveyor
 	holder
 	connected, suppressed, revive bool

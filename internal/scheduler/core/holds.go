@@ -108,7 +108,7 @@ func (c *Core) hold(disk cluster.Disk, reason naming.Reason) {
 	c.holding = true
 	key := cluster.KeyOf(disk.Resource)
 	// The provider lifts the holds of a volume that keeps its name, and another must not cross that.
-	if _, sent := c.sent[key]; sent || naming.Held(disk.Resource) || c.takenAt.Before(c.holdsFrom) {
+	if _, sent := c.sent[key]; sent || naming.Held(disk.Resource) || c.quiet(disk.Resource) || c.takenAt.Before(c.holdsFrom) {
 		return
 	}
 	c.sent[key] = time.Time{}

@@ -50,7 +50,7 @@ func (c *Core) offered(offers []*mesos.Offer) {
 			c.WantSurvey()
 			continue
 		}
-		d.stock = newStock(c.Owner, d.resources)
+		d.stock = newStock(c.Owner, slices.DeleteFunc(slices.Clone(d.resources), c.quiet))
 		c.stepVolumes(d)
 		c.serveResidents(d)
 		usable = append(usable, d)

@@ -156,7 +156,7 @@ func Load(config Config, records Records) (*Core, error) {
 		Config: config, services: map[string]*service{}, claims: map[string]*claim{}, abandoned: map[string]*abandonedTask{},
 		claimsOf: map[string][]*claim{}, byTask: map[string]*member{}, byOperation: map[string]*claim{},
 		waitingOn: map[string]*sorted[string, *member]{}, unsaved: map[recordKey]any{},
-		lingering: map[string]*lingeringTask{}, forsaken: map[string]forsakenVolume{},
+		quietUntil: map[string]time.Time{}, lingering: map[string]*lingeringTask{}, forsaken: map[string]forsakenVolume{},
 		holder: holder{holdsFrom: config.Now().Add(framework.HoldRetry), sent: map[cluster.VolumeKey]time.Time{}},
 	}
 	c.ended = map[string]uint64{}
@@ -200,7 +200,9 @@ func Load(config Config, records Records) (*Core, error) {
 
 func (c *Core) loadClaim(name string, record claimRecord) error {
 	claim := c.addClaim(name, record)
-	claim.away = true
+	if claim.away = true; claim.Unsure {
+		c.leaveAlone(claim.Provider)
+	}
 	if claim.Operation != "" {
 		c.byOperation[claim.Operation] = claim
 	}

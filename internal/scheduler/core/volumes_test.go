@@ -322,3 +322,22 @@ func TestAHalfMadeVolumeDoesNotWaitForAnAgentIDThatIsGone(t *testing.T) {
 		w.settle()
 	}
 }
+
+func TestAfterADroppedReservationNoMemberTouchesThePoolForAWhile(t *testing.T) {
+	w := newWorld(t, 1, 4, 1024)
+	h := w.hosts[0]
+	w.apply(single)
+	w.freshSurvey()
+	w.allocate()
+	w.deliverAndFlush()
+	w.finishOperation(h, mesos.OperationState_OPERATION_DROPPED)
+	w.deliverAndFlush()
+	dropped := w.now
+	w.apply(edit(single, "db", "other"))
+	for w.now.Sub(dropped) < framework.HoldRetry {
+		if w.round(); len(w.namedDisks()) > 0 {
+			t.Fatalf("after %s there is %v", w.now.Sub(dropped), w.namedDisks())
+		}
+	}
+	w.settle()
+}
