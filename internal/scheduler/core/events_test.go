@@ -180,10 +180,7 @@ func (w *world) undelete(name string) {
 func (w *world) tearDown() {
 	w.trace("teardown")
 	for _, h := range w.hosts {
-		for _, task := range h.tasks {
-			w.orphans = append(w.orphans, task)
-		}
-		h.tasks = nil
+		w.orphans, h.tasks = append(w.orphans, h.tasks...), nil
 	}
 	for _, task := range w.orphans {
 		task.tornDown, task.state = true, mesos.TaskState_TASK_KILLED

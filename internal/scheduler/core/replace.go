@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -75,15 +76,12 @@ func (c *Core) lost(claim *claim) bool {
 }
 
 func (c *Core) errInReach(m *member) error {
+	var host string
 	advice := "to restart it, run: stowage restart " + m.name
-	if obstacle := c.obstacle(m); m.Task == nil && obstacle != "" {
-		advice = obstacle
-	}
-	host := ""
 	if m.Task != nil {
 		host = m.Task.Host
 	} else {
-		host = c.home(m).Host
+		host, advice = c.home(m).Host, cmp.Or(c.obstacle(m), advice)
 	}
 	return fmt.Errorf("%s is not replaced, because its data is in reach on %s; %s", m.name, host, advice)
 }

@@ -52,7 +52,9 @@ func (n *Node) MovePoolTo(other *Node) {
 		}
 	}
 	n.c.Eventually("the host's mounts to go", func() bool {
-		return !slices.ContainsFunc(n.c.Mounts(), func(mount string) bool { return strings.HasPrefix(mount, n.WorkDir) && syscall.Unmount(mount, 0) != nil })
+		return !slices.ContainsFunc(n.c.Mounts(), func(mount string) bool {
+			return strings.HasPrefix(mount, n.WorkDir) && syscall.Unmount(mount, 0) != nil
+		})
 	})
 	config, err := os.ReadFile(filepath.Join(n.ConfigDir, "local.json"))
 	n.c.must(err)
