@@ -36,7 +36,8 @@ func newStandaloneCommand() *cobra.Command {
 plugin and the scheduler. The provider's config and profiles are in config/ under the work
 directory, and may be edited. Volumes are mounted in WORK_DIR.stowage while it runs.
 
-Anyone who can reach the port can run commands as this user, so it listens on loopback only.`,
+It listens on loopback, and serves only this user and root. Anyone else whom you admit can run
+commands as this user.`,
 		Example: `  stowage standalone
   stowage standalone --work-dir /srv/stowage --capacity 100GiB`,
 		Args: argsLike(0, 0),
@@ -53,7 +54,7 @@ Anyone who can reach the port can run commands as this user, so it listens on lo
 			}
 			if cmd.Flags().Changed("capacity") {
 				if capacity <= 0 {
-					return errors.New("--capacity must be more than 0: leave it out to use all free space")
+					return errors.New("--capacity must be more than 0: leave it out for the default")
 				}
 				options.PluginArgs = append(options.PluginArgs, fmt.Sprintf("--capacity=%dB", capacity))
 			}
@@ -81,8 +82,11 @@ Anyone who can reach the port can run commands as this user, so it listens on lo
 	flags := cmd.Flags()
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:5050", "loopback `address` to listen on; port 0 picks a free one")
 	flags.StringVar(&options.WorkDir, "work-dir", defaultStandaloneDir(), "`directory` for state, sandboxes and volumes")
+	flags.StringSliceVar(&options.AllowUsers, "allow-user", nil, "also serve this local `user`, by name or number; may be repeated")
+	flags.BoolVar(&options.AllowAllUsers, "allow-all-users", false, "serve every local user")
 	flags.BoolVar(&options.NoProvider, "no-provider", false, "run neither the provider nor the scheduler")
-	flags.Var(&capacity, "capacity", "most space that volumes may take, as a `size` such as 100GiB (default: what is free)")
+	flags.Var(&capacity, "capacity", "most space that volumes may take, as a `size` such as 100GiB; it is remembered "+
+		"(default: four fifths of the space that is free at the first start)")
 	devices.Bind(cmd)
 	bindKeepTrash(cmd, &keepTrash)
 	for _, name := range []string{"capacity", "device-scope", "discover-interval", "keep-trash"} {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -40,6 +39,9 @@ const (
 type Options struct {
 	Listen  string
 	WorkDir string
+	// AllowUsers, by name or number, are served besides root and this user. AllowAllUsers serves everyone.
+	AllowUsers    []string
+	AllowAllUsers bool
 	// NoProvider leaves out serve, the scheduler and their default files.
 	NoProvider bool
 	// PluginArgs go to the built-in plugin. None may hold a space.
@@ -60,10 +62,18 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
+	callers := api.Callers{Everyone: options.AllowAllUsers}
+	for _, name := range options.AllowUsers {
+		uid, err := api.LookupUID(name)
+		if err != nil {
+			return fmt.Errorf("--allow-user: %w", err)
+		}
+		callers.UIDs = append(callers.UIDs, uid)
+	}
 	if options.WorkDir, err = makeWorkDir(options.WorkDir); err != nil {
 		return fmt.Errorf("--work-dir: %w", err)
 	}
-	storePath := filepath.Join(options.WorkDir, "standalone", "state.db")
+	storePath := Store(options.WorkDir).Path
 	store, err := patiently(ctx, checkpoint.ErrLocked, func() (*checkpoint.Store, error) { return checkpoint.Open(storePath) })
 	if errors.Is(err, checkpoint.ErrLocked) {
 		return fmt.Errorf("another stowage standalone is running in %s", options.WorkDir)
@@ -81,7 +91,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	defer listener.Close()
 
-	h := &host{Options: options}
+	h := &host{Options: options, callers: callers}
 	if h.executable, err = os.Executable(); err != nil {
 		return err
 	}
@@ -114,6 +124,7 @@ func Run(ctx context.Context, options Options) error {
 // host is one run.
 type host struct {
 	Options
+	callers    api.Callers
 	executable string
 	address    netip.AddrPort
 	runner     *process.Runner
@@ -126,7 +137,7 @@ func (h *host) earlyURL() string { return h.url() + api.EarlyPrefix }
 
 func (h *host) serve(ctx context.Context, listener net.Listener) (err error) {
 	ready := make(chan struct{})
-	server := &http.Server{Handler: api.Holding(h.engine, ready), ReadHeaderTimeout: time.Minute}
+	server := h.callers.Server(api.Holding(h.engine, ready))
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	go func() { fail(server.Serve(listener)) }()
@@ -178,7 +189,8 @@ func loopback(listen string) (netip.AddrPort, error) {
 	}
 	address, err := netip.ParseAddrPort(literal)
 	if err != nil || !address.Addr().IsLoopback() {
-		return address, fmt.Errorf("--listen %q: give a loopback address and a port, such as 127.0.0.1:5050: standalone runs commands for whoever reaches it", listen)
+		return address, fmt.Errorf("--listen %q: give a loopback address and a port, such as 127.0.0.1:5050: "+
+			"standalone can tell who is calling only on this machine", listen)
 	}
 	return address, nil
 }
