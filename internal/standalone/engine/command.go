@@ -22,6 +22,8 @@ type sandbox struct {
 	env []string
 	// user is nil for the engine's own.
 	user *syscall.Credential
+	// readOnly are the mounts of the volumes that the command may only read.
+	readOnly []string
 }
 
 func (e *Engine) newSandbox(dir, userName string, command *mesos.CommandInfo) (sandbox, error) {
@@ -154,5 +156,5 @@ func (e *Engine) runIn(box sandbox, name string, command *mesos.CommandInfo, con
 		}
 	}
 	cmd.Stdout, cmd.Stderr = outputs[0], outputs[1]
-	return e.Runner.Start(process.Spec{Name: name, Cmd: cmd, User: box.user})
+	return e.Runner.Start(process.Spec{Name: name, Cmd: cmd, User: box.user, ReadOnly: box.readOnly})
 }

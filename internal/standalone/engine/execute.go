@@ -14,11 +14,11 @@ import (
 )
 
 // execute does an executor's job, without the lock: it runs a task to its end, and says how that came.
-func (e *Engine) execute(t *task, published []<-chan error) *mesos.TaskStatus {
+func (e *Engine) execute(t *task, box sandbox, boxErr error, published []<-chan error) *mesos.TaskStatus {
 	failed := func(err error) *mesos.TaskStatus {
 		return e.agentStatus(t, mesos.TaskState_TASK_FAILED, mesos.TaskStatus_REASON_CONTAINER_LAUNCH_FAILED, "Failed to launch container: "+err.Error())
 	}
-	if err := e.saveTask(t, nil); err != nil {
+	if err := cmp.Or(e.saveTask(t, nil), boxErr); err != nil {
 		return failed(err)
 	}
 	for _, answer := range published {
@@ -31,8 +31,7 @@ func (e *Engine) execute(t *task, published []<-chan error) *mesos.TaskStatus {
 			}
 		}
 	}
-	box, err := e.prepareSandbox(t)
-	if err != nil {
+	if err := e.linkVolumes(&box, t); err != nil {
 		return failed(err)
 	}
 	running, err := e.runIn(box, "task "+t.key().id, t.info.GetCommand(), t.info.GetContainer())

@@ -29,7 +29,7 @@ func (e *Engine) sandboxDir(t *task) string {
 	return filepath.Join(e.agentDir(), "frameworks", t.key().framework, "executors", t.key().id, "runs", t.containerID)
 }
 
-func (e *Engine) prepareSandbox(t *task) (sandbox, error) {
+func (e *Engine) makeSandbox(t *task) (sandbox, error) {
 	box, err := e.newSandbox(e.sandboxDir(t), t.frameworkInfo.GetUser(), t.info.GetCommand())
 	if err != nil {
 		return box, err
@@ -37,17 +37,18 @@ func (e *Engine) prepareSandbox(t *task) (sandbox, error) {
 	box.env = append(box.env, "MESOS_FRAMEWORK_ID="+t.key().framework, "MESOS_EXECUTOR_ID="+t.key().id, "MESOS_SLAVE_ID="+e.agentID.GetValue())
 	latest := filepath.Join(filepath.Dir(box.dir), "latest")
 	_ = os.Remove(latest) // If it stays, the link below fails.
-	if err := os.Symlink(t.containerID, latest); err != nil {
-		return box, err
-	}
+	return box, os.Symlink(t.containerID, latest)
+}
+
+func (e *Engine) linkVolumes(box *sandbox, t *task) error {
 	for _, r := range t.info.GetResources() {
 		if r.IsPersistent() {
 			if err := e.linkVolume(box, r); err != nil {
-				return box, fmt.Errorf("volume %q: %w", r.Disk.Persistence.GetId(), err)
+				return fmt.Errorf("volume %q: %w", r.Disk.Persistence.GetId(), err)
 			}
 		}
 	}
-	return box, nil
+	return nil
 }
 
 // volumePath is where an agent expects a persistent volume to be published.
@@ -68,7 +69,7 @@ func (e *Engine) volumePath(r *mesos.Resource) (string, error) {
 	return filepath.Join(root, name, "target"), err
 }
 
-func (e *Engine) linkVolume(box sandbox, r *mesos.Resource) error {
+func (e *Engine) linkVolume(box *sandbox, r *mesos.Resource) error {
 	name := filepath.Clean(r.GetDisk().GetVolume().GetContainerPath())
 	if !filepath.IsLocal(name) || name == "." {
 		// Mesos would skip the link, and let the task write beside its volume.
@@ -80,6 +81,17 @@ func (e *Engine) linkVolume(box sandbox, r *mesos.Resource) error {
 	}
 	if _, err := os.Stat(target); err != nil {
 		return err
+	}
+	if r.GetDisk().GetVolume().GetMode() == mesos.Volume_RO {
+		if os.Geteuid() != 0 {
+			return errors.New("it is to be read-only, which stowage standalone can enforce only as root")
+		}
+		box.readOnly = append(box.readOnly, target)
+		// A plugin that stages volumes has the same files mounted beside the target.
+		staging := filepath.Join(filepath.Dir(target), "staging")
+		if _, err := os.Stat(staging); err == nil && r.Source().Id != nil {
+			box.readOnly = append(box.readOnly, staging)
+		}
 	}
 	// The root keeps one volume's link from being made inside another volume.
 	root, err := os.OpenRoot(box.dir)

@@ -82,10 +82,12 @@ func (e *Engine) startTask(f *framework, info *mesos.TaskInfo) {
 	t := newTask(f.info, info, uuid.NewString())
 	t.held = slices.Clone(info.GetResources())
 	e.tasks[t.key()] = t
+	// The provider opens the volumes to the sandbox's owner, so the sandbox comes first, as on Mesos.
+	box, boxErr := e.makeSandbox(t)
 	published := e.requestPublish(t)
 	e.working.Go(func() {
 		defer close(t.ended)
-		outcome := e.execute(t, published)
+		outcome := e.execute(t, box, boxErr, published)
 		e.unlinkVolumes(t)
 		if err := e.saveTask(t, outcome); err != nil {
 			e.Log.WithField("task", t.key().id).WithError(err).Error("cannot record how the task ended")

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -86,6 +85,8 @@ type Spec struct {
 	Cmd *exec.Cmd
 	// User is nil for the runner's own.
 	User *syscall.Credential
+	// ReadOnly are directories that the process and its descendants cannot write to. It needs root.
+	ReadOnly []string
 	// Tied processes are killed when the runner's process dies.
 	Tied bool
 	// Brief processes are not worth a record.
@@ -115,7 +116,8 @@ func (r *Runner) Start(spec Spec) (*Process, error) {
 	}
 	p := &Process{done: make(chan struct{})}
 	started := make(chan error)
-	go r.run(spec, mark, p, started)
+	// The kernel ties a child to the thread that forked it, not to the process, so that thread waits for it.
+	go onSpareThread(func() { r.run(spec, mark, p, started) })
 	if err := <-started; err != nil {
 		return nil, errors.Join(err, r.forget(spec, mark))
 	}
@@ -123,9 +125,10 @@ func (r *Runner) Start(spec Spec) (*Process, error) {
 }
 
 func (r *Runner) run(spec Spec, mark string, p *Process, started chan<- error) {
-	// The kernel ties a child to the thread that forked it, not to the process.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
+	if err := makeReadOnly(spec.ReadOnly); err != nil {
+		started <- err
+		return
+	}
 	if err := spec.Cmd.Start(); err != nil {
 		started <- err
 		return
