@@ -60,7 +60,7 @@ func (f *clientFlags) connect() (*cluster.Cluster, error) {
 	if options.MesosTransport, err = f.access.Mesos(); err != nil {
 		return nil, err
 	}
-	if options.AdminTransport, err = f.access.Admin(); err != nil {
+	if options.AdminTransport, err = f.access.Admin(f.admin); err != nil {
 		return nil, err
 	}
 	if f.admin != "" {

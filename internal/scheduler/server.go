@@ -57,6 +57,11 @@ func (s *scheduler) list(w http.ResponseWriter, r *http.Request) {
 		node.WriteError(w, err)
 		return
 	}
+	for i, service := range services {
+		if node.FromReader(r) && service.Spec != nil {
+			services[i].Spec = new(service.Spec.WithoutSecrets())
+		}
+	}
 	node.WriteJSON(w, services)
 }
 

@@ -193,6 +193,9 @@ func (s *StatefulSet) validateEnv() error {
 		if _, taken := own[name]; taken {
 			return Faultf("env."+name, "%s is set by Stowage for each member", name)
 		}
+		if s.Env[name] == hiddenValue {
+			return Faultf("env."+name, "the value was hidden from a read-only token: export the spec with the admin token")
+		}
 		if err := validateText("env."+name, s.Env[name]); err != nil {
 			return err
 		}

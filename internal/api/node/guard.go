@@ -1,19 +1,26 @@
 package node
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"mime"
 	"net/http"
+	"path"
 	"strings"
+
+	"github.com/stowage/stowage/internal/base/access"
 )
+
+// readerHeader marks the request of a caller who may only read. Unlike a context, it passes through a proxy.
+const readerHeader = "Stowage-Reader"
+
+// FromReader reports whether a request came with the read-only token. Its answer must then hold no secret.
+func FromReader(r *http.Request) bool { return r.Header.Get(readerHeader) != "" }
 
 // guard decides which requests reach an API.
 type guard struct {
 	// trusted is set for a unix socket, whose file mode has chosen the callers already.
 	trusted bool
-	// token is nil when only certificates admit a caller.
-	token func() string
+	// Either token may be nil.
+	token, readToken func() *access.Token
 }
 
 func (g guard) wrap(next http.Handler) http.Handler {
@@ -23,9 +30,14 @@ func (g guard) wrap(next http.Handler) http.Handler {
 		w.Header().Set("Cache-Control", "no-store")
 		switch {
 		case fromWebPage(r):
-			WriteError(w, Refusal(http.StatusForbidden, "this API refuses requests that a web page could have sent: use no Origin header, and Content-Type: %s", jsonType))
-		case g.admits(r):
+			WriteError(w, Refusal(http.StatusForbidden,
+				"this API refuses requests that a web page could have sent: use no Origin header, and Content-Type: %s", jsonType))
+		case r.URL.Path == access.ProofRoute:
+			g.prove(w, r)
+		case g.trusted || r.TLS != nil && len(r.TLS.VerifiedChains) > 0 || bears(r, g.token):
 			next.ServeHTTP(w, r)
+		case bears(r, g.readToken):
+			serveReader(w, r, next)
 		case isHealthCheck(r):
 			next.ServeHTTP(statusOnly{w}, r)
 		default:
@@ -33,6 +45,35 @@ func (g guard) wrap(next http.Handler) http.Handler {
 			WriteError(w, Refusal(http.StatusUnauthorized, "%s needs %s", r.Host, g.demand()))
 		}
 	})
+}
+
+// prove shows a client that this API has the token which the client is about to send.
+func (g guard) prove(w http.ResponseWriter, r *http.Request) {
+	for _, token := range []func() *access.Token{g.token, g.readToken} {
+		if token == nil {
+			continue
+		}
+		proof, err := token().Prove(r)
+		if err != nil {
+			WriteError(w, err)
+			return
+		}
+		w.Header().Add(access.ProofHeader, proof)
+	}
+	w.WriteHeader(http.StatusNoContent)
+}
+
+func serveReader(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if !isRead(r) || path.Clean(r.URL.Path) == StoreRoute {
+		WriteError(w, Refusal(http.StatusForbidden,
+			"the read-only token cannot change anything or copy a store: give the admin token in --admin-token-file"))
+		return
+	}
+	r = r.Clone(r.Context())
+	// A proxy drops the headers that Connection names.
+	r.Header.Del("Connection")
+	r.Header.Set(readerHeader, "true")
+	next.ServeHTTP(w, r)
 }
 
 // answerPanic tells the caller of a handler's fault, which the server would swallow.
@@ -43,23 +84,18 @@ func answerPanic(w http.ResponseWriter) {
 }
 
 func (g guard) demand() string {
-	if g.token == nil {
+	if g.token == nil && g.readToken == nil {
 		return "a client certificate: see --cert-file and --key-file"
 	}
 	return "its admin token: see --admin-token-file"
 }
 
-func (g guard) admits(r *http.Request) bool {
-	if g.trusted || r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
-		return true
-	}
+func bears(r *http.Request, token func() *access.Token) bool {
 	scheme, sent, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if g.token == nil || !strings.EqualFold(scheme, "Bearer") {
-		return false
-	}
-	got, want := sha256.Sum256([]byte(sent)), sha256.Sum256([]byte(g.token()))
-	return subtle.ConstantTimeCompare(got[:], want[:]) == 1
+	return token != nil && strings.EqualFold(scheme, "Bearer") && token().Is(sent)
 }
+
+func isRead(r *http.Request) bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
 
 // fromWebPage matters because a browser presents its client certificate on any page's behalf.
 func fromWebPage(r *http.Request) bool {
@@ -72,9 +108,20 @@ func fromWebPage(r *http.Request) bool {
 
 // isHealthCheck names the routes whose status code, and no more, a load balancer may see.
 func isHealthCheck(r *http.Request) bool {
-	return (r.Method == http.MethodGet || r.Method == http.MethodHead) && (r.URL.Path == "/healthz" || r.URL.Path == "/readyz")
+	return isRead(r) && (r.URL.Path == HealthRoute || r.URL.Path == ReadyRoute)
 }
 
+// statusOnly drops an answer's body, and the headers that announce one.
 type statusOnly struct{ http.ResponseWriter }
 
-func (statusOnly) Write(body []byte) (int, error) { return len(body), nil }
+func (w statusOnly) WriteHeader(code int) {
+	w.Header().Del("Content-Length")
+	w.Header().Del("Content-Type")
+	w.ResponseWriter.WriteHeader(code)
+}
+
+func (w statusOnly) Write(body []byte) (int, error) {
+	// A handler need not call WriteHeader.
+	w.Header().Del("Content-Length")
+	return len(body), nil
+}

@@ -29,6 +29,8 @@ type ListenOptions struct {
 	Advertise string
 	// These files apply over TCP. A caller needs the token, or a certificate from the client CA.
 	TokenFile, CertFile, KeyFile, ClientCAFile string
+	// ReadTokenFile holds a second token, which changes nothing and reads no secret.
+	ReadTokenFile string
 }
 
 // Bind adds the flags. The caller fills in Address if --listen leaves it empty; its help names that default.
@@ -37,6 +39,7 @@ func (o *ListenOptions) Bind(cmd *cobra.Command, defaultAddress string) {
 	flags.StringVar(&o.Address, "listen", "", "`address` of the API: unix://PATH or HOST:PORT (default "+defaultAddress+")")
 	flags.StringVar(&o.Advertise, "advertise", "", "`URL` at which clients reach the API, if not that of --listen")
 	flags.StringVar(&o.TokenFile, "listen-token-file", "", "`file` with the token that callers over TCP must send")
+	flags.StringVar(&o.ReadTokenFile, "listen-read-token-file", "", "`file` with a second token, which can only read")
 	flags.StringVar(&o.CertFile, "listen-cert-file", "", "PEM `file` with the API's certificate; turns TLS on")
 	flags.StringVar(&o.KeyFile, "listen-key-file", "", "PEM `file` with that certificate's key")
 	flags.StringVar(&o.ClientCAFile, "listen-client-ca-file", "", "PEM `file` of the authorities whose client certificates are admitted")
@@ -83,7 +86,7 @@ func (o ListenOptions) load() (guard, *tls.Config, error) {
 		}
 	}
 	if _, ok := socketPath(o.Address); ok {
-		if o.TokenFile+o.CertFile+o.KeyFile+o.ClientCAFile != "" {
+		if o.TokenFile+o.ReadTokenFile+o.CertFile+o.KeyFile+o.ClientCAFile != "" {
 			return guard{}, nil, errors.New("the --listen-*-file flags need --listen HOST:PORT: a unix socket is guarded by its file mode")
 		}
 		return guard{trusted: true}, nil, nil
@@ -91,12 +94,16 @@ func (o ListenOptions) load() (guard, *tls.Config, error) {
 	if err := o.checkTCP(); err != nil {
 		return guard{}, nil, err
 	}
-	config, err := o.serverTLS()
-	if err != nil || o.TokenFile == "" {
-		return guard{}, config, err
+	config, tlsErr := o.serverTLS()
+	token, tokenErr := followToken(o.TokenFile)
+	readToken, err := followToken(o.ReadTokenFile)
+	if err := errors.Join(tlsErr, tokenErr, err); err != nil {
+		return guard{}, nil, err
 	}
-	token, err := access.Refreshed(o.readToken)
-	return guard{token: token}, config, err
+	if token != nil && readToken != nil && token().Equal(readToken()) {
+		return guard{}, nil, errors.New("--listen-read-token-file holds the admin token, which can change things: make another")
+	}
+	return guard{token: token, readToken: readToken}, config, nil
 }
 
 func (o ListenOptions) checkTCP() error {
@@ -104,7 +111,7 @@ func (o ListenOptions) checkTCP() error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("--listen %q: write unix://PATH or HOST:PORT", o.Address)
-	case o.TokenFile == "" && o.ClientCAFile == "":
+	case o.TokenFile+o.ReadTokenFile+o.ClientCAFile == "":
 		return fmt.Errorf("--listen %s would let anyone in: add --listen-token-file or --listen-client-ca-file", o.Address)
 	case o.CertFile != "":
 		return nil
@@ -116,12 +123,18 @@ func (o ListenOptions) checkTCP() error {
 	return nil
 }
 
-func (o ListenOptions) readToken() (string, error) {
-	token, err := access.ReadToken(o.TokenFile)
-	if err == nil && len(token) < minTokenLength {
-		err = fmt.Errorf("the token in %s is shorter than %d characters: make one with `openssl rand -hex 32`", o.TokenFile, minTokenLength)
+// followToken returns nil if no file is named.
+func followToken(file string) (func() *access.Token, error) {
+	if file == "" {
+		return nil, nil
 	}
-	return token, err
+	return access.FollowToken(func() (string, error) {
+		token, err := access.ReadToken(file)
+		if err == nil && len(token) < minTokenLength {
+			err = fmt.Errorf("the token in %s is shorter than %d characters: make one with `openssl rand -hex 32`", file, minTokenLength)
+		}
+		return token, err
+	})
 }
 
 func (o ListenOptions) serverTLS() (*tls.Config, error) {

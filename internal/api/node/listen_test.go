@@ -30,6 +30,14 @@ func serve(t *testing.T, options ListenOptions) string {
 	mux := http.NewServeMux()
 	mux.HandleFunc(StatusRoute, func(w http.ResponseWriter, _ *http.Request) { WriteJSON(w, Status{AgentID: "agent"}) })
 	mux.HandleFunc("/readyz", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "a reason", http.StatusServiceUnavailable) })
+	mux.HandleFunc(HealthRoute, func(w http.ResponseWriter, _ *http.Request) {
+		// As the keeper's proxy does.
+		w.Header().Set("Content-Length", "3")
+		w.WriteHeader(http.StatusOK)
+		_, _ = io.WriteString(w, "ok\n")
+	})
+	mux.HandleFunc(StoreRoute, func(w http.ResponseWriter, _ *http.Request) { WriteJSON(w, "records") })
+	mux.HandleFunc("/reader", func(w http.ResponseWriter, r *http.Request) { WriteJSON(w, FromReader(r)) })
 	mux.HandleFunc("/panic", func(http.ResponseWriter, *http.Request) { panic("boom") })
 	mux.HandleFunc("POST /double", func(w http.ResponseWriter, r *http.Request) {
 		var n int
@@ -56,7 +64,7 @@ func serve(t *testing.T, options ListenOptions) string {
 
 func client(t *testing.T, address string, files access.Files) *Client {
 	t.Helper()
-	transport, err := files.Admin()
+	transport, err := files.Admin("")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -67,9 +75,15 @@ func client(t *testing.T, address string, files access.Files) *Client {
 	return c
 }
 
+// unproved stands for the status of a request that the client would not send.
+const unproved = -2
+
 func codeOf(err error) int {
 	if refusal, ok := errors.AsType[*StatusError](err); ok {
 		return refusal.Code
+	}
+	if errors.Is(err, access.ErrUnproved) {
+		return unproved
 	}
 	if err != nil {
 		return -1
@@ -111,15 +125,17 @@ func TestWhoIsAdmittedOverTCP(t *testing.T) {
 		files   access.Files
 		want    int
 	}{
-		"token":                   {plain, access.Files{AdminToken: token}, 200},
-		"no token":                {plain, access.Files{}, 401},
-		"wrong token":             {plain, access.Files{AdminToken: wrong}, 401},
-		"certificate":             {mutual, access.Files{CA: ca.File, Cert: cert, Key: key}, 200},
-		"no certificate":          {mutual, access.Files{CA: ca.File, AdminToken: token}, 401},
-		"foreign certificate":     {mutual, access.Files{CA: ca.File, Cert: foreignCert, Key: foreignKey}, -1},
-		"untrusted server":        {mutual, access.Files{CA: otherCA.File, Cert: cert, Key: key}, -1},
-		"token where either does": {either, access.Files{CA: ca.File, AdminToken: token}, 200},
-		"neither":                 {either, access.Files{CA: ca.File}, 401},
+		"token":                     {plain, access.Files{AdminToken: token}, 200},
+		"no token":                  {plain, access.Files{}, 401},
+		"wrong token":               {plain, access.Files{AdminToken: wrong}, unproved},
+		"certificate":               {mutual, access.Files{CA: ca.File, Cert: cert, Key: key}, 200},
+		"no certificate":            {mutual, access.Files{CA: ca.File}, 401},
+		"token where none is taken": {mutual, access.Files{CA: ca.File, AdminToken: token}, unproved},
+		"certificate and token":     {mutual, access.Files{CA: ca.File, Cert: cert, Key: key, AdminToken: token}, 200},
+		"foreign certificate":       {mutual, access.Files{CA: ca.File, Cert: foreignCert, Key: foreignKey}, -1},
+		"untrusted server":          {mutual, access.Files{CA: otherCA.File, Cert: cert, Key: key}, -1},
+		"token where either does":   {either, access.Files{CA: ca.File, AdminToken: token}, 200},
+		"neither":                   {either, access.Files{CA: ca.File}, 401},
 	} {
 		if _, err := client(t, c.address, c.files).Status(t.Context()); codeOf(err) != c.want {
 			t.Errorf("%s: got %v; want %d", name, err, c.want)
@@ -141,7 +157,10 @@ func send(t *testing.T, url string, headers ...string) (int, string) {
 		t.Fatal(err)
 	}
 	defer response.Body.Close()
-	body, _ := io.ReadAll(response.Body)
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		t.Errorf("%s: the answer is not whole: %v", url, err)
+	}
 	return response.StatusCode, string(body)
 }
 
@@ -159,6 +178,9 @@ func TestWebPagesAreRefusedEvenWithCredentials(t *testing.T) {
 
 func TestStrangersSeeOnlyTheCodeOfAHealthCheck(t *testing.T) {
 	address := serve(t, ListenOptions{Address: "127.0.0.1:0", TokenFile: tokenFile(t, testToken)})
+	if code, body := send(t, address+HealthRoute); code != 200 || body != "" {
+		t.Errorf("a stranger got %d %q", code, body)
+	}
 	if code, body := send(t, address+"/readyz"); code != 503 || body != "" {
 		t.Errorf("a stranger got %d %q", code, body)
 	}
@@ -179,6 +201,7 @@ func TestUnsafeOptionsAreRefused(t *testing.T) {
 		{ListenOptions{Address: "node.invalid:0", TokenFile: token}, "needs TLS"},
 		{ListenOptions{Address: "127.0.0.1:0", ClientCAFile: token}, "need --listen-cert-file"},
 		{ListenOptions{Address: "127.0.0.1:0", TokenFile: tokenFile(t, "short")}, "shorter than 16"},
+		{ListenOptions{Address: "127.0.0.1:0", TokenFile: token, ReadTokenFile: token}, "holds the admin token"},
 		{ListenOptions{Address: "5055"}, "write unix://PATH or HOST:PORT"},
 		{ListenOptions{Address: "unix:///s", TokenFile: token}, "guarded by its file mode"},
 		{ListenOptions{Address: "unix:///s", Advertise: "node:5055"}, "--advertise"},

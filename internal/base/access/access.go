@@ -22,6 +22,8 @@ type Files struct {
 	Credential, Token string
 	// AdminToken is sent to Stowage's own APIs and nowhere else.
 	AdminToken string
+	// TrustAdmin waives the proof for the address that the user named, and for peers that CA vouches for.
+	TrustAdmin bool
 }
 
 // BindMesos adds the flags for reaching a master or an agent.
@@ -33,9 +35,11 @@ func (f *Files) BindMesos(cmd *cobra.Command) {
 	bindFile(cmd, &f.Token, "token-file", "`file` with a bearer token for Mesos")
 }
 
-// BindAdmin adds the flag for reaching Stowage's own APIs over TCP.
+// BindAdmin adds the flags for reaching Stowage's own APIs over TCP.
 func (f *Files) BindAdmin(cmd *cobra.Command) {
 	bindFile(cmd, &f.AdminToken, "admin-token-file", "`file` with the token of Stowage's own APIs")
+	cmd.Flags().BoolVar(&f.TrustAdmin, "trust-admin", false,
+		"send that token without asking for a proof, to --admin and to every peer that --ca-file vouches for")
 }
 
 func bindFile(cmd *cobra.Command, path *string, name, usage string) {
@@ -50,26 +54,17 @@ func (f Files) Mesos() (http.RoundTripper, error) {
 	case f.Credential != "" && f.Token != "":
 		return nil, errors.New("give --credential-file or --token-file, not both")
 	case f.Credential != "":
-		return f.authorized(func() (string, error) { return basicHeader(f.Credential) }, toMesos)
+		return f.authorized(func() (string, error) { return basicHeader(f.Credential) })
 	case f.Token != "":
-		return f.authorized(func() (string, error) { return bearerHeader(f.Token) }, toMesos)
+		return f.authorized(func() (string, error) { return bearerHeader(f.Token) })
 	}
 	return f.anonymous(toMesos)
-}
-
-// Admin returns a transport for the admin and scheduler APIs. Their addresses
-// come from the cluster, so it will not send its token over a network in the clear.
-func (f Files) Admin() (http.RoundTripper, error) {
-	if f.AdminToken == "" {
-		return f.anonymous(toAdmin)
-	}
-	return f.authorized(func() (string, error) { return bearerHeader(f.AdminToken) }, toAdmin)
 }
 
 // Containers returns a transport for an agent whose --jwt_secret_key is keyFile.
 // Its token gives power over the standalone containers whose IDs start with prefix, and over nothing else.
 func (f Files) Containers(keyFile, prefix string) (http.RoundTripper, error) {
-	return f.authorized(func() (string, error) { return containerHeader(keyFile, prefix) }, toMesos)
+	return f.authorized(func() (string, error) { return containerHeader(keyFile, prefix) })
 }
 
 // Principal is the name in the credential file, or "" without one.
@@ -89,7 +84,9 @@ const (
 	toAdmin
 )
 
-func (f Files) anonymous(to peer) (http.RoundTripper, error) {
+var dialer = &net.Dialer{Timeout: 10 * time.Second, KeepAlive: 15 * time.Second}
+
+func (f Files) anonymous(to peer) (*http.Transport, error) {
 	var ciphers []uint16
 	if to == toMesos {
 		ciphers = mesosCiphers()
@@ -99,7 +96,7 @@ func (f Files) anonymous(to peer) (http.RoundTripper, error) {
 		return nil, err
 	}
 	return &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 15 * time.Second}).DialContext,
+		DialContext:         dialer.DialContext,
 		TLSClientConfig:     config,
 		TLSHandshakeTimeout: 30 * time.Second,
 		DisableCompression:  true,
@@ -108,8 +105,8 @@ func (f Files) anonymous(to peer) (http.RoundTripper, error) {
 	}, nil
 }
 
-func (f Files) authorized(read func() (string, error), to peer) (http.RoundTripper, error) {
-	next, err := f.anonymous(to)
+func (f Files) authorized(read func() (string, error)) (http.RoundTripper, error) {
+	next, err := f.anonymous(toMesos)
 	if err != nil {
 		return nil, err
 	}
@@ -117,22 +114,15 @@ func (f Files) authorized(read func() (string, error), to peer) (http.RoundTripp
 	if err != nil {
 		return nil, err
 	}
-	return &authorizer{next: next, header: header, needsTLS: to == toAdmin}, nil
+	return &authorizer{next: next, header: header}, nil
 }
 
 type authorizer struct {
-	next     http.RoundTripper
-	header   func() string
-	needsTLS bool
+	next   http.RoundTripper
+	header func() string
 }
 
 func (a *authorizer) RoundTrip(request *http.Request) (*http.Response, error) {
-	if a.needsTLS && request.URL.Scheme != "https" && !IsLoopback(request.URL.Hostname()) {
-		if request.Body != nil {
-			_ = request.Body.Close()
-		}
-		return nil, fmt.Errorf("the admin token is not sent to %s without TLS: use an https address", request.URL.Host)
-	}
 	request = request.Clone(request.Context())
 	request.Header.Set("Authorization", a.header())
 	return a.next.RoundTrip(request)

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"crypto/tls"
@@ -8,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -70,12 +72,24 @@ func TestBasicCredentialsSurviveARedirect(t *testing.T) {
 }
 
 func TestEachSecretGoesToItsOwnSide(t *testing.T) {
-	files := Files{Token: file(t, "for-mesos\n"), AdminToken: file(t, "for-admin\r\n")}
-	if mesos, admin := headerAtLeader(t, files.Mesos), headerAtLeader(t, files.Admin); mesos != "Bearer for-mesos" || admin != "Bearer for-admin" {
-		t.Errorf("Mesos gets %q, and the admin API %q", mesos, admin)
+	if got := headerAtLeader(t, Files{Token: file(t, "for-mesos\n"), AdminToken: file(t, "for-admin\r\n")}.Mesos); got != "Bearer for-mesos" {
+		t.Errorf("Mesos gets %q", got)
 	}
-	if got := headerAtLeader(t, Files{Credential: file(t, "ops hunter2")}.Admin); got != "" {
+	if got := headerAtLeader(t, func() (http.RoundTripper, error) { return Files{Credential: file(t, "ops hunter2")}.Admin("") }); got != "" {
 		t.Errorf("the admin API gets %q", got)
+	}
+}
+
+func TestACredentialInAnUnknownFormIsRefused(t *testing.T) {
+	for _, text := range []string{
+		"principal=ops secret=hunter2", "principal=ops\nsecret=hunter2", "ops\nhunter2", `"ops" "hunter2"`, `["ops", "hunter2"]`,
+		"ops, hunter2", "# hunter2", "ops =hunter2", "ops: hunter2", "ops hunter2\nother hunter2",
+		`{"principal": "ops", "secret": "x", "hunter2": "base64"}`,
+		`{"principal": "ops", "secret": "x", "credentials": [{"principal": "other", "secret": "hunter2"}]}`,
+	} {
+		if c, err := parseCredential("f", text); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q gives %+v, %v", text, c, err)
+		}
 	}
 }
 
@@ -105,19 +119,17 @@ func TestOnlyMesosMayUseItsOldDefaultCiphers(t *testing.T) {
 	}
 }
 
-type neverCalled struct{ t *testing.T }
-
-func (n neverCalled) RoundTrip(r *http.Request) (*http.Response, error) {
-	n.t.Errorf("a request went to %s", r.URL)
-	return nil, errors.ErrUnsupported
-}
-
 func TestAdminTokenNeverCrossesANetworkInTheClear(t *testing.T) {
-	transport, err := Files{AdminToken: file(t, "token")}.Admin()
+	transport, err := Files{AdminToken: file(t, "token")}.Admin("")
 	if err != nil {
 		t.Fatal(err)
 	}
-	transport.(*authorizer).next = neverCalled{t}
+	neverDial := func(context.Context, string, string) (net.Conn, error) {
+		t.Error("a connection was opened")
+		return nil, errors.ErrUnsupported
+	}
+	admin := transport.(*adminTransport)
+	admin.plain.DialContext, admin.provingFor(admin.token()).DialContext = neverDial, neverDial
 	response, err := transport.RoundTrip(httptest.NewRequest(http.MethodGet, "http://node.invalid:5055/", nil))
 	if err == nil {
 		_ = response.Body.Close()

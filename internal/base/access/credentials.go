@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/golang-jwt/jwt/v5"
@@ -15,6 +16,9 @@ type credential struct {
 	Principal string `json:"principal"`
 	Secret    string `json:"secret"`
 }
+
+// twoWords is Mesos' plain form. A first word with the punctuation of some other format is no principal.
+var twoWords = regexp.MustCompile(`^([^\s"'=,#<\[{]*[^\s"'=,#<\[{:])[ \t]+([^\s=]\S*)$`)
 
 func readCredential(path string) (credential, error) {
 	text, err := readText(strings.TrimPrefix(path, "file://"))
@@ -31,16 +35,19 @@ func parseCredential(name, text string) (credential, error) {
 		credential
 		Credentials []credential `json:"credentials"`
 	}
-	if words := strings.Fields(text); len(words) == 2 && !strings.HasPrefix(words[0], "{") && !strings.HasSuffix(words[0], ":") {
-		file.credential = credential{Principal: words[0], Secret: words[1]}
+	if words := twoWords.FindStringSubmatch(strings.TrimSpace(text)); words != nil {
+		file.credential = credential{Principal: words[1], Secret: words[2]}
 	} else {
 		doc, err := document.ParseOne(name, []byte(text))
 		if err == nil {
-			_, err = doc.Decode(&file)
+			err = doc.DecodeStrict(&file)
 		}
 		if place, ok := errors.AsType[*document.Error](err); ok {
 			return credential{}, fmt.Errorf("%s: this is not a credential: %s", place.Place(), forms)
 		}
+	}
+	if len(file.Credentials) > 0 && file.credential != (credential{}) {
+		return credential{}, fmt.Errorf("%s has a list of credentials and one beside it: keep just the one to use", name)
 	}
 	if len(file.Credentials) > 1 {
 		return credential{}, fmt.Errorf("%s holds %d credentials: give a file with just the one to use", name, len(file.Credentials))

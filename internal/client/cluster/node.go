@@ -216,5 +216,6 @@ func (p *Provider) Advertises() bool { return adminAttribute(p.Info.GetAttribute
 // Denied reports whether an admin API is there, but not for this user.
 func Denied(err error) bool {
 	refusal, ok := errors.AsType[*node.StatusError](err)
-	return errors.Is(err, os.ErrPermission) || ok && (refusal.Code == http.StatusUnauthorized || refusal.Code == http.StatusForbidden)
+	return errors.Is(err, os.ErrPermission) || errors.Is(err, access.ErrUnproved) ||
+		ok && (refusal.Code == http.StatusUnauthorized || refusal.Code == http.StatusForbidden)
 }

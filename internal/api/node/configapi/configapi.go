@@ -50,13 +50,17 @@ func (s Server) Routes(mux *http.ServeMux) {
 	mux.HandleFunc("DELETE "+Route+"/{name}", s.remove)
 }
 
-func (s Server) list(w http.ResponseWriter, _ *http.Request) {
+func (s Server) list(w http.ResponseWriter, r *http.Request) {
 	items := []Item{}
 	for _, c := range s.Dir.Read().Configs {
 		text, err := c.JSON()
 		if err != nil {
 			node.WriteError(w, err)
 			return
+		}
+		if node.FromReader(r) {
+			// A plugin's arguments and variables may hold secrets.
+			text = nil
 		}
 		items = append(items, Item{
 			Type: c.Info.GetType(), Name: c.Info.GetName(), Plugin: c.Vendor(), File: c.Path, Config: text, Warnings: append([]string{}, c.Warnings...),
