@@ -82,11 +82,16 @@ func (e estate) tasks() []string {
 	return slices.Concat(taskIDsOf(e.Cluster, "db"), taskIDsOf(e.Cluster, "shared"))
 }
 
-// records counts the member's records at the documented path, and checks that none is missing or doubled.
+// read reads a volume's file at the documented path. It gives nothing while the volume is not mounted.
+func (e estate) read(volume, file string) string {
+	text, _ := os.ReadFile(filepath.Join(e.Nodes[0].WorkDir, "csi/io.stowage.local/local/mounts", e.volumes[volume], "target", file))
+	return string(text)
+}
+
+// records counts the member's records, and checks that none is missing or doubled.
 func (e estate) records() int {
 	e.t.Helper()
-	text, _ := os.ReadFile(filepath.Join(e.Nodes[0].WorkDir, "csi/io.stowage.local/local/mounts", e.volumes["data-db-0"], "target/records"))
-	records := strings.Fields(string(text))
+	records := strings.Fields(e.read("data-db-0", "records"))
 	for i, record := range records {
 		if record != fmt.Sprint(i+1) {
 			e.t.Fatalf("record %d is %s", i+1, record)
@@ -110,16 +115,23 @@ func (e estate) expectWhole() {
 		return e.Try("device", "ls").Code == 0 && maps.Equal(e.claimsNow(), e.claims) && e.host.hasVolumes(e.volumes)
 	})
 	for _, name := range filledVolumes {
-		if got := e.Stowage("run", "--volume", name+":data", "--", "cat", "data/name"); got != name+"\n" {
-			e.t.Errorf("%s holds %q", name, got)
-		}
+		e.Eventually("the data of "+name, func() bool { return e.read(name, "name") == name+"\n" })
 	}
 	e.Eventually("a read over NFS", func() bool {
 		return strings.Contains(e.Try("export", "ls").Stdout, "running") && e.nfs().has("/media/f", []byte("shared"))
 	})
 	e.awaitRecords()
 	e.host.expectNoMountInWorkDir()
+}
 
+// expectUsable launches tasks on the old volumes, and on a new one.
+func (e estate) expectUsable() {
+	e.t.Helper()
+	for _, name := range filledVolumes {
+		if got := e.Stowage("run", "--volume", name+":data", "--", "cat", "data/name"); got != name+"\n" {
+			e.t.Errorf("%s holds %q", name, got)
+		}
+	}
 	e.host.awaitPool("pool-disks")
 	e.Stowage("volume", "create", "new", "--size", "8MiB", "--profile", "pool-disks")
 	e.Stowage("run", "--volume", "new:data", "--", "touch", "data/f")
@@ -163,6 +175,7 @@ func TestTheReleasesWorkDirOpensWholeAndThenSurvivesItsDeletion(t *testing.T) {
 				upgrade(e)
 				e.KillScheduler()
 				e.expectWhole()
+				e.expectUsable()
 				if now := e.tasks(); !slices.Equal(now, tasks) {
 					t.Errorf("the tasks were %q, and are %q", tasks, now)
 				}
@@ -170,6 +183,7 @@ func TestTheReleasesWorkDirOpensWholeAndThenSurvivesItsDeletion(t *testing.T) {
 				written := e.awaitRecords()
 				e.host.resetAgent()
 				e.expectWhole()
+				e.expectUsable()
 				if now := e.records(); now < written {
 					t.Errorf("%d of %d records are left", now, written)
 				}
@@ -199,7 +213,9 @@ func TestTheReleasesStandaloneOpensWhole(t *testing.T) {
 			if info, err := os.Lstat(e.host.dir.State()); err != nil || !info.IsDir() {
 				t.Errorf("the stores have left the work directory: %v", err)
 			}
+			// A reload does not replace standalone itself, and run needs calls that the release's lacks.
 			e.RestartStandalone(syscall.SIGTERM)
+			e.expectUsable()
 			e.StopStandalone(syscall.SIGTERM)
 			e.host.expectNothingOutside()
 		})
