@@ -17,6 +17,8 @@ const (
 	attaching
 	asking
 	measuring
+	// maintaining has no deadline, since a large disk may take hours.
+	maintaining
 	laneCount
 )
 
@@ -24,8 +26,8 @@ const (
 type service struct {
 	*connection
 	v0 bool
-	// keepsIdentity and deleteErases are the promises in its manifest.
-	keepsIdentity, deleteErases bool
+	// These are the promises in its manifest.
+	keepsIdentity, deleteErases, maintains bool
 }
 
 func (s *service) invoke(ctx context.Context, method string, request, reply proto.Message) error {
@@ -72,6 +74,9 @@ func (c *Client) attempt(ctx context.Context, call call, invoke func(context.Con
 	}
 	limited, cancel := context.WithTimeout(ctx, c.options.Timeout)
 	defer cancel()
+	if call.lane == maintaining {
+		limited = ctx
+	}
 	if err = invoke(limited); err == nil {
 		return nil
 	}

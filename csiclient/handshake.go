@@ -174,6 +174,7 @@ func (c *Client) greet(ctx context.Context, to *connection) (*service, Info, err
 		info.CSIVersion = "v0"
 	}
 	s.keepsIdentity, s.deleteErases = reply.Manifest[KeepsIdentityKey] == Promised, reply.Manifest[DeleteErasesKey] == Promised
+	s.maintains = reply.Manifest[MaintainsKey] == Promised
 	if warning := reply.Manifest["warning"]; warning != "" {
 		info.Warnings = []string{c.pluginText(warning, nil)}
 	}
@@ -231,6 +232,7 @@ func (c *Client) askController(ctx context.Context, p *plugin) error {
 	p.KeepsIdentity = p.controller.keepsIdentity &&
 		has[csi.ControllerServiceCapability_RPC_MODIFY_VOLUME] && has[csi.ControllerServiceCapability_RPC_GET_VOLUME]
 	p.DeleteErases = p.controller.deleteErases && p.CreateDelete
+	p.Maintains = p.node.maintains
 	p.listsHealth = has[csi.ControllerServiceCapability_RPC_LIST_VOLUME_HEALTH]
 	if p.CreateDelete && !p.GetCapacity {
 		p.info.Warnings = append(p.info.Warnings, "the plugin does not report its capacity, so no pool is offered")

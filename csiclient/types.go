@@ -16,6 +16,8 @@ type Capabilities struct {
 	KeepsIdentity bool
 	// DeleteErases means that DeleteVolume leaves no byte that a later owner could read, so no wipe is needed first.
 	DeleteErases bool
+	// Maintains means that Repair and Erase work.
+	Maintains bool
 }
 
 // Class is what a volume is made with.

@@ -60,7 +60,7 @@ func (m *Manager) Stats(id string, can csiclient.Capabilities) (csiclient.Stats,
 	}
 	// A scrape and a listing may ask at the same time, and both need an answer.
 	v.idle.Await(m.run, m.run.Now().Add(statsPatience), func() bool { return !v.measuring })
-	if v.busy || v.GetState() != record.State_PUBLISHED {
+	if v.busy || v.measuring || v.GetState() != record.State_PUBLISHED {
 		return csiclient.Stats{}, false
 	}
 	attachment := m.attachment(v, can)
@@ -70,10 +70,13 @@ func (m *Manager) Stats(id string, can csiclient.Capabilities) (csiclient.Stats,
 		defer cancel()
 		return m.config.Plugin.VolumeStats(ctx, attachment)
 	})
+	// The check waits while the filesystem is frozen, and must not hold up the unmount that thaws it.
+	v.busy = false
+	v.idle.Broadcast()
 	if failure := m.checkHealth(v); errors.Is(failure, mountdir.ErrFailed) {
 		stats, err = csiclient.Stats{Problem: failure.Error() + "; it is mounted afresh for its next task"}, nil
 	}
-	v.busy, v.measuring = false, false
+	v.measuring = false
 	v.idle.Broadcast()
 	return stats, err == nil
 }

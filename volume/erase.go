@@ -33,7 +33,7 @@ func (m *Manager) Wipe(id string) error {
 // are erased first. It reports whether the plugin could delete the volume too.
 func (m *Manager) Destroy(id string) (deleted bool, err error) {
 	return m.remove(id, func(v *tracked, can csiclient.Capabilities) (*record.Identity, error) {
-		if v.GetClass().IsBlock() && can.CreateDelete || !v.GetClass().IsBlock() && !v.GetPublishRequired() {
+		if v.GetClass().IsBlock() && can.CreateDelete || !v.GetClass().IsBlock() && !v.GetPublishRequired() || can.CreateDelete && can.DeleteErases {
 			return nil, nil
 		}
 		return nil, m.wipeForGood(v, turn.Never)
@@ -147,12 +147,16 @@ func (m *Manager) wipe(v *tracked, deadline time.Time) error {
 		}
 		v.WrittenOff = err == nil
 	case err != nil:
-		return fmt.Errorf("cannot reach the data of volume %q to erase it: %w", id, err)
+		if err = m.eraseUnmounted(v, err); err != nil {
+			return fmt.Errorf("cannot reach the data of volume %q to erase it: %w", id, err)
+		}
 	default:
 		err = turn.Do(m.run, func(ctx context.Context) error { return erase(ctx, id, device, inode) })
 		if v.GetClass().IsReadOnly() && (errors.Is(err, syscall.EROFS) || v.GetClass().IsBlock() && errors.Is(err, syscall.EPERM)) {
 			// No task can have written to it either.
 			err = nil
+		} else if err != nil {
+			err = m.eraseUnmounted(v, err)
 		}
 	}
 	if err != nil {

@@ -53,7 +53,7 @@ type tracked struct {
 	busy    bool
 	idle    turn.Signal
 	problem error
-	// measuring means that it is busy only with Stats.
+	// measuring means that Stats is running.
 	measuring bool
 	// failures counts background attempts.
 	failures int

@@ -17,8 +17,9 @@ import (
 func init() { register(newVolumeCommand) }
 
 func newVolumeCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "volume", Aliases: []string{"volumes"}, Short: "Create, list, remove and undelete volumes", GroupID: groupVolumes}
+	cmd := &cobra.Command{Use: "volume", Aliases: []string{"volumes"}, Short: "Create, list, repair, remove and undelete volumes", GroupID: groupVolumes}
 	cmd.AddCommand(newVolumeCreateCommand(), newVolumeImportCommand(), newVolumeListCommand(), newVolumeInspectCommand(), newVolumeRemoveCommand(), newVolumeUndeleteCommand())
+	cmd.AddCommand(newVolumeRepairCommand())
 	return cmd
 }
 

@@ -60,7 +60,9 @@ func Of(r *mesos.Resource) string {
 }
 
 // NamedAt is when the disk got its name. It is the zero time for names from before that was noted.
-func NamedAt(r *mesos.Resource) time.Time { return parseTime(Reservation(r).GetLabels().Get(namedLabel)) }
+func NamedAt(r *mesos.Resource) time.Time {
+	return parseTime(Reservation(r).GetLabels().Get(namedLabel))
+}
 
 // Renamed returns a copy of the disk, without holds, that has just been given the name.
 func Renamed(r *mesos.Resource, name string, now time.Time) *mesos.Resource {

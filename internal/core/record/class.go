@@ -3,6 +3,7 @@ package record
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
@@ -36,6 +37,9 @@ func (c *Class) CSI() csiclient.Class {
 // IsReadOnly reports whether volumes of the class are meant to be only read.
 func (c *Class) IsReadOnly() bool {
 	mode := c.GetCapability().GetAccessMode().GetMode()
-	return slices.Contains(c.GetCapability().GetMount().GetMountFlags(), "ro") ||
+	options := strings.Split(strings.Join(c.GetCapability().GetMount().GetMountFlags(), ","), ",")
+	// As for mount, the last of ro and rw counts.
+	options = slices.DeleteFunc(options, func(option string) bool { return option != "ro" && option != "rw" })
+	return len(options) > 0 && options[len(options)-1] == "ro" ||
 		mode == mesos.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY || mode == mesos.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 }

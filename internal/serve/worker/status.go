@@ -27,6 +27,7 @@ func (d *daemon) statusRoutes(mux *http.ServeMux) {
 	get(node.HealthRoute, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	get(node.ReadyRoute, d.answerReady)
 	get(node.StoreRoute, d.answerStore)
+	mux.HandleFunc("POST "+node.RepairRoute, d.answerRepair)
 }
 
 func (d *daemon) status(ctx context.Context) node.Status {
@@ -52,6 +53,7 @@ func (d *daemon) status(ctx context.Context) node.Status {
 		status.Problems = append(status.Problems, problem)
 	}
 	status.Problems = append(status.Problems, d.deviceProblems()...)
+	status.Problems = append(status.Problems, d.fullDisks()...)
 	status.Unconfigured = d.unconfigured()
 	return status
 }

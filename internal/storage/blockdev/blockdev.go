@@ -10,7 +10,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
@@ -79,22 +78,31 @@ func (e *toolError) Error() string {
 
 func (e *toolError) Unwrap() error { return e.cause }
 
-// runTool runs a program on an open file, whose name becomes the last argument. The program shares the file's locks.
-func runTool(ctx context.Context, f *os.File, tool string, args ...string) (string, error) {
+// toolCommand prepares a program to run on an open file, whose name becomes the last argument. It shares the file's locks.
+func toolCommand(ctx context.Context, f *os.File, tool string, args ...string) (*exec.Cmd, error) {
 	path, err := FindTool(tool)
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.CommandContext(ctx, path, append(args, inheritedFile)...)
+	cmd.Env = append(os.Environ(), "LC_ALL=C")
+	cmd.ExtraFiles = []*os.File{f}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.WaitDelay = time.Second
+	return cmd, nil
+}
+
+// runTool runs a toolCommand, and returns what it printed.
+func runTool(ctx context.Context, f *os.File, tool string, args ...string) (string, error) {
+	cmd, err := toolCommand(ctx, f, tool, args...)
 	if err != nil {
 		return "", err
 	}
 	var stdout, stderr strings.Builder
-	cmd := exec.CommandContext(ctx, path, append(args, inheritedFile)...)
-	cmd.Env = append(os.Environ(), "LC_ALL=C")
-	cmd.ExtraFiles = []*os.File{f}
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	cmd.WaitDelay = time.Second
 	if err := cmd.Run(); err != nil {
 		said := strings.ReplaceAll(strings.Join(strings.Fields(stderr.String()), " "), inheritedFile, f.Name())
-		return "", &toolError{filepath.Base(path), said, errors.Join(ctx.Err(), err)}
+		return "", &toolError{tool, said, errors.Join(ctx.Err(), err)}
 	}
 	return stdout.String(), nil
 }

@@ -20,6 +20,9 @@ func Fence(device *os.File, token string) (*Loop, error) {
 	return attachBeforeLabel(device, fencePrefix+token)
 }
 
+// AttachBeforeLabel gives a tool that wants an exclusive hold a loop device on a device that the caller holds.
+func AttachBeforeLabel(device *os.File) (*Loop, error) { return attachBeforeLabel(device, "") }
+
 func attachBeforeLabel(device *os.File, name string) (*Loop, error) {
 	size, err := Size(device)
 	if err != nil {

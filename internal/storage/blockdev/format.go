@@ -78,7 +78,7 @@ func FormatDevice(ctx context.Context, device *os.File, fs Filesystem) error {
 		return err
 	}
 	// mkfs wants an exclusive hold of its own. It gets one on a loop device, so that the caller's never lapses.
-	loop, err := attachBeforeLabel(device, "")
+	loop, err := AttachBeforeLabel(device)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/base/erase"
+	"github.com/stowage/stowage/internal/storage/blockdev"
 	"golang.org/x/sys/unix"
 )
 
@@ -77,11 +78,27 @@ func (m directory) clear(target string) error {
 
 func (m directory) unpublish(_ context.Context, target string) error { return m.clear(target) }
 
-func (m directory) erase(ctx context.Context) error {
+func (directory) attachIdle(context.Context) (*blockdev.Loop, error) { return nil, nil }
+
+func (m directory) refuseInUse() error {
 	if slices.ContainsFunc(m.v.Links, m.leadsHere) {
 		return inUse(m.v)
 	}
-	if err := refuseMountsIn(m.path()); err != nil {
+	return refuseMountsIn(m.path())
+}
+
+func (m directory) empty(ctx context.Context) error {
+	if err := m.refuseInUse(); err != nil {
+		return err
+	}
+	if err := erase.Tree(ctx, m.path()); err != nil {
+		return err
+	}
+	return m.allocate()
+}
+
+func (m directory) erase(ctx context.Context) error {
+	if err := m.refuseInUse(); err != nil {
 		return err
 	}
 	if err := m.p.beginErase(m.v); err != nil {

@@ -221,6 +221,45 @@ func (m disk) unpublish(ctx context.Context, target string) error {
 	return m.detachIfUnbound()
 }
 
+func (m disk) attachIdle(ctx context.Context) (*blockdev.Loop, error) {
+	device, err := m.open(ctx, blockdev.Exclusive)
+	if err != nil {
+		return nil, err
+	}
+	defer device.Close()
+	return blockdev.AttachBeforeLabel(device)
+}
+
+// empty makes a new filesystem, or zeroes a block volume.
+func (m disk) empty(ctx context.Context) error {
+	if m.v.Exposed {
+		return refused("volume %s reaches its disk's label, and can be emptied only by deleting it", m.v.ID)
+	}
+	if err := m.detachIfUnbound(); err != nil {
+		return err
+	}
+	// The filesystem is about to go, and the label's identity may be an earlier owner's.
+	if m.applyAmendment(ctx) != nil {
+		m.v.identity, m.v.IdentityLost = nil, true
+	}
+	idle, err := m.open(ctx, blockdev.Exclusive)
+	if err != nil {
+		return err
+	}
+	idle.Close()
+	if m.v.State == ready {
+		m.v.Access, m.v.Amendment, m.v.Zeroed = settle(m.v.Access), "", 0
+		if err := m.p.advance(m.v, preparing); err != nil {
+			return err
+		}
+	}
+	if err := m.prepare(ctx, m.v.Access); err != nil || m.v.Access == blockAccess {
+		return err
+	}
+	// Its next publication treats it as a new disk, and gives it the same start.
+	return m.p.advance(m.v, preparing)
+}
+
 func (m disk) erase(ctx context.Context) error {
 	if m.v.State == blank {
 		return nil

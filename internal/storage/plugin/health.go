@@ -40,7 +40,7 @@ func (p *Plugin) health(v volume, path string) *csi.VolumeHealth {
 			return report(csi.VolumeHealthErrorType_INACCESSIBLE, "NotMounted", fmt.Errorf("the volume is not at %s, or its filesystem has failed", path))
 		}
 		if count := ext4Errors(path); v.Kind != directoryKind && v.Access == blockdev.Ext4 && count != "" && count != "0" {
-			return report(csi.VolumeHealthErrorType_DEGRADED, "FilesystemErrors", fmt.Errorf("the filesystem has had %s errors: check it with e2fsck", count))
+			return report(csi.VolumeHealthErrorType_DEGRADED, "FilesystemErrors", fmt.Errorf("the filesystem has had %s errors: run stowage volume repair", count))
 		}
 	}
 	return &csi.VolumeHealth{VolumeId: v.ID}

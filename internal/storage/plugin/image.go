@@ -222,15 +222,11 @@ func (m image) detachIfUnbound() error {
 	return detachUnlessBound(loop)
 }
 
-func (m image) erase(ctx context.Context) error {
-	path, err := m.path()
-	if err != nil {
-		return err
-	}
+// seizeIdle returns the image, open and locked, unless the volume is in use.
+func (m image) seizeIdle(ctx context.Context) (file *os.File, err error) {
 	if err := m.detachIfUnbound(); err != nil {
-		return err
+		return nil, err
 	}
-	var file *os.File
 	err = claim.WhileBusy(ctx, func() (err error) {
 		var loop *blockdev.Loop
 		if file, loop, err = m.seize(ctx); loop != nil {
@@ -239,8 +235,51 @@ func (m image) erase(ctx context.Context) error {
 		return err
 	})
 	if errors.Is(err, unix.EBUSY) {
-		return inUse(m.v)
-	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, inUse(m.v)
+	}
+	return file, err
+}
+
+func (m image) attachIdle(ctx context.Context) (*blockdev.Loop, error) {
+	file, err := m.seizeIdle(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	loop, err := m.attach(ctx, file)
+	if err != nil {
+		return nil, err
+	}
+	if err := loop.RefuseDiscards(); err != nil {
+		return nil, errors.Join(err, loop.Close())
+	}
+	return loop, nil
+}
+
+func (m image) empty(ctx context.Context) error {
+	file, err := m.seizeIdle(ctx)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := errors.Join(file.Truncate(0), file.Truncate(m.v.Bytes)); err != nil {
+		return err
+	}
+	m.refill(file)
+	if err := file.Sync(); err != nil {
+		return err
+	}
+	m.v.Access = settle(m.v.Access)
+	return m.p.advance(m.v, m.v.stateWhenCreated())
+}
+
+func (m image) erase(ctx context.Context) error {
+	path, err := m.path()
+	if err != nil {
+		return err
+	}
+	file, err := m.seizeIdle(ctx)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	err = m.p.beginErase(m.v)

@@ -100,7 +100,8 @@ func mount(ctx context.Context, device *os.File, access string, at publication) 
 	if errors.Is(err, unix.EBUSY) {
 		return refused("%s is in use, or is mounted elsewhere with another read-only setting", device.Name())
 	}
-	return fmt.Errorf("mount %s as %s: %w (a damaged filesystem or a wrong mount flag: see dmesg; the volume is left as it is)", device.Name(), access, err)
+	return fmt.Errorf("mount %s as %s: %w (see dmesg: a mount flag is wrong, or the filesystem needs stowage volume repair)",
+		device.Name(), access, err)
 }
 
 // hideLostAndFound leaves a new volume empty, as many databases demand. e2fsck makes the directory again at need.
@@ -118,6 +119,7 @@ func (owns owner) unmount(ctx context.Context, target string) error {
 		case !owns(device):
 			return refused("something else is mounted on %s", target)
 		}
+		blockdev.Thaw(target)
 		err = claim.WhileBusy(ctx, func() error { return unix.Unmount(target, unix.UMOUNT_NOFOLLOW) })
 		if errors.Is(err, unix.EBUSY) {
 			return refused("%s is busy: a process uses it, or something is mounted inside it", target)

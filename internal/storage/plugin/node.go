@@ -19,6 +19,10 @@ type medium interface {
 	unpublish(ctx context.Context, target string) error
 	// erase destroys the data, unless the volume is in use.
 	erase(ctx context.Context) error
+	// empty destroys the data too, but leaves the volume as if it were new.
+	empty(ctx context.Context) error
+	// attachIdle gives a checker the volume's device, unless the volume is in use. It returns nil if there is none.
+	attachIdle(ctx context.Context) (*blockdev.Loop, error)
 	// check says why the volume cannot be reached, if it cannot. Like isAt, it needs no turn.
 	check() error
 	isAt(path string) bool

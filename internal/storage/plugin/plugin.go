@@ -24,6 +24,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/csiclient"
+	"github.com/stowage/stowage/csiclient/maintenancepb"
 	"github.com/stowage/stowage/internal/base/version"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
@@ -131,6 +132,7 @@ func (p *Plugin) Serve(ctx context.Context, listener net.Listener) error {
 	csi.RegisterIdentityServer(server, p)
 	csi.RegisterControllerServer(server, p)
 	csi.RegisterNodeServer(server, p)
+	maintenancepb.Register(server, p)
 	if warning := cmp.Or(p.presence.absence, p.warning()); warning != nil {
 		p.config.Log.Warn(warning)
 	}
@@ -210,7 +212,9 @@ func (p *Plugin) warning() error {
 }
 
 func (p *Plugin) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
-	manifest := map[string]string{csiclient.KeepsIdentityKey: csiclient.Promised, csiclient.DeleteErasesKey: csiclient.Promised}
+	manifest := map[string]string{
+		csiclient.KeepsIdentityKey: csiclient.Promised, csiclient.DeleteErasesKey: csiclient.Promised, csiclient.MaintainsKey: csiclient.Promised,
+	}
 	if warning := p.warning(); warning != nil {
 		manifest["warning"] = warning.Error()
 	}

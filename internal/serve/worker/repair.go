@@ -1,0 +1,82 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/stowage/stowage/csiclient/maintenancepb"
+	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/provider"
+	"github.com/stowage/stowage/volume"
+)
+
+func (d *daemon) answerRepair(w http.ResponseWriter, r *http.Request) {
+	var request node.RepairRequest
+	var repair node.Repair
+	err := node.ReadJSON(r, &request)
+	if err == nil {
+		repair, err = d.repair(r.Context(), request)
+	}
+	if err != nil {
+		node.WriteError(w, err)
+		return
+	}
+	node.WriteJSON(w, repair)
+}
+
+// repair stops waiting when ctx ends, but the repair goes on.
+func (d *daemon) repair(ctx context.Context, request node.RepairRequest) (node.Repair, error) {
+	type result struct {
+		done    volume.Repaired
+		refusal error
+	}
+	for _, i := range d.running() {
+		if id, _ := ask(ctx, i, (*provider.Provider).ID); id == "" || id != request.ProviderID {
+			continue
+		}
+		answer, err := ask(ctx, i, func(p *provider.Provider) (r result) {
+			r.done, r.refusal = p.Repair(request.ID, request.DiscardLog)
+			return r
+		})
+		if err != nil {
+			return node.Repair{}, node.Refusal(http.StatusServiceUnavailable, "its provider stopped, so repeat the command: %w", err)
+		} else if answer.refusal != nil {
+			return node.Repair{}, node.Refusal(http.StatusConflict, "%w", answer.refusal)
+		}
+		return describeRepair(answer.done), nil
+	}
+	return node.Repair{}, node.Refusal(http.StatusNotFound, "no provider with the ID %.80q is running here", request.ProviderID)
+}
+
+func describeRepair(done volume.Repaired) node.Repair {
+	check := done.Check
+	r := node.Repair{
+		Outcome: node.Unchecked, Mounted: done.Mounted,
+		Checker: check.GetChecker(), Output: check.GetOutput(), LostAndFound: check.GetLostAndFound(),
+	}
+	switch check.GetOutcome() {
+	case maintenancepb.RepairResponse_CLEAN:
+		r.Outcome, r.Message = node.Clean, r.Checker+" found no damage"
+	case maintenancepb.RepairResponse_REPAIRED:
+		r.Outcome, r.Message = node.Repaired, r.Checker+" found damage, and repaired it"
+	case maintenancepb.RepairResponse_LOG_UNREADABLE:
+		r.Outcome, r.Message = node.Damaged, "its log cannot be replayed, so "+r.Checker+" cannot go on; "+
+			"--discard-log drops the log, and with it the latest changes"
+	case maintenancepb.RepairResponse_DAMAGED:
+		r.Outcome, r.Message = node.Damaged, r.Checker+" cannot repair it; restore its data from a backup to a new volume"
+	default:
+		if r.Message = "it has no filesystem for Stowage to check"; check == nil {
+			r.Message = "it was not checked, since CSI has no call to ask its plugin for that"
+		}
+	}
+	if r.LostAndFound > 0 {
+		r.Message += fmt.Sprintf("; its lost+found has files that lost their names (%d)", r.LostAndFound)
+	}
+	if done.Mounted {
+		r.Message += "; it was mounted afresh"
+	} else if done.MountError != nil {
+		r.Outcome, r.Message = node.Damaged, r.Message+"; it cannot be mounted: "+done.MountError.Error()
+	}
+	return r
+}
