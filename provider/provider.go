@@ -43,6 +43,8 @@ type Parts struct {
 	Host   volume.Host
 	BootID string
 	Log    logrus.FieldLogger
+	// Gates is nil if the Host has no directories to close.
+	Gates *Gates
 	// Profiles is nil while they have never been loaded, and pools are then left as they are.
 	Profiles map[string]*record.Class
 	// KeepTrash is how long a deleted volume can be brought back. Zero means DefaultKeepTrash.
@@ -100,6 +102,9 @@ func Start(config Parts) (*Provider, error) {
 	if was := p.ledger.Vendor(); was != "" && was != vendor(config.Info) && p.volumes.Len()+len(pending) > 0 {
 		return nil, fmt.Errorf("%w, %s, but the provider still has disks of %s: "+
 			"name that plugin again, or give the new one a provider of its own", ErrOtherPlugin, vendor(config.Info), was)
+	}
+	if config.Gates != nil {
+		p.run.Go(func() { p.run.Block(config.Gates.CloseOld) })
 	}
 	p.startSurveys()
 	for _, op := range pending {

@@ -54,6 +54,9 @@ func (p *Provider) publish(s *session, event *resourceprovider.Event_PublishReso
 	p.run.Go(func() {
 		err := p.awaitPublication(pub, event.GetResources())
 		pub.answered = true
+		if err == nil {
+			err = p.openGates(event.GetResources())
+		}
 		status := resourceprovider.Call_UpdatePublishResourcesStatus_OK
 		if err != nil {
 			status = resourceprovider.Call_UpdatePublishResourcesStatus_FAILED

@@ -71,6 +71,9 @@ func Run(ctx context.Context, config Config) error {
 		Host: mountdir.Of(dir, info.GetStorage().GetPlugin()), BootID: bootID, Profiles: Classes(config.Profiles),
 		KeepTrash: config.KeepTrash, Log: cmp.Or[logrus.FieldLogger](config.Log, logrus.StandardLogger()),
 	}
+	parts.Gates = &Gates{
+		Agent: AgentAPI{config.Agent}, WorkDir: dir.Work(), Mounts: mountdir.Of(dir, info.GetStorage().GetPlugin()).Dir, Log: parts.Log,
+	}
 	// Wait returns the same error.
 	_ = runner.Enter(ctx, func() {
 		if _, err := Start(parts); err != nil {

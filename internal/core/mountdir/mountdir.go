@@ -46,18 +46,19 @@ func (d Dir) Prepare(v *record.Volume, can csiclient.Capabilities) error {
 		return err
 	}
 	staging, target := d.Paths(v.GetId())
-	err := os.MkdirAll(filepath.Dir(target), 0o755)
+	gate := filepath.Dir(target)
+	err := errors.Join(os.MkdirAll(filepath.Dir(gate), openMode), mkdir(gate, closedMode))
 	if can.Stage {
-		err = errors.Join(err, mkdir(staging))
+		err = errors.Join(err, mkdir(staging, openMode))
 	}
 	if can.TargetMustExist {
-		err = errors.Join(err, mkdir(target))
+		err = errors.Join(err, mkdir(target, openMode))
 	}
 	return err
 }
 
-func mkdir(path string) error {
-	if err := os.Mkdir(path, 0o755); !errors.Is(err, fs.ErrExist) {
+func mkdir(path string, mode fs.FileMode) error {
+	if err := os.Mkdir(path, mode); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return nil

@@ -24,6 +24,10 @@ func (d Dir) Wipe(ctx context.Context, id string, device, inode uint64) error {
 	if err := checkUnchanged(handle, device, inode); err != nil {
 		return err
 	}
+	// The last user must not leave files for the next one.
+	if err := d.Admit(id, nil); err != nil {
+		return err
+	}
 	if err := erase.Contents(ctx, handle); err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/stowage/stowage/csiclient"
 	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/core/mountdir"
 	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/internal/core/workdir"
 	"github.com/stowage/stowage/internal/serve/migrate/builtinpb"
@@ -155,6 +156,9 @@ func (p Provider) writeVolumes(volumes []*record.Volume) error {
 			return err
 		}
 		if err := durable.WriteFile(p.volumeFile(name), content, 0o600); err != nil {
+			return err
+		}
+		if err := mountdir.Of(p.WorkDir, p.Config.Info.GetStorage().GetPlugin()).Ungate(v.GetId()); err != nil {
 			return err
 		}
 	}

@@ -158,6 +158,7 @@ func (i *instance) run(ctx context.Context) error {
 	settings := provider.Parts{
 		Info: i.advertised(), Runner: l.runner, Store: store, Agent: agent, Plugin: l.plugin, Log: i.log,
 		Host: mountdir.Of(d.WorkDir, plugin), BootID: d.bootID, Profiles: i.profiles(), KeepTrash: d.KeepTrash,
+		Gates: &provider.Gates{Agent: agent.api(), WorkDir: d.WorkDir.Work(), Mounts: mountdir.Of(d.WorkDir, plugin).Dir, Log: i.log},
 		Ended: func(op provider.Operation) { observers.operation(i.describeOperation(op)) },
 	}
 	if l.runner.Enter(ctx, func() {

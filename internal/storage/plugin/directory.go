@@ -21,10 +21,30 @@ type directory struct{ shelved }
 func (m directory) path() string { return filepath.Join(m.p.dir.Volumes(), m.v.ID) }
 
 func (m directory) allocate() error {
-	if err := os.Mkdir(m.path(), 0o755); err != nil {
+	if err := os.Mkdir(m.path(), 0o700); err != nil {
 		return err
 	}
 	return durable.SyncDir(m.p.dir.Volumes())
+}
+
+// closeDirectories keeps other users from the pool's plain directories, which they could reach without passing a target.
+func (p *Plugin) closeDirectories() error {
+	if os.Geteuid() != 0 {
+		// Tasks run as the plugin's user, so nobody else needs a way in.
+		return os.Chmod(p.dir.Volumes(), 0o700)
+	}
+	// Mesos makes a task's user the owner of its volume.
+	entries, err := os.ReadDir(p.dir.Volumes())
+	for _, entry := range entries {
+		if !entry.IsDir() {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && info.Mode().Perm()&0o077 != 0 {
+			// A directory that its tenant made immutable must not keep the pool from opening.
+			_ = os.Chmod(filepath.Join(p.dir.Volumes(), entry.Name()), info.Mode()&^0o077)
+		}
+	}
+	return err
 }
 
 func (m directory) check() error {

@@ -112,6 +112,9 @@ func (p *Plugin) load(ctx context.Context) error {
 	if err := errors.Join(durable.MkdirAll(p.dir.Volumes(), 0o711), durable.MkdirAll(p.dir.Records(), 0o700)); err != nil {
 		return err
 	}
+	if err := p.closeDirectories(); err != nil {
+		return err
+	}
 	// Once pool.json exists, every volume of the pool has had its record, and a store of format 1 is an old copy.
 	outdated, err := p.loadIndex(p.mark.Format == 1)
 	if err != nil {

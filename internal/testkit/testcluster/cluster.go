@@ -31,6 +31,8 @@ type Options struct {
 	Capacity string
 	// ServeArgs are flags that serve and standalone both take.
 	ServeArgs []string
+	// AgentArgs are further flags for real Mesos' agents.
+	AgentArgs []string
 	// Builtin starts the agents with Mesos' own provider in place of stowage serve. The plugin
 	// then goes by another type, since serve would relaunch its own to give it devices.
 	Builtin bool

@@ -123,7 +123,7 @@ func (c *Cluster) newNode(i int) *Node {
 		"--launcher_dir="+filepath.Dir(c.installed("libexec/mesos/mesos-executor", "libexec/mesos-executor")),
 		fmt.Sprintf("--resources=cpus:4;mem:4096;disk:1024;ports:[%d-%d]", firstPort+i*portsEach, firstPort+(i+1)*portsEach-1),
 		"--registration_backoff_factor=10ms")
-	n.agentArgs = n.agent.argv
+	n.agentArgs = slices.Concat(n.agent.argv, c.options.AgentArgs)
 	n.newServe()
 	return n
 }
