@@ -41,6 +41,16 @@ type Service struct {
 	Members        []Member `json:"members"`
 }
 
+// Trouble is a way in which a member can be stuck.
+type Trouble string
+
+const (
+	// CrashLoop means that the member's tasks keep ending.
+	CrashLoop Trouble = "crash-loop"
+	// StuckUpdate means that the member does not become ready under a new revision, which holds up the others.
+	StuckUpdate Trouble = "stuck-update"
+)
+
 // Member is one identity of a service.
 type Member struct {
 	Name   string `json:"name"`
@@ -48,6 +58,8 @@ type Member struct {
 	Status string `json:"status"`
 	// Reason says what a member that has not settled is waiting for.
 	Reason string `json:"reason,omitempty"`
+	// Trouble is set for a member that will not mend by itself. Reason has the details.
+	Trouble Trouble `json:"trouble,omitempty"`
 	// Settled is true for a member that runs as its spec says, and has stayed up for a moment.
 	Settled bool      `json:"settled"`
 	TaskID  string    `json:"taskId,omitempty"`
