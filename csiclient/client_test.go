@@ -103,13 +103,15 @@ func TestAFailedHandshakeIsUnavailableAndIsTriedAgain(t *testing.T) {
 	wantError(t, startPlugin(t, "v9").client(Options{}).Probe(t.Context()), codes.Unavailable, "neither CSI v1 nor v0")
 }
 
-func TestAPluginThatIsDownIsReportedSoon(t *testing.T) {
+func TestAPluginThatIsDownIsReportedWithItsCause(t *testing.T) {
 	for want, endpoint := range map[string]string{"not been started": "", "no such file": "unix://" + t.TempDir() + "/absent", "not a CSI endpoint": "localhost:1"} {
 		synctest.Test(t, func(t *testing.T) {
-			c, started := New(Options{Endpoints: Endpoints{Node: endpoint}}), time.Now()
+			c := New(Options{Endpoints: Endpoints{Node: endpoint}})
 			defer c.Close()
-			if wantError(t, c.Probe(t.Context()), codes.Unavailable, want); time.Since(started) > patience {
-				t.Errorf("it took %v", time.Since(started))
+			// A call that had waited out its deadline would name that as the cause.
+			err := c.Probe(t.Context())
+			if wantError(t, err, codes.Unavailable, want); strings.Contains(err.Error(), codes.DeadlineExceeded.String()) {
+				t.Error(err)
 			}
 		})
 	}

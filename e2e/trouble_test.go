@@ -314,3 +314,29 @@ func TestVolumeRepair(t *testing.T) {
 	w.expect(1, "e2fsck cannot repair it", "volume", "repair", "small")
 	w.expect(1, "no volume", "volume", "repair", "absent")
 }
+
+func TestADamagedRawDiskCanBeRemoved(t *testing.T) {
+	s := startShelf(t, "disk")
+	w := ward{hostOf(t, s.Cluster)}
+	s.slots["disk"].Attach(s.blank("disk"))
+	s.apply("kind: DriveGroup\nname: whole\ndevices: {all: true}\n")
+	id := s.devices()["disk"].ID
+	use := func() {
+		w.Stowage("volume", "import", "v", id)
+		if left := w.Stowage("run", "--volume", "v:data", "--", "ls", "-A", "data/"); left != "" {
+			t.Fatalf("the disk's next user finds %q", left)
+		}
+		w.write("v", "secret")
+		path := w.volume("v").Path
+		w.Eventually("the volume to be let go", func() bool { return unix.Unmount(path, 0) == nil })
+		looptest.Patch(t, "/dev/"+s.slots["disk"].Name, 0, make([]byte, 4096))
+	}
+	s.awaitImportable(id)
+	use()
+	w.retreat(id, mesos.Offer_Operation_DESTROY)
+	use()
+	w.Stowage("volume", "rm", "--purge", "--yes", "v")
+	if s.awaitImportable(id); s.fileHolds("disk", "secret") {
+		t.Error("the disk was not zeroed")
+	}
+}

@@ -1,8 +1,8 @@
 package blockdev
 
 import (
-	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -47,17 +47,31 @@ func TestSignatureOfBlkidsOutput(t *testing.T) {
 	}
 }
 
-func FuzzParse(f *testing.F) {
-	f.Add([]byte(labelPrefix + token + "\n"))
-	f.Add([]byte("ID_FS_LABEL_ENC=a\\x\nID_FS_TYPE=ext4"))
-	f.Fuzz(func(t *testing.T, data []byte) {
+func FuzzAnyChangeSpoilsALabel(f *testing.F) {
+	for _, at := range []uint8{0, 14, 16, 24, 52, 63} {
+		f.Add(at, byte(0x80))
+	}
+	f.Fuzz(func(t *testing.T, at, flipped byte) {
 		block := make([]byte, labelBytes)
-		copy(block, data)
-		if found := parseLabel(block); found != "" && !bytes.HasPrefix(block, labelHead(found)) {
-			t.Errorf("took %q for a label", data)
+		copy(block, "stowage-claim 1 "+token+"\n")
+		block[at%headBytes] ^= flipped
+		if found := parseLabel(block); (found == token) != (flipped == 0) || flipped >= 0x80 && found != "" {
+			t.Errorf("took %q for the label %q", block[:headBytes], found)
 		}
-		if s := parseSignature(string(data)); strings.Contains(s.Type, "\n") {
-			t.Errorf("type %q", s.Type)
+	})
+}
+
+// A filesystem's label is chosen by whoever made it, and must not pass for another field.
+func FuzzFilesystemLabelIsReadBack(f *testing.F) {
+	f.Add("my data")
+	f.Add("\nID_FS_TYPE=xfs\"\\")
+	f.Fuzz(func(t *testing.T, label string) {
+		var encoded strings.Builder
+		for _, b := range []byte(label) {
+			fmt.Fprintf(&encoded, `\x%02x`, b)
+		}
+		if got := parseSignature("ID_FS_TYPE=ext4\nID_FS_LABEL_ENC=" + encoded.String()); got != (Signature{Type: "ext4", Label: label}) {
+			t.Errorf("%q is read as %+v", label, got)
 		}
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -262,19 +263,19 @@ func FuzzSystemOutput(f *testing.F) {
 	f.Add("S:disk/by-id/x\nE:ID_MODEL_ENC=a\\x20b\n")
 	f.Add("DEVPATH=/a/b\x00SUBSYSTEM=block\x00DEVTYPE=partition")
 	f.Add("led state: LOCATE /dev/sda IDENT_ON")
-	f.Fuzz(func(t *testing.T, text string) {
-		for _, link := range parseUdev(text).links {
-			if !strings.HasPrefix(link, "/dev/") {
-				t.Errorf("link %q", link)
-			}
+	f.Fuzz(func(t *testing.T, noise string) {
+		// Whatever comes first, the answer that follows it is read.
+		if r := parseUdev(noise + "\nS:disk/by-id/last\nE:ID_WWN=0x5\n"); r.wwn != "0x5" || !slices.Contains(r.links, "/dev/disk/by-id/last") {
+			t.Errorf("udev's record is %+v", r)
 		}
-		if name := parseEvent([]byte(text)); len(name) > len(text) {
-			t.Errorf("event for %q", name)
+		if name := parseEvent([]byte(noise + "\x00SUBSYSTEM=block\x00DEVPATH=/block/sdb/sdb1\x00DEVTYPE=partition")); name != "sdb" {
+			t.Errorf("the event is for %q", name)
 		}
-		for _, state := range []string{parseLedctl(text, "locate"), parseLsmcli(text, "/dev/sda", deviceapi.Ident)} {
-			if state != "" && state != on && state != off {
-				t.Errorf("light %q", state)
-			}
+		if state := parseLsmcli(noise+"\nPath | /dev/sdb\nLED Status | IDENT_ON", "/dev/sdb", deviceapi.Ident); state != on && !strings.Contains(noise, "/dev/sdb") {
+			t.Errorf("lsmcli's light is %q", state)
+		}
+		if state := parseLedctl("led state: LOCATE\n"+noise, "locate"); state != on {
+			t.Errorf("ledctl's light is %q", state)
 		}
 	})
 }
