@@ -141,7 +141,7 @@ func (c *clientCall) confirm(ctx context.Context, question string) error {
 		return nil
 	}
 	c.endProgress()
-	fmt.Fprintf(c.stderr, "%s [y/N] ", question)
+	fmt.Fprintf(c.stderr, "%s [y/N] ", printable(question))
 	answers := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(c.cmd.InOrStdin()).ReadString('\n')

@@ -18,14 +18,14 @@ func newDoctorCommand() *cobra.Command {
 		Use:     "doctor",
 		Short:   "Look for trouble, and say what to do about it",
 		GroupID: groupHosts,
-		Long: `Check agents, providers, plugins, profiles, mounts and volumes, and give a remedy for each finding.
+		Long: `Check agents, providers, plugins, profiles, mounts, volumes, sets and NFS servers, and give a remedy for each finding.
 
 It changes nothing. The exit status is 1 if it finds an error; warnings and skipped checks leave it 0.`,
 		Args: argsLike(0, 0),
 	}
 	flags.bindHost(cmd, &host, "check only this host")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		surveys, err := surveyHosts(ctx, call, host)
+		surveys, err := status.TakeNamed(ctx, call.cluster, host, call.flags.admin)
 		findings := []status.Finding{{Check: "master", Level: status.OK, Message: call.cluster.Master.URL() + " answers"}}
 		if err != nil {
 			findings[0].Level, findings[0].Message = status.Error, err.Error()
@@ -33,6 +33,9 @@ It changes nothing. The exit status is 1 if it finds an error; warnings and skip
 		}
 		if err == nil || len(surveys) > 0 {
 			findings = append(findings, status.Examine(ctx, call.cluster, surveys)...)
+		}
+		if err == nil {
+			findings = append(findings, status.ExamineServices(ctx, call.cluster, surveys, host != "")...)
 		}
 		if err := printFindings(call.printer, findings); err != nil {
 			return err

@@ -51,7 +51,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		return int(status)
 	}
 	if err != nil {
-		fmt.Fprintln(stderr, "stowage:", err)
+		fmt.Fprintln(stderr, "stowage:", printable(err.Error()))
 		return 1
 	}
 	return 0

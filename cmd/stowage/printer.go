@@ -77,7 +77,7 @@ func (p *printer) printResult(value any, format string, args ...any) error {
 		return p.encode(value)
 	}
 	p.endProgress()
-	_, err := fmt.Fprintf(p.stdout, format+"\n", args...)
+	_, err := fmt.Fprintln(p.stdout, printable(fmt.Sprintf(format, args...)))
 	return err
 }
 
@@ -96,15 +96,18 @@ func (p *printer) table(rows [][]string) error {
 	return w.Flush()
 }
 
-// oneLine keeps text from a plugin or a device from breaking a table or steering a terminal.
-func oneLine(text string) string {
+// printable keeps a name, or text from a plugin or a device, from steering the terminal.
+func printable(text string) string {
 	return strings.Map(func(c rune) rune {
-		if unicode.IsControl(c) {
+		if c != '\n' && (unicode.IsControl(c) || unicode.Is(unicode.Bidi_Control, c)) {
 			return ' '
 		}
 		return c
 	}, text)
 }
+
+// oneLine is printable for text that must not break a table either.
+func oneLine(text string) string { return strings.ReplaceAll(printable(text), "\n", " ") }
 
 func (p *printer) encode(value any) error {
 	p.endProgress()
@@ -123,13 +126,13 @@ func (p *printer) encode(value any) error {
 
 func (p *printer) warn(format string, args ...any) {
 	p.endProgress()
-	fmt.Fprintf(p.stderr, "warning: "+format+"\n", args...)
+	fmt.Fprintln(p.stderr, "warning:", printable(fmt.Sprintf(format, args...)))
 }
 
 // notice tells of something that a command did on the way, and leaves stdout to its result.
 func (p *printer) notice(message string) {
 	p.endProgress()
-	fmt.Fprintln(p.stderr, message)
+	fmt.Fprintln(p.stderr, printable(message))
 }
 
 // progress says what the command is doing, as in "waiting for db-0". A terminal shows it on one line

@@ -27,19 +27,24 @@ func newStatusCommand() *cobra.Command {
 		GroupID: groupHosts,
 		Long: `Show each provider and its plugin, and why one is not ready.
 
-The exit status is 1 if one is not ready, or if there is none. With --admin,
+A member of a set, or an NFS server, that is in a crash loop or a stuck update gets a row too.
+
+The exit status is 1 if a row is not ready, or if there is no provider. With --admin,
 that host is asked even if the master is down or does not know it.`,
 		Args: argsLike(0, 0),
 	}
 	flags.bindHost(cmd, &host, "show only this host")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		surveys, masterErr := surveyHosts(ctx, call, host)
+		surveys, masterErr := status.TakeNamed(ctx, call.cluster, host, call.flags.admin)
 		if len(surveys) == 0 && masterErr != nil {
 			return masterErr
 		}
 		var rows []status.Provider
 		for _, survey := range surveys {
 			rows = append(rows, survey.Providers()...)
+		}
+		if masterErr == nil && len(rows) > 0 {
+			rows = append(rows, status.TroubleRows(status.ExamineServices(ctx, call.cluster, surveys, host != ""))...)
 		}
 		header := []string{"HOST", "PROVIDER", "STATE", "VOLUMES", "PLUGIN", "VERSION", "CSI", "TRASH", "DETAIL"}
 		if err := printList(call.printer, rows, header, providerStatusRow); err != nil {
@@ -59,34 +64,14 @@ that host is asked even if the master is down or does not know it.`,
 }
 
 func providerStatusRow(p status.Provider) []string {
-	state, volumes, trash, plugin, version, csi := "not ready", "", "", "", "", ""
-	if p.Ready {
-		state = "ready"
-	}
+	var volumes, trash, plugin, version, csi string
 	if p.Name != "" {
 		volumes, trash = strconv.Itoa(p.Volumes), size.Format(p.Trash)
 	}
 	if p.Plugin != nil {
 		plugin, version, csi = p.Plugin.Type, p.Plugin.Version, p.Plugin.CSIVersion
 	}
-	return []string{p.Host, p.Name, state, volumes, plugin, version, csi, trash, cmp.Or(p.Reason, strings.Join(p.Warnings, "; "))}
-}
-
-// surveyHosts returns the master's error, if any, together with what --admin alone could tell.
-func surveyHosts(ctx context.Context, call *clientCall, host string) ([]status.Survey, error) {
-	hosts, err := call.cluster.HostsNamed(ctx, host)
-	surveys := status.Take(ctx, call.cluster, hosts)
-	address := call.flags.admin
-	if address == "" || host != "" && err == nil {
-		return surveys, err
-	}
-	named := status.TakeAt(ctx, call.cluster, address)
-	if !slices.ContainsFunc(surveys, func(s status.Survey) bool {
-		return s.NodeErr == nil && named.NodeErr == nil && s.Node.Greeting.AgentID == named.Node.Greeting.AgentID
-	}) {
-		surveys = append(surveys, named)
-	}
-	return surveys, err
+	return []string{p.Host, p.Name, p.State, volumes, plugin, version, csi, trash, cmp.Or(p.Reason, strings.Join(p.Warnings, "; "))}
 }
 
 // warnOfHiddenDisks keeps a listing from looking complete, or a volume lost, while a provider is down.

@@ -26,7 +26,7 @@ func newVolumeListCommand() *cobra.Command {
 		Long: `List the volumes of every provider. One without a name shows its ID in parentheses.
 Volumes that were removed are listed only with --trash.
 
-USED and HEALTH come from each host's admin API, and are blank where that is out of reach.`,
+USED, USE% and HEALTH come from each host's admin API, and are blank where that is out of reach.`,
 		Args: argsLike(0, 0),
 	}
 	flags.bindHost(cmd, &host, "list only this host's volumes")
@@ -45,9 +45,9 @@ USED and HEALTH come from each host's admin API, and are blank where that is out
 		if trash {
 			return printTrash(call.printer, volumes)
 		}
-		header := []string{"NAME", "HOST", "PROFILE", "SIZE", "USED", "STATE", "TASK", "HEALTH"}
+		header := []string{"NAME", "HOST", "PROFILE", "SIZE", "USED", "USE%", "STATE", "TASK", "HEALTH"}
 		return printList(call.printer, volumes, header, func(v cluster.Volume) []string {
-			return []string{cmp.Or(v.Name, "("+v.ID+")"), v.Host, v.Profile, size.Format(v.Size), usedText(v), v.State, v.Task, v.Health}
+			return []string{cmp.Or(v.Name, "("+v.ID+")"), v.Host, v.Profile, size.Format(v.Size), usedText(v), percentText(v.UsePercent()), v.State, v.Task, v.Health}
 		})
 	})
 }
@@ -68,6 +68,13 @@ func timeText(t time.Time) string {
 		return ""
 	}
 	return volumes.FormatTime(t)
+}
+
+func percentText(percent int) string {
+	if percent < 0 {
+		return ""
+	}
+	return fmt.Sprintf("%d%%", percent)
 }
 
 func usedText(v cluster.Volume) string {
@@ -107,6 +114,7 @@ func newVolumeInspectCommand() *cobra.Command {
 		rows := [][]string{
 			{"Name:", v.Name}, {"State:", v.State}, {"Health:", v.Health}, {"Task:", v.Task},
 			{"Size:", fmt.Sprintf("%s (%d bytes)", size.Format(v.Size), v.Size)}, {"Used:", usedText(v)},
+			{"Use:", percentText(v.UsePercent())}, {"Inode use:", percentText(v.InodePercent())},
 			{"Profile:", v.Profile}, {"Type:", v.Type}, {"Role:", v.Role},
 			{"Host:", fmt.Sprintf("%s (%s)", v.Host, v.AgentID)}, {"Provider:", fmt.Sprintf("%s (%s)", v.Provider, v.ProviderID)},
 			{"Plugin:", v.Plugin}, {"ID:", v.ID}, {"CSI state:", v.CSIState}, {"Path:", v.Path},

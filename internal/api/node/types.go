@@ -34,8 +34,30 @@ type Status struct {
 	Providers []Provider `json:"providers"`
 	// Problems belong to no single provider: a config that cannot be read, say, or a bad profile document.
 	Problems []string `json:"problems"`
+	// Topics says what each of Problems is about. A host of the first release does not tell.
+	Topics map[string]Topic `json:"topics,omitempty"`
 	// Unconfigured are the providers, as TYPE.NAME, that ran here and do not now, while some config cannot be read.
 	Unconfigured []string `json:"unconfigured,omitempty"`
+}
+
+// Topic is what a problem is about.
+type Topic string
+
+const (
+	TopicConfigs  Topic = "configs"
+	TopicProfiles Topic = "profiles"
+	TopicDevices  Topic = "devices"
+	TopicSpace    Topic = "space"
+)
+
+// AddProblems notes problems under their topic.
+func (s *Status) AddProblems(topic Topic, problems ...string) {
+	if s.Topics == nil {
+		s.Topics = map[string]Topic{}
+	}
+	for _, problem := range problems {
+		s.Problems, s.Topics[problem] = append(s.Problems, problem), topic
+	}
 }
 
 // Worker describes the process in which the providers run.
@@ -74,6 +96,8 @@ type Plugin struct {
 	Ready      bool   `json:"ready"`
 	Reason     string `json:"reason,omitempty"`
 	Restarts   int    `json:"restarts"`
+	// Unasked means that nothing is known of the plugin, because its provider is not running.
+	Unasked bool `json:"unasked,omitempty"`
 }
 
 // Volume is what a node knows of a volume beyond what the master shows.

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -51,8 +52,12 @@ type Volume struct {
 	Host    string `json:"host"`
 	Profile string `json:"profile"`
 	Size    int64  `json:"size"`
-	// Used is nil if the host could not be asked or does not know.
-	Used  *int64 `json:"used"`
+	// Used and the three that follow are nil if the host could not be asked or does not know.
+	Used       *int64 `json:"used"`
+	Available  *int64 `json:"available"`
+	InodesUsed *int64 `json:"inodesUsed"`
+	InodesFree *int64 `json:"inodesFree"`
+
 	State string `json:"state"`
 	Task  string `json:"task"`
 	// Health is Healthy, the trouble in words, or "" if the host could not be asked.
@@ -75,6 +80,20 @@ type Volume struct {
 
 	// Hold is for those who judge the volume. State has what it means to a user.
 	Hold naming.Hold `json:"-"`
+}
+
+// UsePercent is the use of the volume's space as df shows it, or -1 if that is not known.
+func (v Volume) UsePercent() int { return percentUsed(v.Used, v.Available) }
+
+// InodePercent is UsePercent for inodes.
+func (v Volume) InodePercent() int { return percentUsed(v.InodesUsed, v.InodesFree) }
+
+// percentUsed rounds up, since a full filesystem may keep a few blocks that no write can get.
+func percentUsed(used, free *int64) int {
+	if used == nil || free == nil || *used+*free <= 0 {
+		return -1
+	}
+	return int(math.Ceil(100 * float64(*used) / (float64(*used) + float64(*free))))
 }
 
 // Describe returns what the disk alone tells of a volume.
@@ -128,6 +147,7 @@ func (c *Cluster) Volumes(ctx context.Context, disks []Disk) ([]Volume, error) {
 		}
 		if detail, ok := details[key]; ok {
 			v.Used, v.Health = detail.UsedBytes, cmp.Or(detail.Problem, Healthy)
+			v.Available, v.InodesUsed, v.InodesFree = detail.Available, detail.InodesUsed, detail.InodesFree
 			v.CSIState, v.Path, v.FormerName = detail.State, detail.Path, detail.FormerName
 		}
 		volumes = append(volumes, v)

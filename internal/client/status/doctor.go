@@ -139,6 +139,8 @@ func (e *examination) providers() {
 		case slices.Contains(e.Node.Greeting.Problems, p.Reason):
 		case p.Plugin != nil && repeats(p.Reason, *p.Plugin):
 			e.report(check, Error, subject+"it waits for its plugin", "mend the plugin first")
+		case p.State == Unknown:
+			e.report(check, Warning, subject+p.Reason, "open the host's admin port to this machine, or run this on the host; if it does not answer there either, "+readTheLog)
 		case !p.Ready && e.NodeErr != nil:
 			e.report(check, Error, subject+p.Reason, "start stowage serve on the host (systemctl start stowage); if it runs, "+readTheLog)
 		case !p.Ready:
@@ -192,6 +194,7 @@ func (e *examination) node(ctx context.Context) {
 	switch {
 	case e.NodeErr == nil:
 		e.plugins()
+		e.problems()
 		e.profiles(ctx)
 		e.mounts(ctx)
 	case cluster.Denied(e.NodeErr):
@@ -209,7 +212,7 @@ func (e *examination) plugins() {
 		switch {
 		case p.Plugin.Ready:
 			e.report("plugins", OK, subject+" answers", "")
-		case strings.Contains(p.Plugin.Reason, "provider is not running"):
+		case p.Plugin.Unasked:
 			e.report("plugins", Skipped, subject+": "+p.Plugin.Reason, "mend the provider first")
 		default:
 			e.report("plugins", Error, subject+": "+cmp.Or(p.Plugin.Reason, "it is not ready"),
@@ -218,26 +221,22 @@ func (e *examination) plugins() {
 	}
 }
 
-// adviceOn sorts one of a host's problems, which come as text.
-func adviceOn(problem string) (check, remedy string) {
-	switch {
-	case strings.HasPrefix(problem, "claimed device "):
-		return "devices", "see stowage device ls; bring the device back, or give up its volumes with stowage device release --force"
-	case strings.HasPrefix(problem, "drive group "), strings.HasPrefix(problem, "no new device "):
-		return "devices", "see stowage device ls, and " + readTheLog
-	case strings.Contains(problem, "profile"):
-		return "profiles", "mend the document that --profiles names, and try it with stowage check FILE; the last good one stays in force"
-	default:
-		return "configs", "mend the file, and try it with stowage check FILE"
+var remedies = map[node.Topic]string{
+	node.TopicConfigs:  "mend the file, and try it with stowage check FILE",
+	node.TopicProfiles: "mend the document that --profiles names, and try it with stowage check FILE; the last good one stays in force",
+	node.TopicDevices:  "see stowage device ls; bring a missing device back, or give up its volumes with stowage device release --force",
+	node.TopicSpace:    "free space on that disk; stowage volume rm --purge works even while it is full",
+}
+
+func (e *examination) problems() {
+	for _, problem := range e.Node.Greeting.Problems {
+		topic := e.Node.Greeting.Topics[problem]
+		e.report(cmp.Or(string(topic), "host"), Error, problem, cmp.Or(remedies[topic], readTheLog))
 	}
 }
 
 func (e *examination) profiles(ctx context.Context) {
 	const check = "profiles"
-	for _, problem := range e.Node.Greeting.Problems {
-		topic, remedy := adviceOn(problem)
-		e.report(topic, Error, problem, remedy)
-	}
 	profiles, err := e.Node.Profiles(ctx)
 	if err != nil {
 		e.report(check, Skipped, err.Error(), readTheLog)

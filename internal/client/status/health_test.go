@@ -7,12 +7,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
@@ -92,23 +94,70 @@ func TestEachLeakHasItsRemedy(t *testing.T) {
 	}
 }
 
-func TestEachProblemHasItsCheck(t *testing.T) {
-	for problem, want := range map[string]string{
-		"claimed device wwn-1: the device is missing":     "devices",
-		"drive group profiles: this host has no provider": "devices",
-		"/etc/stowage/profiles.json:1:1: bad JSON":        "profiles",
-		"/etc/stowage/providers/a.json:1:1: bad JSON":     "configs",
+func TestAProblemGetsTheRemedyOfItsTopicWhateverItsText(t *testing.T) {
+	e := &examination{Survey: soundSurvey()}
+	e.Node.Greeting.AddProblems(node.TopicConfigs, "/etc/stowage/providers/high-profile.json:1:1: bad JSON")
+	e.Node.Greeting.Problems = append(e.Node.Greeting.Problems, "claimed device of an older host")
+	if e.problems(); len(e.findings) != 2 || e.findings[0].Check != "configs" || e.findings[0].Remedy != remedies[node.TopicConfigs] || e.findings[1].Remedy != readTheLog {
+		t.Errorf("got %+v", e.findings)
+	}
+}
+
+func TestAHostThatDoesNotAnswerIsUnknownAndNotDown(t *testing.T) {
+	s := soundSurvey()
+	s.Node, s.NodeErr = cluster.Node{}, errors.New("no route to host")
+	row, daemon := s.Providers()[0], Nodes([]Survey{s})[0].Daemons[0]
+	if row.State != Unknown || daemon.Status != Unknown || !strings.Contains(daemon.Reason, "no route to host") {
+		t.Errorf("status has %+v, and ps %+v", row, daemon)
+	}
+}
+
+func TestAVolumeIsJudgedByWhateverRunsOut(t *testing.T) {
+	for name, test := range map[string]struct {
+		used, available, inodesUsed, inodesFree int64
+		level                                   Level
+		says                                    string
+	}{
+		"room to spare":        {890, 110, 1, 99, OK, "none leaked"},
+		"nearly full":          {900, 100, 1, 99, Warning, "90% of its space"},
+		"a last few blocks":    {995, 5, 1, 99, Error, "all of its space"},
+		"nearly out of inodes": {10, 990, 95, 5, Warning, "95% of its inodes"},
+		"out of inodes":        {10, 990, 100, 0, Error, "all of its inodes"},
+		"outgrown":             {3000, 0, 1, 99, Error, "outgrown"},
 	} {
-		if check, remedy := adviceOn(problem); check != want || strings.Contains(remedy, "stowage device") != (want == "devices") {
-			t.Errorf("%q gives %q and %q, want %q", problem, check, remedy, want)
+		v := cluster.Volume{
+			Name: "brim", Size: 1024, Used: &test.used, Available: &test.available, InodesUsed: &test.inodesUsed, InodesFree: &test.inodesFree,
 		}
+		got := judgeVolumes(framework.Owner{}, []cluster.Volume{v}, time.Now())
+		if len(got) != 1 || got[0].Level != test.level || !strings.Contains(got[0].Message, test.says) || test.level != OK && !strings.Contains(got[0].Message, "brim") {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+}
+
+func TestOnlyAMemberThatIsStuckIsAnError(t *testing.T) {
+	findings := judgeServices([]schedulerapi.Service{
+		{Name: "well", Members: []schedulerapi.Member{{Name: "well-0", Status: schedulerapi.Running, Settled: true}}},
+		{Name: "db", Members: []schedulerapi.Member{
+			{Name: "db-0", Status: schedulerapi.Running, Trouble: schedulerapi.CrashLoop, Reason: "it exited with 1"},
+			{Name: "db-1", Status: schedulerapi.Starting, Trouble: schedulerapi.StuckUpdate},
+			{Name: "db-2", Status: schedulerapi.Waiting, Reason: "no host has room"},
+		}},
+	})
+	var levels []Level
+	for _, f := range findings {
+		levels = append(levels, f.Level)
+	}
+	rows := TroubleRows(findings)
+	if !slices.Equal(levels, []Level{OK, Error, Error, Warning}) || len(rows) != 2 || !strings.Contains(rows[0].Reason, "db-0 is in a crash loop: it exited with 1") {
+		t.Errorf("the findings are %+v, and the rows %+v", findings, rows)
 	}
 }
 
 func TestAPluginIsNotBlamedForItsProvider(t *testing.T) {
 	for reason, want := range map[string]Level{"its provider is not running": Skipped, "no socket": Error} {
 		e := &examination{Survey: soundSurvey()}
-		e.Node.Greeting.Providers[0].Plugin = node.Plugin{Reason: reason}
+		e.Node.Greeting.Providers[0].Plugin = node.Plugin{Reason: reason, Unasked: want == Skipped}
 		if e.plugins(); len(e.findings) != 1 || e.findings[0].Level != want {
 			t.Errorf("%q gives %+v, want %s", reason, e.findings, want)
 		}

@@ -51,6 +51,8 @@ func (n nodeServices) addProvider(survey Survey, row Provider) {
 	case row.Ready:
 	case !survey.Host.Connected:
 		provider.Status = schedulerapi.Unreachable
+	case row.State == Unknown:
+		provider.Status = Unknown
 	case survey.NodeErr != nil || row.Name == "":
 		provider.Status = Down
 	default:

@@ -41,18 +41,43 @@ func TakeAt(ctx context.Context, c *cluster.Cluster, address string) Survey {
 	return s
 }
 
+// TakeNamed surveys the host of that name, or all hosts, and also the admin API at an address if one is given.
+// It returns the master's error, if any, together with what that address alone could tell.
+func TakeNamed(ctx context.Context, c *cluster.Cluster, host, address string) ([]Survey, error) {
+	hosts, err := c.HostsNamed(ctx, host)
+	surveys := Take(ctx, c, hosts)
+	if address == "" || host != "" && err == nil {
+		return surveys, err
+	}
+	named := TakeAt(ctx, c, address)
+	if !slices.ContainsFunc(surveys, func(s Survey) bool {
+		return s.NodeErr == nil && named.NodeErr == nil && s.Node.Greeting.AgentID == named.Node.Greeting.AgentID
+	}) {
+		surveys = append(surveys, named)
+	}
+	return surveys, err
+}
+
 // Bare reports whether nothing suggests that the host should have a provider.
 func (s Survey) Bare() bool {
 	return len(s.Host.Providers) == 0 && errors.Is(s.NodeErr, cluster.ErrNoAdmin)
 }
 
-// Provider is one row of stowage status. Name is empty for a trouble of the whole host.
+// The states of a Provider, besides Unknown.
+const (
+	Ready    = "ready"
+	NotReady = "not ready"
+)
+
+// Provider is one row of stowage status. Name is empty for a trouble of the whole host, or of a service.
 type Provider struct {
 	Host  string `json:"host"`
 	Name  string `json:"name"`
 	Type  string `json:"type"`
 	ID    string `json:"id"`
 	Ready bool   `json:"ready"`
+	// State is Ready, NotReady, or Unknown for a subscribed provider whose host does not answer.
+	State string `json:"state"`
 	// Reason says why the provider is not ready.
 	Reason   string   `json:"reason,omitempty"`
 	Warnings []string `json:"warnings"`
@@ -95,7 +120,9 @@ func (s Survey) Providers() []Provider {
 		rows = append(rows, Provider{Reason: s.whyNoProvider()})
 	}
 	for i := range rows {
-		rows[i].Reason = cmp.Or(s.hostTrouble(), rows[i].Reason)
+		if trouble := s.hostTrouble(); trouble != "" {
+			rows[i].State, rows[i].Reason = NotReady, trouble
+		}
 	}
 	for _, problem := range status.Problems {
 		rows = append(rows, Provider{Reason: problem})
@@ -103,6 +130,9 @@ func (s Survey) Providers() []Provider {
 	for i := range rows {
 		row := &rows[i]
 		row.Host, row.Ready, row.Warnings = s.Host.Name, row.Reason == "", append([]string{}, row.Warnings...)
+		if row.State = cmp.Or(row.State, NotReady); row.Ready {
+			row.State = Ready
+		}
 		for _, d := range cluster.Disks([]*cluster.Host{s.Host}) {
 			if d.InTrash() && d.GetProviderId().GetValue() == row.ID {
 				row.Volumes, row.Trash = max(row.Volumes-1, 0), row.Trash+d.Bytes()
@@ -128,7 +158,7 @@ func (s Survey) fromMaster(p *cluster.Provider) Provider {
 	case errors.Is(s.NodeErr, cluster.ErrAdminElsewhere) || cluster.Denied(s.NodeErr):
 		row.Warnings = []string{"only the master's view is known: " + s.NodeErr.Error()}
 	case s.NodeErr != nil:
-		row.Reason = "it is subscribed, but its admin API does not answer: " + s.NodeErr.Error()
+		row.State, row.Reason = Unknown, "it is subscribed, but its admin API does not answer: "+s.NodeErr.Error()
 	default:
 		row.Reason = "it is subscribed, but stowage serve does not run it now"
 	}

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -45,6 +46,7 @@ func judgeVolumes(owner framework.Owner, volumes []cluster.Volume, now time.Time
 		}
 		if !j.judgeHold(now) {
 			j.judgeState()
+			j.judgeUse()
 		}
 		if v.Name != "" && v.Hold.Reason == "" && v.State != cluster.StateSuperseded {
 			if other, twice := placeOf[v.Name+j.roleFlag]; twice {
@@ -110,6 +112,26 @@ func (j *judgement) judgeHold(now time.Time) bool {
 	return true
 }
 
+// judgeUse goes by whichever is nearer to running out, bytes or inodes.
+func (j *judgement) judgeUse() {
+	const nearlyFull = 90
+	percent, of := j.UsePercent(), "its space"
+	if inodes := j.InodePercent(); inodes > percent {
+		percent, of = inodes, "its inodes"
+	}
+	const remedy = "delete files from it, or copy its data to a larger volume"
+	switch {
+	case j.Hold.Reason != "":
+	case j.Used != nil && *j.Used > j.Size:
+		j.report(Error, remedy+"; nothing stops it from filling the host's disk",
+			"%s is a plain directory that has outgrown its size: it holds %s of %s", j.title(), size.Format(*j.Used), size.Format(j.Size))
+	case percent >= 100:
+		j.report(Error, remedy, "%s is full: it has used all of %s", j.title(), of)
+	case percent >= nearlyFull:
+		j.report(Warning, remedy, "%s has used %d%% of %s", j.title(), percent, of)
+	}
+}
+
 func (j *judgement) judgeState() {
 	importing := func(name string) string {
 		return fmt.Sprintf("stowage volume import %s %s --host %s%s", name, j.ID, j.Host, j.roleFlag)
@@ -133,6 +155,6 @@ func (j *judgement) judgeState() {
 			"the volume with the ID %s holds %s and has no name", j.ID, holds)
 	}
 	if j.sick() {
-		j.report(Error, "see stowage operation ls --failed, and "+readTheLog, "%s: %s", j.title(), j.Health)
+		j.report(Error, "if its filesystem is damaged: stowage volume repair "+cmp.Or(j.Name, j.ID)+j.roleFlag+"; otherwise see stowage operation ls --failed, and "+readTheLog, "%s: %s", j.title(), j.Health)
 	}
 }

@@ -47,13 +47,13 @@ func (d *daemon) status(ctx context.Context) node.Status {
 		}
 	}
 	d.mu.Lock()
-	status.Problems = append(status.Problems, d.configProblems...)
+	status.AddProblems(node.TopicConfigs, d.configProblems...)
 	d.mu.Unlock()
 	if problem := d.catalog.Problem(); problem != "" {
-		status.Problems = append(status.Problems, problem)
+		status.AddProblems(node.TopicProfiles, problem)
 	}
-	status.Problems = append(status.Problems, d.deviceProblems()...)
-	status.Problems = append(status.Problems, d.fullDisks()...)
+	status.AddProblems(node.TopicDevices, d.deviceProblems()...)
+	status.AddProblems(node.TopicSpace, d.fullDisks()...)
 	status.Unconfigured = d.unconfigured()
 	return status
 }
@@ -87,7 +87,7 @@ func (i *instance) pluginStatus(ctx context.Context) (status node.Plugin, warnin
 	configured := i.config.Info.GetStorage().GetPlugin()
 	status = node.Plugin{Type: configured.GetType(), Name: configured.GetName(), Reason: "its provider is not running"}
 	l, _ := i.current()
-	if l == nil {
+	if status.Unasked = l == nil; status.Unasked {
 		return status, nil
 	}
 	health := l.launcher.Health()

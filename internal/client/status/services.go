@@ -1,0 +1,98 @@
+package status
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/client/cluster"
+)
+
+const servicesCheck = "services"
+
+// ExamineServices checks the sets and NFS servers of the role. With onlyThese, it leaves out members on hosts that were not surveyed.
+func ExamineServices(ctx context.Context, c *cluster.Cluster, surveys []Survey, onlyThese bool) []Finding {
+	ctx, cancel := context.WithTimeout(ctx, hostLimit)
+	defer cancel()
+	client, err := schedulerapi.Find(ctx, c)
+	var services []schedulerapi.Service
+	if err == nil {
+		services, err = client.Services(ctx)
+	}
+	switch {
+	case errors.Is(err, schedulerapi.ErrNoScheduler):
+		return nil
+	case errors.Is(err, schedulerapi.ErrSchedulerDown) && !onlyThese:
+		return []Finding{examineAbsentScheduler(ctx, c, client.Framework)}
+	case err != nil:
+		return []Finding{{
+			Check: servicesCheck, Level: Skipped, Message: "sets and NFS servers were not checked: " + err.Error(),
+			Remedy: "run this where the scheduler's API can be reached",
+		}}
+	}
+	return slices.DeleteFunc(judgeServices(services), func(f Finding) bool {
+		return onlyThese && !slices.ContainsFunc(surveys, func(s Survey) bool { return s.Host.Name == f.Host })
+	})
+}
+
+// examineAbsentScheduler calls it an error only if there are tasks, which nothing would start again.
+func examineAbsentScheduler(ctx context.Context, c *cluster.Cluster, f *cluster.Framework) Finding {
+	finding := Finding{
+		Host: f.GetFrameworkInfo().GetHostname(), Check: servicesCheck, Level: Error,
+		Message: schedulerapi.ErrSchedulerDown.Error(), Remedy: "start stowage scheduler; until then no member is started again",
+	}
+	if tasks, err := c.Tasks(ctx); err == nil && len(FromTasks(f, tasks, nil)) == 0 {
+		finding.Level = Warning
+	}
+	return finding
+}
+
+func judgeServices(services []schedulerapi.Service) (findings []Finding) {
+	for _, service := range services {
+		before := len(findings)
+		if service.Restored {
+			findings = append(findings, Finding{
+				Check: servicesCheck, Level: Warning, Remedy: "apply its current spec",
+				Message: "the spec of " + service.Name + " comes from a backup or an old store, so it is not enforced",
+			})
+		}
+		for _, m := range service.Members {
+			if level, message, remedy := judgeMember(service.Name, m); level != OK {
+				message = strings.TrimSuffix(fmt.Sprintf("%s %s: %s", m.Name, message, m.Reason), ": ")
+				findings = append(findings, Finding{Host: m.Host, Check: servicesCheck, Level: level, Message: message, Remedy: remedy})
+			}
+		}
+		if len(findings) == before {
+			findings = append(findings, Finding{
+				Check: servicesCheck, Level: OK, Message: fmt.Sprintf("%s: %d running", service.Name, len(service.Members)),
+			})
+		}
+	}
+	return findings
+}
+
+func judgeMember(service string, m schedulerapi.Member) (level Level, message, remedy string) {
+	switch {
+	case m.Trouble == schedulerapi.CrashLoop:
+		return Error, "is in a crash loop", "read stowage logs " + m.Name + ", and mend the cause or apply another spec"
+	case m.Trouble == schedulerapi.StuckUpdate:
+		return Error, "holds up the update of " + service, "read stowage logs " + m.Name + ", and apply a mended spec or the earlier one"
+	case m.Status != schedulerapi.Running:
+		return Warning, "is " + m.Status, "if it stays so, see stowage ps --service " + service
+	default:
+		return OK, "", ""
+	}
+}
+
+// TroubleRows are the rows of stowage status for the errors among the findings.
+func TroubleRows(findings []Finding) (rows []Provider) {
+	for _, f := range findings {
+		if f.Level == Error {
+			rows = append(rows, Provider{Host: f.Host, State: NotReady, Reason: f.Message, Warnings: []string{}})
+		}
+	}
+	return rows
+}
