@@ -191,6 +191,9 @@ func persist(ctx context.Context, attempt func() error) error {
 		switch {
 		case err == nil:
 			return nil
+		case refused && refusal.Code == http.StatusNotImplemented:
+			return fmt.Errorf("the agent cannot connect to the task: %w\n"+
+				"After an upgrade, restart stowage standalone: stowage reload replaces only its providers", err)
 		case refused && refusal.Code < http.StatusInternalServerError && refusal.Code != http.StatusNotFound:
 			return fmt.Errorf("the agent will not connect to the task: %w", explainRefusal(err))
 		case time.Since(start) > outageLimit:
