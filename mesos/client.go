@@ -41,6 +41,9 @@ type Client struct {
 	transport http.RoundTripper
 }
 
+// plainTransport is shared, so that a client made for one call leaves no connections of its own open.
+var plainTransport = &http.Transport{DisableCompression: true}
+
 // NewClient returns a client for an address such as http://127.0.0.1:5050, or
 // plain HOST:PORT. TLS and credentials are the transport's job; nil means neither.
 func NewClient(address string, transport http.RoundTripper) (*Client, error) {
@@ -55,7 +58,7 @@ func NewClient(address string, transport http.RoundTripper) (*Client, error) {
 		return nil, fmt.Errorf("%q is not an address like http://HOST:PORT or https://HOST:PORT", address)
 	}
 	if transport == nil {
-		transport = &http.Transport{DisableCompression: true}
+		transport = plainTransport
 	}
 	base.Path = strings.TrimSuffix(base.Path, "/")
 	return &Client{base: *base, transport: transport}, nil

@@ -171,3 +171,6 @@ func (p *Provider) AgentID() string { return p.ledger.AgentID() }
 
 // ID is the provider's ID, or empty until the agent has given one.
 func (p *Provider) ID() string { return p.ledger.ProviderID() }
+
+// HasDisks reports whether volumes or pending operations tie the provider to its plugin.
+func (p *Provider) HasDisks() bool { return p.volumes.Len()+len(p.ledger.Pending()) > 0 }

@@ -99,7 +99,7 @@ func Start(config Parts) (*Provider, error) {
 		return nil, err
 	}
 	pending := p.ledger.Pending()
-	if was := p.ledger.Vendor(); was != "" && was != vendor(config.Info) && p.volumes.Len()+len(pending) > 0 {
+	if was := p.ledger.Vendor(); was != "" && was != vendor(config.Info) && p.HasDisks() {
 		return nil, fmt.Errorf("%w, %s, but the provider still has disks of %s: "+
 			"name that plugin again, or give the new one a provider of its own", ErrOtherPlugin, vendor(config.Info), was)
 	}

@@ -32,25 +32,16 @@ type agent struct {
 	metrics metrics.Provider
 }
 
-func (d *daemon) newAgent(c providerconfig.Config) (*agent, error) {
-	transport, err := d.Access.Mesos()
-	if err != nil {
+func (d *daemon) newAgent(c providerconfig.Config) (a *agent, err error) {
+	a = &agent{link: d.link, key: c.Key(), workDir: d.WorkDir, metrics: d.metricsFor(c.Key())}
+	if a.containers, err = d.containerClient(launcher.Prefix(c.Info)); err != nil {
 		return nil, err
 	}
-	a := &agent{link: d.link, key: c.Key(), workDir: d.WorkDir, metrics: d.metricsFor(c.Key())}
-	if a.operator, err = mesos.NewClient(d.Agent, transport); err != nil {
-		return nil, err
-	}
-	if a.containers = a.operator; d.JWTSecretKey == "" {
+	if a.blind = d.JWTSecretKey != "" && d.Access.Credential == "" && d.Access.Token == ""; a.blind {
+		a.operator = a.containers
 		return a, nil
 	}
-	if transport, err = d.Access.Containers(d.JWTSecretKey, launcher.Prefix(c.Info)); err != nil {
-		return nil, err
-	}
-	a.containers, err = mesos.NewClient(d.Agent, transport)
-	if a.blind = d.Access.Credential == "" && d.Access.Token == ""; a.blind {
-		a.operator = a.containers
-	}
+	a.operator, err = d.operatorClient()
 	return a, err
 }
 

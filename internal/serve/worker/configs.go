@@ -1,12 +1,10 @@
 package worker
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/stowage/stowage/internal/serve/providerconfig"
-	"github.com/stowage/stowage/provider"
 )
 
 // scanConfigs starts, replaces and removes providers until they match the config directory.
@@ -14,26 +12,26 @@ func (d *daemon) scanConfigs() {
 	d.scanning.Lock()
 	defer d.scanning.Unlock()
 	snapshot := d.configs.Read()
-	wanted := map[string]bool{}
+	wanted := wantedConfigs{}
 	for _, c := range snapshot.Configs {
-		wanted[c.Key()] = true
+		wanted[c.Key()] = c
 	}
 	d.firstScan.Do(func() {
 		for _, key := range d.link.Hello.GetHeld() {
-			if !wanted[key] {
+			if _, isWanted := wanted[key]; !isWanted {
 				d.adoptOrphan(key)
 			}
 		}
 	})
 	problems := slices.Clone(snapshot.Problems)
 	for _, c := range snapshot.Configs {
-		if err := d.ensure(c); err != nil {
+		if err := d.ensure(c, wanted); err != nil {
 			problems = append(problems, fmt.Sprintf("%s: %v", c.Path, err))
 		}
 	}
 	for _, i := range d.running() {
 		// An orphan's config may be in the file that cannot be read.
-		if !wanted[i.config.Key()] && (!i.orphan || len(snapshot.Problems) == 0) {
+		if _, isWanted := wanted[i.config.Key()]; !isWanted && (!i.orphan || len(snapshot.Problems) == 0) {
 			i.leave()
 		}
 	}
@@ -56,21 +54,24 @@ func (d *daemon) instance(key string) *instance {
 
 // ensure restarts a provider whose config has changed. Its subscription stays open meanwhile.
 // An error says why the config is not in force.
-func (d *daemon) ensure(c providerconfig.Config) error {
+func (d *daemon) ensure(c providerconfig.Config, wanted wantedConfigs) error {
 	old := d.instance(c.Key())
 	switch {
 	case old == nil || old.orphan || old.isLeaving():
 	case old.refusal != nil && old.refusal.config.Equal(c):
 		return old.refusal.cause
 	case old.refusal == nil && old.config.Equal(c):
-		return d.fallBack(old)
+		return d.fallBack(old, wanted)
 	}
-	// A second provider would offer the first one's volumes as pre-existing, even those in use.
-	for _, other := range d.running() {
-		if other != old && other.config.Vendor() == c.Vendor() {
-			return fmt.Errorf("it waits for the provider %q, which still serves the plugin %s", other.config.Info.GetName(), c.Vendor())
-		}
+	if holder, held := d.holderOf(c, wanted); held {
+		return d.awaitPlugin(c, holder, wanted)
 	}
+	d.replace(old, c)
+	return nil
+}
+
+// replace runs a config in place of old, which may be nil.
+func (d *daemon) replace(old *instance, c providerconfig.Config) {
 	if old != nil {
 		old.stop()
 	}
@@ -78,35 +79,11 @@ func (d *daemon) ensure(c providerconfig.Config) error {
 		d.Log.Warn(warning)
 	}
 	d.launch(&instance{config: c})
-	return nil
-}
-
-// refusal is a config that a provider cannot take.
-type refusal struct {
-	config providerconfig.Config
-	cause  error
-}
-
-// fallBack returns to the saved config if the provider refuses the plugin in its new one.
-// Otherwise the subscription would stay open with no one to answer it, and launches would wait for ever.
-func (d *daemon) fallBack(i *instance) error {
-	_, trouble := i.current()
-	if !errors.Is(trouble, provider.ErrOtherPlugin) {
-		return nil
-	}
-	saved, err := providerconfig.ReadFile(d.WorkDir.ProviderConfig(i.config.Key()))
-	if err != nil || saved.Vendor() == i.config.Vendor() || slices.ContainsFunc(d.running(), func(other *instance) bool { return other.config.Vendor() == saved.Vendor() }) {
-		return trouble
-	}
-	i.stop()
-	cause := fmt.Errorf("%w (its last good version stays in force)", trouble)
-	d.launch(&instance{config: saved, refusal: &refusal{i.config, cause}})
-	return cause
 }
 
 // adoptOrphan runs a provider that is subscribed, though its config was broken or removed while no worker ran.
 func (d *daemon) adoptOrphan(key string) {
-	c, err := providerconfig.ReadFile(d.WorkDir.ProviderConfig(key))
+	c, err := d.savedConfig(key)
 	if err != nil {
 		d.Log.WithError(err).Errorf("Provider %s is subscribed but has no config: put its config back", key)
 		return

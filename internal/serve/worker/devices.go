@@ -112,11 +112,7 @@ func (d *daemon) pluginEnv(c providerconfig.Config) map[string]string {
 type deviceHost struct{ d *daemon }
 
 func (h deviceHost) Identity(ctx context.Context) (names, labels []string, err error) {
-	transport, err := h.d.Access.Mesos()
-	if err != nil {
-		return nil, nil, err
-	}
-	client, err := mesos.NewClient(h.d.Agent, transport)
+	client, err := h.d.operatorClient()
 	if err != nil {
 		return nil, nil, err
 	}

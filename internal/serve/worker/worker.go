@@ -60,6 +60,7 @@ type daemon struct {
 	tasks    sync.WaitGroup
 	devices  devices
 	metrics  metricsState
+	clients  agentClients
 
 	scanning  sync.Mutex
 	firstScan sync.Once
