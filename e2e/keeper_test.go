@@ -165,7 +165,9 @@ func TestACrashLoopShowsInStatus(t *testing.T) {
 	h.check(os.WriteFile(h.dir.ProfileStore(), nil, 0o600))
 	h.check(syscall.Kill(h.workerAfter(0), syscall.SIGKILL))
 	h.awaitStatus("a crash loop", func(s node.Status) bool { return s.Worker.CrashLoop })
-	if result := h.Try("status"); result.Code == 0 || !strings.Contains(result.Stdout+result.Stderr, "crash") {
+	result := h.Try("status")
+	if text := result.Stdout + result.Stderr; result.Code == 0 || !strings.Contains(text, "crash") ||
+		!strings.Contains(text, h.dir.ProfileStore()+": damaged") {
 		t.Errorf("status gave %+v", result)
 	}
 	if len(h.Nodes[0].Providers()) != 1 {
@@ -186,4 +188,22 @@ func TestASecondServeIsRefused(t *testing.T) {
 		t.Errorf("got %+v", result)
 	}
 	h.Stowage("status")
+}
+
+func TestStatusSaysWhyTheWorkerDied(t *testing.T) {
+	h := startHost(t, "256MiB")
+	pid := h.workerAfter(0)
+	h.check(syscall.Kill(pid, syscall.SIGABRT))
+	h.workerAfter(pid)
+	if result := h.Try("status"); !strings.Contains(result.Stdout+result.Stderr, "SIGABRT: abort") {
+		t.Errorf("status gave %+v", result)
+	}
+}
+
+func TestServesArgumentsMayEndInTwoDashes(t *testing.T) {
+	h := hostOf(t, testcluster.Start(t, testcluster.Options{Capacity: "256MiB", OwnServe: true}))
+	h.Nodes[0].RestartProviderWith("--")
+	if status := h.awaitStatus("a status", func(node.Status) bool { return true }); status.Worker.Crashes > 0 {
+		t.Errorf("the worker is %+v", status.Worker)
+	}
 }

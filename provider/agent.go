@@ -41,11 +41,14 @@ type Subscription interface {
 	Close(context.Context)
 }
 
+// UnknownVersion stands for the version of an UPDATE_STATE that the agent may or may not have.
+const UnknownVersion = "unknown"
+
 // Opening is the state of a subscription when a provider takes it.
 type Opening struct {
 	// Info is what was subscribed with, plus the provider's ID.
 	Info *mesos.ResourceProviderInfo
-	// Version is that of the last UPDATE_STATE under the subscription, if there was one.
+	// Version is that of the last UPDATE_STATE under the subscription, if there was one, or UnknownVersion.
 	Version []byte
 	// Unsettled holds the events that an earlier run may not have dealt with.
 	Unsettled []Delivery
@@ -53,9 +56,12 @@ type Opening struct {
 
 // Delivery is an event. It comes again after a restart, until it is settled.
 type Delivery struct {
-	// Number is never 0.
+	// Number is never 0 for an event.
 	Number uint64
 	Event  *resourceprovider.Event
+	// Unconfirmed, in place of an event, is the version of an UPDATE_STATE that got no answer.
+	// The subscription does not repeat that call, and withholds statuses until the provider sends a new state.
+	Unconfirmed []byte
 }
 
 // Message is a call, the settling of an event, or both at once.

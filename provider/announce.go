@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/stowage/stowage/internal/core/turn"
@@ -78,4 +79,13 @@ func (p *Provider) announce(s *session) {
 	s.version = state.GetResourceVersionUuid().GetValue()
 	p.endDispute(s)
 	p.log.WithField("resources", len(state.GetResources())).WithField("operations", len(state.GetOperations())).Info("Sent the provider's state")
+}
+
+// announceAgain makes a new UPDATE_STATE due, unless one has already followed the state that got no answer.
+func (p *Provider) announceAgain(s *session, unconfirmed []byte) {
+	if bytes.Equal(s.version, unconfirmed) {
+		p.log.Warn("The agent did not answer the provider's state; will send a new one")
+		s.version = []byte(UnknownVersion)
+		p.changed.Broadcast()
+	}
 }

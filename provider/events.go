@@ -20,6 +20,10 @@ func (p *Provider) handleAll(s *session, deliveries []Delivery) {
 		if s.ended != nil {
 			break
 		}
+		if d.Unconfirmed != nil {
+			p.announceAgain(s, d.Unconfirmed)
+			continue
+		}
 		s.lastTraffic = p.run.Now()
 		switch event := d.Event; event.GetType() {
 		case resourceprovider.Event_APPLY_OPERATION:

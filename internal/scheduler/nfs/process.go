@@ -6,47 +6,23 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
 	"time"
+
+	"github.com/stowage/stowage/internal/base/child"
 )
 
 const stopPatience = 20 * time.Second
 
-// process is a child that dies with the thread that started it.
-type process struct {
-	*exec.Cmd
-	done chan struct{}
-}
-
-func startProcess(output io.Writer, program string, args ...string) (*process, error) {
-	p := &process{Cmd: exec.Command(program, args...), done: make(chan struct{})}
-	p.Stdout, p.Stderr = output, output
+func startProcess(output io.Writer, program string, args ...string) (*child.Process, error) {
+	cmd := exec.Command(program, args...)
+	cmd.Stdout, cmd.Stderr = output, output
 	// A file handle holds its filesystem's UUID. The host's cache could give that of a loop device's last user.
-	p.Env = append(os.Environ(), "DBUS_SYSTEM_BUS_ADDRESS=unix:path="+busSocket, "BLKID_FILE="+privateDir+"/blkid.tab")
-	p.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := p.Start(); err != nil {
-		return nil, err
-	}
-	go func() {
-		_ = p.Wait() // ended reports how
-		close(p.done)
-	}()
-	return p, nil
+	cmd.Env = append(os.Environ(), "DBUS_SYSTEM_BUS_ADDRESS=unix:path="+busSocket, "BLKID_FILE="+privateDir+"/blkid.tab")
+	return child.Start(cmd)
 }
 
-// ended may be called once done is closed.
-func (p *process) ended() error {
+func ended(p *child.Process) error {
 	return fmt.Errorf("%s ended with %s", filepath.Base(p.Path), p.ProcessState)
-}
-
-func (p *process) stop() {
-	_ = p.Process.Signal(syscall.SIGTERM)
-	select {
-	case <-p.done:
-	case <-time.After(stopPatience):
-		_ = p.Process.Kill()
-		<-p.done
-	}
 }
 
 // findProgram returns a path without links, so that the mount that it is on can be kept.

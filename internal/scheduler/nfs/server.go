@@ -17,6 +17,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/base/child"
 	"github.com/stowage/stowage/internal/base/durable"
 )
 
@@ -114,7 +115,7 @@ func (s *Server) serve(ctx context.Context) error {
 	if err != nil {
 		return startError{err}
 	}
-	defer busDaemon.stop()
+	defer busDaemon.Stop(stopPatience)
 	var manager *bus
 	if err := await(ctx, busDaemon, func(context.Context) (err error) { manager, err = dialBus(); return err }); err != nil {
 		return startError{err}
@@ -124,7 +125,7 @@ func (s *Server) serve(ctx context.Context) error {
 	if err != nil {
 		return startError{err}
 	}
-	defer ganesha.stop()
+	defer ganesha.Stop(stopPatience)
 	if err := s.awaitExports(ctx, ganesha, manager); err != nil {
 		return startError{err}
 	}
@@ -137,10 +138,10 @@ func (s *Server) serve(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-busDaemon.done:
-			return busDaemon.ended()
-		case <-ganesha.done:
-			return ganesha.ended()
+		case <-busDaemon.Done:
+			return ended(busDaemon)
+		case <-ganesha.Done:
+			return ended(ganesha)
 		case r := <-s.requests:
 			if err := s.change(ctx, manager, r); err != nil {
 				s.pending = &r
@@ -159,7 +160,7 @@ func (s *Server) writeConfig() error {
 }
 
 // await repeats a check until it passes, unless the process ends first.
-func await(ctx context.Context, p *process, check func(context.Context) error) error {
+func await(ctx context.Context, p *child.Process, check func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
 	for delays := (backoff.Delays{First: 5 * time.Millisecond, Limit: 100 * time.Millisecond}); ; {
@@ -168,8 +169,8 @@ func await(ctx context.Context, p *process, check func(context.Context) error) e
 			return nil
 		}
 		select {
-		case <-p.done:
-			return p.ended()
+		case <-p.Done:
+			return ended(p)
 		case <-ctx.Done():
 			return fmt.Errorf("%s did not come up: %w", filepath.Base(p.Path), err)
 		case <-time.After(delays.Next()):
@@ -177,7 +178,7 @@ func await(ctx context.Context, p *process, check func(context.Context) error) e
 	}
 }
 
-func (s *Server) awaitExports(ctx context.Context, ganesha *process, manager *bus) error {
+func (s *Server) awaitExports(ctx context.Context, ganesha *child.Process, manager *bus) error {
 	err := await(ctx, ganesha, manager.ping)
 	for _, export := range s.Settings.Exports {
 		if err == nil {

@@ -39,33 +39,37 @@ const (
 	Frame_OPENED Frame_Type = 7
 	Frame_EVENTS Frame_Type = 8
 	Frame_ENDED  Frame_Type = 9
+	// The UPDATE_STATE of this version got no answer, so the keeper needs a new one.
+	Frame_UNCONFIRMED Frame_Type = 10
 )
 
 // Enum value maps for Frame_Type.
 var (
 	Frame_Type_name = map[int32]string{
-		0: "UNKNOWN",
-		1: "READY",
-		2: "RESUME",
-		3: "SUBSCRIBE",
-		4: "SEND",
-		5: "CLOSE",
-		6: "HELLO",
-		7: "OPENED",
-		8: "EVENTS",
-		9: "ENDED",
+		0:  "UNKNOWN",
+		1:  "READY",
+		2:  "RESUME",
+		3:  "SUBSCRIBE",
+		4:  "SEND",
+		5:  "CLOSE",
+		6:  "HELLO",
+		7:  "OPENED",
+		8:  "EVENTS",
+		9:  "ENDED",
+		10: "UNCONFIRMED",
 	}
 	Frame_Type_value = map[string]int32{
-		"UNKNOWN":   0,
-		"READY":     1,
-		"RESUME":    2,
-		"SUBSCRIBE": 3,
-		"SEND":      4,
-		"CLOSE":     5,
-		"HELLO":     6,
-		"OPENED":    7,
-		"EVENTS":    8,
-		"ENDED":     9,
+		"UNKNOWN":     0,
+		"READY":       1,
+		"RESUME":      2,
+		"SUBSCRIBE":   3,
+		"SEND":        4,
+		"CLOSE":       5,
+		"HELLO":       6,
+		"OPENED":      7,
+		"EVENTS":      8,
+		"ENDED":       9,
+		"UNCONFIRMED": 10,
 	}
 )
 
@@ -105,7 +109,7 @@ type Frame struct {
 	Token uint64 `protobuf:"varint,3,opt,name=token,proto3" json:"token,omitempty"`
 	// A ResourceProviderInfo. An OPENED without one means that there is nothing to resume.
 	Info []byte `protobuf:"bytes,4,opt,name=info,proto3" json:"info,omitempty"`
-	// In SEND and OPENED: the resource version of the latest UPDATE_STATE.
+	// In SEND, OPENED and UNCONFIRMED: the resource version of the latest UPDATE_STATE.
 	Version       []byte     `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
 	Relayed       []*Relayed `protobuf:"bytes,6,rep,name=relayed,proto3" json:"relayed,omitempty"`
 	Error         string     `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
@@ -367,7 +371,7 @@ var File_internal_serve_keeper_frame_proto protoreflect.FileDescriptor
 
 const file_internal_serve_keeper_frame_proto_rawDesc = "" +
 	"\n" +
-	"!internal/serve/keeper/frame.proto\x12\x0estowage.keeper\"\xac\x03\n" +
+	"!internal/serve/keeper/frame.proto\x12\x0estowage.keeper\"\xbe\x03\n" +
 	"\x05Frame\x12.\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x1a.stowage.keeper.Frame.TypeR\x04type\x12\x1a\n" +
 	"\bprovider\x18\x02 \x01(\tR\bprovider\x12\x14\n" +
@@ -378,7 +382,7 @@ const file_internal_serve_keeper_frame_proto_rawDesc = "" +
 	"\x05error\x18\a \x01(\tR\x05error\x12\x1f\n" +
 	"\vturned_away\x18\b \x01(\bR\n" +
 	"turnedAway\x12+\n" +
-	"\x05hello\x18\t \x01(\v2\x15.stowage.keeper.HelloR\x05hello\"|\n" +
+	"\x05hello\x18\t \x01(\v2\x15.stowage.keeper.HelloR\x05hello\"\x8d\x01\n" +
 	"\x04Type\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\t\n" +
 	"\x05READY\x10\x01\x12\n" +
@@ -392,7 +396,9 @@ const file_internal_serve_keeper_frame_proto_rawDesc = "" +
 	"\x06OPENED\x10\a\x12\n" +
 	"\n" +
 	"\x06EVENTS\x10\b\x12\t\n" +
-	"\x05ENDED\x10\t\";\n" +
+	"\x05ENDED\x10\t\x12\x0f\n" +
+	"\vUNCONFIRMED\x10\n" +
+	"\";\n" +
 	"\aRelayed\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\fR\amessage\"\x84\x02\n" +

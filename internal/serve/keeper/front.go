@@ -58,7 +58,7 @@ func (k *Keeper) answerForWorker(w http.ResponseWriter, r *http.Request) {
 	worker := k.hello().worker()
 	problem := "the providers' process is not up"
 	if worker.LastExit != "" {
-		problem += fmt.Sprintf(": it has crashed %d times, last with %s; see the log of stowage serve", worker.Crashes, worker.LastExit)
+		problem += fmt.Sprintf(": it has crashed %d times, last with: %s", worker.Crashes, worker.LastExit)
 	}
 	if r.URL.Path != node.StatusRoute {
 		node.WriteError(w, node.Refusal(http.StatusServiceUnavailable, "%s", problem))

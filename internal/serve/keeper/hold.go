@@ -1,18 +1,17 @@
 package keeper
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/provider"
 )
@@ -23,9 +22,7 @@ const (
 	flushPatience = 5 * time.Second
 )
 
-var (
-	errClosed = errors.New("the subscription was closed")
-)
+var errClosed = errors.New("the subscription was closed")
 
 // hold is one provider's subscription, from the request for it to its end.
 type hold struct {
@@ -115,13 +112,14 @@ func (h *hold) deliver(event []byte) {
 
 // relayCalls sends one call at a time, since the agent applies them in the order of arrival.
 func (h *hold) relayCalls(ctx context.Context, stream *mesos.Stream) error {
+	courier := newCourier(stream, h.askForState)
 	for {
 		calls, err := h.calls.take(ctx)
 		if err != nil {
 			return err
 		}
 		for _, call := range calls {
-			if err := send(ctx, stream, call); err != nil {
+			if err := courier.carry(ctx, call); err != nil {
 				return err
 			}
 			h.mu.Lock()
@@ -131,17 +129,17 @@ func (h *hold) relayCalls(ctx context.Context, stream *mesos.Stream) error {
 	}
 }
 
-// send repeats a call for as long as the stream lasts: a repeat is harmless, and giving up the stream is not.
-func send(ctx context.Context, stream *mesos.Stream, call []byte) error {
-	delays := backoff.Delays{First: 10 * time.Millisecond, Limit: time.Second}
-	for {
-		err := stream.SendEncoded(ctx, call)
-		if refusal, ok := errors.AsType[*mesos.StatusError](err); err == nil || ok && refusal.Code < http.StatusInternalServerError {
-			return err
-		}
-		if err := delays.Wait(ctx); err != nil {
-			return err
-		}
+// askForState has this worker or the next one replace a state that the agent may not have.
+func (h *hold) askForState(version []byte) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !bytes.Equal(h.version, version) {
+		// A later state is in the queue already.
+		return
+	}
+	h.version = []byte(provider.UnknownVersion)
+	if h.worker != nil {
+		h.worker.push(&Frame{Type: Frame_UNCONFIRMED, Token: h.token, Version: version})
 	}
 }
 

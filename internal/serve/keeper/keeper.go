@@ -121,7 +121,7 @@ func (k *Keeper) supervise(ctx context.Context) {
 			k.setUp(true)
 			trial.conclude(k, nil)
 		case <-trial.timeout:
-			_ = k.worker.cmd.Process.Kill()
+			_ = k.worker.child.Process.Kill()
 		case <-gone:
 			if time.Since(k.worker.started) >= usefulAfter {
 				delays.Reset()

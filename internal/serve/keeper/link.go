@@ -150,6 +150,9 @@ func (s *subscription) awaitOpening(ctx context.Context) error {
 
 // decode makes an event that cannot be read an UNKNOWN one, which is settled and skipped.
 func decode(frame *Frame) (deliveries []provider.Delivery) {
+	if frame.GetType() == Frame_UNCONFIRMED {
+		return []provider.Delivery{{Unconfirmed: frame.GetVersion()}}
+	}
 	for _, relayed := range frame.GetRelayed() {
 		event := &resourceprovider.Event{}
 		if (proto.UnmarshalOptions{AllowPartial: true}).Unmarshal(relayed.GetMessage(), event) != nil {

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/stowage/stowage/internal/base/child"
 )
 
 // What a worker inherits.
@@ -18,15 +20,19 @@ const (
 	binaryDescriptor
 )
 
-const exitPatience = 5 * time.Second
+const (
+	exitPatience = 5 * time.Second
+	// outputPatience bounds the wait for a program that the worker left behind with its standard error.
+	outputPatience = time.Second
+)
 
 // process is one worker.
 type process struct {
-	cmd     *exec.Cmd
+	child   *child.Process
 	started time.Time
 	// ready is closed when the worker says so, and gone when it has ended and its last frame is read.
 	ready, gone chan struct{}
-	// exit may be read once gone is closed.
+	// exit says why it ended. It may be read once gone is closed.
 	exit string
 }
 
@@ -44,25 +50,29 @@ func (k *Keeper) start(binary *os.File) (*process, error) {
 		return nil, err
 	}
 	p := &process{started: time.Now(), ready: make(chan struct{}), gone: make(chan struct{})}
-	p.cmd = &exec.Cmd{
-		Path: fmt.Sprint("/proc/self/fd/", binaryDescriptor), Args: append([]string{k.config.Binary}, k.config.WorkerArgs...),
-		Stdout: os.Stdout, Stderr: os.Stderr, ExtraFiles: []*os.File{theirs, binary},
+	stderr := &lastWords{log: os.Stderr}
+	cmd := &exec.Cmd{
+		Path:   fmt.Sprint("/proc/self/fd/", binaryDescriptor),
+		Args:   append([]string{k.config.Binary}, k.config.WorkerArgs...),
+		Stdout: os.Stdout, Stderr: stderr, ExtraFiles: []*os.File{theirs, binary}, WaitDelay: outputPatience,
 		// Its own process group keeps a Ctrl-C from ending the worker before the keeper has chosen the moment.
-		SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true},
+		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
 	}
 	launched, hello := make(chan error), k.hello()
 	go func() {
-		// The kernel sends Pdeathsig when the starting thread ends, so that thread has to stay.
+		// The worker dies with this thread.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		defer conn.Close()
-		err := p.cmd.Start()
+		var err error
+		p.child, err = child.Start(cmd)
 		if launched <- err; err != nil {
 			return
 		}
 		var relaying sync.WaitGroup
 		relaying.Go(func() { k.relay.serve(conn, hello, sync.OnceFunc(func() { close(p.ready) })) })
-		p.exit = describeExit(p.cmd.Wait())
+		<-p.child.Done
+		p.exit = stderr.explain(cmd.ProcessState.String())
 		if unix, ok := conn.(*net.UnixConn); ok {
 			_ = unix.CloseRead()
 		}
@@ -75,20 +85,8 @@ func (k *Keeper) start(binary *os.File) (*process, error) {
 	return p, nil
 }
 
-func describeExit(err error) string {
-	if err == nil {
-		return "exit status 0"
-	}
-	return err.Error()
-}
-
 // stop may be abrupt: a worker recovers from an end at any point.
 func (p *process) stop() {
-	_ = p.cmd.Process.Signal(syscall.SIGTERM)
-	select {
-	case <-p.gone:
-	case <-time.After(exitPatience):
-		_ = p.cmd.Process.Kill()
-		<-p.gone
-	}
+	p.child.Stop(exitPatience)
+	<-p.gone
 }
