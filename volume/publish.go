@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/core/turn"
 	"github.com/stowage/stowage/mesos"
 )
@@ -12,7 +13,7 @@ const (
 	// maxRestorers leaves half of the plugin's connection free for volumes that a task is waiting for.
 	maxRestorers      = 32
 	firstRestoreRetry = time.Second
-	maxRestoreDoubles = 8
+	slowRestoreRetry  = 256 * time.Second
 )
 
 // Publish mounts a volume for a task. It makes no call and no write if the volume is there already.
@@ -67,7 +68,7 @@ func (m *Manager) restoreQueued() {
 		m.restoring = m.restoring[1:]
 		if err := m.restore(v); err != nil && m.volumes[v.GetId()] == v {
 			m.config.Log.WithError(err).WithField("volume", v.GetId()).Error("Cannot publish the volume again; will retry")
-			delay := firstRestoreRetry << min(v.failures, maxRestoreDoubles)
+			delay := backoff.Doubled(firstRestoreRetry, slowRestoreRetry, v.failures)
 			v.failures++
 			m.run.Go(func() {
 				turn.Sleep(m.run, delay)

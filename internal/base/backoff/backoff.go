@@ -26,6 +26,14 @@ func (d *Delays) Next() time.Duration {
 	return d.bound - time.Duration(draw(int64(d.bound/2)+1))
 }
 
+// Doubled is the bound of the wait after the given number of earlier ones, for a caller that keeps only that count.
+func Doubled(first, limit time.Duration, earlier int) time.Duration {
+	for ; earlier > 0 && first < limit; earlier-- {
+		first *= 2
+	}
+	return min(first, limit)
+}
+
 // Reset starts the series again.
 func (d *Delays) Reset() { d.bound = 0 }
 

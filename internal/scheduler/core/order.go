@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/stowage/stowage/internal/base/backoff"
 )
 
 // sorted is a small map that is walked in the order of its keys, so that a run can be repeated exactly.
@@ -42,6 +44,6 @@ type retry struct {
 func (r *retry) due(now time.Time) bool { return !now.Before(r.notBefore) }
 
 func (r *retry) postpone(now time.Time, d delays) {
-	r.notBefore = now.Add(min(d.first<<min(r.attempts, 20), d.limit))
+	r.notBefore = now.Add(backoff.Doubled(d.first, d.limit, r.attempts))
 	r.attempts++
 }
