@@ -13,6 +13,9 @@ import (
 // bbolt trusts its file. It takes an empty one for a new store, answers a bad header by
 // forgetting the last commit, and follows a bad link into a fault that no caller can
 // recover from. So the file's structure is checked first, from these offsets.
+//
+// bbolt's own Tx.Check cannot do this. It first rebuilds the list of free pages, in a goroutine of its own that has no
+// recover, so one zeroed page ends the process. Nor can a caller set debug.SetPanicOnFault for its goroutines.
 const (
 	headerStart    = 16
 	headerPageSize = 24
