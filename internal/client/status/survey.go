@@ -138,6 +138,9 @@ func (s Survey) Providers() []Provider {
 				row.Volumes, row.Trash = max(row.Volumes-1, 0), row.Trash+d.Bytes()
 			}
 		}
+		if w := row.Worker; w != nil && w.Crashes > 0 && !w.CrashLoop {
+			row.Warnings = append(row.Warnings, fmt.Sprintf("its process was restarted after %d crashes; the last: %s", w.Crashes, w.LastExit))
+		}
 		if s.Host.Drained {
 			row.Warnings = append(row.Warnings, "the host is drained, so nothing on it is offered until: stowage resume "+s.Host.Name)
 		}
