@@ -15,7 +15,6 @@ import (
 	"testing"
 
 	"github.com/stowage/stowage/internal/api/node"
-	"github.com/stowage/stowage/internal/api/node/configapi"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/mesos"
 )
@@ -98,12 +97,12 @@ func (r configRig) changesNothing(code int, method, route, body string) {
 		return times
 	}
 	files, times, got := r.files(), started(), http.StatusOK
-	var result configapi.Result
+	var result node.ConfigChange
 	var request any
 	if body != "" {
 		request = json.RawMessage(body)
 	}
-	err := r.admin.Do(r.t.Context(), method, configapi.Route+route, request, &result)
+	err := r.admin.Do(r.t.Context(), method, node.ConfigsRoute+route, request, &result)
 	if refusal, ok := errors.AsType[*node.StatusError](err); ok {
 		got = refusal.Code
 	} else if err != nil {
@@ -141,7 +140,7 @@ func TestProviderConfigsAreAddedUpdatedAndRemoved(t *testing.T) {
 	r.Stowage("provider", "add", r.WriteFile("first.json", r.extra("first")))
 	id, added := r.awaitVendor("io.stowage.local.first"), r.files()
 	var listed []struct {
-		configapi.Item
+		node.ProviderConfig
 		ID    string
 		Ready bool
 	}

@@ -82,17 +82,16 @@ func (t trial) reportEach(total time.Duration, unit string) {
 func (t trial) burst(volumes int) {
 	pids := t.pids()
 	before := t.usageAtRest(pids)
-	peak := t.watchResident(pids)
+	peak := t.watchAnonymous(pids)
 	took := t.maker.create(volumes)
 	after := t.usageAtRest(pids)
-	t.b.ReportMetric(peak()/mib, "peak-resident-MiB")
+	t.b.ReportMetric(peak()/mib, "peak-anonymous-MiB")
 	t.reportEach(took, "burst-µs/disk")
 	t.reportEach(after.cpu-before.cpu, "burst-cpu-µs/disk")
 	t.b.ReportMetric((after.written-before.written)/kib/float64(volumes), "written-KiB/disk")
-	t.b.ReportMetric(after.resident/mib, "resident-MiB")
 }
 
-// idle spans three reconciliations. It ends with a scrape, which touches code that is otherwise not resident.
+// idle spans three reconciliations.
 func (t trial) idle() {
 	const window = 30 * time.Second
 	pids := t.pids()
@@ -101,8 +100,8 @@ func (t trial) idle() {
 	after := t.usageOf(pids)
 	t.b.ReportMetric(100*(after.cpu-before.cpu).Seconds()/window.Seconds(), "idle-%-of-a-core")
 	t.b.ReportMetric(after.written-before.written, "idle-bytes-written")
-	t.listings()
-	t.b.ReportMetric(t.usageOf(pids).resident/mib, "scraped-resident-MiB")
+	t.b.ReportMetric(after.anonymous/mib, "idle-anonymous-MiB")
+	t.b.ReportMetric(after.pss/mib, "idle-pss-MiB")
 }
 
 func (t trial) listings() float64 {

@@ -13,8 +13,9 @@ import (
 
 // usage is what some processes have used since they began, and what they hold now.
 type usage struct {
-	cpu               time.Duration
-	written, resident float64
+	cpu time.Duration
+	// anonymous leaves out the pages of files, and pss counts each shared page once.
+	written, anonymous, pss float64
 }
 
 // servePIDs are those of the keeper and the worker.
@@ -27,7 +28,7 @@ func (h host) usageOf(pids []int) (sum usage) {
 	for _, pid := range pids {
 		proc, err := procfs.NewProc(pid)
 		h.check(err)
-		stat, err := proc.Stat()
+		memory, err := proc.ProcSMapsRollup()
 		h.check(err)
 		traffic, err := proc.IO()
 		h.check(err)
@@ -36,24 +37,25 @@ func (h host) usageOf(pids []int) (sum usage) {
 		h.check(unix.ClockGettime(int32(^pid<<3|2), &cpu))
 		sum.cpu += time.Duration(cpu.Nano())
 		sum.written += float64(traffic.WriteBytes)
-		sum.resident += float64(stat.ResidentMemory())
+		sum.anonymous += float64(memory.Anonymous)
+		sum.pss += float64(memory.Pss)
 	}
 	return sum
 }
 
-// watchResident returns a function that ends the watch, and gives the most bytes that were resident together.
-func (h host) watchResident(pids []int) (peak func() float64) {
+// watchAnonymous returns a function that ends the watch, and gives the peak of the processes' anonymous memory.
+func (h host) watchAnonymous(pids []int) (peak func() float64) {
 	ctx, stop := context.WithCancel(h.t.Context())
-	result := make(chan int, 1)
+	result := make(chan uint64, 1)
 	go func() {
-		most := 0
+		var most uint64
 		for backoff.Sleep(ctx, 20*time.Millisecond) == nil {
-			sum := 0
+			var sum uint64
 			for _, pid := range pids {
 				// usageOf reports a process that has gone.
 				proc, _ := procfs.NewProc(pid)
-				stat, _ := proc.Stat()
-				sum += stat.ResidentMemory()
+				status, _ := proc.NewStatus()
+				sum += status.RssAnon
 			}
 			most = max(most, sum)
 		}
@@ -65,7 +67,7 @@ func (h host) watchResident(pids []int) (peak func() float64) {
 	}
 }
 
-// usageAtRest waits until acknowledgements are written, and the memory of a burst is handed back.
+// usageAtRest waits until acknowledgements are written, and the processes are idle.
 func (h host) usageAtRest(pids []int) usage {
 	const look, calm = 3 * time.Second, 30 * time.Millisecond
 	for before := h.usageOf(pids); ; {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"net/http"
 
 	"github.com/spf13/cobra"
 
@@ -36,10 +35,7 @@ With --work-dir or --state-dir it reaches this host's stowage serve without a ma
 		if err != nil {
 			return err
 		}
-		if err := client.Do(ctx, http.MethodPost, node.ReloadRoute, nil, nil); err != nil {
-			return err
-		}
-		status, err := client.Status(ctx)
+		status, err := client.Reload(ctx)
 		if err != nil {
 			return err
 		}

@@ -1,30 +1,16 @@
 package main
 
 import (
-	"cmp"
-	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
-	"os/exec"
-	"os/signal"
-	"path/filepath"
-	"syscall"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/stowage/stowage/checkpoint"
-	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/core/workdir"
-	"github.com/stowage/stowage/internal/serve/footprint"
-	"github.com/stowage/stowage/internal/serve/keeper"
-	"github.com/stowage/stowage/internal/serve/worker"
+	"github.com/stowage/stowage/internal/serve"
 	"github.com/stowage/stowage/internal/standalone"
-	"github.com/stowage/stowage/mesos"
-	"github.com/stowage/stowage/profiles"
 	"github.com/stowage/stowage/provider"
 )
 
@@ -32,16 +18,9 @@ func init() { register(newServeCommand) }
 
 const workerFlag = "worker"
 
-// The keeper only copies bytes, and each provider's tasks take turns, so more threads would only cost CPU and memory.
-const keeperThreads, workerThreads = 1, 4
-
-// keeperHeapGrowth would cost the worker, whose heap is larger, a quarter more CPU.
-const keeperHeapGrowth = 50
-
 type serveFlags struct {
-	options worker.Options
+	options serve.Options
 	dirs    dirFlags
-	listen  node.ListenOptions
 	log     logFlags
 	worker  bool
 	// standalone means that stowage standalone runs this serve.
@@ -72,14 +51,10 @@ loses none of them.`,
 			if f.options.WorkDir, err = f.locate(); err != nil {
 				return err
 			}
-			go footprint.Keep(cmd.Context())
 			if f.worker {
-				footprint.LimitThreads(workerThreads)
-				return f.work(cmd.Context())
+				return serve.Work(cmd.Context(), f.options)
 			}
-			footprint.LimitThreads(keeperThreads)
-			footprint.LimitHeapGrowth(keeperHeapGrowth)
-			return f.keep(cmd.Context())
+			return serve.Keep(cmd.Context(), f.options, workerArgs(cmd))
 		},
 	}
 	flags := cmd.Flags()
@@ -95,7 +70,7 @@ loses none of them.`,
 	_ = flags.MarkHidden(standalone.ServeFlag)
 	_ = cmd.MarkFlagRequired("work-dir")
 	_ = cmd.MarkFlagRequired("config-dir")
-	f.listen.Bind(cmd, "unix://STATE_DIR/stowage/admin.sock")
+	f.options.Listen.Bind(cmd, "unix://STATE_DIR/stowage/admin.sock")
 	f.options.Access.BindMesos(cmd)
 	f.options.Devices.Bind(cmd)
 	bindKeepTrash(cmd, &f.options.KeepTrash)
@@ -105,13 +80,6 @@ loses none of them.`,
 
 func bindKeepTrash(cmd *cobra.Command, keep *time.Duration) {
 	cmd.Flags().DurationVar(keep, "keep-trash", provider.DefaultKeepTrash, "how long a deleted volume stays in the trash, from which it can be brought back")
-}
-
-func checkKeepTrash(keep time.Duration) error {
-	if keep <= 0 {
-		return fmt.Errorf("--keep-trash %s must be more than 0; stowage volume rm --purge erases a volume at once", keep)
-	}
-	return nil
 }
 
 func (f *serveFlags) locate() (workdir.Dir, error) {
@@ -126,109 +94,11 @@ func (f *serveFlags) locate() (workdir.Dir, error) {
 	return dir, err
 }
 
-func (f *serveFlags) work(ctx context.Context) error {
-	link, err := keeper.Inherit()
-	if err != nil {
-		return err
+// workerArgs are this process's own, and the worker's flag, which must not come after a closing "--".
+func workerArgs(cmd *cobra.Command) []string {
+	args := os.Args[1:]
+	if cmd.ArgsLenAtDash() >= 0 {
+		args = args[:len(args)-1]
 	}
-	if f.options.WorkDir, err = f.options.WorkDir.MoveOut(); err != nil {
-		return err
-	}
-	return worker.Run(ctx, f.options, link)
-}
-
-// check finds the mistakes that would otherwise show only as a worker that keeps crashing.
-func (f *serveFlags) check() (*mesos.Client, error) {
-	if _, err := os.ReadDir(f.options.ConfigDir); err != nil {
-		return nil, fmt.Errorf("--config-dir: %w", err)
-	}
-	if f.options.ProfilesPoll < 0 {
-		return nil, fmt.Errorf("--profiles-poll %s is negative; 0 fetches the profiles once", f.options.ProfilesPoll)
-	}
-	if key := f.options.JWTSecretKey; key != "" {
-		if _, err := f.options.Access.Containers(key, ""); err != nil {
-			return nil, err
-		}
-	}
-	if err := errors.Join(profiles.CheckSource(f.options.Profiles), f.listenIn(f.options.WorkDir).Check(), f.options.Devices.Check(), checkKeepTrash(f.options.KeepTrash)); err != nil {
-		return nil, err
-	}
-	transport, err := f.options.Access.Mesos()
-	if err != nil {
-		return nil, err
-	}
-	agent, err := mesos.NewClient(f.options.Agent, transport)
-	if err != nil {
-		return nil, fmt.Errorf("--agent: %w", err)
-	}
-	return agent, nil
-}
-
-func (f *serveFlags) listenIn(dir workdir.Dir) node.ListenOptions {
-	options := f.listen
-	options.Address = cmp.Or(options.Address, "unix://"+dir.AdminSocket())
-	return options
-}
-
-func (f *serveFlags) keep(ctx context.Context) error {
-	agent, err := f.check()
-	if err != nil {
-		return err
-	}
-	binary, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	dir, unlock, err := f.options.WorkDir.Occupy()
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if store, err := checkpoint.OpenReadOnly(dir.ProfileStore()); err == nil {
-		_ = store.Close()
-	} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, checkpoint.ErrLocked) {
-		return worker.Explain(err)
-	}
-	listener, err := node.Listen(f.listenIn(dir))
-	if err != nil {
-		return err
-	}
-	k := keeper.New(keeper.Config{
-		Agent: agent, Binary: invokedAs(binary), WorkerArgs: append(os.Args[1:], "--"+workerFlag),
-		WorkerSocket: dir.WorkerSocket(), AdminAddress: listener.Address(), Log: f.options.Log,
-	})
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-	// A log reader that goes away must not take the subscriptions with it.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return k.Run(ctx) })
-	group.Go(func() error { return listener.Serve(ctx, k.Handler()) })
-	group.Go(func() error {
-		for {
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-hangups:
-				if err := k.Reload(ctx); err != nil {
-					f.options.Log.WithError(err).Error("The reload failed")
-				}
-			}
-		}
-	})
-	return group.Wait()
-}
-
-// invokedAs prefers the path by which the program was run, so that an upgrade that moves a link is seen.
-func invokedAs(binary string) string {
-	path, err := exec.LookPath(os.Args[0])
-	if err != nil {
-		return binary
-	}
-	path, _ = filepath.Abs(path)
-	named, _ := os.Stat(path)
-	if running, _ := os.Stat(binary); os.SameFile(named, running) {
-		return path
-	}
-	return binary
+	return append(slices.Clone(args), "--"+workerFlag)
 }

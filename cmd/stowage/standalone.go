@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/serve"
 	"github.com/stowage/stowage/internal/serve/worker"
 	"github.com/stowage/stowage/internal/standalone"
 	"github.com/stowage/stowage/internal/storage/plugin"
@@ -62,7 +63,7 @@ commands as this user.`,
 				options.Log.Warnf("New volumes are plain directories whose sizes are not enforced, because %v", err)
 				options.PluginArgs = append(options.PluginArgs, "--directories")
 			}
-			if err := errors.Join(devices.Check(), checkKeepTrash(keepTrash)); err != nil {
+			if err := errors.Join(devices.Check(), serve.CheckKeepTrash(keepTrash)); err != nil {
 				return err
 			}
 			if options.WorkDir == "" {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -62,43 +61,27 @@ func stateCommand(use, short string, args int, body func(stateCall) error) *cobr
 	return cmd
 }
 
-type storeVerdict struct {
-	Store   string `json:"store"`
-	Path    string `json:"path"`
-	Records int    `json:"records"`
-	Problem string `json:"problem,omitempty"`
-}
-
 func verifyState(call stateCall) error {
-	stores, err := call.host.Stores()
+	verdicts, err := call.host.Verify(call.cmd.Context())
 	if err != nil {
 		return err
 	}
-	var verdicts []storeVerdict
-	var outcome error
-	for _, store := range stores {
-		verdict := storeVerdict{Store: store.Name, Path: store.Path}
-		if err := store.Walk(call.cmd.Context(), func(statebackup.Record) { verdict.Records++ }); err != nil {
-			verdict.Problem, outcome = err.Error(), exitStatus(1)
-		}
-		verdicts = append(verdicts, verdict)
+	if slices.ContainsFunc(verdicts, func(v statebackup.Verdict) bool { return v.Problem != "" }) {
+		err = exitStatus(1)
 	}
-	return cmp.Or(printList(call.printer, verdicts, []string{"STORE", "RECORDS", "STATE"}, func(v storeVerdict) []string {
+	columns := []string{"STORE", "RECORDS", "STATE"}
+	return cmp.Or(printList(call.printer, verdicts, columns, func(v statebackup.Verdict) []string {
 		return []string{v.Store, strconv.Itoa(v.Records), cmp.Or(v.Problem, "sound")}
-	}), outcome)
+	}), err)
 }
 
 func dumpState(call stateCall) error {
-	stores, err := call.host.Stores()
-	if err != nil {
-		return err
+	records, damage := call.host.Records(call.cmd.Context())
+	if len(records) == 0 && damage != nil {
+		return damage
 	}
-	var records []statebackup.Record
-	var damage error
-	for _, store := range stores {
-		damage = errors.Join(damage, store.Walk(call.cmd.Context(), func(r statebackup.Record) { records = append(records, r) }))
-	}
-	return cmp.Or(printList(call.printer, records, []string{"STORE", "BUCKET", "KEY", "VALUE"}, func(r statebackup.Record) []string {
+	columns := []string{"STORE", "BUCKET", "KEY", "VALUE"}
+	return cmp.Or(printList(call.printer, records, columns, func(r statebackup.Record) []string {
 		return []string{r.Store, r.Bucket, r.Key, string(r.Value)}
 	}), damage)
 }

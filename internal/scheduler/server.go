@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"net/http"
@@ -37,13 +36,7 @@ func (s *scheduler) serveBackups(ctx context.Context) error {
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+state.BackupRoute, func(w http.ResponseWriter, _ *http.Request) {
-		// The copy is made first, so that a slow reader holds up no commit.
-		var copied bytes.Buffer
-		if err := s.store.Backup(&copied); err != nil {
-			node.WriteError(w, err)
-			return
-		}
-		_, _ = copied.WriteTo(w) // the reader notices a copy that is cut short
+		node.WriteCopy(w, s.store.Backup)
 	})
 	return listener.Serve(ctx, mux)
 }
@@ -67,29 +60,22 @@ func (s *scheduler) list(w http.ResponseWriter, r *http.Request) {
 
 // command serves a change. It is judged against a fresh survey, and is durable before it is answered.
 func command[Request, Reply any](s *scheduler, change func(Request) (Reply, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		var request Request
-		if err := node.ReadJSON(r, &request); err != nil {
-			node.WriteError(w, err)
-			return
-		}
+	return node.Command(func(ctx context.Context, request Request) (none Reply, _ error) {
 		var reply Reply
 		var refusal error
-		err := s.awaitSurvey(r.Context(), 0)
+		err := s.awaitSurvey(ctx, 0)
 		if err == nil {
-			err = s.do(r.Context(), func() { reply, refusal = change(request) })
+			err = s.do(ctx, func() { reply, refusal = change(request) })
 		}
 		if err != nil {
-			node.WriteError(w, node.Refusal(http.StatusServiceUnavailable, "%w", err))
-			return
+			return none, node.Refusal(http.StatusServiceUnavailable, "%w", err)
 		}
 		switch _, unknown := errors.AsType[*core.UnknownError](refusal); {
 		case unknown:
-			node.WriteError(w, node.Refusal(http.StatusNotFound, "%w", refusal))
+			return none, node.Refusal(http.StatusNotFound, "%w", refusal)
 		case refusal != nil:
-			node.WriteError(w, node.Refusal(http.StatusConflict, "%w", refusal))
-		default:
-			node.WriteJSON(w, reply)
+			return none, node.Refusal(http.StatusConflict, "%w", refusal)
 		}
-	}
+		return reply, nil
+	})
 }

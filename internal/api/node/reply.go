@@ -1,9 +1,12 @@
 package node
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 )
 
@@ -50,4 +53,37 @@ func ReadJSON(r *http.Request, value any) error {
 		return Refusal(http.StatusBadRequest, "the request is not the JSON that this route takes: %w", err)
 	}
 	return nil
+}
+
+// Answer serves a function's reply as JSON, or its error through WriteError.
+func Answer[Reply any](handle func(*http.Request) (Reply, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if reply, err := handle(r); err != nil {
+			WriteError(w, err)
+		} else {
+			WriteJSON(w, reply)
+		}
+	}
+}
+
+// Command is Answer for a request whose body is JSON.
+func Command[Request, Reply any](handle func(context.Context, Request) (Reply, error)) http.HandlerFunc {
+	return Answer(func(r *http.Request) (none Reply, _ error) {
+		var request Request
+		if err := ReadJSON(r, &request); err != nil {
+			return none, err
+		}
+		return handle(r.Context(), request)
+	})
+}
+
+// WriteCopy answers with all that write produces, or with its error. It lets write finish
+// first, so that a slow reader does not hold up whatever is being copied.
+func WriteCopy(w http.ResponseWriter, write func(io.Writer) error) {
+	var copied bytes.Buffer
+	if err := write(&copied); err != nil {
+		WriteError(w, err)
+		return
+	}
+	_, _ = copied.WriteTo(w) // The reader notices a copy that is cut short.
 }

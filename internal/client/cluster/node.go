@@ -41,6 +41,9 @@ type Node struct {
 	Greeting node.Status
 }
 
+// NamedAdmin is the address that the user gave for the admin API, if any.
+func (c *Cluster) NamedAdmin() string { return c.options.Admin }
+
 // AdminAt returns a client for an admin API, or for the scheduler's, at a known address.
 func (c *Cluster) AdminAt(address string) (*node.Client, error) {
 	return node.NewClient(address, c.options.AdminTransport)

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/api/node"
-	"github.com/stowage/stowage/internal/serve/launcher"
 	"github.com/stowage/stowage/mesos/agentpb"
 )
 
@@ -106,7 +105,7 @@ func traces(host *Host, pluginContainers []string) (absences []Absence) {
 	listed := map[string]bool{}
 	for _, p := range host.Providers {
 		listed[p.Info.GetId().GetValue()] = true
-		pluginContainers = slices.DeleteFunc(pluginContainers, func(id string) bool { return strings.HasPrefix(id, launcher.Prefix(p.Info)) })
+		pluginContainers = slices.DeleteFunc(pluginContainers, func(id string) bool { return strings.HasPrefix(id, p.Info.ContainerPrefix()) })
 		if len(p.Resources) == 0 {
 			absences = append(absences, Absence{Provider: p.Info.GetName(), Reason: "has not reported its disks"})
 		}

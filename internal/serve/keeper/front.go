@@ -30,13 +30,9 @@ func (k *Keeper) Handler() http.Handler {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("/", proxy)
-	mux.HandleFunc("POST "+node.ReloadRoute, func(w http.ResponseWriter, r *http.Request) {
-		if err := k.Reload(r.Context()); err != nil {
-			node.WriteError(w, err)
-			return
-		}
-		node.WriteJSON(w, struct{}{})
-	})
+	mux.Handle("POST "+node.ReloadRoute, node.Answer(func(r *http.Request) (struct{}, error) {
+		return struct{}{}, k.Reload(r.Context())
+	}))
 	return mux
 }
 

@@ -26,6 +26,20 @@ func (k *Keeper) Reload(ctx context.Context) error {
 	}
 }
 
+// ReloadOn reloads at each signal, until ctx ends.
+func (k *Keeper) ReloadOn(ctx context.Context, signals <-chan os.Signal) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-signals:
+			if err := k.Reload(ctx); err != nil {
+				k.config.Log.WithError(err).Error("The reload failed")
+			}
+		}
+	}
+}
+
 // beginReload returns an error if it leaves no worker running.
 func (k *Keeper) beginReload(reply chan error) (trial reloadTrial, err error) {
 	binary, err := os.Open(k.config.Binary)

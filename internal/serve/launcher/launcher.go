@@ -6,7 +6,6 @@ package launcher
 
 import (
 	"context"
-	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/stowage/stowage/csiclient"
 	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/base/errlist"
 	"github.com/stowage/stowage/internal/core/workdir"
 	"github.com/stowage/stowage/mesos"
 )
@@ -66,11 +66,6 @@ type Launcher struct {
 	terminations int
 }
 
-// Prefix starts the ID of each of a provider's containers. It is the cid_prefix claim of its token.
-func Prefix(info *mesos.ResourceProviderInfo) string {
-	return strings.ReplaceAll(info.GetType(), ".", "-") + "-" + info.GetName() + "--"
-}
-
 // ContainerID is the ID under which one of a provider's containers runs.
 func ContainerID(info *mesos.ResourceProviderInfo, c *mesos.CSIPluginContainerInfo) string {
 	plugin := info.GetStorage().GetPlugin()
@@ -78,7 +73,7 @@ func ContainerID(info *mesos.ResourceProviderInfo, c *mesos.CSIPluginContainerIn
 	for _, service := range c.GetServices() {
 		services = append(services, service.String())
 	}
-	return Prefix(info) + strings.ReplaceAll(plugin.GetType(), ".", "-") + "-" + plugin.GetName() + "--" + strings.Join(services, "-")
+	return info.ContainerPrefix() + strings.ReplaceAll(plugin.GetType(), ".", "-") + "-" + plugin.GetName() + "--" + strings.Join(services, "-")
 }
 
 func New(o Options) *Launcher {
@@ -139,7 +134,7 @@ func (l *Launcher) Stop(ctx context.Context) error { return l.sweep(ctx, nil) }
 // sweep ends the provider's containers that are not wanted, such as those of a plugin that it had before.
 func (l *Launcher) sweep(ctx context.Context, wanted []*container) error {
 	unwanted := func(id string) bool {
-		return strings.HasPrefix(id, Prefix(l.Info)) && !slices.ContainsFunc(wanted, func(c *container) bool { return c.id == id })
+		return strings.HasPrefix(id, l.Info.ContainerPrefix()) && !slices.ContainsFunc(wanted, func(c *container) bool { return c.id == id })
 	}
 	stale := slices.DeleteFunc(recordedContainers(l.WorkDir), func(f files) bool { return !unwanted(f.id()) })
 	if len(l.containers) == 0 && len(stale) == 0 {
@@ -159,7 +154,7 @@ func (l *Launcher) sweep(ctx context.Context, wanted []*container) error {
 		}
 	}
 	for _, f := range stale {
-		err = errors.Join(err, f.remove())
+		err = errlist.Of(err, f.remove())
 	}
 	if err != nil {
 		l.Log.WithError(err).Warn("Some files of an old plugin container remain")

@@ -2,7 +2,6 @@ package launcher
 
 import (
 	"context"
-	"errors"
 	"io/fs"
 	"net"
 	"os"
@@ -12,6 +11,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"github.com/stowage/stowage/internal/base/errlist"
 	"github.com/stowage/stowage/internal/base/unixsock"
 	"github.com/stowage/stowage/internal/core/workdir"
 )
@@ -65,7 +65,7 @@ func RemoveAll(ctx context.Context, dir workdir.Dir) (err error) {
 		if socket, ok := f.socket(); ok {
 			endOrphan(ctx, socket)
 		}
-		err = errors.Join(err, f.remove())
+		err = errlist.Of(err, f.remove())
 	}
 	// These are left if the records were deleted.
 	unrecorded, _ := fs.Glob(os.DirFS(dir.Endpoints()), socketDirPrefix+"*")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/base/errlist"
 	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/internal/serve/migrate/builtinpb"
 	"github.com/stowage/stowage/mesos"
@@ -124,7 +125,7 @@ func dropAcknowledged(h home, state *builtinpb.ProviderState) (failure error) {
 			return false
 		}
 		acknowledged, err := h.acknowledged(op)
-		failure = errors.Join(failure, err)
+		failure = errlist.Of(failure, err)
 		return acknowledged
 	})
 	return failure

@@ -8,7 +8,6 @@ import (
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/core/workdir"
 	"github.com/stowage/stowage/internal/serve/keeper"
-	"github.com/stowage/stowage/internal/serve/launcher"
 	"github.com/stowage/stowage/internal/serve/metrics"
 	"github.com/stowage/stowage/internal/serve/migrate"
 	"github.com/stowage/stowage/internal/serve/providerconfig"
@@ -34,7 +33,7 @@ type agent struct {
 
 func (d *daemon) newAgent(c providerconfig.Config) (a *agent, err error) {
 	a = &agent{link: d.link, key: c.Key(), workDir: d.WorkDir, metrics: d.metricsFor(c.Key())}
-	if a.containers, err = d.containerClient(launcher.Prefix(c.Info)); err != nil {
+	if a.containers, err = d.containerClient(c.Info.ContainerPrefix()); err != nil {
 		return nil, err
 	}
 	if a.blind = d.JWTSecretKey != "" && d.Access.Credential == "" && d.Access.Token == ""; a.blind {

@@ -11,20 +11,6 @@ import (
 	"github.com/stowage/stowage/volume"
 )
 
-func (d *daemon) answerRepair(w http.ResponseWriter, r *http.Request) {
-	var request node.RepairRequest
-	var repair node.Repair
-	err := node.ReadJSON(r, &request)
-	if err == nil {
-		repair, err = d.repair(r.Context(), request)
-	}
-	if err != nil {
-		node.WriteError(w, err)
-		return
-	}
-	node.WriteJSON(w, repair)
-}
-
 // repair stops waiting when ctx ends, but the repair goes on.
 func (d *daemon) repair(ctx context.Context, request node.RepairRequest) (node.Repair, error) {
 	type result struct {

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -27,7 +26,7 @@ func (d *daemon) statusRoutes(mux *http.ServeMux) {
 	get(node.HealthRoute, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	get(node.ReadyRoute, d.answerReady)
 	get(node.StoreRoute, d.answerStore)
-	mux.HandleFunc("POST "+node.RepairRoute, d.answerRepair)
+	mux.HandleFunc("POST "+node.RepairRoute, node.Command(d.repair))
 }
 
 func (d *daemon) status(ctx context.Context) node.Status {
@@ -156,11 +155,5 @@ func (d *daemon) answerStore(w http.ResponseWriter, r *http.Request) {
 		node.WriteError(w, node.Refusal(http.StatusNotFound, "no store named %q is open", name))
 		return
 	}
-	// A store cannot grow while it is being copied, so a slow reader must not set the pace.
-	var copied bytes.Buffer
-	if err := store.Backup(&copied); err != nil {
-		node.WriteError(w, err)
-		return
-	}
-	_, _ = copied.WriteTo(w)
+	node.WriteCopy(w, store.Backup)
 }
