@@ -1,6 +1,6 @@
 #!/bin/sh
 # Lays out an installation: stage.sh BINARY PREFIX [DESTDIR]. Run it from the top of the repository.
-# BINARY may be for another architecture; the completions come from STOWAGE_BIN, by default bin/stowage.
+# BINARY may be for another architecture; the completions and man pages come from STOWAGE_BIN, by default bin/stowage.
 set -eu
 umask 022
 
@@ -30,11 +30,15 @@ done
 for example in packaging/examples/* packaging/stowage.default; do
 	sed "s|/usr/bin/stowage|$replacement|" "$example" >"$root/share/stowage/examples/${example##*/}"
 done
-for page in README.md docs/*.md; do
+for page in README.md CHANGELOG.md CONTRIBUTING.md docs/*.md; do
 	if [ -f "$page" ]; then
 		install -D -m 644 "$page" "$root/share/doc/stowage/$page"
 	fi
 done
+
+mkdir -p "$root/share/man/man1"
+"$native" man "$root/share/man/man1"
+gzip -nf "$root"/share/man/man1/stowage*.1
 
 completion() {
 	mkdir -p "$root/share/${2%/*}"

@@ -8,15 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/base/document"
+	"github.com/stowage/stowage/internal/client/devices"
 	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/internal/spec/drivegroup"
 )
 
 func init() {
-	register(newApplyCommand)
 	for _, kind := range []string{spec.KindStatefulSet, spec.KindNFS} {
 		specCheckers[kind] = func(doc *document.Document) (any, error) {
 			service, err := spec.Decode(doc)
@@ -146,7 +145,7 @@ func (s *specFiles) apply(ctx context.Context, call *clientCall, dryRun bool) ([
 	if _, err := s.applyServices(ctx, call, true); err != nil {
 		return nil, err
 	}
-	applied, groupErr := deviceapi.Apply(ctx, call.cluster, s.groups, dryRun)
+	applied, groupErr := devices.Apply(ctx, call.cluster, s.groups, dryRun)
 	if len(applied) == 0 {
 		return nil, groupErr
 	}

@@ -19,8 +19,6 @@ import (
 	"github.com/stowage/stowage/profiles"
 )
 
-func init() { register(newCheckCommand) }
-
 // specCheckers validate the documents that have a kind, and return their normal form.
 var specCheckers = map[string]func(*document.Document) (any, error){}
 

@@ -20,7 +20,6 @@ import (
 )
 
 func init() {
-	register(newDeviceCommand)
 	specCheckers[drivegroup.Kind] = func(doc *document.Document) (any, error) { return drivegroup.Decode(doc) }
 }
 

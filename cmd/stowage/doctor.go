@@ -9,8 +9,6 @@ import (
 	"github.com/stowage/stowage/internal/client/status"
 )
 
-func init() { register(newDoctorCommand) }
-
 func newDoctorCommand() *cobra.Command {
 	var flags clientFlags
 	var host string

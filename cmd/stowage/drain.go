@@ -10,8 +10,6 @@ import (
 	"github.com/stowage/stowage/internal/client/cluster"
 )
 
-func init() { register(newDrainCommand, newResumeCommand) }
-
 type drainResult struct {
 	Host    string `json:"host"`
 	Drained bool   `json:"drained"`

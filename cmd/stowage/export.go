@@ -10,8 +10,6 @@ import (
 	"github.com/stowage/stowage/internal/client/status"
 )
 
-func init() { register(newExportCommand) }
-
 func newExportCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "export", Short: "List what NFS servers share", GroupID: groupServices}
 	var flags clientFlags

@@ -11,10 +11,9 @@ import (
 
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/devices"
 	"github.com/stowage/stowage/internal/spec/placement"
 )
-
-func init() { register(newHostCommand) }
 
 type hostRow struct {
 	Name    string   `json:"name"`
@@ -45,7 +44,7 @@ func newHostListCommand() *cobra.Command {
 			return err
 		}
 		var rows []hostRow
-		for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]string, error) { return deviceapi.Labels(ctx, call.cluster, host) }) {
+		for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]string, error) { return devices.Labels(ctx, call.cluster, host) }) {
 			host := answer.Host
 			if answer.Err != nil && (!errors.Is(answer.Err, cluster.ErrNoAdmin) || len(host.Providers) > 0) {
 				call.warn("%s did not answer, so only its attributes are shown: %v", host.Name, answer.Err)

@@ -20,8 +20,6 @@ import (
 
 const followInterval = 500 * time.Millisecond
 
-func init() { register(newLogsCommand) }
-
 func newLogsCommand() *cobra.Command {
 	var flags clientFlags
 	var follow, previous bool
@@ -114,7 +112,7 @@ func (l *memberLog) open(ctx context.Context, task *mesos.Task) error {
 }
 
 func (l *memberLog) latestTask(ctx context.Context) (*mesos.Task, error) {
-	f, err := schedulerapi.Framework(ctx, l.cluster)
+	f, err := l.cluster.SchedulerFramework(ctx)
 	if err != nil {
 		return nil, err
 	}

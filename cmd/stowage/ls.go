@@ -11,13 +11,11 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
-	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/devices"
 	"github.com/stowage/stowage/internal/client/status"
 )
-
-func init() { register(newListCommand) }
 
 func newListCommand() *cobra.Command {
 	var flags clientFlags
@@ -48,7 +46,7 @@ func newListCommand() *cobra.Command {
 			}
 		}
 		if kind == "" || kind == status.KindDriveGroup {
-			groups, err := deviceapi.Groups(ctx, call.cluster, hosts)
+			groups, err := devices.Groups(ctx, call.cluster, hosts)
 			if err != nil {
 				call.warn("drive groups may be missing or miscounted: %v", err)
 			}
@@ -88,7 +86,7 @@ func kindNamed(word string, kinds []string) (string, error) {
 // listServices warns of what could not be asked. If the list must be whole, that is an error instead.
 func listServices(ctx context.Context, call *clientCall, hosts []*cluster.Host, whole bool) ([]status.Service, error) {
 	nodes := status.Nodes(status.Take(ctx, call.cluster, hosts))
-	client, err := schedulerapi.Find(ctx, call.cluster)
+	client, err := call.cluster.Scheduler(ctx)
 	var scheduled []schedulerapi.Service
 	switch {
 	case errors.Is(err, schedulerapi.ErrNoScheduler):

@@ -23,10 +23,22 @@ const (
 	groupDaemons  = "daemons"
 )
 
-// commands holds a constructor for each top-level command; each command's file adds its own.
-var commands []func() *cobra.Command
+func commands() []*cobra.Command {
+	return []*cobra.Command{
+		// Volumes
+		newVolumeCommand(), newRunCommand(), newPoolCommand(), newProfileCommand(), newOperationCommand(),
+		// Services
+		newApplyCommand(), newListCommand(), newPsCommand(), newLogsCommand(), newExportCommand(),
+		newScaleCommand(), newRestartCommand(), newReplaceCommand(), newRemoveCommand(),
+		// Hosts
+		newStatusCommand(), newDoctorCommand(), newCheckCommand(), newHostCommand(), newDeviceCommand(), newProviderCommand(),
+		newDrainCommand(), newResumeCommand(), newReloadCommand(), newStateCommand(), newMigrateCommand(),
+		// Daemons
+		newServeCommand(), newSchedulerCommand(), newPluginCommand(), newStandaloneCommand(), newNFSServerCommand(),
 
-func register(constructors ...func() *cobra.Command) { commands = append(commands, constructors...) }
+		newVersionCommand(), newManCommand(),
+	}
+}
 
 // exitStatus ends the program with a status, when all that there is to say has been printed.
 type exitStatus int
@@ -72,9 +84,7 @@ func newRootCommand() *cobra.Command {
 		&cobra.Group{ID: groupHosts, Title: "Hosts:"},
 		&cobra.Group{ID: groupDaemons, Title: "Daemons:"},
 	)
-	for _, construct := range commands {
-		root.AddCommand(construct())
-	}
+	root.AddCommand(commands()...)
 	refuseUnknownSubcommands(root)
 	return root
 }

@@ -13,8 +13,6 @@ import (
 	"github.com/stowage/stowage/internal/serve/migrate"
 )
 
-func init() { register(newMigrateCommand) }
-
 type migrateFlags struct {
 	options migrate.Options
 	dirs    dirFlags

@@ -12,8 +12,6 @@ import (
 	"github.com/stowage/stowage/internal/scheduler/nfs"
 )
 
-func init() { register(newNFSServerCommand) }
-
 // The scheduler runs this as an NFS server's task, and with --probe as its health check.
 func newNFSServerCommand() *cobra.Command {
 	var probe string

@@ -13,8 +13,6 @@ import (
 	"github.com/stowage/stowage/internal/client/cluster"
 )
 
-func init() { register(newOperationCommand) }
-
 type operationItem struct {
 	Host string `json:"host"`
 	node.Operation

@@ -7,15 +7,14 @@ import (
 	"os"
 	"strings"
 
+	"github.com/spf13/cobra"
+
 	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/internal/base/unixsock"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/storage/plugin"
 	"github.com/stowage/stowage/internal/storage/pooldir"
-	"github.com/spf13/cobra"
 )
-
-func init() { register(newPluginCommand) }
 
 type pluginFlags struct {
 	pool, endpoint, claims, knownPools string

@@ -10,8 +10,6 @@ import (
 	"github.com/stowage/stowage/internal/client/cluster"
 )
 
-func init() { register(newPoolCommand) }
-
 func newPoolCommand() *cobra.Command {
 	var flags clientFlags
 	var host string

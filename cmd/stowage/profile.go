@@ -13,8 +13,6 @@ import (
 	"github.com/stowage/stowage/internal/client/cluster"
 )
 
-func init() { register(newProfileCommand) }
-
 // profileItem is one definition of a profile, with the hosts that have it.
 type profileItem struct {
 	node.Profile

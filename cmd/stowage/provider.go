@@ -13,8 +13,6 @@ import (
 	"github.com/stowage/stowage/internal/serve/providerconfig"
 )
 
-func init() { register(newProviderCommand) }
-
 func newProviderCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "provider",

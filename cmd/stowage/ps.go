@@ -11,8 +11,6 @@ import (
 	"github.com/stowage/stowage/internal/client/status"
 )
 
-func init() { register(newPsCommand) }
-
 func newPsCommand() *cobra.Command {
 	var flags clientFlags
 	var service, hostName string

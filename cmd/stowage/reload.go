@@ -8,8 +8,6 @@ import (
 	"github.com/stowage/stowage/internal/api/node"
 )
 
-func init() { register(newReloadCommand) }
-
 type reloadResult struct {
 	Version string `json:"version"`
 	PID     int    `json:"pid"`

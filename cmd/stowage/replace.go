@@ -8,8 +8,6 @@ import (
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 )
 
-func init() { register(newReplaceCommand) }
-
 func newReplaceCommand() *cobra.Command {
 	var flags clientFlags
 	var force, wait bool

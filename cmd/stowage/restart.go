@@ -8,8 +8,6 @@ import (
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 )
 
-func init() { register(newRestartCommand) }
-
 func newRestartCommand() *cobra.Command {
 	var flags clientFlags
 	var wait bool

@@ -10,11 +10,10 @@ import (
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/base/document"
+	"github.com/stowage/stowage/internal/client/devices"
 	"github.com/stowage/stowage/internal/client/status"
 	"github.com/stowage/stowage/internal/spec"
 )
-
-func init() { register(newRemoveCommand) }
 
 func newRemoveCommand() *cobra.Command {
 	var flags clientFlags
@@ -89,7 +88,7 @@ func findRemovable(ctx context.Context, call *clientCall, name, kind string) (st
 		if err != nil {
 			return status.Service{}, err
 		}
-		groups, hostsErr = deviceapi.Groups(ctx, call.cluster, hosts)
+		groups, hostsErr = devices.Groups(ctx, call.cluster, hosts)
 	}
 	var found []status.Service
 	var names []string
@@ -119,7 +118,7 @@ func removeDriveGroup(ctx context.Context, call *clientCall, name string) error 
 	if err != nil {
 		return err
 	}
-	message, err := deviceapi.Remove(ctx, call.cluster, hosts, name)
+	message, err := devices.Remove(ctx, call.cluster, hosts, name)
 	if message == "" {
 		return err
 	}

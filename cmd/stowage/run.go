@@ -18,8 +18,6 @@ import (
 	"github.com/stowage/stowage/mesos"
 )
 
-func init() { register(newRunCommand) }
-
 const (
 	// interruptedStatus is what a shell reports for a command that Ctrl-C ended.
 	interruptedStatus = exitStatus(130)

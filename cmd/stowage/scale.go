@@ -10,8 +10,6 @@ import (
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 )
 
-func init() { register(newScaleCommand) }
-
 func newScaleCommand() *cobra.Command {
 	var flags clientFlags
 	var wait, force, yes bool

@@ -13,8 +13,6 @@ import (
 	"github.com/stowage/stowage/internal/scheduler"
 )
 
-func init() { register(newSchedulerCommand) }
-
 func newSchedulerCommand() *cobra.Command {
 	var options scheduler.Options
 	var client clientFlags

@@ -14,8 +14,6 @@ import (
 	"github.com/stowage/stowage/provider"
 )
 
-func init() { register(newServeCommand) }
-
 const workerFlag = "worker"
 
 type serveFlags struct {

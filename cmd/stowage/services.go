@@ -21,7 +21,7 @@ const schedulerPatience = 5 * time.Second
 // scheduler finds the scheduler, and gives one that is restarting a moment.
 func (c *clientCall) scheduler(ctx context.Context) (schedulerapi.Client, error) {
 	for began := time.Now(); ; {
-		client, err := schedulerapi.Find(ctx, c.cluster)
+		client, err := c.cluster.Scheduler(ctx)
 		if !errors.Is(err, schedulerapi.ErrSchedulerDown) || time.Since(began) > schedulerPatience {
 			return client, err
 		}
@@ -147,7 +147,7 @@ func (f *clientFlags) completeServices(services, members bool) cobra.CompletionF
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		var known []schedulerapi.Service
-		if client, err := schedulerapi.Find(ctx, c); err == nil {
+		if client, err := c.Scheduler(ctx); err == nil {
 			known, _ = client.Services(ctx)
 		}
 		for _, service := range known {

@@ -19,8 +19,6 @@ import (
 	"github.com/stowage/stowage/internal/storage/plugin"
 )
 
-func init() { register(newStandaloneCommand) }
-
 func newStandaloneCommand() *cobra.Command {
 	var (
 		options   standalone.Options

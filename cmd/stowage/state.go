@@ -14,8 +14,6 @@ import (
 	"github.com/stowage/stowage/internal/standalone"
 )
 
-func init() { register(newStateCommand) }
-
 // stateCall is one run of a command that works on a host's own files.
 type stateCall struct {
 	*printer

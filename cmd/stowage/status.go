@@ -16,8 +16,6 @@ import (
 	"github.com/stowage/stowage/internal/client/status"
 )
 
-func init() { register(newStatusCommand) }
-
 func newStatusCommand() *cobra.Command {
 	var flags clientFlags
 	var host string

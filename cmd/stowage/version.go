@@ -10,8 +10,6 @@ import (
 	"github.com/stowage/stowage/internal/base/version"
 )
 
-func init() { register(newVersionCommand) }
-
 type buildDescription struct {
 	Version  string `json:"version"`
 	Commit   string `json:"commit,omitempty"`

@@ -14,8 +14,6 @@ import (
 	"github.com/stowage/stowage/internal/framework"
 )
 
-func init() { register(newVolumeCommand) }
-
 func newVolumeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "volume", Aliases: []string{"volumes"}, Short: "Create, list, repair, remove and undelete volumes", GroupID: groupVolumes}
 	cmd.AddCommand(newVolumeCreateCommand(), newVolumeImportCommand(), newVolumeListCommand(), newVolumeInspectCommand(), newVolumeRemoveCommand(), newVolumeUndeleteCommand())

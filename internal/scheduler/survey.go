@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/devices"
 	"github.com/stowage/stowage/internal/scheduler/core"
 	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
@@ -115,7 +115,7 @@ func (s *scheduler) launchedInRole(task *mesos.Task) bool {
 
 func (s *scheduler) readLabels(ctx context.Context, hosts []*cluster.Host) map[string][]string {
 	labels := map[string][]string{}
-	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]string, error) { return deviceapi.Labels(ctx, s.Cluster, host) }) {
+	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]string, error) { return devices.Labels(ctx, s.Cluster, host) }) {
 		if labels[answer.Host.ID.GetValue()] = answer.Value; answer.Err != nil {
 			s.Log.WithError(answer.Err).Debugf("only the attributes of %s count as its labels", answer.Host.Name)
 		}

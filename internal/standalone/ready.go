@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/api/node"
-	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/core/workdir"
@@ -39,7 +38,7 @@ func (h *host) awaitChildren(ctx context.Context) error {
 
 // missing says what has not come up yet.
 func missing(ctx context.Context, master *cluster.Cluster, serve *node.Client) error {
-	if _, err := schedulerapi.Find(ctx, master); err != nil {
+	if _, err := master.Scheduler(ctx); err != nil {
 		return err
 	}
 	status, err := serve.Status(ctx)

@@ -17,7 +17,7 @@ const servicesCheck = "services"
 func ExamineServices(ctx context.Context, c *cluster.Cluster, surveys []Survey, onlyThese bool) []Finding {
 	ctx, cancel := context.WithTimeout(ctx, hostLimit)
 	defer cancel()
-	client, err := schedulerapi.Find(ctx, c)
+	client, err := c.Scheduler(ctx)
 	var services []schedulerapi.Service
 	if err == nil {
 		services, err = client.Services(ctx)

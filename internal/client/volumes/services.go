@@ -34,7 +34,7 @@ func (c *Client) askScheduler(ctx context.Context) (g serviceGuard, err error) {
 	c.say("asking the scheduler whether a service needs the volume")
 	asking, cancel := context.WithTimeoutCause(ctx, schedulerLimit, fmt.Errorf("it did not answer within %s", schedulerLimit))
 	defer cancel()
-	client, err := schedulerapi.Find(asking, c.Cluster)
+	client, err := c.Cluster.Scheduler(asking)
 	if err == nil {
 		g.services, err = client.Services(asking)
 	}

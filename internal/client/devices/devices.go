@@ -1,4 +1,5 @@
-package deviceapi
+// Package devices asks every host about its drive groups and labels, and joins the answers.
+package devices
 
 import (
 	"context"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/spec/placement"
@@ -42,9 +44,9 @@ func Apply(ctx context.Context, c *cluster.Cluster, specs []drivegroup.Spec, dry
 	if err != nil {
 		return nil, err
 	}
-	send := func(dryRun bool) []cluster.Answer[[]Applied] {
-		return cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (applied []Applied, err error) {
-			err = client.Do(ctx, http.MethodPost, GroupsRoute, Application{specs, dryRun}, &applied)
+	send := func(dryRun bool) []cluster.Answer[[]deviceapi.Applied] {
+		return cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (applied []deviceapi.Applied, err error) {
+			err = client.Do(ctx, http.MethodPost, deviceapi.GroupsRoute, deviceapi.Application{Specs: specs, DryRun: dryRun}, &applied)
 			if err == nil && len(applied) != len(specs) {
 				err = fmt.Errorf("answered for %d of %d drive groups", len(applied), len(specs))
 			}
@@ -78,7 +80,7 @@ func Apply(ctx context.Context, c *cluster.Cluster, specs []drivegroup.Spec, dry
 }
 
 // gather sums up what the hosts said of the ith spec.
-func gather(spec drivegroup.Spec, i int, answers []cluster.Answer[[]Applied]) (change Change, err error) {
+func gather(spec drivegroup.Spec, i int, answers []cluster.Answer[[]deviceapi.Applied]) (change Change, err error) {
 	change.Name = spec.Name
 	placed := false
 	for _, answer := range answers {
@@ -89,7 +91,7 @@ func gather(spec drivegroup.Spec, i int, answers []cluster.Answer[[]Applied]) (c
 		if change.Action == "" {
 			change.Action = applied.Action
 		} else if change.Action != applied.Action {
-			change.Action = Updated
+			change.Action = deviceapi.Updated
 		}
 		placed = placed || applied.Placed
 		for _, note := range applied.Notes {
@@ -100,7 +102,7 @@ func gather(spec drivegroup.Spec, i int, answers []cluster.Answer[[]Applied]) (c
 		}
 	}
 	for _, name := range spec.Placement.Hosts {
-		if !slices.ContainsFunc(answers, func(a cluster.Answer[[]Applied]) bool { return a.Host.Is(name) }) {
+		if !slices.ContainsFunc(answers, func(a cluster.Answer[[]deviceapi.Applied]) bool { return a.Host.Is(name) }) {
 			change.Notes = append(change.Notes, fmt.Sprintf("there is no host %q", name))
 		}
 	}
@@ -112,15 +114,15 @@ func gather(spec drivegroup.Spec, i int, answers []cluster.Answer[[]Applied]) (c
 
 // Groups returns the drive groups by name, with the devices of all hosts added up. The error names the hosts that
 // did not answer; the groups of the others come with it.
-func Groups(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host) ([]Group, error) {
-	answers := cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (groups []Group, err error) {
-		err = client.Get(ctx, GroupsRoute, &groups)
+func Groups(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host) ([]deviceapi.Group, error) {
+	answers := cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (groups []deviceapi.Group, err error) {
+		err = client.Get(ctx, deviceapi.GroupsRoute, &groups)
 		return groups, err
 	})
-	var groups []Group
+	var groups []deviceapi.Group
 	for _, answer := range answers {
 		for _, group := range answer.Value {
-			i, found := slices.BinarySearchFunc(groups, group, func(a, b Group) int { return strings.Compare(a.Spec.Name, b.Spec.Name) })
+			i, found := slices.BinarySearchFunc(groups, group, func(a, b deviceapi.Group) int { return strings.Compare(a.Spec.Name, b.Spec.Name) })
 			if !found {
 				groups = slices.Insert(groups, i, group)
 				continue
@@ -134,8 +136,8 @@ func Groups(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host) ([]G
 
 // Remove takes a drive group off every host. Its claims and their data stay. The message is empty if no host had it.
 func Remove(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host, name string) (message string, err error) {
-	answers := cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (removed *Group, err error) {
-		err = client.Do(ctx, http.MethodDelete, GroupsRoute+"/"+url.PathEscape(name), nil, &removed)
+	answers := cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (removed *deviceapi.Group, err error) {
+		err = client.Do(ctx, http.MethodDelete, deviceapi.GroupsRoute+"/"+url.PathEscape(name), nil, &removed)
 		if refusal, ok := errors.AsType[*node.StatusError](err); ok && refusal.Code == http.StatusNotFound {
 			return nil, nil
 		}
@@ -159,7 +161,7 @@ func Labels(ctx context.Context, c *cluster.Cluster, host *cluster.Host) ([]stri
 	var labels []string
 	client, err := c.Admin(ctx, host)
 	if err == nil {
-		err = client.Get(ctx, LabelsRoute, &labels)
+		err = client.Get(ctx, deviceapi.LabelsRoute, &labels)
 	}
 	labels = append(labels, placement.AttributeLabels(host.Info.GetAttributes())...)
 	slices.Sort(labels)
