@@ -6,7 +6,7 @@ import (
 	"github.com/stowage/stowage/csiclient/maintenancepb"
 )
 
-// MaintainsKey, in a plugin's manifest with the value Promised, says that it has the calls of package maintenancepb.
+// MaintainsKey is the key of the manifest by which a plugin promises the calls of package maintenancepb.
 const MaintainsKey = "stowage.io/maintains"
 
 // Repair runs the checker of an unpublished volume's filesystem, for as long as that takes.

@@ -7,8 +7,10 @@ import (
 	"google.golang.org/grpc"
 )
 
+const serviceName = "stowage.maintenance.v1.Maintenance"
+
+// The full names of the calls.
 const (
-	serviceName  = "stowage.maintenance.v1.Maintenance"
 	RepairMethod = "/" + serviceName + "/Repair"
 	EraseMethod  = "/" + serviceName + "/Erase"
 )

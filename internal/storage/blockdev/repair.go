@@ -131,7 +131,7 @@ func tidyLostAndFound(device *os.File, fsType string) (int64, error) {
 	_ = unix.Unlinkat(int(root.Fd()), "lost+found", unix.AT_REMOVEDIR)
 	fd, err := unix.Openat(int(root.Fd()), "lost+found", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return 0, nil //nolint:nilerr // There is no such directory.
+		return 0, nil // There is no such directory.
 	}
 	dir := os.NewFile(uintptr(fd), "lost+found")
 	defer dir.Close()

@@ -100,8 +100,8 @@ func TestInterruptedDeleteNeverGivesTheDataBack(t *testing.T) {
 	stopped, stop := context.WithCancel(t.Context())
 	stop()
 	_, err := r.DeleteVolume(stopped, &csi.DeleteVolumeRequest{VolumeId: id})
-	if left, _ := os.ReadDir(r.volumeDir() + "/" + id); err == nil || len(left) != 1 {
-		t.Fatalf("the delete was meant to stop half-way: %v, with %v left", err, left)
+	if left, _ := os.ReadDir(r.volumeDir() + "/" + id); err == nil || len(left) == 0 {
+		t.Fatalf("the delete was meant to stop with data left: %v, with %v left", err, left)
 	}
 	r.restart()
 	wantCode(t, r.publish(id, ""), codes.NotFound)

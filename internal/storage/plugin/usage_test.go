@@ -37,7 +37,8 @@ func TestVolumeThatTakesNoMoreShowsAsFull(t *testing.T) {
 func TestVolumeOutOfInodesSaysSo(t *testing.T) {
 	r := newRig(t, false)
 	id, target := r.newPublished("v", "", 2*mib)
-	for n := 0; os.WriteFile(fmt.Sprint(target, "/", n), nil, 0o600) == nil; n++ {
+	for n, err := 0, error(nil); err == nil; n++ {
+		err = os.WriteFile(fmt.Sprint(target, "/", n), nil, 0o600)
 	}
 	if bytes, inodes := r.usage(id); inodes.GetAvailable() != 0 || inodes.GetUsed() == 0 || bytes.GetAvailable() == 0 {
 		t.Errorf("got %v and %v", bytes, inodes)
