@@ -9,9 +9,9 @@ import (
 	"testing"
 )
 
-func TestTheCompatibilityPageNamesTestsThatExist(t *testing.T) {
+func TestEachOfMesosBehavioursNamesATestThatExists(t *testing.T) {
 	const behaviours = 101
-	page, err := os.ReadFile("../docs/compatibility.md")
+	page, err := os.ReadFile("mesos-behaviours.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -32,7 +32,7 @@ func TestTheManualNamesOnlyPagesAndTestsThatExist(t *testing.T) {
 	}
 	names, links := regexp.MustCompile(`\b(Test|Benchmark)[A-Z]\w+`), regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`)
 	headings, punctuation := regexp.MustCompile(`(?m)^#+ (.*)$`), regexp.MustCompile(`[^\w -]`)
-	for _, page := range append(pages, "../README.md") {
+	for _, page := range append(pages, "../README.md", "../CHANGELOG.md", "../CONTRIBUTING.md", "mesos-behaviours.md") {
 		text := readText(t, page)
 		for _, name := range names.FindAllString(text, -1) {
 			if !strings.Contains(tests.String(), "\nfunc "+name+"(") {

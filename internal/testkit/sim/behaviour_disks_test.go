@@ -10,7 +10,7 @@ import (
 	"github.com/stowage/stowage/mesos"
 )
 
-// The tests in the behaviour files are those that docs/compatibility.md names.
+// The tests in the behaviour files are those that e2e/mesos-behaviours.md names.
 
 // untimed is usual without periodic reconciliation, so that no timer can make up for a missing trigger.
 func untimed() setup {
