@@ -100,7 +100,7 @@ func mount(ctx context.Context, device *os.File, access string, at publication) 
 	if errors.Is(err, unix.EBUSY) {
 		return refused("%s is in use, or is mounted elsewhere with another read-only setting", device.Name())
 	}
-	return fmt.Errorf("mount %s as %s: %w (see dmesg: a mount flag is wrong, or the filesystem needs stowage volume repair)",
+	return fmt.Errorf("mount %s as %s: %w (see dmesg: a wrong mount flag, or damage that needs stowage volume repair)",
 		device.Name(), access, err)
 }
 
