@@ -164,7 +164,8 @@ func TestADamagedStoreIsKeptUntilItIsRestored(t *testing.T) {
 func TestAVolumeUnmountedBehindTheProvidersBack(t *testing.T) {
 	looptest.Need(t)
 	h := startHostWithData(t)
-	target := h.listVolumes()[0].Path
+	target, err := filepath.EvalSymlinks(h.listVolumes()[0].Path)
+	h.check(err)
 	h.check(unix.Unmount(target, 0))
 	h.expectData("v", "precious")
 
