@@ -5,15 +5,14 @@ import (
 	"strings"
 
 	"github.com/stowage/stowage/internal/base/document"
-	"github.com/stowage/stowage/internal/storage/claim"
 )
 
 // cephSelection stands under "spec" or, in older files, at the top.
 type cephSelection struct {
-	Devices     Selector  `json:"data_devices"`
-	FilterLogic string    `json:"filter_logic"`
-	Unmanaged   bool      `json:"unmanaged"`
-	Use         claim.Use `json:"use"`
+	Devices     Selector `json:"data_devices"`
+	FilterLogic string   `json:"filter_logic"`
+	Unmanaged   bool     `json:"unmanaged"`
+	Use         Use      `json:"use"`
 }
 
 // cephKey is a key of Ceph's that Stowage cannot honour.

@@ -10,10 +10,17 @@ import (
 
 	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/internal/spec/placement"
-	"github.com/stowage/stowage/internal/storage/claim"
 )
 
 const Kind = "DriveGroup"
+
+// Use is what a device is claimed for.
+type Use string
+
+const (
+	Raw  Use = "raw"
+	Pool Use = "pool"
+)
 
 // Spec is a drive group in its normal form.
 type Spec struct {
@@ -21,7 +28,7 @@ type Spec struct {
 	Name      string         `json:"name"`
 	Placement placement.Rule `json:"placement,omitzero"`
 	Devices   Selector       `json:"devices"`
-	Use       claim.Use      `json:"use"`
+	Use       Use            `json:"use"`
 	// Provider is the name of the provider that offers the devices. It is empty for the first with the built-in plugin.
 	Provider string `json:"provider,omitempty"`
 	// Unmanaged groups make no new claims.
@@ -65,7 +72,7 @@ func (s Spec) check() *fieldError {
 		return fault("name", "is missing")
 	case !IsName(s.Name):
 		return fault("name", "%.70q %s", s.Name, NameRule)
-	case s.Use != claim.Raw && s.Use != claim.Pool:
+	case s.Use != Raw && s.Use != Pool:
 		return fault("use", "%.20q is neither raw nor pool", s.Use)
 	}
 	if err := s.Placement.Vet(); err != nil {
@@ -105,7 +112,7 @@ func finish(doc *document.Document, s Spec, outerLogic string, where *strings.Re
 		return Spec{}, err
 	}
 	s.Placement.HostPattern = s.Placement.HostPattern.Explicit()
-	s.Kind, s.Use = Kind, claim.Use(strings.ToLower(string(cmp.Or(s.Use, claim.Raw))))
+	s.Kind, s.Use = Kind, Use(strings.ToLower(string(cmp.Or(s.Use, Raw))))
 	s.Devices.FilterLogic = cmp.Or(s.Devices.FilterLogic, outerLogic)
 	if outerLogic != "" && !strings.EqualFold(outerLogic, s.Devices.FilterLogic) {
 		return Spec{}, doc.Errorf(devices+".filter_logic", "contradicts the other filter_logic: give one")

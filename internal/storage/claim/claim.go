@@ -23,7 +23,9 @@ import (
 	"path/filepath"
 
 	"github.com/google/uuid"
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -35,40 +37,16 @@ const (
 // ErrGone means that there is no such claim, or that it is being released.
 var ErrGone = errors.New("the device's claim was released")
 
-// Use is what a device is claimed for.
-type Use string
-
-const (
-	Raw  Use = "raw"
-	Pool Use = "pool"
-)
-
-// State is how far a claim has come.
-type State string
-
-const (
-	// Labelling: the device was found blank, and may or may not have its label yet.
-	Labelling State = "labelling"
-	// Formatting: a pool's filesystem is being made. No other state allows that.
-	Formatting State = "formatting"
-	// Formatted: a pool's filesystem exists, and has yet to be mounted and measured.
-	Formatted State = "formatted"
-	// Adopting: the device holds another claim's data, which has yet to be counted.
-	Adopting  State = "adopting"
-	Ready     State = "ready"
-	Releasing State = "releasing"
-)
-
 // Claim gives one device to one drive group and provider.
 type Claim struct {
 	Format int `json:"format"`
 	// Token is in the device's label, and is the UUID of any filesystem that Stowage makes on it.
-	Token    string `json:"token"`
-	DeviceID string `json:"deviceId"`
-	Bytes    int64  `json:"bytes"`
-	Group    string `json:"group"`
-	Use      Use    `json:"use"`
-	State    State  `json:"state"`
+	Token    string               `json:"token"`
+	DeviceID string               `json:"deviceId"`
+	Bytes    int64                `json:"bytes"`
+	Group    string               `json:"group"`
+	Use      drivegroup.Use       `json:"use"`
+	State    deviceapi.ClaimState `json:"state"`
 	// By is the path by which the group's spec named the device, if it did. That path claims no other.
 	By string `json:"by,omitempty"`
 	// Abandoned means that the release must write nothing to the device.
@@ -95,7 +73,7 @@ func (d Dir) New() Claim { return d.WithToken(uuid.NewString()) }
 
 // WithToken is New for a device that already has a label.
 func (d Dir) WithToken(token string) Claim {
-	return Claim{Format: format, Token: token, State: Labelling, dir: filepath.Join(string(d), token)}
+	return Claim{Format: format, Token: token, State: deviceapi.Labelling, dir: filepath.Join(string(d), token)}
 }
 
 // List returns the claims that can be read, and an error for those that cannot.
@@ -151,11 +129,11 @@ func parse(data []byte, token string) (Claim, error) {
 		return c, fmt.Errorf("has format %d, from a newer Stowage; this one reads format %d", c.Format, format)
 	case err != nil:
 		return c, fmt.Errorf("damaged: %w", err)
-	case c.Format != format || c.Token != token || c.DeviceID == "" || c.Bytes <= 0 || (c.Use != Raw && c.Use != Pool):
+	case c.Format != format || c.Token != token || c.DeviceID == "" || c.Bytes <= 0 || (c.Use != drivegroup.Raw && c.Use != drivegroup.Pool):
 		return c, errors.New("damaged: a field is missing or wrong")
 	}
 	switch c.State {
-	case Labelling, Formatting, Formatted, Adopting, Ready, Releasing:
+	case deviceapi.Labelling, deviceapi.Formatting, deviceapi.Formatted, deviceapi.Adopting, deviceapi.Ready, deviceapi.Releasing:
 		return c, nil
 	}
 	return c, fmt.Errorf("damaged: unknown state %q", c.State)
@@ -229,7 +207,7 @@ func (c Claim) WhileServing(do func() error) error {
 	return c.locked(func() error {
 		if now, err := Dir(filepath.Dir(c.dir)).Get(c.Token); err != nil {
 			return err
-		} else if now.State == Releasing {
+		} else if now.State == deviceapi.Releasing {
 			return ErrGone
 		}
 		return do()
@@ -272,7 +250,7 @@ func (c *Claim) BeginRelease(force bool) error {
 		if len(volumes) > 0 && !force {
 			return &InUseError{volumes}
 		}
-		c.State, c.Abandoned = Releasing, c.Abandoned || len(volumes) > 0
+		c.State, c.Abandoned = deviceapi.Releasing, c.Abandoned || len(volumes) > 0
 		return c.Save()
 	})
 }

@@ -8,6 +8,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 )
 
 const token = "0b2f7c1e-5a43-4d6b-9c1a-3e8f2d7b6a50"
@@ -27,7 +30,7 @@ func stored(t *testing.T, text string) Dir {
 
 func TestFirstFormatStaysReadable(t *testing.T) {
 	c, err := stored(t, firstFormat).Get(token)
-	want := Claim{Format: 1, Token: token, DeviceID: "naa.5", Bytes: 4096, Group: "bulk", Use: Pool, State: Ready, By: "/dev/sdb", Capacity: 1024, Name: "sdb", dir: c.dir}
+	want := Claim{Format: 1, Token: token, DeviceID: "naa.5", Bytes: 4096, Group: "bulk", Use: drivegroup.Pool, State: deviceapi.Ready, By: "/dev/sdb", Capacity: 1024, Name: "sdb", dir: c.dir}
 	if err != nil || c != want {
 		t.Errorf("got %+v (%v)", c, err)
 	}

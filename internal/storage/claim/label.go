@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/twin"
 )
@@ -32,11 +33,11 @@ type Label struct {
 	// Damaged means that the label has a note that cannot be read.
 	Damaged bool `json:"-"`
 
-	Use      Use    `json:"use"`
-	Group    string `json:"group"`
-	Provider string `json:"provider"`
-	Adoption string `json:"adoption,omitempty"`
-	VolumeID string `json:"volumeId,omitempty"`
+	Use      drivegroup.Use `json:"use"`
+	Group    string         `json:"group"`
+	Provider string         `json:"provider"`
+	Adoption string         `json:"adoption,omitempty"`
+	VolumeID string         `json:"volumeId,omitempty"`
 	// Volume is the plugin's record of a raw device's volume. It is empty until the device is handed out.
 	Volume []byte `json:"-"`
 }
@@ -54,7 +55,7 @@ func ReadLabel(device *os.File) (Label, error) {
 	}
 	description, volume, _ := bytes.Cut(note, []byte("\n"))
 	label := Label{Token: token, Volume: volume}
-	if err := json.Unmarshal(description, &label); err != nil || label.Use != Raw && label.Use != Pool {
+	if err := json.Unmarshal(description, &label); err != nil || label.Use != drivegroup.Raw && label.Use != drivegroup.Pool {
 		return Label{}, fmt.Errorf("the label of %s is from a newer Stowage", device.Name())
 	}
 	return label, nil
@@ -100,7 +101,7 @@ func (c Claim) TakeOver(ctx context.Context, volume []byte) error {
 
 func (c Claim) description() ([]byte, error) {
 	label := Label{Use: c.Use, Group: c.Group, Provider: c.Provider(), Adoption: c.Adoption}
-	if c.Use == Raw {
+	if c.Use == drivegroup.Raw {
 		label.VolumeID = c.RawVolumeID()
 	}
 	return json.Marshal(label)

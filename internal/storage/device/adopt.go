@@ -106,7 +106,7 @@ func (m *Manager) commitAdoption(d *found, c *claim.Claim, label claim.Label, he
 	if err := w.clearLeftovers(d); err != nil {
 		return err
 	}
-	if c.Use == claim.Pool {
+	if c.Use == drivegroup.Pool {
 		now, _ := m.current() // Without the groups, the claims still give their profiles.
 		if err := m.config.Host.DefineProfiles(poolGroups(now, append(held, *c))); err != nil {
 			return err
@@ -151,17 +151,17 @@ func (m *Manager) readLabelToAdopt(d *found) (foundLabel, error) {
 	case label.Token == "":
 		return foundLabel{}, fmt.Errorf("it has no Stowage label, and holds %s", content)
 	case content.UUID != label.Token:
-		return foundLabel{label, claim.Label{Token: label.Token, Use: claim.Raw}}, nil
+		return foundLabel{label, claim.Label{Token: label.Token, Use: drivegroup.Raw}}, nil
 	}
 	description, err := claim.ReadDescriptionInFilesystem(device, content.Type)
 	if err != nil {
 		m.config.Log.WithField("device", d.ID).WithError(err).Warn("The device's group and provider are unknown")
 	}
-	if description.Token, description.Use = label.Token, claim.Raw; content.Type == blockdev.Ext4 {
+	if description.Token, description.Use = label.Token, drivegroup.Raw; content.Type == blockdev.Ext4 {
 		if isPool, err := blockdev.HasFewFiles(device); err != nil {
 			return foundLabel{}, err
 		} else if isPool {
-			description.Use = claim.Pool
+			description.Use = drivegroup.Pool
 		}
 	}
 	return foundLabel{label, description}, nil
@@ -178,9 +178,9 @@ func (m *Manager) claimFromLabel(d *found, label claim.Label, held []claim.Claim
 		return claim.Claim{}, err
 	}
 	c := ClaimsDir(m.config.Dir, provider).WithToken(label.Token)
-	c.DeviceID, c.Name, c.Bytes, c.Use, c.State = d.ID, d.Name, d.Size, label.Use, claim.Adopting
+	c.DeviceID, c.Name, c.Bytes, c.Use, c.State = d.ID, d.Name, d.Size, label.Use, deviceapi.Adopting
 	c.Adoption, c.Arrival, c.By = rand.Text(), rand.Text(), earlier.By
-	if c.Use == claim.Raw {
+	if c.Use == drivegroup.Raw {
 		c.VolumeID = cmp.Or(label.VolumeID, earlier.RawVolumeID())
 	}
 	now, _ := m.current() // Problems tells if the groups cannot be read.
@@ -207,7 +207,7 @@ func (m *Manager) providerToAdopt(label claim.Label, providers []Provider, wante
 	return provider.Key, err
 }
 
-func groupSelecting(now settings, d *found, use claim.Use) string {
+func groupSelecting(now settings, d *found, use drivegroup.Use) string {
 	for _, g := range now.Groups {
 		if _, selected := g.Spec.Devices.Selects(d.Facts()); selected && g.Spec.Use == use {
 			return g.Spec.Name
@@ -224,7 +224,7 @@ func (m *Manager) checkGroup(c claim.Claim, now settings, held []claim.Claim) er
 	if i >= 0 && now.Groups[i].Spec.Use != c.Use || slices.ContainsFunc(held, func(h claim.Claim) bool { return h.Group == c.Group && h.Use != c.Use }) {
 		return fmt.Errorf("on this host it does not have use: %s", c.Use)
 	}
-	if c.Use == claim.Pool {
+	if c.Use == drivegroup.Pool {
 		return m.config.Host.CheckProfile(c.Group)
 	}
 	return nil
@@ -235,7 +235,7 @@ func (m *Manager) checkRivals(c claim.Claim, label claim.Label, held []claim.Cla
 	for _, other := range held {
 		_, absence := r.locate(other.DeviceID)
 		switch same := other.Token == c.Token; {
-		case same && other.State == claim.Releasing:
+		case same && other.State == deviceapi.Releasing:
 			return errors.New("it is being released")
 		case same && other.DeviceID == c.DeviceID && other.Match(label) == nil:
 			return fmt.Errorf("this host has it already, in drive group %s", other.Group)
@@ -243,7 +243,7 @@ func (m *Manager) checkRivals(c claim.Claim, label claim.Label, held []claim.Cla
 			return fmt.Errorf("it is a copy of %s, which this host has", other.DeviceID)
 		case !same && other.DeviceID == c.DeviceID:
 			return fmt.Errorf("drive group %s has claimed another disk with its ID: stowage device release comes first", other.Group)
-		case !same && c.Use == claim.Raw && other.Use == claim.Raw && other.RawVolumeID() == c.RawVolumeID():
+		case !same && c.Use == drivegroup.Raw && other.Use == drivegroup.Raw && other.RawVolumeID() == c.RawVolumeID():
 			return fmt.Errorf("its volume has the ID %s, and so has the one on %s", c.RawVolumeID(), other.DeviceID)
 		}
 	}
@@ -261,5 +261,5 @@ func (w *worker) holdRawVolume() error {
 			return err
 		}
 	}
-	return w.save(claim.Ready)
+	return w.save(deviceapi.Ready)
 }

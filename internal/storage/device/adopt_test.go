@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/testkit/looptest"
@@ -27,7 +28,7 @@ func (r *rig) adoptAt(slot int) error { return r.adopt(deviceapi.Adoption{Device
 func (r *rig) claimWithAVolume(rest string) claim.Claim {
 	r.apply("bulk", rest+", provider: two")
 	c := r.held()[0]
-	if c.Use == claim.Pool {
+	if c.Use == drivegroup.Pool {
 		must(r.t, errors.Join(c.AddVolume("vol-1"), os.WriteFile(filepath.Join(c.ImageDir(), imageName), make([]byte, 4*mib), 0o600)))
 	} else {
 		must(r.t, errors.Join(c.AddVolume(c.RawVolumeID()), c.Describe(r.t.Context(), []byte("record"))))
@@ -45,13 +46,13 @@ func (r *rig) wantTheSame(old claim.Claim) claim.Claim {
 		r.t.Fatalf("claims %+v, problems %q", held, r.Problems())
 	}
 	c, want := held[0], old.RawVolumeID()
-	if c.Use == claim.Pool {
+	if c.Use == drivegroup.Pool {
 		want = "vol-1"
 		if _, err := os.Stat(filepath.Join(c.ImageDir(), imageName)); err != nil || c.Capacity != old.Capacity || !slices.Contains(*r.host.profiles.Load(), c.Group) {
 			r.t.Errorf("the image: %v; the capacity went from %d to %d; profiles: %v", err, old.Capacity, c.Capacity, *r.host.profiles.Load())
 		}
 	}
-	if volumes, err := c.Volumes(); err != nil || !slices.Equal(volumes, []string{want}) || c.Token != old.Token || c.Use != old.Use || c.State != claim.Ready {
+	if volumes, err := c.Volumes(); err != nil || !slices.Equal(volumes, []string{want}) || c.Token != old.Token || c.Use != old.Use || c.State != deviceapi.Ready {
 		r.t.Errorf("%+v, with %v (%v), is not %+v", c, volumes, err, old)
 	}
 	return c
@@ -228,7 +229,7 @@ func TestLabelOfTheFirstFormatIsAdoptedByTheDisksContent(t *testing.T) {
 		looptest.UnmountUnder(first.dir)
 		device, err := old.Open(t.Context(), blockdev.Exclusive)
 		must(t, err)
-		if old.Use == claim.Raw {
+		if old.Use == drivegroup.Raw {
 			// Like a pool, this is an ext4 with the claim's token as its UUID.
 			must(t, blockdev.FormatDevice(t.Context(), device, blockdev.Filesystem{Type: blockdev.Ext4, UUID: old.Token}))
 		}
@@ -263,19 +264,19 @@ func TestPoolThatIsMountedThroughTheUpgradeLearnsItsGroup(t *testing.T) {
 func TestOldClaimNeverFormatsOrWipes(t *testing.T) {
 	eachUse(t, func(t *testing.T, r *rig, old claim.Claim) {
 		wrap(t, "mkfs.ext4", "exit 1")
-		rewind := func(to claim.State) {
+		rewind := func(to deviceapi.ClaimState) {
 			looptest.UnmountUnder(r.dir)
 			stale := old
 			stale.State = to
 			must(t, errors.Join(stale.RemoveVolume("vol-1"), stale.RemoveVolume(old.DeviceID), stale.Save()))
 			r.restart()
 		}
-		for _, state := range []claim.State{claim.Labelling, claim.Formatting} {
+		for _, state := range []deviceapi.ClaimState{deviceapi.Labelling, deviceapi.Formatting} {
 			rewind(state)
 			r.wantTheSame(old)
 		}
 		// This claim is from before the volume was made.
-		rewind(claim.Ready)
+		rewind(deviceapi.Ready)
 		r.refresh()
 		must(t, r.release(r.slots[0].Name, false))
 		must(t, r.adoptAt(0))

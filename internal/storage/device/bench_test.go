@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/testkit/looptest"
 )
@@ -68,7 +69,7 @@ func BenchmarkAttachToClaimed(b *testing.B) {
 		r.plug(0, fmt.Sprint(i))
 		looptest.Eventually(b, "the claim", func() bool {
 			return slices.ContainsFunc(r.held(), func(c claim.Claim) bool {
-				return c.State == claim.Ready && strings.HasPrefix(c.DeviceID, fmt.Sprint("loop-", i, "-"))
+				return c.State == deviceapi.Ready && strings.HasPrefix(c.DeviceID, fmt.Sprint("loop-", i, "-"))
 			})
 		})
 		worst = max(worst, time.Since(began))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/testkit/looptest"
@@ -166,18 +167,18 @@ func TestRacingGroupsAndDaemonsHaveOneWinner(t *testing.T) {
 
 func TestClaimResumesFromEveryState(t *testing.T) {
 	for _, c := range []struct {
-		state             claim.State
+		state             deviceapi.ClaimState
 		label, filesystem bool
 		mustNotFormat     bool
 	}{
-		{claim.Labelling, false, false, false}, {claim.Labelling, true, false, false},
-		{claim.Formatting, true, false, false}, {claim.Formatting, true, true, false}, {claim.Formatted, true, true, true},
+		{deviceapi.Labelling, false, false, false}, {deviceapi.Labelling, true, false, false},
+		{deviceapi.Formatting, true, false, false}, {deviceapi.Formatting, true, true, false}, {deviceapi.Formatted, true, true, true},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			r := newRig(t, 1)
 			r.plug(0, "a")
 			left := ClaimsDir(r.state, "t.one").New()
-			left.DeviceID, left.Name, left.Bytes, left.Use, left.State = r.at(0).ID, r.slots[0].Name, diskBytes, claim.Pool, c.state
+			left.DeviceID, left.Name, left.Bytes, left.Use, left.State = r.at(0).ID, r.slots[0].Name, diskBytes, drivegroup.Pool, c.state
 			device, err := left.Open(t.Context(), blockdev.Exclusive)
 			must(t, err)
 			if c.label {
@@ -191,7 +192,7 @@ func TestClaimResumesFromEveryState(t *testing.T) {
 				wrap(t, "mkfs.ext4", "exit 1")
 			}
 			r.refresh()
-			if d := r.at(0); d.Claim.State != claim.Ready || d.Mountpoint != r.worker(left).mountPath() || r.held()[0].Capacity < 4*mib {
+			if d := r.at(0); d.Claim.State != deviceapi.Ready || d.Mountpoint != r.worker(left).mountPath() || r.held()[0].Capacity < 4*mib {
 				t.Fatalf("%+v, %+v", d, d.Claim)
 			}
 			// So does a release that was killed once it had begun.
@@ -301,7 +302,7 @@ func TestDamagedStateStopsNewClaimsOnly(t *testing.T) {
 			return r.store.Commit(checkpoint.Write{Bucket: settingsBucket, Key: settingsKey, Value: []byte(`{"format":2}`)})
 		},
 		"claim": func(r *rig) error {
-			i := slices.IndexFunc(r.held(), func(c claim.Claim) bool { return c.Use == claim.Raw })
+			i := slices.IndexFunc(r.held(), func(c claim.Claim) bool { return c.Use == drivegroup.Raw })
 			return os.Truncate(filepath.Dir(r.held()[i].MountPoint())+"/claim.json", 10)
 		},
 	} {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"golang.org/x/sys/unix"
@@ -161,7 +162,7 @@ func (m *Manager) beginRelease(c *claim.Claim, r relations, force bool) error {
 	_, absence := whereabouts(*c, r)
 	orphaned := !slices.ContainsFunc(m.config.Host.Providers(), func(p Provider) bool { return p.Key == c.Provider() })
 	failing := absence != nil || orphaned || m.trouble(c.DeviceID) != "" || isUnlabelled(*c, r)
-	c.Abandoned = c.Abandoned || absence != nil || force && failing || c.State == claim.Adopting || c.Use == claim.Pool && !poolIsBare(*c)
+	c.Abandoned = c.Abandoned || absence != nil || force && failing || c.State == deviceapi.Adopting || c.Use == drivegroup.Pool && !poolIsBare(*c)
 	err := c.BeginRelease(force && failing)
 	if inUse, ok := errors.AsType[*claim.InUseError](err); ok {
 		advice := "remove its volumes first, with stowage volume rm --purge; those in the trash count too (stowage volume ls --trash)"

@@ -92,7 +92,7 @@ func (m *Manager) admit(spec drivegroup.Spec, held []claim.Claim) error {
 	if i := slices.IndexFunc(held, func(c claim.Claim) bool { return c.Group == spec.Name && c.Use != spec.Use }); i >= 0 {
 		return fmt.Errorf("it has devices with use: %s; release them first, or choose another name", held[i].Use)
 	}
-	if spec.Use == claim.Pool {
+	if spec.Use == drivegroup.Pool {
 		return m.config.Host.CheckProfile(spec.Name)
 	}
 	return nil
@@ -146,7 +146,7 @@ func (m *Manager) Groups() ([]deviceapi.Group, error) {
 		for _, c := range held {
 			if c.Group == g.Spec.Name {
 				described.Claimed++
-				if c.State == claim.Ready && c.Name != "" && m.trouble(c.DeviceID) == "" {
+				if c.State == deviceapi.Ready && c.Name != "" && m.trouble(c.DeviceID) == "" {
 					described.Serving++
 				}
 			}

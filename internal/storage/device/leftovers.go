@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/blockdev"
-	"github.com/stowage/stowage/internal/storage/claim"
 	"golang.org/x/sys/unix"
 )
 
@@ -19,7 +19,7 @@ func (w *worker) clearLeftovers(d *found) error {
 		return err
 	}
 	ourName := w.claim.Token
-	if w.claim.Use == claim.Raw {
+	if w.claim.Use == drivegroup.Raw {
 		ourName = w.claim.RawVolumeID()
 	}
 	leftovers := slices.DeleteFunc(mounts, func(at string) bool { return !slices.Contains(strings.Split(at, "/"), ourName) })
@@ -29,7 +29,7 @@ func (w *worker) clearLeftovers(d *found) error {
 		return fmt.Errorf("it is in use: %s", strings.Join(d.uses, ", "))
 	case len(leftovers) == 0 && !fenced:
 		return w.checkUnlocked(d)
-	case w.claim.Use == claim.Raw:
+	case w.claim.Use == drivegroup.Raw:
 		return nil
 	}
 	for _, at := range slices.Backward(leftovers) {

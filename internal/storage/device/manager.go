@@ -19,6 +19,7 @@ import (
 
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/sirupsen/logrus"
 )
@@ -255,12 +256,12 @@ func (m *Manager) Problems() []string {
 // poolGroups returns the groups that need a profile. A removed group keeps its own while it has pools.
 func poolGroups(s settings, held []claim.Claim) (groups []string) {
 	for _, g := range s.Groups {
-		if g.Spec.Use == claim.Pool {
+		if g.Spec.Use == drivegroup.Pool {
 			groups = append(groups, g.Spec.Name)
 		}
 	}
 	for _, c := range held {
-		if c.Use == claim.Pool {
+		if c.Use == drivegroup.Pool {
 			groups = append(groups, c.Group)
 		}
 	}

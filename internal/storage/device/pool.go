@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
@@ -32,7 +33,7 @@ func (w *worker) servePool() error {
 	if err := w.linkPool(); err != nil {
 		return err
 	}
-	if w.claim.State != claim.Ready {
+	if w.claim.State != deviceapi.Ready {
 		return w.measurePool()
 	}
 	_, err = os.Stat(w.claim.ImageDir())
@@ -124,7 +125,7 @@ func (w *worker) measurePool() error {
 	}
 	// The margin is for the images' extent trees, records and directories.
 	w.claim.Capacity = max(room-room/256-3*blockdev.MiB, 0) / blockdev.MiB * blockdev.MiB
-	return w.save(claim.Ready)
+	return w.save(deviceapi.Ready)
 }
 
 // unmountPool takes a pool's mount away. With lazily, it does so even if that is busy.
@@ -156,8 +157,8 @@ func (w *worker) unmount(at string, lazily bool) error {
 
 // poolIsBare reports whether a pool is known to hold no data at all, whatever the records say.
 func poolIsBare(c claim.Claim) bool {
-	if c.State != claim.Ready {
-		return c.State != claim.Adopting
+	if c.State != deviceapi.Ready {
+		return c.State != deviceapi.Adopting
 	}
 	entries, err := os.ReadDir(c.ImageDir())
 	hasData := slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() != filepath.Base(c.RecordDir()) })

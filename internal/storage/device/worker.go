@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 )
@@ -35,7 +37,7 @@ func (w *worker) run(r relations) error {
 			return err
 		}
 	}
-	if w.claim.State == claim.Releasing {
+	if w.claim.State == deviceapi.Releasing {
 		return w.release()
 	}
 	if errors.Is(absence, claim.ErrAdopted) {
@@ -43,16 +45,16 @@ func (w *worker) run(r relations) error {
 	} else if absence != nil {
 		return absence
 	}
-	if w.claim.State == claim.Labelling || w.claim.State == claim.Formatting {
+	if w.claim.State == deviceapi.Labelling || w.claim.State == deviceapi.Formatting {
 		if err := w.prepare(); err != nil {
 			return err
 		}
 	}
-	if w.claim.Use == claim.Pool {
+	if w.claim.Use == drivegroup.Pool {
 		w.undescribed = w.describePool()
 		return w.servePool()
 	}
-	if w.claim.State == claim.Adopting {
+	if w.claim.State == deviceapi.Adopting {
 		return w.holdRawVolume()
 	}
 	return nil
@@ -81,7 +83,7 @@ func whereabouts(c claim.Claim, r relations) (string, error) {
 // mustHaveLabel is false while the label is yet to be written, and while a tenant may write over it.
 func mustHaveLabel(c claim.Claim) bool {
 	volumes, _ := c.Volumes()
-	return c.State != claim.Labelling && (c.Use == claim.Pool || len(volumes) == 0)
+	return c.State != deviceapi.Labelling && (c.Use == drivegroup.Pool || len(volumes) == 0)
 }
 
 // checkLabelNow reads the label again, since the scan may be older than the last write of it.
@@ -94,7 +96,7 @@ func checkLabelNow(c claim.Claim, d *found) error {
 	return c.CheckLabel(device)
 }
 
-func (w *worker) save(state claim.State) error {
+func (w *worker) save(state deviceapi.ClaimState) error {
 	w.claim.State, w.changed = state, true
 	return w.claim.Save()
 }
@@ -111,21 +113,21 @@ func (w *worker) prepare() error {
 	if label, err := w.readLabel(); err != nil {
 		return err
 	} else if label.Token == w.claim.Token && (label.Described() || label.Damaged) {
-		return w.save(claim.Adopting)
+		return w.save(deviceapi.Adopting)
 	}
 	device, err := w.claim.Open(w.ctx, blockdev.Exclusive)
 	if err != nil {
 		return err
 	}
 	defer device.Close()
-	if w.claim.State == claim.Labelling {
+	if w.claim.State == deviceapi.Labelling {
 		if err := w.label(device); err != nil {
 			return err
 		}
-		if w.claim.Use == claim.Raw {
-			return w.save(claim.Ready)
+		if w.claim.Use == drivegroup.Raw {
+			return w.save(deviceapi.Ready)
 		}
-		if err := w.save(claim.Formatting); err != nil {
+		if err := w.save(deviceapi.Formatting); err != nil {
 			return err
 		}
 	}
@@ -135,7 +137,7 @@ func (w *worker) prepare() error {
 	if err := blockdev.FormatDevice(w.ctx, device, blockdev.Filesystem{Type: blockdev.Ext4, UUID: w.claim.Token, FewFiles: true}); err != nil {
 		return err
 	}
-	return w.save(claim.Formatted)
+	return w.save(deviceapi.Formatted)
 }
 
 func (w *worker) readLabel() (claim.Label, error) {
@@ -184,7 +186,7 @@ func (w *worker) clean() error {
 	defer device.Close()
 	content, err := blockdev.Probe(w.ctx, device)
 	// A pool with no signature is one whose cleaning was cut short.
-	ownPool := w.claim.Use == claim.Pool && (content.UUID == w.claim.Token || content.Signature == blockdev.Signature{})
+	ownPool := w.claim.Use == drivegroup.Pool && (content.UUID == w.claim.Token || content.Signature == blockdev.Signature{})
 	if err != nil || !content.Empty() && !ownPool {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"golang.org/x/sys/unix"
@@ -55,7 +56,7 @@ func (p *Plugin) pools(ctx context.Context, group string) ([]pool, error) {
 		return []pool{{"", p.mark.Capacity, available}}, err
 	}
 	var pools []pool
-	claims := slices.DeleteFunc(p.claims(), func(c claim.Claim) bool { return c.Use != claim.Pool || c.Group != group || p.config.Directories })
+	claims := slices.DeleteFunc(p.claims(), func(c claim.Claim) bool { return c.Use != drivegroup.Pool || c.Group != group || p.config.Directories })
 	for _, c := range p.surveyed(ctx, claims) {
 		// An error means that the device is not mounted, which serve reports.
 		if available, err := availableBytes(c.ImageDir()); err == nil {

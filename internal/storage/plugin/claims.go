@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 )
@@ -20,7 +22,7 @@ func (p *Plugin) claims() []claim.Claim {
 	if err != nil {
 		p.config.Log.WithError(err).Warn("cannot read every device claim")
 	}
-	return slices.DeleteFunc(claims, func(c claim.Claim) bool { return c.State != claim.Ready || c.Name == "" })
+	return slices.DeleteFunc(claims, func(c claim.Claim) bool { return c.State != deviceapi.Ready || c.Name == "" })
 }
 
 // claimOf returns the claim on a volume's device.
@@ -30,8 +32,8 @@ func (p *Plugin) claimOf(v volume) (claim.Claim, error) {
 	}
 	c, err := p.config.Claims.Get(v.Claim)
 	switch {
-	case err != nil, c.State == claim.Ready:
-	case c.State == claim.Releasing:
+	case err != nil, c.State == deviceapi.Ready:
+	case c.State == deviceapi.Releasing:
 		err = claim.ErrGone
 	default:
 		err = fmt.Errorf("%s is not ready: %w", c.DeviceID, blockdev.ErrMissing)
@@ -73,10 +75,10 @@ func (p *Plugin) claimedPlaceOf(id string) (place volume, found bool, err error)
 	claims, err := p.config.Claims.List()
 	for _, c := range claims {
 		switch {
-		case c.State != claim.Ready:
-		case c.Use == claim.Raw && c.RawVolumeID() == id:
+		case c.State != deviceapi.Ready:
+		case c.Use == drivegroup.Raw && c.RawVolumeID() == id:
 			return diskOf(c), true, nil
-		case c.Use == claim.Pool:
+		case c.Use == drivegroup.Pool:
 			held, holdErr := c.Holds(id)
 			if err = errors.Join(err, holdErr); held {
 				return volume{ID: id, Kind: imageKind, State: ready, Claim: c.Token, Group: c.Group, origin: fromClaim}, true, nil

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
-	"github.com/stowage/stowage/internal/storage/claim"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -129,7 +129,7 @@ func (p *Plugin) page(ctx context.Context, token string, limit int32) (volumes [
 	p.surveyed(ctx, claims)
 	volumes = p.withoutGivenUp(p.recorded())
 	for _, c := range claims {
-		if c.Use == claim.Raw {
+		if c.Use == drivegroup.Raw {
 			volumes = append(volumes, diskOf(c))
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/testkit/looptest"
@@ -47,7 +49,7 @@ func (r *diskRig) claimAnew() {
 	info, err := os.Stat(r.file)
 	must(r.t, err)
 	r.claim = r.config.Claims.New()
-	r.claim.DeviceID, r.claim.Name, r.claim.Bytes, r.claim.Use, r.claim.State = r.id, r.slot.Name, info.Size(), claim.Raw, claim.Ready
+	r.claim.DeviceID, r.claim.Name, r.claim.Bytes, r.claim.Use, r.claim.State = r.id, r.slot.Name, info.Size(), drivegroup.Raw, deviceapi.Ready
 	device, err := r.claim.Open(r.t.Context(), blockdev.Exclusive)
 	must(r.t, err)
 	must(r.t, errors.Join(blockdev.WriteLabel(device, r.claim.Token), device.Close(), r.claim.Save()))
@@ -230,7 +232,7 @@ func TestGroupPoolsAndTheirAbsence(t *testing.T) {
 	var pools []claim.Claim
 	for _, capacity := range []int64{10 * mib, 6 * mib} {
 		c := r.config.Claims.New()
-		c.DeviceID, c.Name, c.Bytes, c.Capacity, c.Group, c.Use, c.State = c.Token, "sdx", 16*mib, capacity, "bulk", claim.Pool, claim.Ready
+		c.DeviceID, c.Name, c.Bytes, c.Capacity, c.Group, c.Use, c.State = c.Token, "sdx", 16*mib, capacity, "bulk", drivegroup.Pool, deviceapi.Ready
 		must(t, errors.Join(c.Save(), os.MkdirAll(c.ImageDir(), 0o700)))
 		pools = append(pools, c)
 	}

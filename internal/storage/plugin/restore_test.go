@@ -9,6 +9,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/checkpoint"
+	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/testkit/looptest"
 	"google.golang.org/grpc/codes"
@@ -39,7 +41,7 @@ func (r *rig) addPoolDevice(capacity int64) claim.Claim {
 	r.config.Claims = claim.Dir(r.dir + "/claims")
 	r.restart()
 	c := r.config.Claims.New()
-	c.DeviceID, c.Name, c.Bytes, c.Capacity, c.Group, c.Use, c.State = c.Token, "sdx", capacity, capacity, "bulk", claim.Pool, claim.Ready
+	c.DeviceID, c.Name, c.Bytes, c.Capacity, c.Group, c.Use, c.State = c.Token, "sdx", capacity, capacity, "bulk", drivegroup.Pool, deviceapi.Ready
 	must(r.t, errors.Join(c.Save(), os.MkdirAll(c.ImageDir(), 0o700)))
 	return c
 }

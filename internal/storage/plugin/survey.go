@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/claim"
 )
 
@@ -66,7 +67,7 @@ func (p *Plugin) surveyOf(c claim.Claim) *survey {
 	go func() {
 		defer close(s.done)
 		defer p.leave()
-		if c.Use == claim.Raw {
+		if c.Use == drivegroup.Raw {
 			s.err = p.surveyOne(stay, diskOf(c))
 		} else {
 			s.err = p.surveyFiles(stay, volume{Claim: c.Token, Group: c.Group})

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/spec/drivegroup"
-	"github.com/stowage/stowage/internal/storage/claim"
 )
 
 const (
@@ -78,11 +77,27 @@ type Partition struct {
 	Filesystem string `json:"Filesystem"`
 }
 
+// ClaimState is how far a claim has come. The claim's file stores the same words.
+type ClaimState string
+
+const (
+	// Labelling: the device was found blank, and may or may not have its label yet.
+	Labelling ClaimState = "labelling"
+	// Formatting: a pool's filesystem is being made. No other state allows that.
+	Formatting ClaimState = "formatting"
+	// Formatted: a pool's filesystem exists, and has yet to be mounted and measured.
+	Formatted ClaimState = "formatted"
+	// Adopting: the device holds another claim's data, which has yet to be counted.
+	Adopting  ClaimState = "adopting"
+	Ready     ClaimState = "ready"
+	Releasing ClaimState = "releasing"
+)
+
 type Claim struct {
-	Provider string      `json:"provider"`
-	Use      claim.Use   `json:"use"`
-	State    claim.State `json:"state"`
-	Volumes  int         `json:"volumes"`
+	Provider string         `json:"provider"`
+	Use      drivegroup.Use `json:"use"`
+	State    ClaimState     `json:"state"`
+	Volumes  int            `json:"volumes"`
 	// Problem says why the device does not serve.
 	Problem string `json:"problem,omitempty"`
 }
