@@ -24,6 +24,7 @@ const sharedServer = `kind: NFS
 name: shared
 bind: 127.0.0.1
 gracePeriod: 2s
+minReadySeconds: 0
 exports:
   - volume: media
     size: 256MiB

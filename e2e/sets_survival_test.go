@@ -18,6 +18,7 @@ import (
 // Each member counts on from the records that it finds, syncs each one, and then acknowledges it outside the cluster.
 // A second writer or an empty volume would repeat a number. log-0 stays in its volume; log-1 has nothing open between records.
 const ledgerSet = `kind: StatefulSet
+minReadySeconds: 0
 name: log
 replicas: %d
 podManagementPolicy: Parallel

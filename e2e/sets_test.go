@@ -17,6 +17,7 @@ import (
 
 // Each member writes its name only if its volume has none, so what it prints later has been kept.
 const namesSet = `kind: StatefulSet
+minReadySeconds: 0
 name: db
 replicas: 3
 command: |
@@ -292,6 +293,7 @@ func TestAMemberOnALostHostWaitsUntilItIsReplaced(t *testing.T) {
 // BenchmarkHundredParallelMembers times apply --wait for 100 members, each with a volume of its own.
 func BenchmarkHundredParallelMembers(b *testing.B) {
 	const set = `kind: StatefulSet
+minReadySeconds: 0
 name: many
 replicas: 100
 podManagementPolicy: Parallel
@@ -339,7 +341,7 @@ func TestAMembersVolumeCannotBeRemovedBetweenItsTasks(t *testing.T) {
 	c := testcluster.Start(t, testcluster.Options{})
 	// The member gets its volume, and then waits for CPUs that no host has.
 	set := func(cpus string) string {
-		return c.WriteFile("db.yaml", "kind: StatefulSet\nname: db\nreplicas: 1\ncommand: sleep 1000\ncpus: "+cpus+
+		return c.WriteFile("db.yaml", "kind: StatefulSet\nname: db\nreplicas: 1\nminReadySeconds: 0\ncommand: sleep 1000\ncpus: "+cpus+
 			"\nmem: 32MiB\nvolumeClaimTemplates: [{name: data, size: 16MiB, path: data}]\n")
 	}
 	c.Stowage("apply", "-f", set("0.1"), "--wait")

@@ -127,6 +127,7 @@ func TestARestoredSchedulerScalesNothingDownUntilTheNextApply(t *testing.T) {
 	t.Parallel()
 	h := startHost(t, "256MiB")
 	spec := h.WriteFile("db.yaml", `kind: StatefulSet
+minReadySeconds: 0
 name: db
 terminationGracePeriod: 1s
 command: exec sleep 600

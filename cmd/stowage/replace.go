@@ -25,7 +25,7 @@ The member then starts with new, empty volumes. Nothing is deleted: if the old
 volumes come back, their task is killed and they are set aside as superseded.
 
 The command refuses while the member's data is in reach. A member that has no
-volumes, and whose host is in reach, only restarts.`,
+volumes, and whose host is in reach, only restarts, and only if it can start again.`,
 		Example:           "  stowage replace db-1 --force",
 		Args:              argsLike(1, 1),
 		ValidArgsFunction: flags.completeServices(false, true),

@@ -10,7 +10,7 @@ import (
 
 func newRestartCommand() *cobra.Command {
 	var flags clientFlags
-	var wait bool
+	var force, wait bool
 	cmd := &cobra.Command{
 		Use:               "restart NAME|MEMBER",
 		Short:             "Restart one member, or a service's members one at a time",
@@ -19,8 +19,9 @@ func newRestartCommand() *cobra.Command {
 		Args:              argsLike(1, 1),
 		ValidArgsFunction: flags.completeServices(true, true),
 	}
+	cmd.Flags().BoolVar(&force, "force", false, "restart the member with the newest revision, even if it may not start again")
 	bindWait(cmd, &wait)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		return call.changeService(ctx, schedulerapi.RestartRoute, schedulerapi.Target{Name: call.args[0]}, wait)
+		return call.changeService(ctx, schedulerapi.RestartRoute, schedulerapi.Target{Name: call.args[0], Force: force}, wait)
 	})
 }

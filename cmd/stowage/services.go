@@ -88,7 +88,7 @@ func unsettled(services []schedulerapi.Service, names []string) string {
 				continue
 			}
 			doing = strings.TrimSuffix(fmt.Sprintf("waiting for %s, which is %s: %s", m.Name, m.Status, m.Reason), ": ")
-			if m.Status != schedulerapi.Running {
+			if m.Status != schedulerapi.Running || m.Trouble != "" {
 				return doing
 			}
 		}

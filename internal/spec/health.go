@@ -16,10 +16,10 @@ type HealthCheck struct {
 	TCP     *Probe `json:"tcp,omitempty"`
 	HTTP    *Probe `json:"http,omitempty"`
 
-	Interval    Duration `json:"interval,omitempty"`
-	Timeout     Duration `json:"timeout,omitempty"`
-	GracePeriod Duration `json:"gracePeriod,omitempty"`
-	Failures    uint32   `json:"failures,omitempty"`
+	Interval    *Duration `json:"interval,omitempty"`
+	Timeout     *Duration `json:"timeout,omitempty"`
+	GracePeriod *Duration `json:"gracePeriod,omitempty"`
+	Failures    uint32    `json:"failures,omitempty"`
 }
 
 // Probe is a connection to one of the member's ports.
@@ -48,6 +48,10 @@ func (h *HealthCheck) validate(ports []Port) error {
 	switch {
 	case (h.Command == "") == (probe == nil) || h.TCP != nil && h.HTTP != nil:
 		return Faultf("healthCheck", "needs exactly one of command, tcp and http")
+	case h.Interval.or(time.Second) == 0:
+		return Faultf("healthCheck.interval", "must be above zero")
+	case h.Timeout.or(time.Second) == 0:
+		return Faultf("healthCheck.timeout", "must be above zero")
 	case probe == nil:
 		return validateText("healthCheck.command", h.Command)
 	case probe.index(ports) < 0:

@@ -65,11 +65,11 @@ func identityVariables(service, serviceName string, ordinal int, ports []Port, n
 func (s Service) Revision() string {
 	if s.NFS != nil {
 		server := *s.NFS
-		server.Exports, server.Placement = nil, placement.Rule{}
+		server.Exports, server.Placement, server.MinReady = nil, placement.Rule{}, nil
 		return digest(server, nfs.WithoutRules(s.NFS.exports()))
 	}
 	set := *s.StatefulSet
-	set.Replicas, set.Order, set.Retention = 0, "", Retention{}
+	set.Replicas, set.Order, set.Retention, set.MinReady = 0, "", Retention{}, nil
 	if len(set.Templates) > 0 {
 		// A member stays with its volumes, so a restart could not move it.
 		set.Placement = placement.Rule{}

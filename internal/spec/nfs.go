@@ -33,11 +33,12 @@ type NFS struct {
 	Port        uint16            `json:"port,omitempty"`
 	Bind        string            `json:"bind,omitempty"`
 	LogLevel    string            `json:"logLevel,omitempty"`
-	CPUs        float64           `json:"cpus"`
+	CPUs        CPUs              `json:"cpus"`
 	Mem         size.Bytes        `json:"mem"`
 	Placement   placement.Rule    `json:"placement,omitzero"`
 	Labels      map[string]string `json:"labels,omitempty"`
-	GracePeriod Duration          `json:"gracePeriod,omitempty"`
+	MinReady    *Seconds          `json:"minReadySeconds,omitempty"`
+	GracePeriod *Duration         `json:"gracePeriod,omitempty"`
 	Exports     []Export          `json:"exports"`
 }
 
@@ -69,8 +70,9 @@ func (n *NFS) normalize() {
 
 func (n *NFS) shape() Shape {
 	return Shape{
-		Kind: KindNFS, Name: n.Name, Replicas: 1, Placement: n.Placement, CPUs: n.CPUs, Mem: n.Mem,
-		Ports: []Port{NFSPort: {Name: "nfs", Number: n.Port}, ControlPort: {Name: "control"}}, KeepsPort: true,
+		Kind: KindNFS, Name: n.Name, Replicas: 1, Placement: n.Placement, CPUs: float64(n.CPUs), Mem: n.Mem,
+		MinReady: minReady(n.MinReady),
+		Ports:    []Port{NFSPort: {Name: "nfs", Number: n.Port}, ControlPort: {Name: "control"}}, KeepsPort: true,
 	}
 }
 
@@ -155,7 +157,7 @@ func (n *NFS) complete(task *mesos.TaskInfo, launch Launch) {
 	task.Command = run()
 	task.Command.User, task.Command.Environment = new("root"), environment(variables)
 
-	check := HealthCheck{Interval: Duration(5 * time.Second), Timeout: Duration(10 * time.Second), GracePeriod: Duration(time.Minute), Failures: 6}
+	check := HealthCheck{Interval: new(Duration(5 * time.Second)), GracePeriod: new(Duration(time.Minute)), Failures: 6}
 	task.HealthCheck = check.info(nil, nil)
 	task.HealthCheck.Command = run("--probe", settings.LocalAddress())
 	task.Discovery = discovery(discoveryName(n.Name, "", 0), version.Version)

@@ -34,14 +34,15 @@ type StatefulSet struct {
 	Image       string            `json:"image,omitempty"`
 	Env         map[string]string `json:"env,omitempty"`
 	User        string            `json:"user,omitempty"`
-	CPUs        float64           `json:"cpus"`
+	CPUs        CPUs              `json:"cpus"`
 	Mem         size.Bytes        `json:"mem"`
 	Ports       []Port            `json:"ports,omitempty"`
 	HealthCheck *HealthCheck      `json:"healthCheck,omitempty"`
 	Placement   placement.Rule    `json:"placement,omitzero"`
 	ServiceName string            `json:"serviceName,omitempty"`
 	Order       string            `json:"podManagementPolicy,omitempty"`
-	StopGrace   Duration          `json:"terminationGracePeriod,omitempty"`
+	MinReady    *Seconds          `json:"minReadySeconds,omitempty"`
+	StopGrace   *Duration         `json:"terminationGracePeriod,omitempty"`
 	Templates   []ClaimTemplate   `json:"volumeClaimTemplates,omitempty"`
 	Retention   Retention         `json:"persistentVolumeClaimRetentionPolicy,omitzero"`
 }
@@ -125,9 +126,14 @@ func oneOf(word string, choices ...string) string {
 }
 
 func (s *StatefulSet) shape() Shape {
+	var startGrace time.Duration
+	if s.HealthCheck != nil {
+		startGrace = s.HealthCheck.GracePeriod.or(0)
+	}
 	return Shape{
 		Kind: KindStatefulSet, Name: s.Name, Replicas: s.Replicas, Parallel: s.Order == parallel,
-		Placement: s.Placement, CPUs: s.CPUs, Mem: s.Mem, Ports: s.Ports,
+		Placement: s.Placement, CPUs: float64(s.CPUs), Mem: s.Mem, Ports: s.Ports,
+		MinReady: minReady(s.MinReady), StartGrace: startGrace,
 		DeleteWhenScaled: s.Retention.WhenScaled == remove, DeleteWhenRemoved: s.Retention.WhenDeleted == remove,
 	}
 }
@@ -167,7 +173,7 @@ func (s *StatefulSet) validate() error {
 		return Faultf("serviceName", "%q %s", s.ServiceName, notALabel)
 	case !slices.Contains([]string{"", orderedReady, parallel}, s.Order):
 		return Faultf("podManagementPolicy", "%q is not %s or %s", s.Order, orderedReady, parallel)
-	case s.StopGrace > Duration(24*time.Hour):
+	case s.StopGrace.or(0) > 24*time.Hour:
 		return Faultf("terminationGracePeriod", "must be at most 24h")
 	}
 	return cmp.Or(

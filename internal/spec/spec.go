@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/internal/base/size"
@@ -33,6 +34,8 @@ type Shape struct {
 	CPUs       float64
 	Mem        size.Bytes
 	Ports      []Port
+	// MinReady is how long an updated member must stay ready. StartGrace is the time that the spec gives it to start.
+	MinReady, StartGrace time.Duration
 	// KeepsPort says that the first port, once taken from an offer, never changes.
 	KeepsPort bool
 	// DeleteWhenScaled and DeleteWhenRemoved say when the volumes of a member that has stopped are deleted.

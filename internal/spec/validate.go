@@ -1,11 +1,8 @@
 package spec
 
 import (
-	"fmt"
 	"regexp"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/internal/spec/placement"
@@ -25,7 +22,7 @@ const (
 
 var dnsLabel = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
 
-func validateCommon(name string, cpus float64, mem size.Bytes, rule placement.Rule) error {
+func validateCommon(name string, cpus CPUs, mem size.Bytes, rule placement.Rule) error {
 	longest := MemberName(name, MaxReplicas-1)
 	switch {
 	case name == "":
@@ -53,31 +50,6 @@ func validateText(field, text string) error {
 		return Faultf(field, "is longer than %s", size.Format(maxTextBytes))
 	}
 	return nil
-}
-
-// Duration is a span such as 30s or 5m. A bare number is seconds, as in Kubernetes and Ganesha.
-type Duration time.Duration
-
-func (d Duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
-
-func (d *Duration) UnmarshalText(text []byte) error {
-	written := strings.ReplaceAll(string(text), " ", "")
-	if _, err := strconv.ParseFloat(written, 64); err == nil {
-		written += "s"
-	}
-	span, err := time.ParseDuration(written)
-	if err != nil || span <= 0 {
-		return fmt.Errorf("%q is not a duration above zero, such as 30s or 5m", text)
-	}
-	*d = Duration(span)
-	return nil
-}
-
-func (d Duration) or(fallback time.Duration) time.Duration {
-	if d <= 0 {
-		return fallback
-	}
-	return time.Duration(d)
 }
 
 // Clash returns a *Fault if two services could ever give one name to two things.

@@ -53,15 +53,19 @@ func refuse(index int, err error) schedulerapi.Applied {
 
 func (c *Core) store(next spec.Service) {
 	s := c.services[next.Name()]
+	revised := s != nil && s.revision != next.Revision()
 	if s == nil {
 		s = newService(serviceRecord{Spec: next, Created: c.Now(), Generation: 1})
 		c.services[next.Name()] = s
 	} else {
-		s.set(serviceRecord{Spec: next, Created: s.Created, Generation: s.Generation + 1})
+		s.set(serviceRecord{Spec: next, Created: s.Created, Generation: s.Generation + 1, Earlier: s.specsInUse(next)})
 	}
 	c.saveService(s)
 	c.adoptTasks()
 	c.reshape(s)
+	if revised {
+		c.beginUpdate(s)
+	}
 	c.noteDormantVolumes()
 	c.pace = retry{}
 	if s.shape.Placement.Label != "" || c.seeksVolumes() {

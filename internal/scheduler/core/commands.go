@@ -69,6 +69,12 @@ func (c *Core) Restart(target schedulerapi.Target) (schedulerapi.Outcome, error)
 	case s.Restored:
 		return schedulerapi.Outcome{}, errRestored(s)
 	case m != nil:
+		if reason := c.whyNoReturn(m); reason != "" && !target.Force {
+			return schedulerapi.Outcome{}, fmt.Errorf("%s runs, and could not start again: %s; --force stops it all the same", m.name, reason)
+		}
+		if target.Force && m.outdated() {
+			c.update(m, "a restart was asked for")
+		}
 		c.restart(m)
 		return outcome(s.shape.Name, "restarting %s", m.name)
 	}

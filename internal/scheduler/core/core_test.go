@@ -105,7 +105,7 @@ func TestARevertUnblocksEveryKindOfBadRevision(t *testing.T) {
 			w.apply(bad)
 			w.run(300)
 			w.apply(db)
-			w.run(8)
+			w.run(28)
 			touched := slices.ContainsFunc(w.log, func(line string) bool { return !strings.HasSuffix(line, "db-2") })
 			if touched || !slices.Contains(w.log, "kill db-2") || !w.core.Idle() {
 				t.Errorf("after %v, the members are %+v", w.log, w.core.Services())

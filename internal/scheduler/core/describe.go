@@ -107,6 +107,9 @@ func (c *Core) describeMember(m *member, free map[string]stock) schedulerapi.Mem
 	if m.setback != "" && !described.Settled && m.wanted() {
 		described.Reason = strings.TrimPrefix(described.Reason+"; last time, "+m.setback, "; ")
 	}
+	if trouble, details := m.trouble(c.Now()); trouble != "" {
+		described.Trouble, described.Reason = trouble, strings.TrimSuffix(details+"; "+described.Reason, "; ")
+	}
 	return described
 }
 
@@ -118,6 +121,8 @@ func whyUnsettled(m *member) string {
 		return "it restarts in its turn, once the other members are ready"
 	case m.owesRules():
 		return strings.TrimSuffix("its new client rules are not in force yet: "+m.Task.pushProblem, ": ")
+	case m.unproven():
+		return fmt.Sprintf("it has yet to stay ready for %s", m.trialLength().Round(100*time.Millisecond))
 	}
 	return ""
 }
@@ -150,7 +155,7 @@ func (c *Core) whyUnplaced(m *member, free map[string]stock) string {
 	var nearest *shortage
 	var nearestHost *cluster.Host
 	for _, host := range c.Hosts {
-		if !host.Connected || host.Drained || !c.admits(m.service, host) {
+		if !host.Connected || host.Drained || !c.admits(m.service.shape.Placement, host) {
 			continue
 		}
 		_, _, short := free[host.ID.GetValue()].take(c.demandOf(m), c.portsToAvoid())
@@ -188,7 +193,7 @@ func (c *Core) roomSetAside(m *member, profile string) string {
 	home, bytes := c.home(m), int64(0)
 	for _, disks := range c.aside {
 		for _, disk := range disks {
-			usable := home == nil && c.admits(m.service, disk.Host) || home != nil && home.Agent == disk.Host.ID.GetValue()
+			usable := home == nil && c.admits(m.service.shape.Placement, disk.Host) || home != nil && home.Agent == disk.Host.ID.GetValue()
 			if usable && disk.Host.Connected && disk.Source().GetProfile() == profile {
 				bytes += disk.Bytes()
 			}

@@ -26,6 +26,8 @@ type service struct {
 	// frontier is the lowest member that is not ready, in an ordered set.
 	frontier      *member
 	dirty, hungry bool
+	// updating is true while a member is outdated or on trial.
+	updating bool
 }
 
 func newService(record serviceRecord) *service {
@@ -47,6 +49,8 @@ type member struct {
 	volumes []spec.Volume
 
 	restart retry
+	// downSince is when the member began to hold up an update.
+	downSince time.Time
 	// setback is why the last attempt ended.
 	setback string
 	// failedToLaunch is true if the last task ended before it ran.
@@ -63,6 +67,8 @@ type task struct {
 	// confirmed is true once the master has spoken of the task in this session.
 	confirmed bool
 	poll      retry
+	// readySince is when this process saw the task become ready. It is zero while the task is not ready.
+	readySince time.Time
 
 	push         retry
 	pushing      bool
@@ -91,11 +97,17 @@ func (m *member) up() bool {
 }
 
 func (m *member) steady(now time.Time) bool {
+	return m.started(now) && (!m.unproven() || m.Task.readyFor(now) >= m.trialLength())
+}
+
+func (m *member) started(now time.Time) bool {
 	return m.up() && (m.Task.healthy != nil || now.Sub(m.Task.Started) >= settleTime)
 }
 
 // ready reports whether the next member may start. One that has just failed must prove itself first.
-func (m *member) ready(now time.Time) bool { return m.up() && m.restart.attempts == 0 || m.steady(now) }
+func (m *member) ready(now time.Time) bool {
+	return m.up() && m.restart.attempts == 0 || m.started(now)
+}
 
 func (m *member) drifted() bool { return m.Task != nil && (m.Task.Hash != m.hash || m.Task.Stale) }
 
@@ -132,7 +144,7 @@ func (m *member) mayStart(now time.Time) bool {
 }
 
 func (c *Core) settled(m *member) bool {
-	return m.wanted() && m.steady(c.Now()) && !m.drifted() && !m.owesRules() && c.tidy(m)
+	return m.wanted() && m.started(c.Now()) && !m.unproven() && !m.drifted() && !m.owesRules() && c.tidy(m)
 }
 
 // tidy reports whether none of the member's volumes is half made or half deleted.
@@ -142,7 +154,7 @@ func (c *Core) tidy(m *member) bool {
 
 // home is a claim that ties the member to a host, or nil.
 func (c *Core) home(m *member) *claim {
-	for _, volume := range m.volumes {
+	for _, volume := range m.nextVolumes() {
 		if claim := c.claims[volume.Name]; claim != nil {
 			return claim
 		}
@@ -176,6 +188,9 @@ func (c *Core) summon(name string) *member {
 func (m *member) derive() {
 	if hash := spec.Hash(m.name, m.service.revision); hash != m.hash {
 		m.hash, m.restart, m.setback = hash, retry{}, ""
+	}
+	if m.Keeps == m.hash {
+		m.Keeps = ""
 	}
 	m.volumes = m.service.Spec.Volumes(m.ordinal)
 }

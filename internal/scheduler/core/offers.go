@@ -10,6 +10,7 @@ import (
 	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/spec"
+	"github.com/stowage/stowage/internal/spec/placement"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/schedulerpb"
 )
@@ -114,13 +115,16 @@ func (c *Core) serveResidents(d *deal) {
 // place finds hosts for members that are tied to none, preferring the host with the fewest of their set.
 func (c *Core) place(s *service, deals []*deal) {
 	now := c.Now()
-	deals = slices.DeleteFunc(slices.Clone(deals), func(d *deal) bool { return !c.admits(s, d.host) })
+	if len(s.Earlier) > 0 {
+		c.placeOutdated(s, deals)
+	}
+	deals = slices.DeleteFunc(slices.Clone(deals), func(d *deal) bool { return !c.admits(s.shape.Placement, d.host) })
 	for i := 0; i < len(s.unplaced.values) && len(deals) > 0; {
 		m := s.unplaced.values[i]
 		if !m.inTurn() {
 			return
 		}
-		if !m.mayStart(now) || c.obstacle(m) != "" || slices.ContainsFunc(deals, func(d *deal) bool { return c.surprise(m, d) }) {
+		if !m.mayStart(now) || m.Keeps != "" || c.obstacle(m) != "" || slices.ContainsFunc(deals, func(d *deal) bool { return c.surprise(m, d) }) {
 			i++
 			continue
 		}
@@ -134,8 +138,23 @@ func (c *Core) place(s *service, deals []*deal) {
 	}
 }
 
-func (c *Core) admits(s *service, host *cluster.Host) bool {
-	rule, labels := s.shape.Placement, c.Labels[host.ID.GetValue()]
+// placeOutdated is place for the members that keep an earlier revision, and with it that revision's placement.
+func (c *Core) placeOutdated(s *service, deals []*deal) {
+	for _, m := range slices.Clone(s.unplaced.values) {
+		if m.Keeps == "" || !m.mayStart(c.Now()) {
+			continue
+		}
+		earlier, _ := m.nextSpec()
+		for _, d := range deals {
+			if c.admits(earlier.Shape().Placement, d.host) && c.start(m, d) {
+				break
+			}
+		}
+	}
+}
+
+func (c *Core) admits(rule placement.Rule, host *cluster.Host) bool {
+	labels := c.Labels[host.ID.GetValue()]
 	return rule.Matches(host.Info.GetHostname(), labels) || rule.Matches(host.Name, labels)
 }
 
@@ -155,8 +174,8 @@ func (c *Core) surprise(m *member, d *deal) bool {
 // start takes a member's next step on a host: it reserves the volumes that it lacks or, if all are on offer, launches it.
 // It reports whether it did either. A reservation leaves the CPUs, memory and ports in stock.
 func (c *Core) start(m *member, d *deal) bool {
-	lacking := false
-	for _, volume := range m.volumes {
+	needed, lacking := m.nextVolumes(), false
+	for _, volume := range needed {
 		switch claim := c.claims[volume.Name]; {
 		case claim == nil:
 			lacking = true
@@ -171,7 +190,7 @@ func (c *Core) start(m *member, d *deal) bool {
 		return false
 	}
 	var volumes []*mesos.Resource
-	for _, volume := range m.volumes {
+	for _, volume := range needed {
 		if !d.disks[volume.Name].IsPersistent() {
 			return false
 		}
@@ -182,7 +201,7 @@ func (c *Core) start(m *member, d *deal) bool {
 		return false
 	}
 	d.stock = rest
-	for _, volume := range m.volumes {
+	for _, volume := range needed {
 		if claim := c.claims[volume.Name]; claim.Basis != ownRecord || claim.VolumeID == "" {
 			claim.Basis = ownRecord
 			claim.place(d.agent, d.host.Name, d.disks[volume.Name])
@@ -219,13 +238,14 @@ func (c *Core) reserve(m *member, d *deal) bool {
 
 func (c *Core) launch(m *member, d *deal, resources []*mesos.Resource, ports []uint16) {
 	s, id := m.service, m.name+"."+c.NewID()
-	info := s.Spec.Task(spec.Launch{
-		Ordinal: m.ordinal, TaskID: id, AgentID: d.agent, Hash: m.hash, Resources: resources, PortNumbers: ports,
+	next, hash := m.nextSpec()
+	info := next.Task(spec.Launch{
+		Ordinal: m.ordinal, TaskID: id, AgentID: d.agent, Hash: hash, Resources: resources, PortNumbers: ports,
 		Address: d.address, Role: c.Owner.Role, Binary: c.Binary, Key: c.Key, Generation: s.Generation,
 	})
 	info.Labels.Labels = append(info.Labels.Labels, &mesos.Label{Key: new(TermLabel), Value: new(strconv.FormatInt(c.Term, 10))})
 	t := &task{state: mesos.TaskState_TASK_STAGING, confirmed: true, taskRecord: taskRecord{
-		ID: id, Agent: d.agent, Host: d.host.Name, Address: d.address, Hash: m.hash, Version: info.GetDiscovery().GetVersion(),
+		ID: id, Agent: d.agent, Host: d.host.Name, Address: d.address, Hash: hash, Version: info.GetDiscovery().GetVersion(),
 		Ports: ports, Checked: info.HealthCheck != nil, Generation: s.Generation,
 	}}
 	t.poll.postpone(c.Now(), pollDelays)
@@ -248,7 +268,8 @@ func mergePorts(resources []*mesos.Resource) []*mesos.Resource {
 }
 
 func (c *Core) demandOf(m *member) demand {
-	shape := m.service.shape
+	next, _ := m.nextSpec()
+	shape := next.Shape()
 	d := demand{cpus: mesos.QuantityOf(shape.CPUs), mem: wholeMB(shape.Mem), luck: uint64(c.Now().UnixMicro()) % 127}
 	for _, port := range shape.Ports {
 		d.ports = append(d.ports, port.Number)
@@ -256,7 +277,7 @@ func (c *Core) demandOf(m *member) demand {
 	if shape.KeepsPort {
 		d.ports[0] = cmp.Or(d.ports[0], m.Port)
 	}
-	for _, volume := range m.volumes {
+	for _, volume := range m.nextVolumes() {
 		if c.claims[volume.Name] == nil {
 			volume.Profile = c.profileOf(volume)
 			d.volumes = append(d.volumes, volume)

@@ -25,23 +25,16 @@ func (c *Core) planAll() {
 func (c *Core) plan(s *service) {
 	now := c.Now()
 	s.frontier, s.hungry = nil, false
-	var lastSurplus, lastDrifted *member
-	calm := true
+	var lastSurplus *member
 	for _, m := range slices.Clone(s.unsettled.values) {
+		c.endTrial(m, now)
+		m.watchDowntime(now)
 		switch {
 		case c.settled(m):
 			c.index(m)
 		case m.wanted():
 			if s.frontier == nil && !s.shape.Parallel && !m.ready(now) {
 				s.frontier = m
-			}
-			calm = calm && m.steady(now)
-			if m.drifted() {
-				lastDrifted = m
-			}
-			// A member that is down loses nothing by going out of turn, and this is what lets a revert through.
-			if s.mayStop() && m.drifted() && m.Task.confirmed && !m.Task.outOfReach() && !m.up() {
-				c.stop(m, "its spec has changed")
 			}
 		case m.Task == nil:
 			c.retire(m)
@@ -55,9 +48,7 @@ func (c *Core) plan(s *service) {
 	if lastSurplus != nil {
 		c.stop(lastSurplus, "it is no longer wanted")
 	}
-	if lastDrifted != nil && calm && c.connected && s.mayStop() {
-		c.stop(lastDrifted, "it is next to be updated")
-	}
+	c.roll(s, now)
 	for _, m := range s.unsettled.values {
 		c.tend(m, now)
 	}

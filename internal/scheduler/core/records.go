@@ -38,6 +38,8 @@ type serviceRecord struct {
 	// Restored is true from a restore of the store until Spec is applied again. Outdated is true once there is a sign that Spec changed after the backup.
 	Restored bool `json:"restored,omitempty"`
 	Outdated bool `json:"outdated,omitempty"`
+	// Earlier holds the specs of the members that an update has yet to reach.
+	Earlier []spec.Service `json:"earlier,omitempty"`
 }
 
 type memberRecord struct {
@@ -50,6 +52,13 @@ type memberRecord struct {
 	Shunned []string `json:"shunned,omitempty"`
 	// Vouched is true from when a user says that the member has nothing out of sight, until its next task.
 	Vouched bool `json:"vouched,omitempty"`
+	// OnTrial is true from the member's turn in an update until it has stayed ready for long enough.
+	OnTrial bool `json:"onTrial,omitempty"`
+	// Keeps is the hash of the earlier revision with which a member starts, if its task ended before its turn.
+	Keeps string `json:"keeps,omitempty"`
+	// Failures counts the tasks that have failed in a row. Lasted is how long the last of them was ready.
+	Failures int           `json:"failures,omitempty"`
+	Lasted   time.Duration `json:"lasted,omitempty"`
 }
 
 type taskRecord struct {

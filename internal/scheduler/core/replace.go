@@ -31,6 +31,9 @@ func (c *Core) Replace(target schedulerapi.Target) (schedulerapi.Outcome, error)
 	case old != nil && c.seenAlive(old):
 		return schedulerapi.Outcome{}, fmt.Errorf("%s is not replaced, because %s", m.name, c.describeLingering(m, old))
 	case taskInReach && len(m.volumes) == 0:
+		if reason := c.whyNoReturn(m); reason != "" {
+			return schedulerapi.Outcome{}, fmt.Errorf("%s is not replaced, because it runs and could not start again: %s", m.name, reason)
+		}
 		c.restart(m)
 		return outcome(service, "the host of %s can be reached, so it only restarts", m.name)
 	case taskInReach, len(m.volumes) > 0 && m.Task == nil && old == nil && len(lost) == 0 && !unplaced && len(c.unseenBy(m)) == 0:
@@ -50,7 +53,9 @@ func (c *Core) Replace(target schedulerapi.Target) (schedulerapi.Outcome, error)
 		m.Shunned, places = append(m.Shunned, claim.Provider), append(places, claim.name+" stays on "+claim.Host)
 		c.dropClaim(claim)
 	}
-	m.Vouched = true
+	if m.Vouched = true; len(lost) > 0 {
+		m.Keeps = "" // new volumes are made by the current spec
+	}
 	c.saveMember(m)
 	c.restart(m)
 	c.hurry()

@@ -53,6 +53,11 @@ func (c *Core) observe(m *member, status *mesos.TaskStatus) {
 	if status.Healthy != nil {
 		t.healthy = status.Healthy
 	}
+	if !m.up() {
+		t.readySince = time.Time{}
+	} else if t.readySince.IsZero() {
+		t.readySince = c.Now()
+	}
 	if t.running() && t.Started.IsZero() {
 		t.Started = c.Now()
 		c.saveMember(m)
@@ -82,11 +87,24 @@ func (c *Core) taskEnded(m *member, status *mesos.TaskStatus) {
 			m.setback = nfs.ErrNotInstalled.Error()
 		}
 		c.report("%s: %s", m.name, m.setback)
-		if t.Hash == m.hash {
+		if t.Hash == m.hash || m.hashToKeep() != "" {
 			m.restart.postpone(now, restartDelays)
+			if ownFault(status.GetState()) {
+				m.noteFailure(now)
+			}
 		}
 	}
 	c.detach(m)
+}
+
+// ownFault tells the ends that a task brings on itself from those that the loss of an agent or an offer brings.
+func ownFault(state mesos.TaskState) bool {
+	switch state {
+	case mesos.TaskState_TASK_FINISHED, mesos.TaskState_TASK_FAILED, mesos.TaskState_TASK_ERROR, mesos.TaskState_TASK_KILLED:
+		return true
+	default:
+		return false
+	}
 }
 
 func describeEnd(status *mesos.TaskStatus) string {
@@ -106,6 +124,7 @@ func describeEnd(status *mesos.TaskStatus) string {
 
 func (c *Core) attach(m *member, t *task) {
 	m.Task, m.Ran, m.Shunned, m.Vouched, m.failedToLaunch, c.byTask[t.ID] = t, true, nil, false, false, m
+	m.Keeps = ""
 	if m.service.shape.KeepsPort && len(t.Ports) > 0 && m.Port != t.Ports[0] {
 		m.Port, c.claimedPorts = t.Ports[0], nil
 	}
@@ -114,6 +133,7 @@ func (c *Core) attach(m *member, t *task) {
 
 func (c *Core) detach(m *member) {
 	delete(c.byTask, m.Task.ID)
+	m.Keeps = m.hashToKeep()
 	m.Task, c.revive = nil, true
 	c.saveMember(m)
 	c.refile(m)

@@ -398,6 +398,9 @@ func (w *world) checkLaunch(h *simHost, info *mesos.TaskInfo) {
 	w.log = append(w.log, "launch "+name)
 	w.trace(fmt.Sprint("launch ", info.GetTaskId().GetValue(), " on ", h.agent))
 	set, ordinal, _ := spec.SplitMember(name)
+	if info.GetLabels().Get(spec.HashLabel) != spec.Hash(name, w.specs[set].Revision()) {
+		w.upset[info.GetTaskId().GetValue()] = true // it keeps an earlier revision, and will stop in its turn
+	}
 	ready := map[string]bool{}
 	for id, status := range w.told {
 		member, _, _ := strings.Cut(id, ".")
