@@ -117,7 +117,9 @@ func (c *Core) roll(s *service, now time.Time) {
 	}
 	var next *member
 	for _, m := range outdated {
-		if m.down() && (!trying || m.OnTrial || m.crashLooping()) {
+		// During another member's trial, only one that its old revision has failed goes out of turn.
+		hopeless := m.crashLooping() || m.Task != nil && m.Task.running() && m.overdue(now)
+		if m.down() && (!trying || m.OnTrial || hopeless) {
 			c.update(m, "its spec has changed")
 		}
 		// The highest goes first, unless a member is still on trial with a revision that has been replaced.
@@ -171,17 +173,22 @@ func (m *member) watchDowntime(now time.Time) {
 	}
 }
 
+func (s *service) patience() time.Duration { return max(stuckAfter, s.shape.StartGrace) }
+
+func (m *member) overdue(now time.Time) bool {
+	return !m.downSince.IsZero() && now.Sub(m.downSince) >= m.service.patience()
+}
+
 // trouble says how a member is stuck, if it is.
 func (m *member) trouble(now time.Time) (kind schedulerapi.Trouble, details string) {
-	patience := max(stuckAfter, m.service.shape.StartGrace)
 	switch {
 	case !m.wanted():
 	case m.crashLooping():
 		return schedulerapi.CrashLoop, fmt.Sprintf("it has failed %d times in a row", m.Failures)
 	case m.OnTrial && m.Failures > 0:
 		return schedulerapi.StuckUpdate, "it has failed with the new revision"
-	case m.service.updating && !m.service.Restored && !m.downSince.IsZero() && now.Sub(m.downSince) >= patience:
-		return schedulerapi.StuckUpdate, fmt.Sprintf("it has held up the update for more than %s", patience)
+	case m.service.updating && !m.service.Restored && m.overdue(now):
+		return schedulerapi.StuckUpdate, fmt.Sprintf("it has held up the update for more than %s", m.service.patience())
 	}
 	return "", ""
 }
