@@ -157,18 +157,3 @@ func (c *clientCall) confirm(ctx context.Context, question string) error {
 	}
 	return errors.New("not confirmed, so nothing was done")
 }
-
-// answered warns of each host that could not be asked, and returns the answers of the others.
-// A host with no sign of Stowage is passed over in silence.
-func answered[T any](p *printer, answers []cluster.Answer[T]) []cluster.Answer[T] {
-	var good []cluster.Answer[T]
-	for _, answer := range answers {
-		switch {
-		case answer.Err == nil:
-			good = append(good, answer)
-		case !errors.Is(answer.Err, cluster.ErrNoAdmin) || len(answer.Host.Providers) > 0:
-			p.warn("%s: %v", answer.Host.Name, answer.Err)
-		}
-	}
-	return good
-}

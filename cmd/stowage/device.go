@@ -4,18 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/internal/base/size"
-	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/devices"
 	"github.com/stowage/stowage/internal/spec/drivegroup"
 )
 
@@ -27,18 +25,6 @@ func newDeviceCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "device", Aliases: []string{"devices"}, Short: "List, adopt, release, wipe and locate the hosts' disks", GroupID: groupHosts}
 	cmd.AddCommand(newDeviceListCommand(), newDeviceAdoptCommand(), newDeviceReleaseCommand(), newDeviceZapCommand(), newDeviceLightCommand())
 	return cmd
-}
-
-// askForDevices returns what each host has, or why it did not say.
-func askForDevices(ctx context.Context, call *clientCall, hosts []*cluster.Host, refresh bool) []cluster.Answer[[]deviceapi.Device] {
-	return cluster.Ask(ctx, call.cluster, hosts, func(ctx context.Context, client *node.Client) (devices []deviceapi.Device, err error) {
-		if refresh {
-			err = client.Do(ctx, http.MethodPost, deviceapi.RefreshRoute, nil, &devices)
-		} else {
-			err = client.Get(ctx, deviceapi.DevicesRoute, &devices)
-		}
-		return devices, err
-	})
 }
 
 func newDeviceListCommand() *cobra.Command {
@@ -56,23 +42,9 @@ func newDeviceListCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&wide, "wide", false, "add the transport, speed, health and lights")
 	cmd.Flags().BoolVar(&refresh, "refresh", false, "scan the devices first")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		hosts, err := call.cluster.HostsNamed(ctx, host)
+		found, err := devices.List(ctx, call.cluster, host, refresh, call.warn)
 		if err != nil {
 			return err
-		}
-		answers := askForDevices(ctx, call, hosts, refresh)
-		if host != "" && answers[0].Err != nil {
-			return fmt.Errorf("%s: %w", answers[0].Host.Name, answers[0].Err)
-		}
-		var devices []deviceapi.Device
-		for _, answer := range answers {
-			if answer.Err != nil {
-				call.warn("%s did not answer: %v", answer.Host.Name, answer.Err)
-			}
-			for _, d := range answer.Value {
-				d.Host = answer.Host.Name
-				devices = append(devices, d)
-			}
 		}
 		columns := func(left, extra, right []string) []string {
 			if wide {
@@ -84,7 +56,7 @@ func newDeviceListCommand() *cobra.Command {
 			[]string{"HOST", "PATH", "TYPE", "DEVICE ID", "SIZE"},
 			[]string{"TRANSPORT", "RPM", "HEALTH", "IDENT", "FAULT"},
 			[]string{"AVAILABLE", "CLAIMED BY", "REFRESHED", "REJECT REASONS"})
-		return printList(call.printer, devices, header, func(d deviceapi.Device) []string {
+		return printList(call.printer, found, header, func(d deviceapi.Device) []string {
 			available, claimedBy, rpm := "No", "", ""
 			if d.Available {
 				available = "Yes"
@@ -118,58 +90,17 @@ func deviceType(d deviceapi.Device) string {
 	return "ssd"
 }
 
-// hostOfDevice returns the named host or, with no name, the one host that has the device.
-func hostOfDevice(ctx context.Context, call *clientCall, name, device string) (*cluster.Host, error) {
-	hosts, err := call.cluster.HostsNamed(ctx, name)
-	if err != nil {
-		return nil, err
-	} else if len(hosts) == 1 {
-		return hosts[0], nil
-	}
-	var holder *cluster.Host
-	for _, answer := range askForDevices(ctx, call, hosts, false) {
-		// A name like sdb may well be on the host that is silent.
-		if answer.Err != nil && len(answer.Host.Providers) > 0 {
-			return nil, fmt.Errorf("name the device's host, since %s did not answer: %w", answer.Host.Name, answer.Err)
-		}
-		if !slices.ContainsFunc(answer.Value, func(d deviceapi.Device) bool { return d.Facts().Named(device) }) {
-			continue
-		} else if holder != nil {
-			return nil, fmt.Errorf("both %s and %s have a device %s: name the host", holder.Name, answer.Host.Name, device)
-		}
-		holder = answer.Host
-	}
-	if holder == nil {
-		return nil, fmt.Errorf("no host has a device %q; see stowage device ls", device)
-	}
-	return holder, nil
-}
-
 // commandDevice sends a request to a device's host, and prints the outcome.
-func commandDevice[Request deviceapi.Target | deviceapi.Adoption | deviceapi.Light](ctx context.Context, call *clientCall, hostName, device, route string, request Request) error {
-	host, err := hostOfDevice(ctx, call, hostName, device)
+func commandDevice[Request devices.Request](ctx context.Context, call *clientCall, hostName, device, route string, request Request) error {
+	host, err := devices.HostOf(ctx, call.cluster, hostName, device)
 	if err != nil {
 		return err
 	}
-	var outcome deviceapi.Outcome
-	if err := postToHost(ctx, call, host, route, request, &outcome); err != nil {
+	outcome, err := devices.Send(ctx, call.cluster, host, route, request)
+	if err != nil {
 		return err
 	}
 	return call.printResult(outcome, "%s: %s", host.Name, oneLine(outcome.Message))
-}
-
-func postToHost[Request, Reply any](ctx context.Context, call *clientCall, host *cluster.Host, route string, request Request, reply *Reply) error {
-	client, err := call.cluster.Admin(ctx, host)
-	if err == nil {
-		err = client.Do(ctx, http.MethodPost, route, request, reply)
-	}
-	if refusal, ok := errors.AsType[*node.StatusError](err); ok && !cluster.Denied(err) {
-		err = errors.New(refusal.Message)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", host.Name, err)
-	}
-	return nil
 }
 
 func newDeviceAdoptCommand() *cobra.Command {

@@ -23,18 +23,7 @@ It changes nothing. The exit status is 1 if it finds an error; warnings and skip
 	}
 	flags.bindHost(cmd, &host, "check only this host")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		surveys, err := status.TakeNamed(ctx, call.cluster, host, call.flags.admin)
-		findings := []status.Finding{{Check: "master", Level: status.OK, Message: call.cluster.Master.URL() + " answers"}}
-		if err != nil {
-			findings[0].Level, findings[0].Message = status.Error, err.Error()
-			findings[0].Remedy = "check --master, --host and the credentials; with --admin, one host can be checked without the master"
-		}
-		if err == nil || len(surveys) > 0 {
-			findings = append(findings, status.Examine(ctx, call.cluster, surveys)...)
-		}
-		if err == nil {
-			findings = append(findings, status.ExamineServices(ctx, call.cluster, surveys, host != "")...)
-		}
+		findings := status.Diagnose(ctx, call.cluster, host)
 		if err := printFindings(call.printer, findings); err != nil {
 			return err
 		}

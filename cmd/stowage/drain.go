@@ -70,9 +70,5 @@ func newResumeCommand() *cobra.Command {
 
 // hostArgument is the host that the one optional argument names, or else the only host.
 func hostArgument(ctx context.Context, call *clientCall) (*cluster.Host, error) {
-	hosts, err := call.cluster.Hosts(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return cluster.FindHost(hosts, strings.Join(call.args, ""))
+	return call.cluster.Host(ctx, strings.Join(call.args, ""))
 }

@@ -2,18 +2,13 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
 
-	"github.com/stowage/stowage/internal/api/schedulerapi"
-	"github.com/stowage/stowage/internal/client/cluster"
-	"github.com/stowage/stowage/internal/client/devices"
 	"github.com/stowage/stowage/internal/client/status"
 )
 
@@ -35,24 +30,10 @@ func newListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		hosts, err := call.cluster.Hosts(ctx)
+		services, err := status.List(ctx, call.cluster, kind, export, call.warn)
 		if err != nil {
 			return err
 		}
-		var services []status.Service
-		if kind != status.KindDriveGroup {
-			if services, err = listServices(ctx, call, hosts, export); err != nil {
-				return err
-			}
-		}
-		if kind == "" || kind == status.KindDriveGroup {
-			groups, err := devices.Groups(ctx, call.cluster, hosts)
-			if err != nil {
-				call.warn("drive groups may be missing or miscounted: %v", err)
-			}
-			services = status.Sorted(services, status.DriveGroups(groups))
-		}
-		services = slices.DeleteFunc(services, func(s status.Service) bool { return kind != "" && s.Kind != kind })
 		if export {
 			return exportSpecs(call.printer, services)
 		}
@@ -81,33 +62,6 @@ func kindNamed(word string, kinds []string) (string, error) {
 		return "", nil
 	}
 	return "", fmt.Errorf("--kind %q: use one of %s", word, strings.Join(kinds, ", "))
-}
-
-// listServices warns of what could not be asked. If the list must be whole, that is an error instead.
-func listServices(ctx context.Context, call *clientCall, hosts []*cluster.Host, whole bool) ([]status.Service, error) {
-	nodes := status.Nodes(status.Take(ctx, call.cluster, hosts))
-	client, err := call.cluster.Scheduler(ctx)
-	var scheduled []schedulerapi.Service
-	switch {
-	case errors.Is(err, schedulerapi.ErrNoScheduler):
-		return status.Sorted(nodes), nil
-	case client.Framework == nil:
-		return nil, err
-	case err == nil:
-		scheduled, err = client.Services(ctx)
-	}
-	for _, service := range scheduled {
-		if service.Restored {
-			call.warn("the spec of %s comes from a backup or an old store: nothing of it is stopped, updated or deleted until you apply its current spec", service.Name)
-		}
-	}
-	own := append(status.Scheduled(scheduled), status.Scheduler(client.Framework, err))
-	if err == nil || whole {
-		return status.Sorted(nodes, own), err
-	}
-	call.warn("only members that have a task are shown, because %v", err)
-	tasks, err := call.cluster.Tasks(ctx)
-	return status.Sorted(nodes, own, status.FromTasks(client.Framework, tasks, hosts)), err
 }
 
 func exportSpecs(p *printer, services []status.Service) error {

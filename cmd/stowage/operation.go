@@ -2,21 +2,13 @@ package main
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/base/size"
-	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/status"
 )
-
-type operationItem struct {
-	Host string `json:"host"`
-	node.Operation
-}
 
 func newOperationCommand() *cobra.Command {
 	var flags clientFlags
@@ -33,26 +25,12 @@ func newOperationCommand() *cobra.Command {
 	list.Flags().BoolVar(&failed, "failed", false, "list only those that failed or were dropped")
 	flags.bindHost(list, &host, "list only this host's operations")
 	flags.attach(list, func(ctx context.Context, call *clientCall) error {
-		hosts, err := call.cluster.HostsNamed(ctx, host)
+		items, err := status.Operations(ctx, call.cluster, host, failed, call.warn)
 		if err != nil {
 			return err
 		}
-		answers := answered(call.printer, cluster.Ask(ctx, call.cluster, hosts,
-			func(ctx context.Context, a *node.Client) ([]node.Operation, error) { return a.Operations(ctx) }))
-		if len(answers) == 0 {
-			return errors.New("only admin APIs know the history of operations, and none could be reached; name one with --admin")
-		}
-		var items []operationItem
-		for _, answer := range answers {
-			for _, op := range answer.Value {
-				if !failed || op.State != "PENDING" && op.State != "FINISHED" {
-					items = append(items, operationItem{Host: answer.Host.Name, Operation: op})
-				}
-			}
-		}
-		slices.SortStableFunc(items, func(a, b operationItem) int { return a.Started.Compare(b.Started) })
 		header := []string{"AGE", "HOST", "PROVIDER", "TYPE", "STATE", "SIZE", "TOOK", "VOLUME ID", "MESSAGE"}
-		return printList(call.printer, items, header, func(op operationItem) []string {
+		return printList(call.printer, items, header, func(op status.Operation) []string {
 			took := ""
 			if !op.Ended.IsZero() {
 				took = op.Ended.Sub(op.Started).Round(time.Millisecond).String()

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/base/size"
-	"github.com/stowage/stowage/internal/base/unixsock"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/storage/plugin"
 	"github.com/stowage/stowage/internal/storage/pooldir"
@@ -63,26 +62,12 @@ func (f *pluginFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	directories := f.directories || os.Geteuid() != 0
-	if err := plugin.CheckEnforcement(); err != nil && !directories {
-		return fmt.Errorf("cannot enforce sizes: %w; mend that, or pass --directories to do without", err)
-	}
-	plugin, err := plugin.Open(plugin.Config{
+	return plugin.Run(cmd.Context(), socket, plugin.Config{
 		Pool:        f.pool,
 		Capacity:    int64(f.capacity),
-		Directories: directories,
+		Directories: f.directories,
 		Claims:      claim.Dir(cmp.Or(f.claims, os.Getenv(plugin.ClaimsVariable))),
 		KnownPools:  pooldir.Registry(cmp.Or(f.knownPools, os.Getenv(plugin.KnownPoolsVariable))),
 		Log:         log,
 	})
-	if err != nil {
-		return err
-	}
-	defer plugin.Close()
-	listener, err := unixsock.Listen(socket)
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	return plugin.Serve(cmd.Context(), listener)
 }

@@ -168,7 +168,7 @@ func newProviderListCommand() *cobra.Command {
 			return err
 		}
 		var items []providerItem
-		for _, answer := range answered(call.printer, cluster.Ask(ctx, call.cluster, hosts, providers.List)) {
+		for _, answer := range cluster.Answered(cluster.Ask(ctx, call.cluster, hosts, providers.List), call.warn) {
 			for _, problem := range answer.Value.Problems {
 				call.warn("%s: %s", answer.Host.Name, oneLine(problem))
 			}

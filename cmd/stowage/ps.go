@@ -2,12 +2,9 @@ package main
 
 import (
 	"context"
-	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/stowage/stowage/internal/base/document"
-	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/client/status"
 )
 
@@ -25,35 +22,9 @@ func newPsCommand() *cobra.Command {
 	_ = cmd.RegisterFlagCompletionFunc("service", flags.completeServices(true, false))
 	flags.bindHost(cmd, &hostName, "show only this host")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		hosts, err := call.cluster.Hosts(ctx)
+		daemons, err := status.Daemons(ctx, call.cluster, service, hostName, call.warn)
 		if err != nil {
 			return err
-		}
-		// A host that the master has lost is not an error here: its members are what one would look for.
-		host, hostErr := cluster.FindHost(hosts, hostName)
-		if hostName != "" && hostErr == nil {
-			hostName = host.Name
-		}
-		services, err := listServices(ctx, call, hosts, false)
-		if err != nil {
-			return err
-		}
-		var daemons []status.Daemon
-		var names []string
-		for _, s := range services {
-			names = append(names, s.Name)
-			for _, daemon := range s.Daemons {
-				if (service == "" || service == s.Name) && (hostName == "" || hostName == daemon.Host) {
-					daemons = append(daemons, daemon)
-				}
-			}
-		}
-		if hostName != "" && hostErr != nil && len(daemons) == 0 {
-			return hostErr
-		}
-		// Not an error: a script may be waiting for a service to come or go.
-		if service != "" && !slices.Contains(names, service) {
-			call.warn("no service with daemons is called %q%s", service, document.Suggest(service, names))
 		}
 		header := []string{"NAME", "SERVICE", "HOST", "PORTS", "STATUS", "UPTIME", "VERSION", "DETAIL"}
 		return printList(call.printer, daemons, header, func(d status.Daemon) []string {

@@ -1,12 +1,10 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -16,7 +14,6 @@ import (
 	"github.com/stowage/stowage/internal/serve"
 	"github.com/stowage/stowage/internal/serve/worker"
 	"github.com/stowage/stowage/internal/standalone"
-	"github.com/stowage/stowage/internal/storage/plugin"
 )
 
 func newStandaloneCommand() *cobra.Command {
@@ -57,30 +54,26 @@ commands as this user.`,
 				}
 				options.PluginArgs = append(options.PluginArgs, fmt.Sprintf("--capacity=%dB", capacity))
 			}
-			if err := plugin.CheckEnforcement(); err != nil && !options.NoProvider {
-				options.Log.Warnf("New volumes are plain directories whose sizes are not enforced, because %v", err)
-				options.PluginArgs = append(options.PluginArgs, "--directories")
-			}
 			if err := errors.Join(devices.Check(), serve.CheckKeepTrash(keepTrash)); err != nil {
 				return err
 			}
 			if options.WorkDir == "" {
 				return errors.New("there is no home directory to keep state in: give --work-dir")
 			}
-			// A terminal that closes asks for an orderly end too, unless nohup says otherwise.
+			// Stop in order when the terminal closes, unless nohup has set SIGHUP to be ignored.
 			ctx, stop := cmd.Context(), func() {}
 			if !signal.Ignored(syscall.SIGHUP) {
 				ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
 			}
 			defer stop()
-			// Nor may a log reader that goes away leave volumes mounted.
+			// Survive a closed log pipe, since dying of it would leave volumes mounted.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 			return standalone.Run(ctx, options)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:5050", "loopback `address` to listen on; port 0 picks a free one")
-	flags.StringVar(&options.WorkDir, "work-dir", defaultStandaloneDir(), "`directory` for state, sandboxes and volumes")
+	flags.StringVar(&options.WorkDir, "work-dir", standalone.DefaultWorkDir(), "`directory` for state, sandboxes and volumes")
 	flags.StringSliceVar(&options.AllowUsers, "allow-user", nil, "also serve this local `user`, by name or number; may be repeated")
 	flags.BoolVar(&options.AllowAllUsers, "allow-all-users", false, "serve every local user")
 	flags.BoolVar(&options.NoProvider, "no-provider", false, "run neither the provider nor the scheduler")
@@ -93,15 +86,4 @@ commands as this user.`,
 	}
 	logging.bind(cmd)
 	return cmd
-}
-
-func defaultStandaloneDir() string {
-	state, home := os.Getenv("XDG_STATE_HOME"), os.Getenv("HOME")
-	switch {
-	case os.Geteuid() == 0:
-		return "/var/lib/stowage/standalone"
-	case state == "" && home == "":
-		return ""
-	}
-	return filepath.Join(cmp.Or(state, filepath.Join(home, ".local", "state")), "stowage", "standalone")
 }

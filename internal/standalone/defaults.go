@@ -1,6 +1,7 @@
 package standalone
 
 import (
+	"cmp"
 	_ "embed" // for the default files
 	"errors"
 	"io/fs"
@@ -43,4 +44,16 @@ func writeDefaults(workDir string) error {
 		return durable.WriteFile(profilesFile(workDir), defaultProfiles, 0o644)
 	}
 	return nil
+}
+
+// DefaultWorkDir is empty for a user who has no home directory.
+func DefaultWorkDir() string {
+	state, home := os.Getenv("XDG_STATE_HOME"), os.Getenv("HOME")
+	switch {
+	case os.Geteuid() == 0:
+		return "/var/lib/stowage/standalone"
+	case state == "" && home == "":
+		return ""
+	}
+	return filepath.Join(cmp.Or(state, filepath.Join(home, ".local", "state")), "stowage", "standalone")
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/stowage/stowage/internal/standalone/api"
 	"github.com/stowage/stowage/internal/standalone/engine"
 	"github.com/stowage/stowage/internal/standalone/process"
+	"github.com/stowage/stowage/internal/storage/plugin"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -61,6 +62,10 @@ func Run(ctx context.Context, options Options) error {
 	address, err := loopback(options.Listen)
 	if err != nil {
 		return err
+	}
+	if err := plugin.CheckEnforcement(); err != nil && !options.NoProvider {
+		options.Log.Warnf("New volumes are plain directories whose sizes are not enforced, because %v", err)
+		options.PluginArgs = append(options.PluginArgs, "--directories")
 	}
 	callers := api.Callers{Everyone: options.AllowAllUsers}
 	for _, name := range options.AllowUsers {

@@ -107,13 +107,21 @@ func FindHost(hosts []*Host, name string) (*Host, error) {
 	}
 }
 
-// HostsNamed is like FindHost, but an empty name means every host.
-func (c *Cluster) HostsNamed(ctx context.Context, name string) ([]*Host, error) {
+// Host asks the master for the hosts, and returns the one that FindHost picks.
+func (c *Cluster) Host(ctx context.Context, name string) (*Host, error) {
 	hosts, err := c.Hosts(ctx)
-	if err != nil || name == "" {
-		return hosts, err
+	if err != nil {
+		return nil, err
 	}
-	host, err := FindHost(hosts, name)
+	return FindHost(hosts, name)
+}
+
+// HostsNamed is like Host, but an empty name means every host.
+func (c *Cluster) HostsNamed(ctx context.Context, name string) ([]*Host, error) {
+	if name == "" {
+		return c.Hosts(ctx)
+	}
+	host, err := c.Host(ctx, name)
 	if err != nil {
 		return nil, err
 	}

@@ -171,6 +171,26 @@ type Answer[T any] struct {
 	Err   error
 }
 
+// Missed reports whether a host that should have answered did not. One with no sign of Stowage need not answer.
+func (a Answer[T]) Missed() bool {
+	return a.Err != nil && (!errors.Is(a.Err, ErrNoAdmin) || len(a.Host.Providers) > 0)
+}
+
+// Warn tells the user of something that leaves a result incomplete.
+type Warn func(format string, args ...any)
+
+// Answered warns of each host that was missed, and returns the answers that came.
+func Answered[T any](answers []Answer[T], warn Warn) (good []Answer[T]) {
+	for _, answer := range answers {
+		if answer.Err == nil {
+			good = append(good, answer)
+		} else if answer.Missed() {
+			warn("%s: %v", answer.Host.Name, answer.Err)
+		}
+	}
+	return good
+}
+
 // Ask puts a question to the admin API of each host, in parallel. The answers are in the order of the hosts.
 func Ask[T any](ctx context.Context, c *Cluster, hosts []*Host, question func(context.Context, *node.Client) (T, error)) []Answer[T] {
 	return Each(hosts, func(host *Host) (none T, _ error) {

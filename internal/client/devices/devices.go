@@ -1,4 +1,4 @@
-// Package devices asks every host about its drive groups and labels, and joins the answers.
+// Package devices does what the device, host and drive group commands ask for, through the hosts' admin APIs.
 package devices
 
 import (
@@ -6,164 +6,96 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/client/cluster"
-	"github.com/stowage/stowage/internal/spec/drivegroup"
-	"github.com/stowage/stowage/internal/spec/placement"
 )
 
-// Change is what applying one spec did to the cluster, or would do.
-type Change struct {
-	Name   string
-	Action string
-	Notes  []string
-}
-
-// unanswered returns an error for each host that runs Stowage and gave no answer.
-func unanswered[T any](answers []cluster.Answer[T]) (err error) {
-	for _, answer := range answers {
-		if answer.Err != nil && (!errors.Is(answer.Err, cluster.ErrNoAdmin) || len(answer.Host.Providers) > 0) {
-			err = errors.Join(err, fmt.Errorf("%s: %w", answer.Host.Name, answer.Err))
+// ask returns what each host has, or why it did not say.
+func ask(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host, refresh bool) []cluster.Answer[[]deviceapi.Device] {
+	return cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (devices []deviceapi.Device, err error) {
+		if refresh {
+			err = client.Do(ctx, http.MethodPost, deviceapi.RefreshRoute, nil, &devices)
+		} else {
+			err = client.Get(ctx, deviceapi.DevicesRoute, &devices)
 		}
-	}
-	return err
+		return devices, err
+	})
 }
 
-// Apply gives drive groups to every host. If a host refuses one, none gets any. Changes come with an error too,
-// when a host could not be reached or a device could not be made ready.
-func Apply(ctx context.Context, c *cluster.Cluster, specs []drivegroup.Spec, dryRun bool) ([]Change, error) {
-	if len(specs) == 0 {
-		return nil, nil
-	}
-	hosts, err := c.Hosts(ctx)
+// List returns the devices of the named host, which must answer, or else of all hosts that do.
+func List(ctx context.Context, c *cluster.Cluster, host string, refresh bool, warn cluster.Warn) ([]deviceapi.Device, error) {
+	hosts, err := c.HostsNamed(ctx, host)
 	if err != nil {
 		return nil, err
 	}
-	send := func(dryRun bool) []cluster.Answer[[]deviceapi.Applied] {
-		return cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (applied []deviceapi.Applied, err error) {
-			err = client.Do(ctx, http.MethodPost, deviceapi.GroupsRoute, deviceapi.Application{Specs: specs, DryRun: dryRun}, &applied)
-			if err == nil && len(applied) != len(specs) {
-				err = fmt.Errorf("answered for %d of %d drive groups", len(applied), len(specs))
-			}
-			return applied, err
-		})
-	}
-	answers := send(true)
-	reached := false
-	for _, answer := range answers {
-		if refusal, ok := errors.AsType[*node.StatusError](answer.Err); ok && refusal.Code == http.StatusConflict {
-			return nil, fmt.Errorf("%s: %s", answer.Host.Name, refusal.Message)
+	var devices []deviceapi.Device
+	for _, answer := range ask(ctx, c, hosts, refresh) {
+		if answer.Err != nil && host != "" {
+			return nil, fmt.Errorf("%s: %w", answer.Host.Name, answer.Err)
+		} else if answer.Err != nil {
+			warn("%s did not answer: %v", answer.Host.Name, answer.Err)
 		}
-		reached = reached || answer.Err == nil
+		for _, d := range answer.Value {
+			d.Host = answer.Host.Name
+			devices = append(devices, d)
+		}
 	}
-	if !reached {
-		return nil, errors.Join(errors.New("no host's admin API answered, and drive groups are kept there"), unanswered(answers))
-	}
-	if !dryRun {
-		answers = send(false)
-	}
-	if err = unanswered(answers); err != nil {
-		err = fmt.Errorf("apply again when these hosts answer: %w", err)
-	}
-	changes := make([]Change, len(specs))
-	for i, spec := range specs {
-		var failed error
-		changes[i], failed = gather(spec, i, answers)
-		err = errors.Join(err, failed)
-	}
-	return changes, err
+	return devices, nil
 }
 
-// gather sums up what the hosts said of the ith spec.
-func gather(spec drivegroup.Spec, i int, answers []cluster.Answer[[]deviceapi.Applied]) (change Change, err error) {
-	change.Name = spec.Name
-	placed := false
-	for _, answer := range answers {
-		if answer.Err != nil {
+// HostOf returns the named host or, with no name, the one host that has the device.
+func HostOf(ctx context.Context, c *cluster.Cluster, name, device string) (*cluster.Host, error) {
+	hosts, err := c.HostsNamed(ctx, name)
+	if err != nil {
+		return nil, err
+	} else if len(hosts) == 1 {
+		return hosts[0], nil
+	}
+	var holder *cluster.Host
+	for _, answer := range ask(ctx, c, hosts, false) {
+		// A name like sdb may well be on the host that is silent.
+		if answer.Err != nil && len(answer.Host.Providers) > 0 {
+			return nil, fmt.Errorf("name the device's host, since %s did not answer: %w", answer.Host.Name, answer.Err)
+		}
+		if !slices.ContainsFunc(answer.Value, func(d deviceapi.Device) bool { return d.Facts().Named(device) }) {
 			continue
+		} else if holder != nil {
+			return nil, fmt.Errorf("both %s and %s have a device %s: name the host", holder.Name, answer.Host.Name, device)
 		}
-		applied := answer.Value[i]
-		if change.Action == "" {
-			change.Action = applied.Action
-		} else if change.Action != applied.Action {
-			change.Action = deviceapi.Updated
-		}
-		placed = placed || applied.Placed
-		for _, note := range applied.Notes {
-			change.Notes = append(change.Notes, answer.Host.Name+": "+note)
-		}
-		for _, failure := range applied.Failures {
-			err = errors.Join(err, fmt.Errorf("%s: %s", answer.Host.Name, failure))
-		}
+		holder = answer.Host
 	}
-	for _, name := range spec.Placement.Hosts {
-		if !slices.ContainsFunc(answers, func(a cluster.Answer[[]deviceapi.Applied]) bool { return a.Host.Is(name) }) {
-			change.Notes = append(change.Notes, fmt.Sprintf("there is no host %q", name))
-		}
+	if holder == nil {
+		return nil, fmt.Errorf("no host has a device %q; see stowage device ls", device)
 	}
-	if !placed {
-		change.Notes = append(change.Notes, "no host meets the placement "+spec.Placement.String())
-	}
-	return change, err
+	return holder, nil
 }
 
-// Groups returns the drive groups by name, with the devices of all hosts added up. The error names the hosts that
-// did not answer; the groups of the others come with it.
-func Groups(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host) ([]deviceapi.Group, error) {
-	answers := cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (groups []deviceapi.Group, err error) {
-		err = client.Get(ctx, deviceapi.GroupsRoute, &groups)
-		return groups, err
-	})
-	var groups []deviceapi.Group
-	for _, answer := range answers {
-		for _, group := range answer.Value {
-			i, found := slices.BinarySearchFunc(groups, group, func(a, b deviceapi.Group) int { return strings.Compare(a.Spec.Name, b.Spec.Name) })
-			if !found {
-				groups = slices.Insert(groups, i, group)
-				continue
-			}
-			groups[i].Claimed += group.Claimed
-			groups[i].Serving += group.Serving
-		}
-	}
-	return groups, unanswered(answers)
+// Request is what a host can be asked to do with a device.
+type Request interface {
+	deviceapi.Target | deviceapi.Adoption | deviceapi.Light
 }
 
-// Remove takes a drive group off every host. Its claims and their data stay. The message is empty if no host had it.
-func Remove(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host, name string) (message string, err error) {
-	answers := cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (removed *deviceapi.Group, err error) {
-		err = client.Do(ctx, http.MethodDelete, deviceapi.GroupsRoute+"/"+url.PathEscape(name), nil, &removed)
-		if refusal, ok := errors.AsType[*node.StatusError](err); ok && refusal.Code == http.StatusNotFound {
-			return nil, nil
-		}
-		return removed, err
-	})
-	kept := 0
-	for _, answer := range answers {
-		if answer.Value != nil {
-			message = fmt.Sprintf("%s %s removed", drivegroup.Kind, name)
-			kept += answer.Value.Claimed
-		}
-	}
-	if kept > 0 {
-		message += fmt.Sprintf("; its devices (%d) keep their claims and data until stowage device release", kept)
-	}
-	return message, unanswered(answers)
+// Send makes a request to one of deviceapi's routes.
+func Send[R Request](ctx context.Context, c *cluster.Cluster, host *cluster.Host, route string, request R) (deviceapi.Outcome, error) {
+	var outcome deviceapi.Outcome
+	err := post(ctx, c, host, route, request, &outcome)
+	return outcome, err
 }
 
-// Labels returns a host's labels: its agent's attributes and, unless there is an error, those from stowage host label.
-func Labels(ctx context.Context, c *cluster.Cluster, host *cluster.Host) ([]string, error) {
-	var labels []string
+// post sends a request to one host. A refusal becomes the host's own words.
+func post[Body, Reply any](ctx context.Context, c *cluster.Cluster, host *cluster.Host, route string, request Body, reply *Reply) error {
 	client, err := c.Admin(ctx, host)
 	if err == nil {
-		err = client.Get(ctx, deviceapi.LabelsRoute, &labels)
+		err = client.Do(ctx, http.MethodPost, route, request, reply)
 	}
-	labels = append(labels, placement.AttributeLabels(host.Info.GetAttributes())...)
-	slices.Sort(labels)
-	return slices.Compact(labels), err
+	if refusal, ok := errors.AsType[*node.StatusError](err); ok && !cluster.Denied(err) {
+		err = errors.New(refusal.Message)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", host.Name, err)
+	}
+	return nil
 }

@@ -54,6 +54,23 @@ func (e *examination) otherwise(check, message string) {
 	}
 }
 
+// Diagnose makes every check of stowage doctor, on the named host or on all hosts.
+func Diagnose(ctx context.Context, c *cluster.Cluster, host string) []Finding {
+	surveys, err := TakeNamed(ctx, c, host, c.NamedAdmin())
+	findings := []Finding{{Check: "master", Level: OK, Message: c.Master.URL() + " answers"}}
+	if err != nil {
+		findings[0].Level, findings[0].Message = Error, err.Error()
+		findings[0].Remedy = "check --master, --host and the credentials; with --admin, one host can be checked without the master"
+	}
+	if err == nil || len(surveys) > 0 {
+		findings = append(findings, Examine(ctx, c, surveys)...)
+	}
+	if err == nil {
+		findings = append(findings, ExamineServices(ctx, c, surveys, host != "")...)
+	}
+	return findings
+}
+
 // Examine runs every check on the surveyed hosts.
 func Examine(ctx context.Context, c *cluster.Cluster, surveys []Survey) []Finding {
 	byHost := map[*cluster.Host]Survey{}

@@ -15,7 +15,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
@@ -96,18 +95,6 @@ type Plugin struct {
 	surveys map[string]*survey
 	// tallies is by the ID of a directory volume.
 	tallies map[string]*tally
-}
-
-// CheckEnforcement says why this process cannot enforce sizes, if it cannot.
-func CheckEnforcement() error {
-	if os.Geteuid() != 0 {
-		return errors.New("it takes root")
-	}
-	if err := blockdev.CheckLoops(); err != nil {
-		return fmt.Errorf("loop devices are unusable: %w", err)
-	}
-	_, err := blockdev.FindTool("mkfs.ext4")
-	return err
 }
 
 // Open locks a pool, and makes it if it is new. A pool that is missing is no error: the plugin says so until it is back.
