@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -70,8 +71,10 @@ func (i *instance) status(ctx context.Context) node.Provider {
 	var pluginWarnings []string
 	status.Started = i.started
 	status.Plugin, pluginWarnings = i.pluginStatus(ctx)
-	if status.Ready && !status.Plugin.Ready {
-		status.Ready, status.Reason = false, "its plugin is not ready: "+status.Plugin.Reason
+	if err == nil && !status.Plugin.Ready {
+		// A new provider subscribes only once its plugin answers, so both reasons are given.
+		status.Ready = false
+		status.Reason = strings.TrimPrefix(status.Reason+"; its plugin is not ready: "+status.Plugin.Reason, "; ")
 	}
 	status.Warnings = append(append(status.Warnings, i.config.Warnings...), pluginWarnings...)
 	i.mu.Lock()
