@@ -43,10 +43,12 @@ func StartBare(t testing.TB, provider Provider, interval time.Duration) Bare {
 		b.Nodes = []*Node{b.newNode(0)}
 	} else {
 		b.startStandalone("--no-provider")
-		b.Nodes[0].newServe()
 	}
 	node := b.Nodes[0]
 	node.writeConfig(foreignPlugin, standin, "plugin")
+	if !b.Real {
+		node.newServe()
+	}
 	if b.SetInterval(interval); provider == Floor {
 		node.serve.argv = []string{standin, "provider", node.URL}
 	}
