@@ -214,6 +214,12 @@ func TestTheReleasesStandaloneOpensWhole(t *testing.T) {
 				t.Errorf("the stores have left the work directory: %v", err)
 			}
 			// A reload does not replace standalone itself, and run needs calls that the release's lacks.
+			if name == "reload" {
+				result := e.Try("run", "--volume", filledVolumes[0]+":data", "--", "true")
+				if !strings.Contains(result.Stderr, "restart stowage standalone") {
+					t.Errorf("run gave %+v", result)
+				}
+			}
 			e.RestartStandalone(syscall.SIGTERM)
 			e.expectUsable()
 			e.StopStandalone(syscall.SIGTERM)
