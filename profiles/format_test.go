@@ -57,7 +57,7 @@ var invalid = []struct{ behaviour, text, want string }{
 	{"B77", one("a", blockWrite), "needs a csi_plugin_type_selector or"},
 	{"B77", one("a", byPlugin, selecting(""), blockWrite), "not both"},
 	{"B78", one("a", `"resource_provider_selector": "x"`, blockWrite), "resource_provider_selector: expected a mapping"},
-	{"B78", one("a", `"resource_provider_selector": {"resource_providers": "x"}`, blockWrite), "resource_providers: expected a list"},
+	{"B78", one("a", `"resource_provider_selector": {"resource_providers": "x"}`, blockWrite), "resource_providers[0]: expected a mapping"},
 	{"B78", one("a", selecting(`{"name": "n"}`), blockWrite), `resource_providers[0]: the key "type" is missing`},
 	{"B78", one("a", selecting(`{"type": "t"}`), blockWrite), `resource_providers[0]: the key "name" is missing`},
 	{"B79", one("a", `"csi_plugin_type_selector": "p"`, blockWrite), "csi_plugin_type_selector: expected a mapping"},

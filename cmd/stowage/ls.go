@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
 
+	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/internal/client/status"
 )
 
@@ -76,7 +76,7 @@ func exportSpecs(p *printer, services []status.Service) error {
 	}
 	var documents []string
 	for _, spec := range specs {
-		text, err := yaml.Marshal(spec)
+		text, err := document.YAML(spec)
 		if err != nil {
 			return err
 		}

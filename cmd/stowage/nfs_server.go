@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/scheduler/nfs"
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 )
 
 // The scheduler runs this as an NFS server's task, and with --probe as its health check.
@@ -29,8 +30,8 @@ func newNFSServerCommand() *cobra.Command {
 			return nfs.Probe(cmd.Context(), probe)
 		}
 		server := nfs.Server{Output: cmd.ErrOrStderr()}
-		if err := json.Unmarshal([]byte(os.Getenv(nfs.SettingsVariable)), &server.Settings); err != nil {
-			return fmt.Errorf("%s holds no settings (%w): the scheduler starts NFS servers, after stowage apply", nfs.SettingsVariable, err)
+		if err := json.Unmarshal([]byte(os.Getenv(nfsspec.SettingsVariable)), &server.Settings); err != nil {
+			return fmt.Errorf("%s holds no settings (%w): the scheduler starts NFS servers, after stowage apply", nfsspec.SettingsVariable, err)
 		}
 		if server.Log, err = logging.logger(cmd); err != nil {
 			return err
@@ -38,7 +39,7 @@ func newNFSServerCommand() *cobra.Command {
 		if server.Sandbox, err = syscall.Getwd(); err != nil {
 			return err
 		}
-		if server.StateDir, err = server.Settings.StateDir(server.Sandbox); err != nil {
+		if server.StateDir, err = nfs.StateDir(server.Settings, server.Sandbox); err != nil {
 			return err
 		}
 		if err = server.Run(cmd.Context()); errors.Is(err, nfs.ErrNotInstalled) {

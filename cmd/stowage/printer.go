@@ -14,7 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
-	"sigs.k8s.io/yaml"
+
+	"github.com/stowage/stowage/internal/base/document"
 )
 
 // outputFormat is the value of -o.
@@ -112,7 +113,7 @@ func oneLine(text string) string { return strings.ReplaceAll(printable(text), "\
 func (p *printer) encode(value any) error {
 	p.endProgress()
 	if p.format == formatYAML {
-		text, err := yaml.Marshal(value)
+		text, err := document.YAML(value)
 		if err == nil {
 			_, err = p.stdout.Write(text)
 		}

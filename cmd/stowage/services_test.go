@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/stowage/stowage/internal/scheduler/nfs"
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 )
 
 func TestAnNFSTaskWithoutGaneshaEndsWithItsOwnStatus(t *testing.T) {
@@ -17,7 +18,7 @@ func TestAnNFSTaskWithoutGaneshaEndsWithItsOwnStatus(t *testing.T) {
 	}
 	t.Chdir(sandbox)
 	t.Setenv("PATH", sandbox)
-	t.Setenv(nfs.SettingsVariable, `{"format":1,"name":"s","logLevel":"event","graceSeconds":90,"exports":[{"id":1,"volume":"v","path":"/v"}]}`)
+	t.Setenv(nfsspec.SettingsVariable, `{"format":1,"name":"s","logLevel":"event","graceSeconds":90,"exports":[{"id":1,"volume":"v","path":"/v"}]}`)
 	var output bytes.Buffer
 	if status := execute(t.Context(), []string{"nfs-server"}, nil, &output, &output); status != nfs.ExitNotInstalled || !strings.Contains(output.String(), "nfs-ganesha-vfs") {
 		t.Errorf("got the status %d and %q", status, &output)

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/stowage/stowage/internal/scheduler/nfs"
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 	"github.com/stowage/stowage/internal/spec/placement"
 )
 
@@ -66,7 +66,7 @@ func (s Service) Revision() string {
 	if s.NFS != nil {
 		server := *s.NFS
 		server.Exports, server.Placement, server.MinReady = nil, placement.Rule{}, nil
-		return digest(server, nfs.WithoutRules(s.NFS.exports()))
+		return digest(server, nfsspec.WithoutRules(s.NFS.exports()))
 	}
 	set := *s.StatefulSet
 	set.Replicas, set.Order, set.Retention, set.MinReady = 0, "", Retention{}, nil

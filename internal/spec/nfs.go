@@ -15,7 +15,7 @@ import (
 	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/internal/base/version"
 	"github.com/stowage/stowage/internal/core/naming"
-	"github.com/stowage/stowage/internal/scheduler/nfs"
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 	"github.com/stowage/stowage/internal/spec/placement"
 	"github.com/stowage/stowage/mesos"
 )
@@ -44,12 +44,12 @@ type NFS struct {
 
 // Export shares one volume. With a size, the volume is made if it is absent.
 type Export struct {
-	Volume  string     `json:"volume"`
-	Size    size.Bytes `json:"size,omitempty"`
-	Profile string     `json:"profile,omitempty"`
-	Path    string     `json:"path"`
-	ID      uint16     `json:"id,omitempty"`
-	Clients []nfs.Rule `json:"clients,omitempty"`
+	Volume  string         `json:"volume"`
+	Size    size.Bytes     `json:"size,omitempty"`
+	Profile string         `json:"profile,omitempty"`
+	Path    string         `json:"path"`
+	ID      uint16         `json:"id,omitempty"`
+	Clients []nfsspec.Rule `json:"clients,omitempty"`
 }
 
 func defaultNFS() *NFS { return &NFS{CPUs: 0.25, Mem: 512 << 20} }
@@ -80,25 +80,25 @@ func (n *NFS) volumes() []Volume {
 	volumes := make([]Volume, len(n.Exports))
 	for i, export := range n.Exports {
 		volumes[i] = Volume{
-			Name: export.Volume, Size: export.Size, Profile: export.Profile, Path: nfs.VolumePath(export.Volume),
+			Name: export.Volume, Size: export.Size, Profile: export.Profile, Path: nfsspec.VolumePath(export.Volume),
 			Field: fmt.Sprintf("exports[%d]", i),
 		}
 	}
 	return volumes
 }
 
-func (n *NFS) exports() []nfs.Export {
-	exports := make([]nfs.Export, len(n.Exports))
+func (n *NFS) exports() []nfsspec.Export {
+	exports := make([]nfsspec.Export, len(n.Exports))
 	for i, export := range n.Exports {
-		exports[i] = nfs.Export{ID: cmp.Or(export.ID, nfs.DefaultID(export.Volume)), Volume: export.Volume, Path: export.Path, Clients: export.Clients}
+		exports[i] = nfsspec.Export{ID: cmp.Or(export.ID, nfsspec.DefaultID(export.Volume)), Volume: export.Volume, Path: export.Path, Clients: export.Clients}
 	}
 	return exports
 }
 
 // Settings is the part of a server's settings that comes from its spec.
-func (n *NFS) Settings() nfs.Settings {
-	return nfs.Settings{
-		Format: nfs.Format, Name: n.Name, Bind: n.Bind, Port: n.Port, LogLevel: cmp.Or(n.LogLevel, "event"),
+func (n *NFS) Settings() nfsspec.Settings {
+	return nfsspec.Settings{
+		Format: nfsspec.Format, Name: n.Name, Bind: n.Bind, Port: n.Port, LogLevel: cmp.Or(n.LogLevel, "event"),
 		GraceSeconds: int(n.GracePeriod.or(90*time.Second) / time.Second), Exports: n.exports(),
 	}
 }
@@ -127,14 +127,17 @@ func (n *NFS) validate() error {
 			return Faultf("labels", "the key %q is empty or starts with Stowage's own prefix", key)
 		}
 	}
+	if grace := n.GracePeriod.or(0); grace > 0 && grace < time.Second {
+		return Faultf("gracePeriod", "must be 0, or from 1 to 180 seconds")
+	}
 	settings := n.Settings()
-	if fault, ok := errors.AsType[*nfs.FieldError](settings.Validate()); ok {
+	if fault, ok := errors.AsType[*nfsspec.FieldError](settings.Validate()); ok {
 		return Faultf(fault.Field, "%v", fault.Err)
 	}
 	return validateText("exports", encode(settings))
 }
 
-func encode(settings nfs.Settings) string {
+func encode(settings nfsspec.Settings) string {
 	encoded, _ := json.Marshal(settings) // plain data always has a JSON form
 	return string(encoded)
 }
@@ -150,7 +153,7 @@ func (n *NFS) complete(task *mesos.TaskInfo, launch Launch) {
 	settings.Port, settings.Control = launch.PortNumbers[NFSPort], ControlAddress(launch.Address, launch.PortNumbers)
 	settings.Role, settings.Key, settings.Task, settings.Generation = launch.Role, launch.Key, launch.TaskID, launch.Generation
 	variables := identityVariables(n.Name, "", 0, nil, nil)
-	variables[nfs.SettingsVariable] = encode(settings)
+	variables[nfsspec.SettingsVariable] = encode(settings)
 	run := func(args ...string) *mesos.CommandInfo {
 		return &mesos.CommandInfo{Shell: new(false), Value: &launch.Binary, Arguments: append([]string{launch.Binary, "nfs-server"}, args...)}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/internal/base/size"
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 	"github.com/stowage/stowage/internal/spec/placement"
 )
 
@@ -89,14 +90,25 @@ func Decode(doc *document.Document) (Service, error) {
 		err = service.Validate()
 	}
 	if err == nil {
-		if unmeant := service.Shape().Placement.Vet(); unmeant != nil {
-			err = Faultf("placement", "%v", unmeant)
-		}
+		err = service.vet()
 	}
 	if fault, ok := errors.AsType[*Fault](err); ok {
 		err = doc.Errorf(fault.Field, "%s", fault.Cause)
 	}
 	return service, err
+}
+
+// vet refuses what can have no effect. It is for new input only, because a stored spec must still open.
+func (s Service) vet() error {
+	if err := s.Shape().Placement.Vet(); err != nil {
+		return Faultf("placement", "%v", err)
+	}
+	if s.NFS != nil {
+		if fault, ok := errors.AsType[*nfsspec.FieldError](s.NFS.Settings().Vet()); ok {
+			return Faultf(fault.Field, "%v", fault.Err)
+		}
+	}
+	return nil
 }
 
 // Validate returns a *Fault for the first thing that is wrong with the spec on its own.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/internal/core/naming"
-	"github.com/stowage/stowage/internal/scheduler/nfs"
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -94,8 +94,8 @@ func TestAMembersIdentity(t *testing.T) {
 
 func TestAnNFSServerRunsWithoutAShell(t *testing.T) {
 	task := mustDecode(t, shared).Task(Launch{Binary: "/opt/a b/stowage", Address: "10.0.0.1", PortNumbers: []uint16{31049, 31999}})
-	var settings nfs.Settings
-	err := json.Unmarshal([]byte(variablesOf(task.GetCommand())[nfs.SettingsVariable]), &settings)
+	var settings nfsspec.Settings
+	err := json.Unmarshal([]byte(variablesOf(task.GetCommand())[nfsspec.SettingsVariable]), &settings)
 	if err != nil || settings.Validate() != nil || settings.Port != 31049 || settings.Control != "10.0.0.1:31999" {
 		t.Errorf("the settings are %+v (%v)", settings, err)
 	}

@@ -157,7 +157,7 @@ func TestBadFilesAreNamedAndNeverQuoted(t *testing.T) {
 	_, otherKey := ca.Issue("other")
 	for want, files := range map[string]Files{
 		"this is not a credential":     {Credential: file(t, "hunter2")},
-		"secret:1:32: this is not":     {Credential: file(t, `{"principal": "ops", "secret": hunter2}`)},
+		"secret:1:32: this is not":     {Credential: file(t, `{"principal": "ops", "secret": hunter2"}`)},
 		"lacks a principal or a":       {Credential: file(t, `{"secret": "hunter2"}`)},
 		"holds 2 credentials":          {Credential: file(t, `{"credentials": [{"secret": "hunter2"}, {}]}`)},
 		"principal with a colon":       {Credential: file(t, "a:b hunter2")},

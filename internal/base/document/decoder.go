@@ -3,90 +3,92 @@ package document
 import (
 	"fmt"
 	"math"
+	"reflect"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
 )
 
 const maxWarnings = 50
 
-// decoder holds what filling a message and filling a struct have in common.
+// decoder holds what filling a message and filling a struct have in common. The library's own decoder
+// cannot walk either: it knows one spelling of a key, no json tags and no messages, and gives no paths.
 type decoder struct {
-	file    string
-	unknown []*Error
+	*Document
+	unknown []error
 }
 
-func (d *decoder) warnings() []string {
-	var warnings []string
+func (d *decoder) warnings() (warnings []string) {
 	for _, unknown := range d.unknown {
 		warnings = append(warnings, unknown.Error())
 	}
 	return warnings
 }
 
-func (d *decoder) errorf(n *node, path, format string, args ...any) error {
-	return errorAt(d.file, n.position, path, format, args...)
+func (d *decoder) errorf(n *yaml.Node, path, format string, args ...any) error {
+	return errorAt(d.file, positionOf(n), path, format, args...)
 }
 
-func (d *decoder) mismatch(n *node, path, wanted string) error {
-	return d.errorf(n, path, "expected %s, found %s", wanted, n.describe())
+func (d *decoder) mismatch(n *yaml.Node, path, wanted string) error {
+	return d.errorf(n, path, "expected %s, found %s", wanted, describe(n))
 }
+
+type fieldVisitor func(field int, key, value *yaml.Node, path string) error
 
 // fields visits the entries of a mapping whose keys are known, and notes the others.
-func (d *decoder) fields(n *node, path string, known []string, visit func(field int, e entry, path string) error) error {
-	if n.kind != mapping {
+func (d *decoder) fields(n *yaml.Node, path string, known []string, visit fieldVisitor) error {
+	seen := map[int]*yaml.Node{}
+	return d.entries(n, path, func(key, value *yaml.Node) error {
+		switch field := indexOfKey(known, key.Value); {
+		case seen[field] != nil:
+			return d.repeated(key, seen[field], path)
+		case field >= 0:
+			seen[field] = key
+			return visit(field, key, value, join(path, known[field]))
+		case !isExtension(key) && len(d.unknown) < maxWarnings:
+			d.unknown = append(d.unknown, d.errorf(key, path, "unknown key %.60q%s", key.Value, d.hint(n, key, known)))
+		}
+		return nil
+	})
+}
+
+func (d *decoder) hint(n, key *yaml.Node, known []string) string {
+	if n == d.root {
+		known = slices.Concat(known, d.elsewhere)
+	}
+	return Suggest(key.Value, known)
+}
+
+func (d *decoder) entries(n *yaml.Node, path string, visit func(key, value *yaml.Node) error) error {
+	if n.Kind != yaml.MappingNode {
 		return d.mismatch(n, path, "a mapping")
 	}
-	seen := map[int]entry{}
-	for _, e := range n.entries {
-		field := indexOfKey(known, e.key)
-		if field < 0 {
-			if len(d.unknown) < maxWarnings {
-				hint := Suggest(e.key, slices.Concat(known, n.elsewhere))
-				d.unknown = append(d.unknown, errorAt(d.file, e.position, path, "unknown key %.60q%s", e.key, hint))
-			}
-			continue
+	seen := map[string]*yaml.Node{}
+	for key, value := range pairs(n) {
+		if first := seen[key.Value]; first != nil {
+			return d.repeated(key, first, path)
 		}
-		if first, repeated := seen[field]; repeated {
-			return d.repeated(e, first, path)
-		}
-		seen[field] = e
-		if err := visit(field, e, join(path, known[field])); err != nil {
+		seen[key.Value] = key
+		if err := visit(key, value); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// entries visits a mapping whose keys are the user's own.
-func (d *decoder) entries(n *node, path string, visit func(e entry, path string) error) error {
-	if n.kind != mapping {
-		return d.mismatch(n, path, "a mapping")
-	}
-	seen := map[string]entry{}
-	for _, e := range n.entries {
-		if first, repeated := seen[e.key]; repeated {
-			return d.repeated(e, first, path)
-		}
-		seen[e.key] = e
-		if err := visit(e, join(path, e.key)); err != nil {
-			return err
-		}
-	}
-	return nil
+func (d *decoder) repeated(key, first *yaml.Node, path string) error {
+	return d.errorf(key, path, "the key %.60q was already given on line %d", key.Value, first.Line)
 }
 
-func (d *decoder) repeated(e, first entry, path string) error {
-	return errorAt(d.file, e.position, path, "the key %.60q was already given on line %d", e.key, first.line)
-}
-
-func (d *decoder) items(n *node, path string, visit func(item *node, path string) error) error {
-	if n.kind != list {
+func (d *decoder) items(n *yaml.Node, path string, visit func(item *yaml.Node, path string) error) error {
+	if n.Kind == yaml.ScalarNode && n.Value == "" {
 		return d.mismatch(n, path, "a list")
 	}
-	for i, item := range n.items {
-		if item.kind == null {
+	for i, item := range itemsOf(n) {
+		if isNull(item) {
 			return d.errorf(item, indexed(path, i), "this item is empty")
 		}
 		if err := visit(item, indexed(path, i)); err != nil {
@@ -96,73 +98,41 @@ func (d *decoder) items(n *node, path string, visit func(item *node, path string
 	return nil
 }
 
-func (d *decoder) text(n *node, path string) (string, error) {
-	if n.kind != scalar {
-		return "", d.mismatch(n, path, "a string")
-	}
-	return n.text, nil
-}
-
-func (d *decoder) boolean(n *node, path string) (bool, error) {
-	switch strings.ToLower(strings.TrimSpace(n.text)) {
-	case "true", "yes", "on", "1":
-		return true, nil
-	case "false", "no", "off", "0":
-		return false, nil
-	}
-	return false, d.mismatch(n, path, "true or false")
-}
-
 var (
-	decimal     = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$`)
 	leadingZero = regexp.MustCompile(`^[-+]?0\d`)
+	truthDigits = strings.NewReplacer("1", "true", "0", "false")
 )
 
-func (d *decoder) float(n *node, path string) (float64, error) {
-	text := strings.TrimSpace(n.text)
-	value, err := strconv.ParseFloat(text, 64)
-	if err != nil || !decimal.MatchString(text) {
-		return 0, d.mismatch(n, path, "a number")
+// scalar has the library read a value as the type of its destination, whether or not it is in quotes.
+// A string stays as it was typed, so YAML's 1.10, no and 0755 are not converted.
+func (d *decoder) scalar(n *yaml.Node, path string, v reflect.Value) error {
+	bare := yaml.Node{Kind: yaml.ScalarNode, Value: strings.TrimSpace(n.Value)}
+	var number float64
+	numeric := bare.Decode(&number) == nil && !math.IsNaN(number) && !math.IsInf(number, 0)
+	wanted, fits := "a number", numeric
+	switch {
+	case v.Kind() == reflect.String:
+		bare.Value, bare.Tag, wanted, fits = n.Value, "!!str", "a string", true
+	case v.Kind() == reflect.Bool:
+		bare.Value, wanted, fits = truthDigits.Replace(strings.ToLower(bare.Value)), "true or false", true
+	case v.Type() == reflect.TypeFor[time.Duration]():
+		bare.Value, bare.Tag = strings.ReplaceAll(n.Value, " ", ""), "!!str"
+		wanted, fits = "a duration with a unit, such as 30s or 5m", true
+	case leadingZero.MatchString(bare.Value) && bare.ShortTag() == "!!int":
+		return d.errorf(n, path, "%s could be octal or decimal: leave out the leading zero", describe(n))
+	case !v.CanFloat():
+		wanted, fits = wholeNumbers(v), numeric && number == math.Trunc(number) && (v.CanInt() || number >= 0)
 	}
-	return value, nil
+	if !isScalar(n) || isNull(&bare) || !fits || bare.Decode(v.Addr().Interface()) != nil {
+		return d.mismatch(n, path, wanted)
+	}
+	return nil
 }
 
-// wholeNumber returns plain digits, also for 3.0 and 1e3.
-func (d *decoder) wholeNumber(n *node, path string) (string, error) {
-	text := strings.TrimPrefix(strings.TrimSpace(n.text), "+")
-	if leadingZero.MatchString(text) {
-		return "", d.errorf(n, path, "%s could be octal or decimal: leave out the leading zero", n.describe())
+func wholeNumbers(v reflect.Value) string {
+	largest := uint64(math.MaxUint64) >> (64 - v.Type().Bits())
+	if v.CanInt() {
+		return fmt.Sprintf("a whole number of at most %d", largest/2)
 	}
-	value, err := d.float(n, path)
-	if err != nil || value != math.Trunc(value) {
-		return "", d.mismatch(n, path, "a whole number")
-	}
-	if strings.ContainsAny(text, ".eE") {
-		text = strconv.FormatFloat(value, 'f', 0, 64)
-	}
-	return text, nil
-}
-
-func (d *decoder) signed(n *node, path string, bits int) (int64, error) {
-	digits, err := d.wholeNumber(n, path)
-	if err != nil {
-		return 0, err
-	}
-	value, err := strconv.ParseInt(digits, 10, bits)
-	if err != nil {
-		return 0, d.errorf(n, path, "%s is out of range", n.describe())
-	}
-	return value, nil
-}
-
-func (d *decoder) unsigned(n *node, path string, bits int) (uint64, error) {
-	digits, err := d.wholeNumber(n, path)
-	if err != nil {
-		return 0, err
-	}
-	value, err := strconv.ParseUint(digits, 10, bits)
-	if err != nil {
-		return 0, d.mismatch(n, path, fmt.Sprintf("a number from 0 to %d", uint64(math.MaxUint64)>>(64-bits)))
-	}
-	return value, nil
+	return fmt.Sprintf("a whole number from 0 to %d", largest)
 }

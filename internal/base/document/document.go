@@ -2,7 +2,8 @@
 // places each complaint at a line and column.
 //
 // Keys match whatever their case and word separators: create_parameters,
-// createParameters and create-parameters are one key.
+// createParameters and create-parameters are one key. One value stands for a
+// list of it, and a key that starts with x- is skipped.
 package document
 
 import (
@@ -12,6 +13,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 )
 
 const (
@@ -25,7 +28,9 @@ const (
 type Document struct {
 	file string
 	path string
-	root *node
+	root *yaml.Node
+	// elsewhere are known keys that the caller reads by other means.
+	elsewhere []string
 }
 
 // Read reads all of r, and refuses more than MaxBytes.
@@ -63,9 +68,9 @@ func Parse(name string, data []byte) ([]*Document, error) {
 	}
 	var documents []*Document
 	for _, root := range roots {
-		items := []*node{root}
-		if root.kind == list && len(root.items) > 0 {
-			items = root.items
+		items := []*yaml.Node{root}
+		if root.Kind == yaml.SequenceNode && len(root.Content) > 0 {
+			items = root.Content
 		}
 		for _, item := range items {
 			d, err := newDocument(name, item)
@@ -85,19 +90,19 @@ func ParseOne(name string, data []byte) (*Document, error) {
 		return nil, err
 	}
 	if len(roots) > 1 {
-		return nil, errorAt(name, roots[1].position, "", "a second document starts here, and this file may hold only one")
+		return nil, errorAt(name, positionOf(roots[1]), "", "a second document starts here, and this file may hold only one")
 	}
 	return newDocument(name, roots[0])
 }
 
-func newDocument(name string, root *node) (*Document, error) {
-	if root.kind != mapping {
-		return nil, errorAt(name, root.position, "", "expected a JSON object or YAML mapping, found %s", root.describe())
+func newDocument(name string, root *yaml.Node) (*Document, error) {
+	if root.Kind != yaml.MappingNode {
+		return nil, errorAt(name, positionOf(root), "", "expected a JSON object or YAML mapping, found %s", describe(root))
 	}
 	return &Document{file: name, root: root}, nil
 }
 
-func parse(name string, data []byte) ([]*node, error) {
+func parse(name string, data []byte) ([]*yaml.Node, error) {
 	if len(data) > MaxBytes {
 		return nil, tooLarge(name)
 	}
@@ -105,13 +110,36 @@ func parse(name string, data []byte) ([]*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	read := parseYAML
-	if looksLikeJSON(text) {
-		read = parseJSON
+	written, err := parseText(name, text)
+	if err != nil {
+		return nil, err
 	}
-	roots, err := read(name, text)
-	if err == nil && len(roots) == 0 {
-		err = &Error{File: name, Cause: "the file is empty"}
+	var roots []*yaml.Node
+	expander := newExpander(name, text)
+	for _, root := range written {
+		if root, err = expander.expand(root, root, 0); err != nil {
+			return nil, err
+		}
+		if !isNull(root) {
+			roots = append(roots, root)
+		}
+	}
+	if len(roots) == 0 {
+		return nil, &Error{File: name, Cause: "the file is empty"}
+	}
+	return roots, nil
+}
+
+// parseText needs no guess at the syntax, because JSON means the same in YAML.
+func parseText(name, text string) ([]*yaml.Node, error) {
+	roots, jsonErr := parseJSON(name, text)
+	if jsonErr == nil || strings.HasPrefix(strings.TrimSpace(text), "/") {
+		return roots, jsonErr
+	}
+	roots, err := parseYAML(name, text)
+	// For text in brackets that is neither, JSON's complaint has the more exact place.
+	if err != nil && strings.IndexAny(strings.TrimSpace(text), "{[") == 0 {
+		return nil, jsonErr
 	}
 	return roots, err
 }
@@ -124,8 +152,8 @@ func (d *Document) Kind() string { return d.Text("kind") }
 
 // Text is the scalar at a path as it was written, or "".
 func (d *Document) Text(path string) string {
-	if found, _, ok := d.root.find(path); ok && found.kind == scalar {
-		return found.text
+	if found, _ := find(d.root, path); found != nil && isScalar(found) {
+		return found.Value
 	}
 	return ""
 }
@@ -135,38 +163,32 @@ func (d *Document) Has(path string) bool { return d.At(path) != nil }
 
 // At is the value at a path, or nil if that is absent or null.
 func (d *Document) At(path string) *Document {
-	found, _, ok := d.root.find(path)
-	if !ok || found.kind == null {
+	found, _ := find(d.root, path)
+	if found == nil || isNull(found) {
 		return nil
 	}
 	return &Document{file: d.file, path: join(d.path, path), root: found}
 }
 
 // Keys lists a mapping's keys as they were written.
-func (d *Document) Keys() []string {
-	var keys []string
-	for _, e := range d.root.entries {
-		keys = append(keys, e.key)
-	}
-	return keys
-}
+func (d *Document) Keys() []string { return keysOf(d.root) }
 
 // Without is the document less some of its own keys, which are still suggested for a slip.
 func (d *Document) Without(keys ...string) *Document {
 	rest := *d.root
-	rest.entries, rest.elsewhere = nil, append(slices.Clone(rest.elsewhere), keys...)
-	for _, e := range d.root.entries {
-		if indexOfKey(keys, e.key) < 0 {
-			rest.entries = append(rest.entries, e)
+	rest.Content = nil
+	for key, value := range pairs(d.root) {
+		if indexOfKey(keys, key.Value) < 0 {
+			rest.Content = append(rest.Content, key, value)
 		}
 	}
-	return &Document{file: d.file, path: d.path, root: &rest}
+	return &Document{file: d.file, path: d.path, root: &rest, elsewhere: slices.Concat(d.elsewhere, keys)}
 }
 
 // Errorf returns an *Error placed at the key that a path such as
 // storage.plugin.containers[0].command names, or at the nearest parent that exists.
 func (d *Document) Errorf(path, format string, args ...any) error {
-	_, at, _ := d.root.find(path)
+	_, at := find(d.root, path)
 	return errorAt(d.file, at, join(d.path, path), format, args...)
 }
 

@@ -52,10 +52,13 @@ var spellings = map[string]string{
 	"CR":                strings.ReplaceAll(cleanYAML, "\n", "\r"),
 	"UTF-16LE":          utf16(cleanJSON, unicode.LittleEndian, unicode.UseBOM),
 	"UTF-16BE":          utf16(cleanYAML, unicode.BigEndian, unicode.UseBOM),
-	"UTF-16 unmarked":   utf16(cleanJSON, unicode.LittleEndian, unicode.IgnoreBOM),
+	"x- keys":           "x-r: &r {type: dynamic, role: no}\n" + strings.Replace(cleanYAML, "{type: dynamic, role: no}", "*r", 1),
+	"one for a list":    strings.Replace(cleanYAML, "- {", "{", 1),
+	"!!str":             strings.Replace(cleanYAML, "1.10", "!!str 1.10", 1),
+	"JSON with #":       strings.Replace(cleanJSON, "}],", "}], # c", 1),
 	"camelCase":         strings.NewReplacer("default_r", "defaultR", "_path_e", "PathE").Replace(cleanJSON),
 	"tabs and escapes":  strings.NewReplacer("  ", "\t", "/é😀", `\/\u00e9\ud83d\ude00`).Replace(cleanJSON),
-	"comments, commas":  "// top\n" + strings.NewReplacer("}],", "},], /* a \"b\" */ # c", "true}}", "true,},},").Replace(cleanJSON),
+	"comments, commas":  "// top\n" + strings.NewReplacer("}],", "},], /* a \"b\" */ // c", "true}}", "true,},},").Replace(cleanJSON),
 	"JSON after a ---":  "---\n" + cleanJSON,
 	"anchors and merge": strings.Replace(cleanYAML, "{type: dynamic, role: no}", "{<<: [&a {type: dynamic, role: x}, *a], role: no}", 1),
 }
@@ -90,8 +93,17 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 		{"{\"type\": \"t\"\n \"name\": \"n\"}", `f:2:2: bad JSON: invalid character '"' after object key:value pair`},
 		{"{\"type\": \"t\"}\n{\"a\" 1}", `f:2:6: bad JSON: invalid character '1' after object key`},
 		{"{\"type\": \"t\",\n\"name\": \"n\"\n", "f:2:12: bad JSON: the file ends before"},
-		{`{"type": t}`, "f:1:11: bad JSON"},
-		{`{"é": “t”}`, "f:1:7: bad JSON: '“' (U+201C) is not allowed here"},
+		{`{"type": t"}`, `f:1:10: "t\"" has an unmatched quote`},
+		{`{"é": “t”}`, "f:1:7: “ (U+201C) is no quote here"},
+		{"// é\n{/* é */ \"a\" 1}", "f:2:14: bad JSON"},
+		{utf16(cleanJSON, unicode.LittleEndian, unicode.IgnoreBOM), "UTF-16 without a byte order mark"},
+		{utf16(cleanYAML, unicode.BigEndian, unicode.IgnoreBOM), "UTF-16 without a byte order mark"},
+		{`{"type": /* c */ "t", "name": n}`, "f:1:10: this comment is JSON's"},
+		{"type: !secret t", "f:1:7: !secret is a YAML tag"},
+		{"type: !!binary dA==", "f:1:7: !!binary is a YAML tag"},
+		{"type: ! test -e x", "f:1:7: ! is a YAML tag"},
+		{"type: t\nstorage: !include {}", "f:2:10: !include is a YAML tag"},
+		{"--- !config\ntype: t", "!config is a YAML tag"},
 		{"type: t\nstorage:\n\tplugin: {}", "f:3: bad YAML: found character that cannot start any token (indent with spaces, not tabs)"},
 		{"storage:\n\u00a0\u00a0name: n", "f:2:1: bad YAML: this is a no-break space"},
 		{"type:\u00a0t", "f:1:6: bad YAML: this is a no-break space"},
@@ -210,14 +222,30 @@ func TestDecodeStruct(t *testing.T) {
 		t.Error(diff, err)
 	}
 	for text, want := range map[string]string{
-		"count: 300": "out of range", "count: 1.5": "a whole number", "count: 010": "octal or decimal", "port: -1": "from 0 to 65535",
+		"count: 300": "at most 127", "count: 1.5": "a whole number", "count: 010": "octal or decimal", "port: -1": "from 0 to 65535",
 		"size: 100": `f:1:7: size: the size "100" is ambiguous`, "gracePeriod: 30": "a duration with a unit", "env: {a: 1, a: 2}": "already given",
-		"env: {a: }": "env.a: expected a string, found nothing", "args: x": "expected a list", "cuont: 1": `unknown key "cuont"; did you mean "count"?`,
+		"env: {a: }": "env.a: expected a string, found nothing", "args: ''": "expected a list", "cuont: 1\nprot: 2": "2 errors", "cuont: 1": `unknown key "cuont"; did you mean "count"?`,
 	} {
 		if _, err := decodeSample(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v; want %q", text, err, want)
 		}
 	}
+}
+
+func FuzzPrintedYAMLReadsBack(f *testing.F) {
+	for _, text := range []string{"", "no", "1.10", "null", "a\nb\n", " a\n b", "\na", "\ta\nb", "! x", "“q”", "<<", "a: b # c", "\x7f\u2028😀", "a\n\u00a0b"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		text = strings.ToValidUTF8(text, "")
+		printed, err := YAML(map[string]any{"args": []string{text}, "env": map[string]string{text: text}, "size": size.Bytes(1 << 30)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := decodeSample(string(printed)); err != nil || got.Args[0] != text || got.Env[text] != text {
+			t.Errorf("%q is printed as\n%s\nand read as %+v, %v", text, printed, got, err)
+		}
+	})
 }
 
 // FuzzParse also holds the JSON reader to the standard library's reading.
@@ -236,10 +264,10 @@ func FuzzParse(f *testing.F) {
 		}
 		var want, got map[string]any
 		doc, err := ParseOne("f", []byte(text))
-		if err != nil || !looksLikeJSON(text) || json.Unmarshal([]byte(text), &want) != nil {
+		if err != nil || json.Unmarshal([]byte(text), &want) != nil {
 			return
 		}
-		if err := json.Unmarshal(doc.root.appendJSON(nil), &got); err != nil || !cmp.Equal(got, want) {
+		if err := json.Unmarshal(asJSON(doc.root), &got); err != nil || !cmp.Equal(got, want) {
 			t.Errorf("read %v, %v; want %v", got, err, want)
 		}
 	})

@@ -2,89 +2,91 @@ package document
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
+	"go.yaml.in/yaml/v3"
 )
 
-type kind int
+func positionOf(n *yaml.Node) position { return position{n.Line, n.Column} }
 
-const (
-	null kind = iota
-	scalar
-	list
-	mapping
-)
+func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }
 
-type position struct{ line, column int }
+func isScalar(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && !isNull(n) }
 
-// node is a value of either syntax. A scalar stays text until its destination
-// is known, so that YAML's 1.10, no and 0755 reach a string unchanged.
-type node struct {
-	position
-	kind    kind
-	text    string
-	quoted  bool
-	items   []*node
-	entries []entry
-	// elsewhere are known keys that the caller reads by other means.
-	elsewhere []string
+// isExtension reports whether a key is one that, as in Compose files, only holds anchors.
+func isExtension(key *yaml.Node) bool { return strings.HasPrefix(key.Value, "x-") }
+
+// pairs yields the keys and values of a mapping, and nothing for any other node.
+func pairs(n *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
+	return func(yield func(key, value *yaml.Node) bool) {
+		for i := 0; n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
+			if !yield(n.Content[i], n.Content[i+1]) {
+				return
+			}
+		}
+	}
 }
 
-type entry struct {
-	position
-	key   string
-	value *node
+// itemsOf lets one value stand for a list of it.
+func itemsOf(n *yaml.Node) []*yaml.Node {
+	if n.Kind == yaml.SequenceNode {
+		return n.Content
+	}
+	return []*yaml.Node{n}
 }
 
-func (n *node) describe() string {
-	switch n.kind {
-	case scalar:
-		return fmt.Sprintf("%.40q", n.text)
-	case list:
+func describe(n *yaml.Node) string {
+	switch {
+	case n.Kind == yaml.SequenceNode:
 		return "a list"
-	case mapping:
+	case n.Kind == yaml.MappingNode:
 		return "a mapping"
-	default:
+	case isNull(n):
 		return "nothing"
+	default:
+		return fmt.Sprintf("%.40q", n.Value)
 	}
 }
 
-// find follows a path as far as it goes, and returns the place of the last step.
-func (n *node) find(path string) (found *node, at position, ok bool) {
-	at = n.position
+// find follows a path as far as it goes, and returns the place of the last step. The node is nil if it is absent.
+func find(n *yaml.Node, path string) (*yaml.Node, position) {
+	at := positionOf(n)
 	for path != "" {
-		next, nextAt, rest := n.step(path)
+		next, label, rest := step(n, path)
 		if next == nil {
-			return nil, at, false
+			return nil, at
 		}
-		n, at, path = next, nextAt, strings.TrimPrefix(rest, ".")
+		n, at, path = next, positionOf(label), strings.TrimPrefix(rest, ".")
 	}
-	return n, at, true
+	return n, at
 }
 
-func (n *node) step(path string) (next *node, at position, rest string) {
-	if n.kind == list {
-		digits, rest, _ := strings.Cut(strings.TrimPrefix(path, "["), "]")
-		if i, err := strconv.Atoi(digits); err == nil && i >= 0 && i < len(n.items) {
-			return n.items[i], n.items[i].position, rest
+// step takes the first step of a path. The label is the key or the item that it names.
+func step(n *yaml.Node, path string) (next, label *yaml.Node, rest string) {
+	if index, isIndex := strings.CutPrefix(path, "["); isIndex {
+		digits, rest, _ := strings.Cut(index, "]")
+		if i, err := strconv.Atoi(digits); err == nil && i >= 0 && i < len(itemsOf(n)) {
+			return itemsOf(n)[i], itemsOf(n)[i], rest
 		}
-		return nil, at, ""
 	}
 	// A key that the user chose may hold dots, so the longest one is tried first.
+	keys := keysOf(n)
 	for end := len(path); end > 0; end = strings.LastIndexAny(path[:end], ".[") {
-		i := slices.IndexFunc(n.entries, func(e entry) bool { return e.key == path[:end] })
-		if i < 0 {
-			folded := fold(path[:end])
-			i = slices.IndexFunc(n.entries, func(e entry) bool { return fold(e.key) == folded })
-		}
-		if i >= 0 {
-			return n.entries[i].value, n.entries[i].position, path[end:]
+		if i := indexOfKey(keys, path[:end]); i >= 0 {
+			return n.Content[2*i+1], n.Content[2*i], path[end:]
 		}
 	}
-	return nil, at, ""
+	return nil, nil, ""
+}
+
+func keysOf(n *yaml.Node) (keys []string) {
+	for key := range pairs(n) {
+		keys = append(keys, key.Value)
+	}
+	return keys
 }
 
 var separators = strings.NewReplacer("_", "", "-", "")
@@ -97,36 +99,4 @@ func indexOfKey(known []string, key string) int {
 	}
 	folded := fold(key)
 	return slices.IndexFunc(known, func(name string) bool { return fold(name) == folded })
-}
-
-// Nearest is the known word of which word is most likely a slip, or "" if none is close.
-func Nearest(word string, known []string) string {
-	const longestWord = 100
-	if word = fold(word); len(word) > longestWord {
-		return ""
-	}
-	nearest, least := "", max(2, len(word)/3)+1
-	for _, name := range known {
-		folded := fold(name)
-		distance := levenshtein.ComputeDistance(word, folded)
-		if min(len(word), len(folded)) >= 4 && (strings.Contains(folded, strings.TrimSuffix(word, "s")) || strings.Contains(word, folded)) {
-			distance = min(distance, 2)
-		}
-		if distance < least && distance < max(len(word), len(folded)) {
-			nearest, least = name, distance
-		}
-	}
-	return nearest
-}
-
-// Suggest ends a message about an unknown word: with the nearest known one, or else with all of a few.
-func Suggest(word string, known []string) string {
-	const few = 10
-	if nearest := Nearest(word, known); nearest != "" {
-		return fmt.Sprintf("; did you mean %q?", nearest)
-	}
-	if len(known) == 0 || len(known) > few {
-		return ""
-	}
-	return "; expected one of " + strings.Join(known, ", ")
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/stowage/stowage/internal/api/schedulerapi"
-	"github.com/stowage/stowage/internal/scheduler/nfs"
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 )
 
 // Export is one row of stowage export ls.
@@ -17,11 +17,11 @@ type Export struct {
 	Path   string `json:"path"`
 	ID     uint16 `json:"id"`
 	// Host, Port and Mount are empty until the server has been placed.
-	Host    string     `json:"host"`
-	Port    uint16     `json:"port"`
-	Status  string     `json:"status"`
-	Clients []nfs.Rule `json:"clients"`
-	Mount   string     `json:"mount"`
+	Host    string         `json:"host"`
+	Port    uint16         `json:"port"`
+	Status  string         `json:"status"`
+	Clients []nfsspec.Rule `json:"clients"`
+	Mount   string         `json:"mount"`
 }
 
 // Exports lists what the NFS servers among the services share.
@@ -35,7 +35,7 @@ func Exports(services []schedulerapi.Service) []Export {
 		for _, shared := range settings.Exports {
 			export := Export{
 				Server: service.Name, Volume: shared.Volume, Path: shared.Path, ID: shared.ID, Host: server.Host,
-				Status: server.Status, Clients: append([]nfs.Rule{}, shared.Clients...),
+				Status: server.Status, Clients: append([]nfsspec.Rule{}, shared.Clients...),
 			}
 			if len(server.Ports) > 0 && server.Host != "" {
 				export.Port = server.Ports[0]

@@ -7,6 +7,7 @@ import (
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/scheduler/nfs"
 	"github.com/stowage/stowage/internal/spec"
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -87,7 +88,7 @@ func (c *Core) tend(m *member, now time.Time) {
 	}
 	if m.owesRules() && !m.service.Restored && !m.drifted() && t.state == mesos.TaskState_TASK_RUNNING && !t.Stopping && !t.pushing && t.push.due(now) {
 		t.pushing = true
-		update := nfs.Update{Format: nfs.Format, Task: t.ID, Generation: m.service.Generation, Exports: m.service.Spec.NFS.Settings().Exports}
+		update := nfs.Update{Format: nfsspec.Format, Task: t.ID, Generation: m.service.Generation, Exports: m.service.Spec.NFS.Settings().Exports}
 		c.out.Pushes = append(c.out.Pushes, Push{Address: spec.ControlAddress(t.Address, t.Ports), Update: update})
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 )
 
 const exportManager = "org.ganesha.nfsd.exportmgr."
@@ -31,7 +33,7 @@ func (b *bus) ping(ctx context.Context) error {
 	return b.manager.CallWithContext(ctx, exportManager+"ShowExports", 0).Err
 }
 
-func (b *bus) update(ctx context.Context, export Export) error {
+func (b *bus) update(ctx context.Context, export nfsspec.Export) error {
 	selector := fmt.Sprintf("EXPORT(Export_Id=%d)", export.ID)
 	if err := b.manager.CallWithContext(ctx, exportManager+"UpdateExport", 0, configFile, selector).Err; err != nil {
 		return fmt.Errorf("updating the export %s: %w", export.Path, err)
@@ -54,12 +56,12 @@ type grant struct {
 	options uint32
 }
 
-func (e Export) grants() []grant {
+func grantsOf(e nfsspec.Export) []grant {
 	var grants []grant
 	for _, rule := range e.Clients {
 		options := map[string]uint32{"rw": mayRead | mayWrite, "ro": mayRead}[rule.Access] |
 			map[string]uint32{"": squashRoot, "root": squashRoot, "all": squashAll}[rule.Squash]
-		for _, pattern := range rule.patterns() {
+		for _, pattern := range rule.Patterns() {
 			grants = append(grants, grant{pattern, options})
 		}
 	}
@@ -67,7 +69,7 @@ func (e Export) grants() []grant {
 }
 
 // verify reads an export back, since Ganesha may accept an update and keep the old rules, or start without an export.
-func (b *bus) verify(ctx context.Context, export Export) error {
+func (b *bus) verify(ctx context.Context, export nfsspec.Export) error {
 	var id uint16
 	var path, pseudo, tag string
 	var clients []struct {
@@ -84,8 +86,8 @@ func (b *bus) verify(ctx context.Context, export Export) error {
 	for _, client := range clients {
 		shown = append(shown, grant{client.Name, client.Options & ruleOptions})
 	}
-	if !slices.EqualFunc(shown, export.grants(), sameGrant) {
-		return fmt.Errorf("the export %s has the rules %v, not %v", export.Path, shown, export.grants())
+	if !slices.EqualFunc(shown, grantsOf(export), sameGrant) {
+		return fmt.Errorf("the export %s has the rules %v, not %v", export.Path, shown, grantsOf(export))
 	}
 	return nil
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 )
 
 // These paths are the same for every server, because each has a mount namespace of its own.
@@ -43,12 +45,13 @@ const serverBlocks = `NFS_CORE_PARAM {
 }
 NFSV4 {
   Minor_Versions = 0, 1, 2;
+  Graceless = %t;
   Grace_Period = %d;
   Lease_Lifetime = %d;
   RecoveryBackend = fs;
   RecoveryRoot = "` + recoveryDir + `";
   Server_Scope = "stowage-%s";
-  Server_Owner = "stowage-%[5]s";
+  Server_Owner = "stowage-%[6]s";
   Only_Numeric_Owners = true;
 }
 NFS_KRB5 {
@@ -78,9 +81,9 @@ const clientBlock = `  CLIENT {
   }
 `
 
-// config is Ganesha's configuration. Of a spec's text only an export's path is copied, and its characters are restricted.
+// configOf is Ganesha's configuration. Of a spec's text only an export's path is copied, and its characters are restricted.
 // Clients resume with a server only if its identity is the one that they knew.
-func (s Settings) config(identity uuid.UUID) (string, error) {
+func configOf(s nfsspec.Settings, identity uuid.UUID) (string, error) {
 	if err := s.Validate(); err != nil {
 		return "", err
 	}
@@ -90,23 +93,13 @@ func (s Settings) config(identity uuid.UUID) (string, error) {
 		bind = fmt.Sprintf("\n  Bind_Addr = %s;", address.Unmap())
 	}
 	// A client must notice a restart, which takes it up to one lease, and then reclaim within the grace period.
-	fmt.Fprintf(&b, serverBlocks, s.Port, bind, s.GraceSeconds, max(shortestLease, s.GraceSeconds*2/3), identity)
+	fmt.Fprintf(&b, serverBlocks, s.Port, bind, s.GraceSeconds == 0, s.GraceSeconds, max(shortestLease, s.GraceSeconds*2/3), identity)
 	for _, export := range s.Exports {
 		fmt.Fprintf(&b, exportKeys, export.ID, exportDir(export.ID), export.Path)
 		for _, rule := range export.Clients {
-			fmt.Fprintf(&b, clientBlock, strings.Join(rule.patterns(), ", "), accessTypes[rule.Access], squashTypes[rule.Squash])
+			fmt.Fprintf(&b, clientBlock, strings.Join(rule.Patterns(), ", "), rule.GaneshaAccess(), rule.GaneshaSquash())
 		}
 		b.WriteString("}\n")
 	}
 	return b.String(), nil
-}
-
-// patterns are the addresses of a valid rule.
-func (r Rule) patterns() []string {
-	var all []string
-	for _, address := range r.Addresses {
-		patterns, _ := clientPatterns(address)
-		all = append(all, patterns...)
-	}
-	return all
 }

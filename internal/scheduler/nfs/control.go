@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 )
 
 const (
@@ -21,10 +23,10 @@ const (
 // Update carries new client rules from the scheduler to a running server. It is signed, so that
 // the task needs no secret, and it names the task and counts up, so that it cannot be replayed.
 type Update struct {
-	Format     int      `json:"format"`
-	Task       string   `json:"task"`
-	Generation uint64   `json:"generation"`
-	Exports    []Export `json:"exports"`
+	Format     int              `json:"format"`
+	Task       string           `json:"task"`
+	Generation uint64           `json:"generation"`
+	Exports    []nfsspec.Export `json:"exports"`
 }
 
 // seal returns the update's signature followed by its JSON.
@@ -56,7 +58,7 @@ func Send(ctx context.Context, address string, key ed25519.PrivateKey, update Up
 }
 
 // updated returns the settings after a sealed update.
-func (s Settings) updated(sealed []byte) (Settings, error) {
+func updated(s nfsspec.Settings, sealed []byte) (nfsspec.Settings, error) {
 	if len(s.Key) != ed25519.PublicKeySize || len(sealed) < ed25519.SignatureSize ||
 		!ed25519.Verify(s.Key, sealed[ed25519.SignatureSize:], sealed[:ed25519.SignatureSize]) {
 		return s, errors.New("the update is not signed by this server's scheduler")
@@ -65,13 +67,13 @@ func (s Settings) updated(sealed []byte) (Settings, error) {
 	if err := json.Unmarshal(sealed[ed25519.SignatureSize:], &update); err != nil {
 		return s, err
 	}
-	sameVolume := func(a, b Export) bool { return a.ID == b.ID && a.Volume == b.Volume && a.Path == b.Path }
+	sameVolume := func(a, b nfsspec.Export) bool { return a.ID == b.ID && a.Volume == b.Volume && a.Path == b.Path }
 	switch {
 	case update.Task != s.Task:
 		return s, errors.New("the update is for another task")
 	case update.Generation < s.Generation:
 		return s, errors.New("the update is older than the rules in force")
-	case !slices.EqualFunc(WithoutRules(update.Exports), WithoutRules(s.Exports), sameVolume):
+	case !slices.EqualFunc(nfsspec.WithoutRules(update.Exports), nfsspec.WithoutRules(s.Exports), sameVolume):
 		return s, errors.New("only client rules can change without a restart")
 	}
 	s.Format, s.Generation, s.Exports = update.Format, update.Generation, update.Exports

@@ -10,15 +10,17 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 )
 
 // isolate moves the calling thread, and so the programs that it starts, into a mount namespace in
 // which each volume is mounted on a tmpfs. Ganesha also claims the filesystem that holds an export's
 // parent directory, which on the host would be the one with every sandbox; but it cannot claim a tmpfs.
-func isolate(exports []Export, sandbox, recovery string, programs []string) error {
+func isolate(exports []nfsspec.Export, sandbox, recovery string, programs []string) error {
 	sources := map[string]string{recoveryDir: recovery}
 	for _, export := range exports {
-		path, err := wholeFilesystem(filepath.Join(sandbox, VolumePath(export.Volume)))
+		path, err := wholeFilesystem(filepath.Join(sandbox, nfsspec.VolumePath(export.Volume)))
 		if err != nil {
 			return fmt.Errorf("cannot export the volume %s: %w", export.Volume, err)
 		}

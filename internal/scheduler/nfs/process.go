@@ -1,6 +1,7 @@
 package nfs
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -10,6 +11,12 @@ import (
 
 	"github.com/stowage/stowage/internal/base/child"
 )
+
+// ExitNotInstalled is the status with which the task ends on a host that lacks Ganesha, so that ps can say so.
+const ExitNotInstalled = 69
+
+// ErrNotInstalled is in the chain of the error of a server that lacks a program.
+var ErrNotInstalled = errors.New("NFS-Ganesha is not installed on the host: install the packages nfs-ganesha, nfs-ganesha-vfs and dbus")
 
 const stopPatience = 20 * time.Second
 

@@ -1,3 +1,6 @@
+// Package nfs runs NFS-Ganesha over the volumes of one task: it writes the
+// configuration, supervises the server and its private bus, and changes client
+// rules while they run.
 package nfs
 
 import (
@@ -19,6 +22,7 @@ import (
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/base/child"
 	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 )
 
 const (
@@ -31,7 +35,7 @@ const (
 
 // Server is the task of one NFS server.
 type Server struct {
-	Settings Settings
+	Settings nfsspec.Settings
 	// Sandbox holds each volume at its VolumePath.
 	Sandbox, StateDir string
 	// Output takes what Ganesha and the bus write.
@@ -121,7 +125,7 @@ func (s *Server) serve(ctx context.Context) error {
 		return startError{err}
 	}
 	defer manager.Close()
-	ganesha, err := startProcess(s.Output, s.ganesha, "-F", "-L", "STDERR", "-N", logLevels[s.Settings.LogLevel], "-f", configFile, "-p", privateDir+"/ganesha.pid")
+	ganesha, err := startProcess(s.Output, s.ganesha, "-F", "-L", "STDERR", "-N", s.Settings.GaneshaLogLevel(), "-f", configFile, "-p", privateDir+"/ganesha.pid")
 	if err != nil {
 		return startError{err}
 	}
@@ -152,7 +156,7 @@ func (s *Server) serve(ctx context.Context) error {
 }
 
 func (s *Server) writeConfig() error {
-	config, err := s.Settings.config(s.identity)
+	config, err := configOf(s.Settings, s.identity)
 	if err != nil {
 		return err
 	}
@@ -193,7 +197,7 @@ func (s *Server) awaitExports(ctx context.Context, ganesha *child.Process, manag
 
 // change answers a request, or else returns why Ganesha must restart for its rules to hold.
 func (s *Server) change(ctx context.Context, manager *bus, r request) error {
-	next, err := s.Settings.updated(r.sealed)
+	next, err := updated(s.Settings, r.sealed)
 	if err != nil {
 		r.answer <- err
 		return nil
@@ -206,7 +210,9 @@ func (s *Server) change(ctx context.Context, manager *bus, r request) error {
 	ctx, cancel := context.WithTimeout(ctx, busLimit)
 	defer cancel()
 	for _, export := range next.Exports {
-		if slices.ContainsFunc(before, func(old Export) bool { return old.ID == export.ID && slices.Equal(old.grants(), export.grants()) }) {
+		if slices.ContainsFunc(before, func(old nfsspec.Export) bool {
+			return old.ID == export.ID && slices.Equal(grantsOf(old), grantsOf(export))
+		}) {
 			continue
 		}
 		if err := errors.Join(manager.update(ctx, export), manager.verify(ctx, export)); err != nil {

@@ -22,6 +22,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/sirupsen/logrus/hooks/test"
 
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -49,8 +50,8 @@ func newRig(t testing.TB, fsTypes ...string) *rig {
 	testenv.NeedProgram(t, "nfs-cp", "libnfs-utils")
 	public, private, _ := ed25519.GenerateKey(nil)
 	log, logs := test.NewNullLogger()
-	r := &rig{TB: t, key: private, logs: logs, Server: &Server{Sandbox: t.TempDir(), StateDir: t.TempDir(), Log: log, Settings: Settings{
-		Format: Format, Name: "test", Bind: "127.0.0.1", Port: freePort(t), LogLevel: "event", GraceSeconds: 2,
+	r := &rig{TB: t, key: private, logs: logs, Server: &Server{Sandbox: t.TempDir(), StateDir: t.TempDir(), Log: log, Settings: nfsspec.Settings{
+		Format: nfsspec.Format, Name: "test", Bind: "127.0.0.1", Port: freePort(t), LogLevel: "event", GraceSeconds: 2,
 		Control: fmt.Sprint("127.0.0.1:", freePort(t)), Key: public, Task: "task",
 	}}}
 	output, err := os.Create(filepath.Join(t.TempDir(), "output"))
@@ -65,13 +66,13 @@ func newRig(t testing.TB, fsTypes ...string) *rig {
 		testenv.NeedProgram(t, "mkfs."+fsType, map[string]string{"ext4": "e2fsprogs", "xfs": "xfsprogs"}[fsType])
 		r.shell(`truncate -s 512M "$1.img" && mkfs.$2 -q "$1.img" && mkdir "$1" && mount -o loop "$1.img" "$1" && chmod 777 "$1" && echo "$2" > "$1/f"`, r.dir(fsType), fsType)
 		t.Cleanup(func() { r.shell(`umount "$1"`, r.dir(fsType)) })
-		r.Settings.Exports = append(r.Settings.Exports, Export{ID: DefaultID(fsType), Volume: fsType, Path: "/share/" + fsType, Clients: []Rule{rule("127.0.0.1", "rw", "none")}})
+		r.Settings.Exports = append(r.Settings.Exports, nfsspec.Export{ID: nfsspec.DefaultID(fsType), Volume: fsType, Path: "/share/" + fsType, Clients: []nfsspec.Rule{rule("127.0.0.1", "rw", "none")}})
 	}
 	return r
 }
 
-func rule(address, access, squash string) Rule {
-	return Rule{Addresses: []string{address}, Access: access, Squash: squash}
+func rule(address, access, squash string) nfsspec.Rule {
+	return nfsspec.Rule{Addresses: []string{address}, Access: access, Squash: squash}
 }
 
 func freePort(t testing.TB) uint16 {
@@ -99,7 +100,7 @@ func (r *rig) shell(script string, args ...string) string {
 	return strings.TrimSpace(string(output))
 }
 
-func (r *rig) dir(volume string) string { return filepath.Join(r.Sandbox, VolumePath(volume)) }
+func (r *rig) dir(volume string) string { return filepath.Join(r.Sandbox, nfsspec.VolumePath(volume)) }
 
 // start runs a copy of the server, and returns once it serves.
 func (r *rig) start() {
@@ -157,10 +158,10 @@ func (r *rig) writer(volume string) int {
 	return int(info.Sys().(*syscall.Stat_t).Uid)
 }
 
-func (r *rig) send(generation uint64, rules ...Rule) error {
+func (r *rig) send(generation uint64, rules ...nfsspec.Rule) error {
 	exports := slices.Clone(r.Settings.Exports)
 	exports[0].Clients = rules
-	return Send(r.Context(), r.Settings.Control, r.key, Update{Format: Format, Task: "task", Generation: generation, Exports: exports})
+	return Send(r.Context(), r.Settings.Control, r.key, Update{Format: nfsspec.Format, Task: "task", Generation: generation, Exports: exports})
 }
 
 func (r *rig) dial() net.Conn {
@@ -201,18 +202,18 @@ func TestChangedRulesTakeEffectWithoutARestart(t *testing.T) {
 	const denied, squashed = -1, 1<<32 - 2
 	conn, handle := r.dial(), r.handleOf("ext4")
 	for i, step := range []struct {
-		rules  []Rule
+		rules  []nfsspec.Rule
 		reads  bool
 		writer int
 	}{
-		{[]Rule{rule("127.0.0.1", "rw", "none")}, true, 0},
-		{[]Rule{rule("127.0.0.1", "ro", "")}, true, denied},
-		{[]Rule{rule("10.0.0.0/8", "rw", ""), rule("fd00::/64", "rw", ""), rule("::1", "rw", "")}, false, denied},
-		{[]Rule{rule("127.0.0.0/8", "rw", "")}, true, squashed},
+		{[]nfsspec.Rule{rule("127.0.0.1", "rw", "none")}, true, 0},
+		{[]nfsspec.Rule{rule("127.0.0.1", "ro", "")}, true, denied},
+		{[]nfsspec.Rule{rule("10.0.0.0/8", "rw", ""), rule("fd00::/64", "rw", ""), rule("::1", "rw", "")}, false, denied},
+		{[]nfsspec.Rule{rule("127.0.0.0/8", "rw", "")}, true, squashed},
 		{nil, false, denied},
-		{[]Rule{rule("*", "rw", "all")}, true, squashed},
-		{[]Rule{rule("127.0.0.1", "none", ""), rule("*", "rw", "")}, false, denied},
-		{[]Rule{rule("::/0", "none", ""), rule("0.0.0.0/0", "ro", "")}, true, denied},
+		{[]nfsspec.Rule{rule("*", "rw", "all")}, true, squashed},
+		{[]nfsspec.Rule{rule("127.0.0.1", "none", ""), rule("*", "rw", "")}, false, denied},
+		{[]nfsspec.Rule{rule("::/0", "none", ""), rule("0.0.0.0/0", "ro", "")}, true, denied},
 	} {
 		r.must(r.send(uint64(i), step.rules...))
 		if reads, writer := r.reads("ext4"), r.writer("ext4"); reads != step.reads || writer != step.writer {
@@ -323,14 +324,14 @@ func TestTwoServersShareAHostAndHoldOnlyTheirOwnVolumes(t *testing.T) {
 		t.Error("one server's rules reached the other")
 	}
 	mounts := first.shell(`cat "/proc/$1/mountinfo"`, fmt.Sprint(first.pids()[0]))
-	if strings.Contains(mounts, second.dir("ext4")) || !strings.Contains(mounts, exportDir(DefaultID("ext4"))) {
+	if strings.Contains(mounts, second.dir("ext4")) || !strings.Contains(mounts, exportDir(nfsspec.DefaultID("ext4"))) {
 		t.Errorf("the first server has these mounts:\n%s", mounts)
 	}
 }
 
 func TestWhatCannotBeServedIsRefused(t *testing.T) {
 	r := newRig(t)
-	r.Settings.Exports = []Export{{ID: 1, Volume: "plain", Path: "/plain"}}
+	r.Settings.Exports = []nfsspec.Export{{ID: 1, Volume: "plain", Path: "/plain"}}
 	r.must(os.Mkdir(r.dir("plain"), 0o755))
 	if err := r.Run(t.Context()); err == nil || !strings.Contains(err.Error(), "directory of a larger filesystem") {
 		t.Errorf("a plain directory gives %v", err)
@@ -343,4 +344,15 @@ func TestAMissingGaneshaNamesThePackages(t *testing.T) {
 	if err := server.Run(t.Context()); !errors.Is(err, ErrNotInstalled) || !strings.Contains(err.Error(), "nfs-ganesha, nfs-ganesha-vfs and dbus") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestWithoutAGracePeriodNobodyWaitsForAnAbsentClient(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "ext4")
+	r.Settings.GraceSeconds = 0
+	r.start()
+	r.must(r.open("absent", nil))
+	r.stop()
+	r.start()
+	r.must(r.open("new", nil))
 }

@@ -10,49 +10,51 @@ import (
 	"testing"
 
 	"github.com/google/uuid"
+
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 )
 
-func sampleSettings() Settings {
-	return Settings{Format: Format, Name: "shared", Port: 31049, LogLevel: "event", GraceSeconds: 90, Task: "task", Generation: 2, Exports: []Export{
-		{ID: 1, Volume: "media", Path: "/media", Clients: []Rule{rule("10.0.0.0/24", "rw", "")}},
+func sampleSettings() nfsspec.Settings {
+	return nfsspec.Settings{Format: nfsspec.Format, Name: "shared", Port: 31049, LogLevel: "event", GraceSeconds: 90, Task: "task", Generation: 2, Exports: []nfsspec.Export{
+		{ID: 1, Volume: "media", Path: "/media", Clients: []nfsspec.Rule{rule("10.0.0.0/24", "rw", "")}},
 		{ID: 2, Volume: "home", Path: "/home"},
 	}}
 }
 
 func TestOneBadExportIsRefusedBeforeItReachesTheServer(t *testing.T) {
-	address := func(text string) func(*Settings) {
-		return func(s *Settings) { s.Exports[0].Clients[0].Addresses[0] = text }
+	address := func(text string) func(*nfsspec.Settings) {
+		return func(s *nfsspec.Settings) { s.Exports[0].Clients[0].Addresses[0] = text }
 	}
-	for want, spoil := range map[string]func(*Settings){
-		`exports[1].path: "/a\"; }"`:      func(s *Settings) { s.Exports[1].Path = `/a"; }` },
-		`exports[1].path: "/"`:            func(s *Settings) { s.Exports[1].Path = "/" },
-		`exports[1].path: "/a/.."`:        func(s *Settings) { s.Exports[1].Path = "/a/.." },
-		`exports[1].path: "/a\n"`:         func(s *Settings) { s.Exports[1].Path = "/a\n" },
-		"/media/sub overlaps /media":      func(s *Settings) { s.Exports[1].Path = "/media/sub" },
-		"media is exported twice":         func(s *Settings) { s.Exports[1].Volume = "media" },
-		"both have the export ID 1":       func(s *Settings) { s.Exports[1].ID = 1 },
-		"clients[0]: needs access":        func(s *Settings) { s.Exports[0].Clients[0].Access = "" },
-		"clients[0]: needs addresses":     func(s *Settings) { s.Exports[0].Clients[0].Addresses = nil },
-		`squash: "no"`:                    func(s *Settings) { s.Exports[0].Clients[0].Squash = "no" },
+	for want, spoil := range map[string]func(*nfsspec.Settings){
+		`exports[1].path: "/a\"; }"`:      func(s *nfsspec.Settings) { s.Exports[1].Path = `/a"; }` },
+		`exports[1].path: "/"`:            func(s *nfsspec.Settings) { s.Exports[1].Path = "/" },
+		`exports[1].path: "/a/.."`:        func(s *nfsspec.Settings) { s.Exports[1].Path = "/a/.." },
+		`exports[1].path: "/a\n"`:         func(s *nfsspec.Settings) { s.Exports[1].Path = "/a\n" },
+		"/media/sub overlaps /media":      func(s *nfsspec.Settings) { s.Exports[1].Path = "/media/sub" },
+		"media is exported twice":         func(s *nfsspec.Settings) { s.Exports[1].Volume = "media" },
+		"both have the export ID 1":       func(s *nfsspec.Settings) { s.Exports[1].ID = 1 },
+		"clients[0]: needs access":        func(s *nfsspec.Settings) { s.Exports[0].Clients[0].Access = "" },
+		"clients[0]: needs addresses":     func(s *nfsspec.Settings) { s.Exports[0].Clients[0].Addresses = nil },
+		`squash: "no"`:                    func(s *nfsspec.Settings) { s.Exports[0].Clients[0].Squash = "no" },
 		`"client.example" is not an IP`:   address("client.example"),
 		`"fe80::1%a;b" is not an IP`:      address("fe80::1%a;b"),
 		"write 10.0.0.0/24 for the":       address("10.0.0.1/24"),
 		`"0.0.0.0" is no client's`:        address("0.0.0.0"),
 		"prefix of three digits":          address("fd00::/112"),
-		`bind: "::1%;"`:                   func(s *Settings) { s.Bind = "::1%;" },
-		"gracePeriod: must be from 1":     func(s *Settings) { s.GraceSeconds = 181 },
-		"install the scheduler's version": func(s *Settings) { s.Format++ },
+		`bind: "::1%;"`:                   func(s *nfsspec.Settings) { s.Bind = "::1%;" },
+		"gracePeriod: must be from 0":     func(s *nfsspec.Settings) { s.GraceSeconds = 181 },
+		"install the scheduler's version": func(s *nfsspec.Settings) { s.Format++ },
 	} {
 		s := sampleSettings()
 		spoil(&s)
-		if config, err := s.config(uuid.Nil); err == nil || config != "" || !strings.Contains(err.Error(), want) {
+		if config, err := configOf(s, uuid.Nil); err == nil || config != "" || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
 }
 
 func TestDefaultIDsNeverChange(t *testing.T) {
-	if media, home := DefaultID("media"), DefaultID("home"); media != 56223 || home != 38232 {
+	if media, home := nfsspec.DefaultID("media"), nfsspec.DefaultID("home"); media != 56223 || home != 38232 {
 		t.Errorf("got %d and %d: with other IDs, every client's file handles go stale", media, home)
 	}
 }
@@ -62,8 +64,8 @@ func FuzzNoTextAddsToTheConfiguration(f *testing.F) {
 	f.Add("/m\"; Access_Type = RW; #", "*; }\nEXPORT {", "RW;", "all", "::1%\";", "../x")
 	f.Add("/a/b", "::/0", "ro", "", "::", "m")
 	values := regexp.MustCompile(`(?m) = ("[A-Za-z0-9/._-]+"|[A-Za-z0-9/.:*_]+(, [a-f0-9/.:]+)*);$`)
-	skeleton := func(s Settings) (string, error) {
-		config, err := s.config(uuid.Nil)
+	skeleton := func(s nfsspec.Settings) (string, error) {
+		config, err := configOf(s, uuid.Nil)
 		return strings.Replace(values.ReplaceAllString(config, ""), "  Bind_Addr\n", "", 1), err
 	}
 	want, _ := skeleton(sampleSettings())
@@ -99,15 +101,15 @@ func TestOnlyTheSchedulersOwnNewRulesAreTaken(t *testing.T) {
 		"older":             func(u *Update, _ *ed25519.PrivateKey) { u.Generation = 1 },
 		"only client rules": func(u *Update, _ *ed25519.PrivateKey) { u.Exports[1].Path = "/other" },
 	} {
-		update, signer := Update{Format: Format, Task: "task", Generation: 3, Exports: sampleSettings().Exports}, key
+		update, signer := Update{Format: nfsspec.Format, Task: "task", Generation: 3, Exports: sampleSettings().Exports}, key
 		spoil(&update, &signer)
 		sealed, _ := seal(update, signer)
-		next, err := s.updated(sealed)
+		next, err := updated(s, sealed)
 		if want == "" && (err != nil || next.Exports[0].Clients != nil) || want != "" && (err == nil || !strings.Contains(err.Error(), want)) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if _, err := s.updated([]byte("{}")); err == nil {
+	if _, err := updated(s, []byte("{}")); err == nil {
 		t.Error("took an update with no signature")
 	}
 }

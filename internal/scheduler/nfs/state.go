@@ -13,11 +13,12 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/spec/nfsspec"
 )
 
 // StateDir is where a server keeps what its clients need in order to resume: under the agent's work
 // directory, which outlives the sandbox. On a volume, clients could read and change it.
-func (s Settings) StateDir(sandbox string) (string, error) {
+func StateDir(s nfsspec.Settings, sandbox string) (string, error) {
 	cut := strings.LastIndex(sandbox, "/slaves/")
 	if cut < 0 {
 		return "", fmt.Errorf("%s is not a sandbox under an agent's work directory: the scheduler starts NFS servers, after stowage apply", sandbox)

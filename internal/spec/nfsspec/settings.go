@@ -1,7 +1,5 @@
-// Package nfs runs NFS-Ganesha over the volumes of one task: it writes the
-// configuration, supervises the server and its private bus, and changes client
-// rules while they run.
-package nfs
+// Package nfsspec holds the settings that an NFS server's task is given, and checks them.
+package nfsspec
 
 import (
 	"errors"
@@ -21,17 +19,8 @@ const SettingsVariable = "STOWAGE_NFS"
 // Format is the version of Settings and Update. A scheduler and its tasks may be different builds.
 const Format = 1
 
-// ExitNotInstalled is the status with which the task ends on a host that lacks Ganesha, so that ps can say so.
-const ExitNotInstalled = 69
-
-// ErrNotInstalled is in the chain of the error of a server that lacks a program.
-var ErrNotInstalled = errors.New("NFS-Ganesha is not installed on the host: install the packages nfs-ganesha, nfs-ganesha-vfs and dbus")
-
-// Bounds that Ganesha sets on the grace period, in seconds.
-const (
-	MinGrace = 1
-	MaxGrace = 180
-)
+// maxGrace is Ganesha's bound on the grace period, in seconds.
+const maxGrace = 180
 
 // Settings is all that a server's task is told.
 type Settings struct {
@@ -75,6 +64,15 @@ var (
 	logLevels   = map[string]string{"error": "NIV_CRIT", "warn": "NIV_WARN", "event": "NIV_EVENT", "info": "NIV_INFO", "debug": "NIV_DEBUG"}
 )
 
+// GaneshaAccess is the rule's Access_Type.
+func (r Rule) GaneshaAccess() string { return accessTypes[r.Access] }
+
+// GaneshaSquash is the rule's Squash.
+func (r Rule) GaneshaSquash() string { return squashTypes[r.Squash] }
+
+// GaneshaLogLevel is the value of Ganesha's flag -N.
+func (s Settings) GaneshaLogLevel() string { return logLevels[s.LogLevel] }
+
 var (
 	plainName  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 	exportPath = regexp.MustCompile(`^(/[A-Za-z0-9._-]+)+$`)
@@ -114,8 +112,8 @@ func (s Settings) Validate() error {
 		return faultAt("name", "%q is not a server's name", s.Name)
 	case logLevels[s.LogLevel] == "":
 		return faultAt("logLevel", "%q is not error, warn, event, info or debug", s.LogLevel)
-	case s.GraceSeconds < MinGrace || s.GraceSeconds > MaxGrace:
-		return faultAt("gracePeriod", "must be from %d to %d seconds", MinGrace, MaxGrace)
+	case s.GraceSeconds < 0 || s.GraceSeconds > maxGrace:
+		return faultAt("gracePeriod", "must be from 0 to %d seconds", maxGrace)
 	case len(s.Exports) == 0:
 		return faultAt("exports", "must list at least one volume")
 	}
@@ -174,6 +172,16 @@ func (r Rule) validate(field string) error {
 		}
 	}
 	return nil
+}
+
+// Patterns are the addresses of a valid rule.
+func (r Rule) Patterns() []string {
+	var all []string
+	for _, address := range r.Addresses {
+		patterns, _ := clientPatterns(address)
+		all = append(all, patterns...)
+	}
+	return all
 }
 
 // clientPatterns spells an address as Ganesha's Clients key takes it. A host name is
