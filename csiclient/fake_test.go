@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/stowage/stowage/internal/base/unixsock"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -150,12 +151,7 @@ func (p *fakePlugin) expect(call, text string) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func wantError(t *testing.T, err error, code codes.Code, parts ...string) {
 	t.Helper()

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/testkit/looptest"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/mesos"
@@ -40,7 +41,7 @@ func (h host) moveToDisk(dir string, size int64) (remount func()) {
 	looptest.Run(h.t, "sync", "-f", dir)
 	return func() {
 		h.Eventually("the disk to be let go", func() bool { return unix.Unmount(dir, 0) == nil })
-		h.Eventually("its loop device to go", func() bool { return len(looptest.LoopsUnder(h.Dir)) == len(looptest.LoopsUnder(h.Nodes[0].PoolDir)) })
+		h.Eventually("its loop device to go", func() bool { return len(blockdev.LoopsBelow(h.Dir)) == len(blockdev.LoopsBelow(h.Nodes[0].PoolDir)) })
 		mount()
 	}
 }

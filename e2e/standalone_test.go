@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stowage/stowage/internal/standalone"
+	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -48,7 +48,7 @@ func TestStandaloneLeavesOnlyDataAfterSIGTERM(t *testing.T) {
 	c := testcluster.Start(t, testcluster.Options{})
 	c.Stowage("volume", "create", "v", "--size", "64MiB")
 	c.Stowage("run", "--volume", "v:data", "--", "sh", "-c", "echo kept > data/f")
-	if os.Geteuid() == 0 && (len(c.Mounts()) == 0 || len(standalone.LoopsBelow(c.Dir)) == 0) {
+	if os.Geteuid() == 0 && (len(c.Mounts()) == 0 || len(blockdev.LoopsBelow(c.Dir)) == 0) {
 		t.Fatal("a published volume has no mount, or no loop device")
 	}
 	run := c.Command("run", "--volume", "v:data", "--", "sh", "-c", "cd data && sleep 600")
@@ -61,7 +61,7 @@ func TestStandaloneLeavesOnlyDataAfterSIGTERM(t *testing.T) {
 	if pids, mounts := c.Processes(), c.Mounts(); len(pids)+len(mounts) > 0 {
 		t.Errorf("left the processes %v and the mounts %q", pids, mounts)
 	}
-	c.Eventually("the loop devices to go", func() bool { return len(standalone.LoopsBelow(c.Dir)) == 0 })
+	c.Eventually("the loop devices to go", func() bool { return len(blockdev.LoopsBelow(c.Dir)) == 0 })
 	if err := run.Wait(); err == nil {
 		t.Error("the run whose task was killed reported success")
 	}
@@ -146,7 +146,7 @@ func TestStandaloneReleasesADriveGroupsDevice(t *testing.T) {
 	s.Stowage("volume", "create", "v", "--size", "16MiB", "--profile", "bulk")
 	s.Stowage("run", "--volume", "v:data", "--", "sh", "-c", "echo kept > data/f")
 	s.StopStandalone(syscall.SIGTERM)
-	if mounts, loops := s.Mounts(), standalone.LoopsBelow(s.Dir); len(mounts)+len(loops) > 0 {
+	if mounts, loops := s.Mounts(), blockdev.LoopsBelow(s.Dir); len(mounts)+len(loops) > 0 {
 		t.Errorf("left the mounts %q and the loop devices %q", mounts, loops)
 	}
 	s.StartStandalone()

@@ -11,7 +11,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/stowage/stowage/internal/standalone"
+	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
@@ -29,7 +29,7 @@ func (h host) expectNothingOutside() {
 	if _, err := os.Lstat(h.dir.Root()); err == nil || len(h.Mounts()) > 0 {
 		h.t.Errorf("left %s (%v) or the mounts %q", h.dir.Root(), err, h.Mounts())
 	}
-	h.Eventually("the loop devices to go", func() bool { return len(standalone.LoopsBelow(h.Dir)) == 0 })
+	h.Eventually("the loop devices to go", func() bool { return len(blockdev.LoopsBelow(h.Dir)) == 0 })
 }
 
 func (h host) hasVolumes(idsByName map[string]string) bool {

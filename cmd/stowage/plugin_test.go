@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stowage/stowage/internal/testkit/looptest"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestPluginRefusesBadFlagsAndMakesNothing(t *testing.T) {
@@ -36,7 +36,7 @@ func TestPluginHonoursCSIEndpointAndWarnsOfDirectories(t *testing.T) {
 	go func() {
 		code <- execute(ctx, []string{"plugin", "--pool", dir + "/pool", "--directories"}, nil, &log, &log)
 	}()
-	looptest.Eventually(t, "the socket", func() bool {
+	testenv.Eventually(t, "the socket", func() bool {
 		_, err := os.Stat(dir + "/csi.sock")
 		return err == nil
 	})

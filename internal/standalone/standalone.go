@@ -32,8 +32,6 @@ const (
 	firstPort, lastPort = 31000, 32000
 	// leftoverGrace is how long the processes of a killed run get to stop by themselves.
 	leftoverGrace = 3 * time.Second
-	// lockWait covers the moment in which a killed run still holds its store and port.
-	lockWait = 2 * time.Second
 )
 
 // Options configure Run.
@@ -79,7 +77,12 @@ func Run(ctx context.Context, options Options) error {
 		return fmt.Errorf("--work-dir: %w", err)
 	}
 	storePath := Store(options.WorkDir).Path
-	store, err := patiently(ctx, checkpoint.ErrLocked, func() (*checkpoint.Store, error) { return checkpoint.Open(storePath) })
+	// A killed run holds its store and its port for a moment longer.
+	var store *checkpoint.Store
+	err = backoff.While(ctx, checkpoint.ErrLocked, func() (err error) {
+		store, err = checkpoint.Open(storePath)
+		return err
+	})
 	if errors.Is(err, checkpoint.ErrLocked) {
 		return fmt.Errorf("another stowage standalone is running in %s", options.WorkDir)
 	} else if err != nil {
@@ -90,7 +93,11 @@ func Run(ctx context.Context, options Options) error {
 		return fmt.Errorf("%s: %w", storePath, err)
 	}
 	_ = os.Remove(URLFile(options.WorkDir)) // A killed run leaves it.
-	listener, err := patiently(ctx, unix.EADDRINUSE, func() (*net.TCPListener, error) { return net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address)) })
+	var listener *net.TCPListener
+	err = backoff.While(ctx, unix.EADDRINUSE, func() (err error) {
+		listener, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("%w: choose another address with --listen", err)
 	}
@@ -210,15 +217,6 @@ func makeWorkDir(dir string) (string, error) {
 		return "", err
 	}
 	return filepath.EvalSymlinks(dir)
-}
-
-func patiently[T any](ctx context.Context, passing error, try func() (T, error)) (T, error) {
-	for deadline := time.Now().Add(lockWait); ; {
-		result, err := try()
-		if !errors.Is(err, passing) || time.Now().After(deadline) || backoff.Sleep(ctx, 20*time.Millisecond) != nil {
-			return result, err
-		}
-	}
 }
 
 func hostResources() ([]*mesos.Resource, error) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
+	"github.com/stowage/stowage/internal/base/errlist"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/spec/drivegroup"
 )
@@ -26,7 +27,7 @@ type Change struct {
 func unanswered[T any](answers []cluster.Answer[T]) (err error) {
 	for _, answer := range answers {
 		if answer.Missed() {
-			err = errors.Join(err, fmt.Errorf("%s: %w", answer.Host.Name, answer.Err))
+			err = errlist.Of(err, fmt.Errorf("%s: %w", answer.Host.Name, answer.Err))
 		}
 	}
 	return err
@@ -72,7 +73,7 @@ func Apply(ctx context.Context, c *cluster.Cluster, specs []drivegroup.Spec, dry
 	for i, spec := range specs {
 		var failed error
 		changes[i], failed = gather(spec, i, answers)
-		err = errors.Join(err, failed)
+		err = errlist.Of(err, failed)
 	}
 	return changes, err
 }
@@ -96,7 +97,7 @@ func gather(spec drivegroup.Spec, i int, answers []cluster.Answer[[]deviceapi.Ap
 			change.Notes = append(change.Notes, answer.Host.Name+": "+note)
 		}
 		for _, failure := range applied.Failures {
-			err = errors.Join(err, fmt.Errorf("%s: %s", answer.Host.Name, failure))
+			err = errlist.Of(err, fmt.Errorf("%s: %s", answer.Host.Name, failure))
 		}
 	}
 	for _, name := range spec.Placement.Hosts {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/prometheus/procfs"
+	"github.com/stowage/stowage/internal/base/mounttable"
 )
 
 const tcpListen = 0x0A
@@ -135,13 +136,7 @@ func propagation(pid int, dir string) ([]string, error) {
 	}
 	defer table.Close()
 	mounts, err := mountinfo.GetMountsFromReader(table, nil)
-	holder := &mountinfo.Info{}
-	for _, m := range mounts {
-		if strings.HasPrefix(dir+"/", strings.TrimSuffix(m.Mountpoint, "/")+"/") && len(m.Mountpoint) >= len(holder.Mountpoint) {
-			holder = m
-		}
-	}
-	return strings.Fields(holder.Optional), err
+	return strings.Fields(mounttable.Holder(mounts, dir).Optional), err
 }
 
 func receives(receiver, sender []string) bool {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/stowage/stowage/internal/base/mounttable"
 	"golang.org/x/sys/unix"
 )
 
@@ -37,11 +38,5 @@ func isMountedReadOnly(path string) (bool, error) {
 		return false, err
 	}
 	mounts, err := mountinfo.GetMounts(mountinfo.ParentsFilter(resolved))
-	var nearest mountinfo.Info
-	for _, mount := range mounts {
-		if len(mount.Mountpoint) >= len(nearest.Mountpoint) && strings.HasPrefix(resolved+"/", strings.TrimSuffix(mount.Mountpoint, "/")+"/") {
-			nearest = *mount
-		}
-	}
-	return slices.Contains(strings.Split(nearest.Options, ","), "ro"), err
+	return slices.Contains(strings.Split(mounttable.Holder(mounts, resolved).Options, ","), "ro"), err
 }

@@ -17,12 +17,7 @@ import (
 
 const id = "../vg0/data 1"
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func write(t *testing.T, path string) string {
 	t.Helper()

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/stowage/stowage/internal/base/mounttable"
 	"golang.org/x/sys/unix"
 )
 
@@ -55,18 +56,6 @@ func detach(point string) error {
 	}
 }
 
-// holder returns the mount that a path without links is on.
-func holder(path string) (*mountinfo.Info, error) {
-	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return !hasPrefix(path, m.Mountpoint), false })
-	found := &mountinfo.Info{}
-	for _, m := range mounts {
-		if len(m.Mountpoint) >= len(found.Mountpoint) {
-			found = m
-		}
-	}
-	return found, err
-}
-
 func isShared(m *mountinfo.Info) bool { return strings.Contains(m.Optional, "shared:") }
 
 // ShareMounts makes the state directory a shared mount if the work directory is on one. An agent with the isolator
@@ -75,14 +64,13 @@ func (d Dir) ShareMounts() error {
 	if !d.isMovedOut() || os.Geteuid() != 0 {
 		return nil
 	}
-	work, workErr := holder(resolve(d.work))
-	root, rootErr := holder(d.root)
-	if err := errors.Join(workErr, rootErr); err != nil || !isShared(work) || isShared(root) {
+	table, err := mountinfo.GetMounts(nil)
+	if err != nil || !isShared(mounttable.Holder(table, resolve(d.work))) || isShared(mounttable.Holder(table, d.root)) {
 		return err
 	}
 	moving.Lock()
 	defer moving.Unlock()
-	err := bindOnItself(d.root)
+	err = bindOnItself(d.root)
 	if err == nil {
 		err = unix.Mount("", d.root, "", unix.MS_REC|unix.MS_SHARED, "")
 	}

@@ -9,8 +9,10 @@ import (
 	"testing"
 
 	"github.com/gofrs/flock"
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/stowage/stowage/internal/base/mounttable"
 	"github.com/stowage/stowage/internal/base/unixsock"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
@@ -234,8 +236,10 @@ func TestTheStateDirIsSharedOnceTheAgentSharesItsWorkDir(t *testing.T) {
 	s.write("work/"+target+"/f", "data")
 	arrangements["shared by the agent"](s)
 	s.must(d.ShareMounts())
-	if m, err := holder(d.Plugin(plugin)); err != nil || !isShared(m) {
-		t.Errorf("the plugin's directory is on %+v (%v)", m, err)
+	table, err := mountinfo.GetMounts(nil)
+	s.must(err)
+	if m := mounttable.Holder(table, d.Plugin(plugin)); !isShared(m) {
+		t.Errorf("the plugin's directory is on %+v", m)
 	}
 	s.expect("work/"+target+"/f", "data")
 	s.must(unix.Unmount(s.path("work/"+target), 0))

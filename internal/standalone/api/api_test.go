@@ -25,18 +25,14 @@ import (
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/standalone/engine"
 	"github.com/stowage/stowage/internal/standalone/process"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/agentpb"
 	"github.com/stowage/stowage/mesos/masterpb"
 	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func newEngine(t testing.TB) *engine.Engine {
 	dir, log := t.TempDir(), logrus.New()

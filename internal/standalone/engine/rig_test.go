@@ -18,6 +18,7 @@ import (
 
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/standalone/process"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/masterpb"
 	"github.com/stowage/stowage/mesos/resourceprovider"
@@ -78,12 +79,7 @@ func (r *rig) view(what masterpb.Call_Type) *masterpb.Response {
 	return response
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func wantStatus(t testing.TB, err error, status int) {
 	t.Helper()

@@ -71,7 +71,7 @@ func (e *Engine) recover() error {
 	if err != nil {
 		return err
 	}
-	return e.Store.Scan(taskBucket, e.recoverTask)
+	return checkpoint.ScanJSON(e.Store, taskBucket, e.recoverTask)
 }
 
 func (e *Engine) recoverAgent(agent agentRecord) error {
@@ -127,7 +127,7 @@ func (e *Engine) saveAgent() error {
 		}
 		agent.Reserved = append(agent.Reserved, encoded)
 	}
-	return e.saveJSON(agentBucket, agentKey, agent)
+	return checkpoint.CommitJSON(e.Store, agentBucket, agentKey, agent)
 }
 
 // saveTask needs no lock. The outcome is nil until the task has ended.
@@ -138,24 +138,14 @@ func (e *Engine) saveTask(t *task, outcome *mesos.TaskStatus) error {
 	if err := errors.Join(frameworkErr, infoErr, outcomeErr); err != nil {
 		return err
 	}
-	return e.saveJSON(taskBucket, t.containerID, taskRecord{Framework: framework, Task: info, Outcome: ended})
-}
-
-func (e *Engine) saveJSON(bucket checkpoint.Bucket, key string, record any) error {
-	value, err := json.Marshal(record)
-	if err != nil {
-		return err
-	}
-	return e.Store.Commit(checkpoint.Write{Bucket: bucket, Key: key, Value: value})
+	return checkpoint.CommitJSON(e.Store, taskBucket, t.containerID, taskRecord{Framework: framework, Task: info, Outcome: ended})
 }
 
 // recoverTask keeps an earlier run's task, which has ended, for its framework to hear of.
-func (e *Engine) recoverTask(containerID string, value []byte) error {
+func (e *Engine) recoverTask(containerID string, record taskRecord) error {
 	const leastWaitForFramework = time.Minute
-	var record taskRecord
 	frameworkInfo, info, outcome := &mesos.FrameworkInfo{}, &mesos.TaskInfo{}, &mesos.TaskStatus{}
-	err := json.Unmarshal(value, &record)
-	err = errors.Join(err, proto.Unmarshal(record.Framework, frameworkInfo), proto.Unmarshal(record.Task, info))
+	err := errors.Join(proto.Unmarshal(record.Framework, frameworkInfo), proto.Unmarshal(record.Task, info))
 	if len(record.Outcome) > 0 {
 		err = errors.Join(err, proto.Unmarshal(record.Outcome, outcome))
 	}

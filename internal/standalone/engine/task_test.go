@@ -67,15 +67,6 @@ func (s *scheduler) file(task, name string) string {
 	return string(data)
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("waited in vain for ", what)
-		}
-	}
-}
-
 // withVolume offers a framework a persistent volume, and returns it with the directory behind it.
 func (r *rig) withVolume() (p *testProvider, s *scheduler, volume *mesos.Resource, target string) {
 	p = r.provider()
@@ -211,7 +202,7 @@ func TestKillGivesGraceAndThenForce(t *testing.T) {
 	s := r.scheduler(frameworkInfo(role))
 	polite := `(trap 'sleep 0.1; echo bye; exit' TERM; echo up; while :; do sleep 0.05; done) & wait`
 	s.launch(s.offer(), command("polite", polite), command("deaf", `trap '' TERM; echo up; sleep 600`))
-	eventually(t, "both tasks", func() bool { return s.file("polite", "stdout")+s.file("deaf", "stdout") == "up\nup\n" })
+	testenv.Eventually(t, "both tasks", func() bool { return s.file("polite", "stdout")+s.file("deaf", "stdout") == "up\nup\n" })
 	s.kill("deaf", time.Hour)
 	s.kill("polite", time.Hour)
 	if status := s.taskStatus(mesos.TaskState_TASK_KILLED); status.TaskId.GetValue() != "polite" || s.file("polite", "stdout") != "up\nbye\n" {
@@ -229,7 +220,7 @@ func TestTasksEndWithTheirFramework(t *testing.T) {
 	s.launch(s.offer(), command("t", "sleep 600"))
 	s.taskStatus(mesos.TaskState_TASK_RUNNING)
 	s.stream.Close()
-	eventually(t, "the task's end", func() bool { return len(r.view(masterpb.Call_GET_TASKS).GetTasks.CompletedTasks) == 1 })
+	testenv.Eventually(t, "the task's end", func() bool { return len(r.view(masterpb.Call_GET_TASKS).GetTasks.CompletedTasks) == 1 })
 	if o := r.scheduler(frameworkInfo(role)).offer(); !has(o, mesos.Scalar("cpus", 4)) {
 		t.Errorf("the offer is %v", o)
 	}

@@ -3,9 +3,7 @@
 package process
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -46,11 +44,7 @@ func Recover(store *checkpoint.Store, grace time.Duration, log logrus.FieldLogge
 	}
 	r := &Runner{store: store, log: log, bootID: strings.TrimSpace(string(bootID))}
 	left := map[string]record{}
-	err = store.Scan(bucket, func(mark string, value []byte) error {
-		var rec record
-		if err := json.Unmarshal(value, &rec); err != nil {
-			return fmt.Errorf("the record of process %s is damaged: %w", mark, err)
-		}
+	err = checkpoint.ScanJSON(store, bucket, func(mark string, rec record) error {
 		left[mark] = rec
 		return nil
 	})
@@ -163,11 +157,7 @@ func (r *Runner) save(spec Spec, mark string, leader member) error {
 	if spec.Brief {
 		return nil
 	}
-	value, err := json.Marshal(record{Name: spec.Name, BootID: r.bootID, Leader: leader})
-	if err != nil {
-		return err
-	}
-	return r.store.Commit(checkpoint.Write{Bucket: bucket, Key: mark, Value: value})
+	return checkpoint.CommitJSON(r.store, bucket, mark, record{Name: spec.Name, BootID: r.bootID, Leader: leader})
 }
 
 func (r *Runner) forget(spec Spec, mark string) error {

@@ -14,14 +14,10 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/stowage/stowage/checkpoint"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func newRunner(t *testing.T) *Runner {
 	store, err := checkpoint.Open(filepath.Join(t.TempDir(), "state.db"))

@@ -2,9 +2,7 @@ package claim
 
 import (
 	"context"
-	"errors"
 	"os"
-	"time"
 
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/storage/blockdev"
@@ -29,12 +27,5 @@ func (c Claim) Open(ctx context.Context, access blockdev.Access) (f *os.File, er
 // WhileBusy repeats a call for a moment while it fails with EBUSY. An exclusive hold outlasts its owner's close
 // when a loop device is still detaching, or a child process is between fork and exec.
 func WhileBusy(ctx context.Context, call func() error) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	delays := backoff.Delays{First: 2 * time.Millisecond, Limit: 100 * time.Millisecond}
-	for {
-		if err := call(); !errors.Is(err, unix.EBUSY) || delays.Wait(ctx) != nil {
-			return err
-		}
-	}
+	return backoff.While(ctx, unix.EBUSY, call)
 }

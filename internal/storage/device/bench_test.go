@@ -12,6 +12,7 @@ import (
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/testkit/looptest"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 // BenchmarkScan takes turns with lsblk and blkid over the same 100 loop devices, of which every other one has ext4.
@@ -67,7 +68,7 @@ func BenchmarkAttachToClaimed(b *testing.B) {
 	for i := 0; b.Loop(); i++ {
 		began := time.Now()
 		r.plug(0, fmt.Sprint(i))
-		looptest.Eventually(b, "the claim", func() bool {
+		testenv.Eventually(b, "the claim", func() bool {
 			return slices.ContainsFunc(r.held(), func(c claim.Claim) bool {
 				return c.State == deviceapi.Ready && strings.HasPrefix(c.DeviceID, fmt.Sprint("loop-", i, "-"))
 			})

@@ -415,7 +415,7 @@ func TestStormOfEventsCostsLittleAndChangesNothing(t *testing.T) {
 	reconciles := r.host.reconciles.Load()
 	r.runInBackground()
 	events := 0
-	looptest.Eventually(t, "two scans", func() bool {
+	testenv.Eventually(t, "two scans", func() bool {
 		for range 20 {
 			must(t, os.WriteFile("/sys/block/"+r.slots[0].Name+"/uevent", []byte("change"), 0))
 			events++
@@ -423,7 +423,7 @@ func TestStormOfEventsCostsLittleAndChangesNothing(t *testing.T) {
 		return noisy.Load() >= 2
 	})
 	r.plug(2, "new")
-	looptest.Eventually(t, "the new device to be seen", func() bool {
+	testenv.Eventually(t, "the new device to be seen", func() bool {
 		devices, err := r.Devices(t.Context())
 		return err == nil && len(devices) == 3
 	})

@@ -20,6 +20,7 @@ import (
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/testkit/looptest"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/sirupsen/logrus"
 )
 
@@ -30,12 +31,7 @@ const (
 
 func TestMain(m *testing.M) { looptest.Main(m) }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func wantError(t *testing.T, err error, part string) {
 	t.Helper()
@@ -125,7 +121,7 @@ func (r *rig) restart() {
 }
 
 func (r *rig) idle() {
-	looptest.Eventually(r.t, "the work on devices to end", func() bool {
+	testenv.Eventually(r.t, "the work on devices to end", func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		return len(r.jobs) == 0

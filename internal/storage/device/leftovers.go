@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/stowage/stowage/internal/base/errlist"
 	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"golang.org/x/sys/unix"
@@ -74,7 +75,7 @@ func DetachFences(dir string) (failures error) {
 		if fence != nil {
 			err = fence.Detach()
 		}
-		failures = errors.Join(failures, err)
+		failures = errlist.Of(failures, err)
 	}
 	return failures
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/base/mounttable"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"golang.org/x/sys/unix"
@@ -145,14 +146,14 @@ func (w *worker) unmountInClaim(lazily bool) error {
 }
 
 func (w *worker) unmount(at string, lazily bool) error {
-	flags := unix.UMOUNT_NOFOLLOW
+	flags := 0
 	if lazily {
-		flags |= unix.MNT_DETACH
+		flags = unix.MNT_DETACH
 	}
 	if mounted, err := mountinfo.Mounted(at); !mounted && (err == nil || errors.Is(err, fs.ErrNotExist)) {
 		return nil
 	}
-	return os.NewSyscallError("unmount "+at, claim.WhileBusy(w.ctx, func() error { return unix.Unmount(at, flags) }))
+	return mounttable.Unmount(w.ctx, at, flags)
 }
 
 // poolIsBare reports whether a pool is known to hold no data at all, whatever the records say.

@@ -62,10 +62,7 @@ func (m *Manager) current() (settings, error) {
 
 // save replaces the settings. The caller has the turn.
 func (m *Manager) save(s settings) error {
-	data, err := json.Marshal(s)
-	if err == nil {
-		err = m.store.Commit(checkpoint.Write{Bucket: settingsBucket, Key: settingsKey, Value: data})
-	}
+	err := checkpoint.CommitJSON(m.store, settingsBucket, settingsKey, s)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err != nil {

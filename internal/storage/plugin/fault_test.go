@@ -14,6 +14,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/internal/base/erase"
+	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/testkit/looptest"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"golang.org/x/sys/unix"
@@ -264,8 +265,8 @@ func powerRig(t *testing.T) (r *rig, cut, boot func()) {
 	return r, func() { looptest.CutPower(t, disk) }, func() {
 		looptest.CutPower(t, disk)
 		r.Close()
-		looptest.Eventually(t, "the dead mounts to go", func() bool { return looptest.UnmountUnder(r.dir) == 0 })
-		looptest.Eventually(t, "the disk to mount", func() bool { return unix.Mount(slot.Path, disk, "ext4", 0, "") == nil })
+		testenv.Eventually(t, "the dead mounts to go", func() bool { return looptest.UnmountUnder(r.dir) == 0 })
+		testenv.Eventually(t, "the disk to mount", func() bool { return unix.Mount(slot.Path, disk, "ext4", 0, "") == nil })
 		r.restart()
 	}
 }
@@ -349,8 +350,8 @@ func TestCallsOnOneVolumeNeverOverlap(t *testing.T) {
 	calls.Wait()
 	wantCode(t, err, codes.Aborted)
 	must(t, otherErr)
-	if runs, _ := os.ReadFile(gate + ".runs"); string(runs) != "run\n" || len(looptest.LoopsUnder(r.volumeDir())) != 2 {
-		t.Errorf("mkfs ran %q; loop devices: %v", runs, looptest.LoopsUnder(r.volumeDir()))
+	if runs, _ := os.ReadFile(gate + ".runs"); string(runs) != "run\n" || len(blockdev.LoopsBelow(r.volumeDir())) != 2 {
+		t.Errorf("mkfs ran %q; loop devices: %v", runs, blockdev.LoopsBelow(r.volumeDir()))
 	}
 }
 

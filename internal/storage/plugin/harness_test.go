@@ -16,6 +16,7 @@ import (
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/testkit/looptest"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/sirupsen/logrus"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -73,12 +74,7 @@ func (r *rig) restart() {
 	r.Plugin = plugin
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func wantCode(t testing.TB, err error, want codes.Code) {
 	t.Helper()
@@ -192,7 +188,7 @@ func (r *rig) problem(id, path string) string {
 
 func (r *rig) waitForNoLoops() {
 	r.t.Helper()
-	looptest.Eventually(r.t, "the loop devices to go", func() bool { return len(looptest.LoopsUnder(r.volumeDir())) == 0 })
+	testenv.Eventually(r.t, "the loop devices to go", func() bool { return len(blockdev.LoopsBelow(r.volumeDir())) == 0 })
 }
 
 // wantNothingLeft checks that no file, loop device, target or capacity has leaked.

@@ -193,7 +193,7 @@ func TestATenantCanReachNoRecord(t *testing.T) {
 		must(t, r.unpublish(r.id))
 		wantCode(t, r.remove(r.id), codes.FailedPrecondition)
 		must(t, r.unpublishAt(r.id, r.dir+"/second"))
-		looptest.Eventually(t, "the fence to go", func() bool {
+		testenv.Eventually(t, "the fence to go", func() bool {
 			fence, err := blockdev.FindFence(r.claim.Token)
 			must(t, err)
 			return fence == nil || fence.Close() != nil

@@ -13,7 +13,8 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/internal/base/unixsock"
-	"github.com/stowage/stowage/internal/testkit/looptest"
+	"github.com/stowage/stowage/internal/storage/blockdev"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
@@ -37,7 +38,7 @@ func (v *victim) start() {
 	v.process.Env = append(os.Environ(), servedDir+"="+v.dir)
 	must(v.t, v.process.Start())
 	dial := func(ctx context.Context, _ string) (net.Conn, error) { return unixsock.Dial(ctx, v.dir+"/csi.sock") }
-	looptest.Eventually(v.t, "the plugin to listen", func() bool {
+	testenv.Eventually(v.t, "the plugin to listen", func() bool {
 		conn, err := dial(v.t.Context(), "")
 		return err == nil && conn.Close() == nil
 	})
@@ -100,7 +101,7 @@ func TestSIGKILLInMidCall(t *testing.T) {
 				writeSynced(t, dataPath(r.target(id), access), "kept")
 			}
 			wantText(t, dataPath(r.target(id), access), "kept")
-			if loops := looptest.LoopsUnder(r.volumeDir()); len(loops) != 1 {
+			if loops := blockdev.LoopsBelow(r.volumeDir()); len(loops) != 1 {
 				t.Fatalf("loop devices: %v", loops)
 			}
 			v.call(func() error {

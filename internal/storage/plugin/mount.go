@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/stowage/stowage/internal/base/mounttable"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"golang.org/x/sys/unix"
@@ -120,11 +121,11 @@ func (owns owner) unmount(ctx context.Context, target string) error {
 			return refused("something else is mounted on %s", target)
 		}
 		blockdev.Thaw(target)
-		err = claim.WhileBusy(ctx, func() error { return unix.Unmount(target, unix.UMOUNT_NOFOLLOW) })
+		err = mounttable.Unmount(ctx, target, 0)
 		if errors.Is(err, unix.EBUSY) {
 			return refused("%s is busy: a process uses it, or something is mounted inside it", target)
 		} else if err != nil {
-			return fmt.Errorf("unmount %s: %w", target, err)
+			return err
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stowage/stowage/internal/base/unixsock"
 	"github.com/stowage/stowage/internal/storage/pooldir"
 	"github.com/stowage/stowage/internal/testkit/looptest"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 )
@@ -42,7 +43,7 @@ func (r *rig) serve() *csiclient.Client {
 
 func wantMissing(t *testing.T, client *csiclient.Client, id string) {
 	t.Helper()
-	looptest.Eventually(t, "the pool to be missed", func() bool {
+	testenv.Eventually(t, "the pool to be missed", func() bool {
 		err := client.Probe(t.Context())
 		return err != nil && !strings.Contains(err.Error(), errChanged.Error())
 	})
@@ -58,7 +59,7 @@ func wantMissing(t *testing.T, client *csiclient.Client, id string) {
 
 func wantBack(t *testing.T, client *csiclient.Client, id string) {
 	t.Helper()
-	looptest.Eventually(t, "the pool to be back", func() bool { return client.Probe(t.Context()) == nil })
+	testenv.Eventually(t, "the pool to be back", func() bool { return client.Probe(t.Context()) == nil })
 	if identity, err := client.Identity(t.Context(), id); err != nil || string(identity) != "mine" {
 		t.Fatalf("got %q (%v)", identity, err)
 	}
@@ -107,9 +108,9 @@ func TestPoolOnAFailedDiskIsLetGoAndComesBack(t *testing.T) {
 	must(t, r.setIdentity(id, "mine"))
 	client, disk := r.serve(), r.dir+"/disk"
 	looptest.CutPower(t, disk)
-	looptest.Eventually(t, "the plugin to let go of the disk", func() bool { return client.Probe(t.Context()) != nil && unix.Unmount(disk, 0) == nil })
+	testenv.Eventually(t, "the plugin to let go of the disk", func() bool { return client.Probe(t.Context()) != nil && unix.Unmount(disk, 0) == nil })
 	wantMissing(t, client, id)
-	looptest.Eventually(t, "the disk to mount", func() bool { return unix.Mount(slot.Path, disk, "ext4", 0, "") == nil })
+	testenv.Eventually(t, "the disk to mount", func() bool { return unix.Mount(slot.Path, disk, "ext4", 0, "") == nil })
 	wantBack(t, client, id)
 }
 

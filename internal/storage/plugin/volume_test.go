@@ -298,7 +298,7 @@ func TestOneLoopDeviceThatGoesByItself(t *testing.T) {
 		r.restart()
 		must(t, r.publish(id, access))
 		must(t, r.publishAt(id, access, target+"2"))
-		loops := looptest.LoopsUnder(r.volumeDir())
+		loops := blockdev.LoopsBelow(r.volumeDir())
 		if len(loops) != 1 {
 			t.Fatalf("%s: loop devices %v", access, loops)
 		}
@@ -316,7 +316,7 @@ func TestOneLoopDeviceThatGoesByItself(t *testing.T) {
 		// A device that an operator attached by hand is used, not doubled.
 		byHand := looptest.NewSlot(t).Attach(r.imagePath(id))
 		must(t, r.publish(id, access))
-		if loops := looptest.LoopsUnder(r.volumeDir()); !slices.Equal(loops, []string{byHand.Name}) {
+		if loops := blockdev.LoopsBelow(r.volumeDir()); !slices.Equal(loops, []string{byHand.Name}) {
 			t.Errorf("%s: loop devices %v", access, loops)
 		}
 		must(t, r.unpublish(id))
@@ -329,7 +329,7 @@ func TestOneLoopDeviceThatGoesByItself(t *testing.T) {
 func TestLoopDeviceIsTuned(t *testing.T) {
 	r, _ := smallRig(t, 48*mib, 32*mib)
 	id, _ := r.newPublished("v", "", 16*mib)
-	name := looptest.LoopsUnder(r.volumeDir())[0]
+	name := blockdev.LoopsBelow(r.volumeDir())[0]
 	for path, want := range map[string]string{"block/" + name + "/loop/dio": "1", "fs/ext4/" + name + "/extent_max_zeroout_kb": "0"} {
 		if got := blockdev.Attribute("/sys", path); got != want {
 			t.Errorf("%s is %q", path, got)

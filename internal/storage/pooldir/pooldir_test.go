@@ -10,14 +10,10 @@ import (
 	"testing"
 
 	"github.com/stowage/stowage/checkpoint"
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func TestStoreIsCopiedWholeWhileItIsWritten(t *testing.T) {
 	dir, copied := Dir(t.TempDir()), t.TempDir()+"/copy"

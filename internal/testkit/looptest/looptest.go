@@ -13,9 +13,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
-	"github.com/moby/sys/mountinfo"
+	"github.com/stowage/stowage/internal/base/mounttable"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"golang.org/x/sys/unix"
@@ -36,58 +35,25 @@ func Need(t testing.TB) {
 func Dir(t testing.TB) string {
 	t.Helper()
 	dir, err := filepath.EvalSymlinks(t.TempDir())
-	check(t, err)
+	testenv.Must(t, err)
 	t.Cleanup(func() {
-		Eventually(t, "the test's mounts and loop devices to go", func() bool {
+		testenv.Eventually(t, "the test's mounts and loop devices to go", func() bool {
 			// Detaching comes first: an image's path is lost with the mount that it is on.
-			loops := LoopsUnder(dir)
-			for _, name := range loops {
-				detachIfUnder(name, dir)
-			}
+			loops := blockdev.LoopsBelow(dir)
+			_ = blockdev.DetachLoopsBelow(dir) // One that stays is tried again.
 			return UnmountUnder(dir) == 0 && len(loops) == 0
 		})
 	})
 	return dir
 }
 
-// detachIfUnder checks the device while it is open, when its number cannot pass to someone else.
-func detachIfUnder(name, dir string) {
-	if f, err := os.Open("/dev/" + name); err == nil {
-		defer f.Close()
-		if strings.HasPrefix(blockdev.BackingFile("/sys/block/"+name), dir+"/") {
-			_ = unix.IoctlSetInt(int(f.Fd()), unix.LOOP_CLR_FD, 0)
-		}
-	}
-}
-
 // UnmountUnder unmounts what it can in a directory, as a reboot would, and returns how many mounts it found.
 func UnmountUnder(dir string) int {
-	mounts, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
-	for _, m := range slices.Backward(mounts) {
-		_ = unix.Unmount(m.Mountpoint, 0)
+	points, _ := mounttable.Below(dir)
+	for _, point := range slices.Backward(points) {
+		_ = unix.Unmount(point, 0)
 	}
-	return len(mounts)
-}
-
-// LoopsUnder returns the kernel names of the loop devices whose files are in a directory.
-func LoopsUnder(dir string) (names []string) {
-	devices, _ := filepath.Glob("/sys/block/loop*")
-	for _, device := range devices {
-		if strings.HasPrefix(blockdev.BackingFile(device), dir+"/") {
-			names = append(names, filepath.Base(device))
-		}
-	}
-	return names
-}
-
-// Eventually waits for a condition.
-func Eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
+	return len(points)
 }
 
 // Run runs a program, which must succeed, and returns its output.
@@ -104,18 +70,18 @@ func Run(t testing.TB, program string, args ...string) string {
 func Sum(t testing.TB, path string) [sha256.Size]byte {
 	t.Helper()
 	f, err := os.Open(path)
-	check(t, err)
+	testenv.Must(t, err)
 	defer f.Close()
 	hash := sha256.New()
 	_, err = io.Copy(hash, f)
-	check(t, err)
+	testenv.Must(t, err)
 	return [sha256.Size]byte(hash.Sum(nil))
 }
 
 // File makes a sparse file.
 func File(t testing.TB, path string, bytes int64) string {
 	t.Helper()
-	check(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, bytes)))
+	testenv.Must(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, bytes)))
 	return path
 }
 
@@ -136,7 +102,7 @@ func NewSlot(t testing.TB) *Slot {
 	for index := firstSlot; index < lastSlot; index++ {
 		name := fmt.Sprintf("loop%d", index)
 		lock, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-		check(t, err)
+		testenv.Must(t, err)
 		if unix.Bind(lock, &unix.SockaddrUnix{Name: "@stowage-test-" + name}) != nil || !remove(index) {
 			unix.Close(lock)
 			continue
@@ -172,8 +138,8 @@ func (s *Slot) index() (index int) {
 func (s *Slot) Attach(file string, options ...string) *Slot {
 	s.t.Helper()
 	f, err := control()
-	check(s.t, err)
-	check(s.t, unix.IoctlSetInt(int(f.Fd()), unix.LOOP_CTL_ADD, s.index()))
+	testenv.Must(s.t, err)
+	testenv.Must(s.t, unix.IoctlSetInt(int(f.Fd()), unix.LOOP_CTL_ADD, s.index()))
 	Run(s.t, "losetup", append(options, s.Path, file)...)
 	return s
 }
@@ -190,7 +156,7 @@ func (s *Slot) release() bool {
 // Detach unplugs the device.
 func (s *Slot) Detach() {
 	s.t.Helper()
-	Eventually(s.t, s.Name+" to detach", s.release)
+	testenv.Eventually(s.t, s.Name+" to detach", s.release)
 }
 
 // Scope returns a pattern that matches these slots and their partitions, and nothing else.
@@ -207,25 +173,18 @@ func CutPower(t testing.TB, mountPoint string) {
 	t.Helper()
 	const shutdown, noLogFlush = 0x8004587d, 2
 	f, err := os.Open(mountPoint)
-	check(t, err)
+	testenv.Must(t, err)
 	defer f.Close()
-	check(t, unix.IoctlSetPointerInt(int(f.Fd()), shutdown, noLogFlush))
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	testenv.Must(t, unix.IoctlSetPointerInt(int(f.Fd()), shutdown, noLogFlush))
 }
 
 // Patch writes bytes into a file or a device, durably.
 func Patch(t testing.TB, path string, offset int64, data []byte) {
 	t.Helper()
 	f, err := os.OpenFile(path, os.O_WRONLY, 0)
-	check(t, err)
+	testenv.Must(t, err)
 	_, err = f.WriteAt(data, offset)
-	check(t, errors.Join(err, f.Sync(), f.Close()))
+	testenv.Must(t, errors.Join(err, f.Sync(), f.Close()))
 }
 
 // Filesystem mounts a new ext4 at a path, on a device of its own, and returns that device.
@@ -234,7 +193,7 @@ func Filesystem(t testing.TB, at string, bytes int64) *Slot {
 	file := File(t, at+".img", bytes)
 	Run(t, "mkfs.ext4", "-q", "-m", "0", "-b", "4096", file)
 	slot := NewSlot(t).Attach(file)
-	check(t, os.Mkdir(at, 0o755))
-	check(t, unix.Mount(slot.Path, at, "ext4", 0, ""))
+	testenv.Must(t, os.Mkdir(at, 0o755))
+	testenv.Must(t, unix.Mount(slot.Path, at, "ext4", 0, ""))
 	return slot
 }

@@ -2,8 +2,10 @@ package looptest
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -13,35 +15,67 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const isolated = "STOWAGE_TEST_OWN_MOUNTS"
+const stageVariable = "STOWAGE_TEST_STAGE"
 
-// Main runs a package's tests, with root in a mount namespace of their own. Otherwise any namespace that another
-// program made meanwhile would copy the tests' mounts, and keep their devices busy.
-func Main(m *testing.M) {
-	// A fuzzing worker talks to its parent over descriptors that a child would not get.
-	if os.Geteuid() != 0 || os.Getenv(isolated) == "done" || slices.Contains(os.Args, "-test.fuzzworker") {
-		os.Exit(m.Run())
+// Main runs a package's tests as Isolated does, and exits.
+func Main(m *testing.M) { os.Exit(Isolated(m)) }
+
+// Isolated runs a package's tests, and returns their exit code. With root they get mount and PID namespaces of their
+// own. Then not even a test that times out leaves a mount or a process behind, and no namespace that another program
+// makes meanwhile can copy the tests' mounts and keep their devices busy.
+func Isolated(m *testing.M) int {
+	switch os.Getenv(stageVariable) {
+	case "":
+		return enterNamespaces(m)
+	case "init":
+		return reapOrphans()
+	default:
+		return m.Run()
 	}
-	if os.Getenv(isolated) == "new" {
-		DropCopiedMounts()
-		os.Setenv(isolated, "done")
-		os.Exit(m.Run())
+}
+
+func enterNamespaces(m *testing.M) int {
+	runtime.LockOSThread() // The child dies with this thread.
+	child := again("init")
+	child.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
+	if child.Start() != nil {
+		return m.Run()
 	}
+	_ = child.Wait() // The exit code tells of any failure.
+	return child.ProcessState.ExitCode()
+}
+
+func again(stage string) *exec.Cmd {
 	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
-	cmd.Env = append(os.Environ(), isolated+"=new")
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	// Go makes every mount of the new namespace private.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
-	err := cmd.Run()
-	if _, ran := errors.AsType[*exec.ExitError](err); err != nil && !ran {
-		os.Exit(m.Run())
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), stageVariable+"="+stage), os.Stdout, os.Stderr
+	return cmd
+}
+
+// reapOrphans is the namespace's first process.
+func reapOrphans() int {
+	tests := again("tests")
+	err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
+	if err == nil {
+		err = unix.Mount("proc", "/proc", "proc", 0, "")
 	}
-	os.Exit(cmd.ProcessState.ExitCode())
+	if err == nil {
+		dropCopiedMounts()
+		err = tests.Start()
+	}
+	for err == nil || errors.Is(err, unix.EINTR) {
+		var status unix.WaitStatus
+		var pid int
+		if pid, err = unix.Wait4(-1, &status, 0, nil); pid == tests.Process.Pid {
+			return status.ExitStatus()
+		}
+	}
+	fmt.Fprintln(os.Stderr, "cannot run the tests in their own namespaces:", err)
+	return 1
 }
 
 // DropCopiedMounts lets go of a new namespace's copies of other tests' mounts.
 // Make its mounts private first, or the originals go too.
-func DropCopiedMounts() {
+func dropCopiedMounts() {
 	mounts, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(os.TempDir()))
 	for _, m := range slices.Backward(mounts) {
 		if m.Mountpoint != os.TempDir() && strings.HasPrefix(m.Source, "/dev/loop") {

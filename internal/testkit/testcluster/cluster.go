@@ -14,14 +14,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
+	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/masterpb"
 )
 
 // patience bounds every wait. It is reached only by a test that fails.
-const patience = 90 * time.Second
+const patience = testenv.Patience
 
 // Options shape a cluster. The zero value is one host with a pool of 1 GiB.
 type Options struct {
@@ -136,18 +136,16 @@ func (c *Cluster) Tasks() []*mesos.Task {
 // Eventually waits for a condition.
 func (c *Cluster) Eventually(what string, holds func() bool) {
 	c.t.Helper()
-	deadline := time.Now().Add(patience)
-	for pause := 10 * time.Millisecond; !holds(); pause = min(pause*5/4, 250*time.Millisecond) {
-		for _, d := range c.daemons {
-			if d.died() {
-				c.t.Fatalf("%s ended while the test waited for %s", d.name, what)
-			}
+	testenv.Eventually(c.t, what, func() bool {
+		c.t.Helper()
+		if holds() {
+			return true
 		}
-		if time.Now().After(deadline) {
-			c.t.Fatalf("waited %v for %s", patience, what)
+		if i := slices.IndexFunc(c.daemons, (*daemon).died); i >= 0 {
+			c.t.Fatalf("%s ended while the test waited for %s", c.daemons[i].name, what)
 		}
-		time.Sleep(pause)
-	}
+		return false
+	})
 }
 
 // Command is a stowage client command against this cluster, not yet started. It ends with the test.

@@ -10,11 +10,12 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/moby/sys/mountinfo"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"github.com/stowage/stowage/internal/base/mounttable"
 	"github.com/stowage/stowage/internal/standalone"
+	"github.com/stowage/stowage/internal/storage/blockdev"
 )
 
 // daemon is a program that a test may stop and start again. Its output is appended to one log.
@@ -96,7 +97,7 @@ func (c *Cluster) finish() {
 		_ = unix.Unmount(mount, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) // One that stays is reported below.
 	}
 	for _, node := range c.Nodes {
-		if err := errors.Join(standalone.DetachLoopsBelow(node.PoolDir), standalone.Release(node.WorkDir)); err != nil {
+		if err := errors.Join(blockdev.DetachLoopsBelow(node.PoolDir), standalone.Release(node.WorkDir)); err != nil {
 			c.t.Error(err)
 		}
 	}
@@ -133,13 +134,10 @@ func (c *Cluster) Processes() (pids []int) {
 }
 
 // Mounts lists the mount points under Dir.
-func (c *Cluster) Mounts() (points []string) {
-	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(c.Dir))
+func (c *Cluster) Mounts() []string {
+	points, err := mounttable.Below(c.Dir)
 	if err != nil {
 		c.t.Error(err)
-	}
-	for _, mount := range mounts {
-		points = append(points, mount.Mountpoint)
 	}
 	return points
 }

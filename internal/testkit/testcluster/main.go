@@ -6,80 +6,31 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"sync"
-	"syscall"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/testkit/looptest"
 )
 
-const (
-	stageVariable = "STOWAGE_TEST_STAGE"
-	dirVariable   = "STOWAGE_TEST_DIR"
-)
+const dirVariable = "STOWAGE_TEST_DIR"
 
-// Main runs a package's tests. With root they get mount and PID namespaces of their own,
-// so that not even a test that times out leaves a mount or a process behind.
-func Main(m *testing.M) {
-	switch os.Getenv(stageVariable) {
-	case "":
-		os.Exit(enterNamespaces(m))
-	case "init":
-		os.Exit(reapOrphans())
-	default:
-		os.Exit(m.Run())
-	}
-}
+// Main is looptest.Main, with a directory for the programs that the tests build.
+func Main(m *testing.M) { os.Exit(runWithDir(m)) }
 
-func enterNamespaces(m *testing.M) int {
-	dir, err := os.MkdirTemp("", "stowage-bin-")
-	if err == nil {
-		defer os.RemoveAll(dir)
-		err = errors.Join(os.Chmod(dir, 0o755), os.Setenv(dirVariable, dir))
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	runtime.LockOSThread() // The child dies with this thread.
-	child := again("init")
-	child.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
-	if child.Start() != nil {
-		return m.Run()
-	}
-	_ = child.Wait() // The exit code says it all.
-	return child.ProcessState.ExitCode()
-}
-
-func again(stage string) *exec.Cmd {
-	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), stageVariable+"="+stage), os.Stdout, os.Stderr
-	return cmd
-}
-
-// reapOrphans is the namespace's first process.
-func reapOrphans() int {
-	tests := again("tests")
-	err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
-	if err == nil {
-		err = unix.Mount("proc", "/proc", "proc", 0, "")
-	}
-	if err == nil {
-		looptest.DropCopiedMounts()
-		err = tests.Start()
-	}
-	for err == nil || errors.Is(err, unix.EINTR) {
-		var status unix.WaitStatus
-		var pid int
-		if pid, err = unix.Wait4(-1, &status, 0, nil); pid == tests.Process.Pid {
-			return status.ExitStatus()
+func runWithDir(m *testing.M) int {
+	// The copies of the test binary that run in the namespaces inherit the directory.
+	if os.Getenv(dirVariable) == "" {
+		dir, err := os.MkdirTemp("", "stowage-bin-")
+		if err == nil {
+			defer os.RemoveAll(dir)
+			err = errors.Join(os.Chmod(dir, 0o755), os.Setenv(dirVariable, dir))
+		}
+		if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			return 1
 		}
 	}
-	fmt.Fprintln(os.Stderr, "cannot run the tests in their own namespaces:", err)
-	return 1
+	return looptest.Isolated(m)
 }
 
 var (
