@@ -62,7 +62,8 @@ func (c *Client) attempt(ctx context.Context, call call, invoke func(context.Con
 	}
 	var secrets map[string]string
 	if call.secrets != nil {
-		// Unavailable, because a failure for good would orphan what an earlier attempt made.
+		// Report Unavailable, so that the caller repeats the call. A final failure would orphan what an earlier attempt
+		// made.
 		if secrets, err = c.options.Secrets.read(call.secretFile); err != nil {
 			return call.failure(codes.Unavailable, err.Error(), nil)
 		}

@@ -21,7 +21,8 @@ func volumeOf(v *csi.Volume) Volume {
 	return Volume{ID: v.GetVolumeId(), Bytes: max(v.GetCapacityBytes(), 0), Context: v.GetVolumeContext()}
 }
 
-// CreateVolume makes a volume of exactly so many bytes, within reach of this node. Repeating it with one name makes one volume.
+// CreateVolume makes a volume of exactly so many bytes, within reach of this node. Repeating it with one name makes one
+// volume.
 func (c *Client) CreateVolume(ctx context.Context, name string, bytes int64, class Class) (Volume, error) {
 	p, err := c.plugin(ctx)
 	if err != nil {
@@ -106,7 +107,7 @@ func (c *Client) GetCapacity(ctx context.Context, class Class) (Capacity, error)
 		return Capacity{}, err
 	}
 	if limit := reply.MaximumVolumeSize; limit != nil && limit.Value <= 0 {
-		// Space in which no volume fits is none.
+		// Report no capacity if the plugin can make no volume of any size.
 		return Capacity{}, nil
 	}
 	return Capacity{Bytes: max(reply.AvailableCapacity, 0), MaxVolumeBytes: reply.MaximumVolumeSize.GetValue()}, nil

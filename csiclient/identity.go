@@ -19,7 +19,8 @@ const (
 	Promised        = "true"
 )
 
-// IdentityKey is the mutable parameter, and the key in ControllerGetVolume's volume context, that holds an identity in base64.
+// IdentityKey is the mutable parameter, and the key in ControllerGetVolume's volume context, that holds an identity in
+// base64.
 const IdentityKey = "stowage.io/identity"
 
 // MaxIdentityBytes is the size of the largest identity. Two copies of it fit in a claimed disk's label.

@@ -116,7 +116,7 @@ func usageOf(given *csi.VolumeUsage) Usage {
 		// For a block volume, plugins give the total alone.
 		return Usage{}
 	case available == 0 && used < total-total/10:
-		// A full filesystem's reserve explains a gap of up to a tenth.
+		// The plugin left the figure out: a gap of over a tenth is more than a full filesystem's reserve explains.
 		available = total - used
 	case used == 0 && available < total-total/10:
 		used = total - available

@@ -136,7 +136,7 @@ func parseSecrets(name string, data []byte) (secrets map[string]string, err erro
 		_, err = doc.Decode(&secrets)
 	}
 	if place, ok := errors.AsType[*document.Error](err); ok {
-		// The cause might quote a secret.
+		// Leave out the parser's error, which might quote a secret.
 		return nil, fmt.Errorf("%s: expected a JSON or YAML mapping from keys to strings", place.Place())
 	}
 	return secrets, err
@@ -161,7 +161,8 @@ func readSecretDir(dir string) (map[string]string, error) {
 			return nil, fmt.Errorf("%s is not UTF-8 text, as CSI needs a secret to be", path)
 		}
 		value := string(data)
-		// The end of a single line is the editor's; a PEM block keeps its own.
+		// Drop the newline that an editor adds to a single line. A value of several lines, such as a PEM block, keeps
+		// its own.
 		if line := strings.TrimRight(value, "\r\n"); !strings.Contains(line, "\n") {
 			value = line
 		}

@@ -10,7 +10,8 @@ type Capabilities struct {
 	GetCapacity       bool
 	Stage             bool
 	VolumeStats       bool
-	// TargetMustExist means that the caller makes the target directory, as in CSI v0, and the plugin does not remove it.
+	// TargetMustExist means that the caller makes the target directory, as in CSI v0, and the plugin does not remove
+	// it.
 	TargetMustExist bool
 	// KeepsIdentity means that SetIdentity and Identity work.
 	KeepsIdentity bool

@@ -35,11 +35,11 @@ func (l *Ledger) Hold(r *mesos.Resource, hold naming.Hold) *mesos.Resource {
 	return hold.On(naming.Unheld(r), l.run.Rand().Uint64())
 }
 
-// Returned is the form in which a volume comes back to a Mesos that has forgotten it. It is withheld
-// at first, since Mesos has also forgotten any task that still writes to it.
+// Returned is the form in which a volume comes back to a Mesos that has forgotten it. It is withheld at first, since
+// Mesos has also forgotten any task that still writes to it.
 //
-// A named volume is as it was. Another framework's is RAW, and reserved to the same role without
-// labels: with them, the framework would take it for a leftover of a lost task, and destroy it.
+// A named volume comes back unchanged. Another framework's volume comes back RAW, reserved to the same role but without
+// its labels. With them, that framework would take it for a leftover of a lost task, and destroy it.
 func (l *Ledger) Returned(r *mesos.Resource) *mesos.Resource {
 	returned, defaults := r.Clone(), l.head.GetDefaultReservations()
 	for i, reservation := range returned.GetReservations() {

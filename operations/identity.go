@@ -67,8 +67,8 @@ func (l *Ledger) Confirm() {
 // Vendor names the plugin to which the resources belong.
 func (l *Ledger) Vendor() string { return l.head.GetVendor() }
 
-// SetDefaults changes what new resources are made from, and with them those that
-// no one has reserved or converted. Mesos must not know the provider meanwhile.
+// SetDefaults changes the vendor and default reservations of new resources, and of those that no one has reserved or
+// converted. Call it only while the provider is not subscribed.
 func (l *Ledger) SetDefaults(vendor string, reservations []*mesos.Resource_ReservationInfo) {
 	samePlugin := vendor == l.Vendor()
 	if samePlugin && sameReservations(reservations, l.head.GetDefaultReservations()) {
@@ -110,7 +110,7 @@ func (l *Ledger) oweUpdate() {
 	l.saveHead()
 }
 
-// Doubtful reports whether Mesos takes the volume for the result of an operation that failed.
+// Doubtful reports whether Mesos shows the volume as converted by a speculative operation that has since failed.
 func (l *Ledger) Doubtful(id string) bool {
 	return slices.ContainsFunc(l.head.GetDoubtfulVolumes(), func(doubtful []byte) bool { return string(doubtful) == id })
 }

@@ -117,7 +117,7 @@ func (l *Ledger) end(op *record.Operation, status *mesos.OperationStatus) {
 	status.Uuid = l.newUUID()
 	op.Status, op.Class, op.EndedUnixNanos = l.addressed(op, status), nil, l.run.Now().UnixNano()
 	if op.GetAbandoned() {
-		// No status will tell Mesos of the volume that it may have left in the total.
+		// No status is sent for an abandoned operation, so an UPDATE_STATE must tell Mesos of any volume that it left.
 		l.oweUpdate()
 		l.retire(op)
 	} else {

@@ -17,7 +17,7 @@ func (l *Ledger) Announce() *resourceprovider.Call_UpdateState {
 
 	providerID := &mesos.ResourceProviderID{Value: new(l.ProviderID())}
 	for _, r := range slices.Concat(l.Pools(), l.Volumes()) {
-		// The parts are shared, since neither side modifies them.
+		// A shallow copy is enough, since neither the ledger nor the caller modifies a resource's parts.
 		state.Resources = append(state.Resources, &mesos.Resource{
 			ProviderId: providerID, Name: r.Name, Type: r.Type, Scalar: r.Scalar,
 			Reservations: r.Reservations, Disk: r.Disk, Shared: r.Shared,

@@ -56,7 +56,8 @@ func (l *Ledger) PlanPools(revision *Revision, free map[string]mesos.Quantity) {
 	}
 }
 
-// PlanListed accounts for a volume that the plugin lists. A size of 0, or an empty context, is no news.
+// PlanListed accounts for a volume that the plugin lists. A size of 0 or an empty context means "unknown", and changes
+// nothing.
 func (l *Ledger) PlanListed(revision *Revision, id string, size mesos.Quantity, context map[string]string) {
 	held := l.volumes[id]
 	if held == nil {
@@ -65,7 +66,8 @@ func (l *Ledger) PlanListed(revision *Revision, id string, size mesos.Quantity, 
 		}
 		return
 	}
-	// A task's resources must keep matching the total, and so must a framework's own records.
+	// Resize only a disk that nobody has reserved or converted, and leave a persistent volume's metadata alone. Tasks
+	// and frameworks hold copies of those resources, which must go on matching the total.
 	resized := size > 0 && l.isPlain(held) && (size < held.Quantity()-1 || size > held.Quantity())
 	relabelled := len(context) > 0 && !held.IsPersistent() && !sameContext(context, held.Source().GetMetadata())
 	if !resized && !relabelled {
@@ -81,7 +83,7 @@ func (l *Ledger) PlanListed(revision *Revision, id string, size mesos.Quantity, 
 	revision.replace(held, fresh)
 }
 
-// sameContext runs for every volume at every reconciliation, and so builds no map.
+// sameContext compares without building a map, because it runs for every volume at every reconciliation.
 func sameContext(context map[string]string, metadata *mesos.Labels) bool {
 	for _, label := range metadata.GetLabels() {
 		if value, ok := context[label.GetKey()]; !ok || value != label.GetValue() {

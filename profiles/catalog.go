@@ -19,8 +19,8 @@ import (
 	"github.com/stowage/stowage/mesos"
 )
 
-// settleTime is how long a changed YAML document must stay as it is. Half of one
-// can be valid, and what it said of a profile would be remembered for ever.
+// settleTime is how long a changed YAML document must stay unchanged before it is used. A half-written file can be
+// valid YAML, and a profile's first definition is remembered for ever.
 const settleTime = 100 * time.Millisecond
 
 // ErrInvalid marks profiles that Define refuses. Its other errors are the store's.

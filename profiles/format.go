@@ -66,7 +66,8 @@ func fromDocument(doc *document.Document) (Matrix, []string, error) {
 		return nil, warnings, err
 	}
 	if f.Matrix == nil && len(doc.Keys()) > 0 {
-		// To take the wrong file, or a slip in this key, for an empty set would withdraw every pool.
+		// Refuse a missing or empty key. Reading the wrong file, or a misspelt key, as an empty set would withdraw
+		// every pool.
 		return nil, warnings, doc.Errorf(matrixKey, `this key is missing or empty; to have no profiles, write {"%s": {}}`, matrixKey)
 	}
 	matrix := Matrix{}

@@ -55,7 +55,7 @@ func newSource(location string, transport http.RoundTripper) (source, error) {
 }
 
 func readFile(path string) ([]byte, error) {
-	// Opening a pipe would block for ever.
+	// Read only regular files, since opening a pipe would block for ever.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a regular file", path)
 	}
@@ -79,7 +79,7 @@ func download(ctx context.Context, client *http.Client, location, name string) (
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		// The outer error repeats the URL, query and all.
+		// Drop the outer error, which repeats the URL with its query.
 		return nil, fmt.Errorf("%s: %w", name, errors.Unwrap(err))
 	}
 	defer response.Body.Close()

@@ -111,7 +111,7 @@ func (c *change) remember(name string, d Definition) {
 	c.writes = append(c.writes, checkpoint.Write{Bucket: bucket, Key: seenKey(name), Value: c.encode(Matrix{name: c.seen[name]})})
 }
 
-// seenKey is short for a name of any length.
+// seenKey hashes the name, so that the key is short however long the name is.
 func seenKey(name string) string { return fmt.Sprintf("%s%x", seenPrefix, sha256.Sum256([]byte(name))) }
 
 // replace puts a matrix in force under a key; nil withdraws what is there.

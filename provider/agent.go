@@ -54,7 +54,8 @@ type Opening struct {
 	Unsettled []Delivery
 }
 
-// Delivery is an event. It comes again after a restart, until it is settled.
+// Delivery is an event. It is delivered again after each restart until the provider settles it, which marks it as dealt
+// with.
 type Delivery struct {
 	// Number is never 0 for an event.
 	Number uint64

@@ -98,7 +98,8 @@ func executorOf(task *mesos.Task) executorKey {
 	return executorKey{task.GetFrameworkId().GetValue(), cmp.Or(task.GetExecutorId().GetValue(), task.GetTaskId().GetValue())}
 }
 
-// Launches relies on the agent's keeping a task queued until its volumes are published.
+// Launches returns the executors that have a queued task. The agent keeps a task queued until its volumes are
+// published.
 func (a AgentAPI) Launches(ctx context.Context) ([]Launch, error) {
 	tasks, executors, err := a.Workload(ctx)
 	if err != nil {
@@ -133,7 +134,7 @@ func (a AgentAPI) Workload(ctx context.Context) (*agentpb.Response_GetTasks, []*
 	}
 	executors, err := a.get(ctx, agentpb.Call_GET_EXECUTORS)
 	if refusal, ok := errors.AsType[*mesos.StatusError](err); ok && refusal.Code == http.StatusNotImplemented {
-		// stowage standalone has no executors.
+		// stowage standalone has no executors, and does not implement the call.
 		err = nil
 	}
 	return tasks.GetGetTasks(), executors.GetGetExecutors().GetExecutors(), err

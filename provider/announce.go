@@ -8,8 +8,8 @@ import (
 	"github.com/stowage/stowage/mesos/resourceprovider"
 )
 
-// A speculative operation that crosses an UPDATE_STATE can abort the agent, so an
-// update waits for a lull in them. It does not wait for ever.
+// Delay an UPDATE_STATE until speculative operations pause, because one that crosses it can abort the agent. These
+// limits bound the delay.
 const (
 	lull = 300 * time.Millisecond
 	// maxHold applies while operations still go through.

@@ -17,7 +17,8 @@ import (
 const (
 	firstReconnect = 20 * time.Millisecond
 	slowReconnect  = time.Second
-	// refusalsToBelieve keeps one ill-timed agent restart from costing the provider its ID.
+	// refusalsToBelieve is how often the agent must turn the provider away before it gives up its ID. A single refusal
+	// may only be an agent that is restarting.
 	refusalsToBelieve = 5
 )
 
@@ -68,7 +69,8 @@ func (p *Provider) noteTrouble(err error) {
 	p.trouble = err
 }
 
-// awaitSpeculation holds a subscription back, since its first UPDATE_STATE cannot wait.
+// awaitSpeculation waits until no speculative operation is pending. A subscription must begin with an UPDATE_STATE,
+// which cannot be sent while one is.
 func (p *Provider) awaitSpeculation() {
 	if p.ledger.Speculating() {
 		p.noteTrouble(errWiping)
@@ -92,7 +94,7 @@ func (p *Provider) subscribe() (Subscription, error) {
 	}
 	p.ledger.SetDefaults(vendor(p.config.Info), p.config.Info.GetDefaultReservations())
 	if p.ledger.ProviderID() == "" {
-		// Volumes that nothing has open are then free in the first UPDATE_STATE.
+		// Lift the holds that are no longer needed now, so that the first UPDATE_STATE already offers those volumes.
 		p.tendHolds()
 	}
 	info := proto.CloneOf(p.config.Info)
@@ -128,7 +130,7 @@ func (p *Provider) adoptID(id string) error {
 	} else if known != "" {
 		return fmt.Errorf("the subscription is that of provider %s, and the ledger that of %s", id, known)
 	}
-	// An agent that restarted under a new ID a moment ago admits a new provider just the same.
+	// Ask for the agent's ID again: it may have restarted under a new one just before it admitted the provider.
 	agentID, err := turn.Call(p.run, p.config.Agent.ID)
 	if err != nil {
 		return err

@@ -65,7 +65,7 @@ func operationOf(s *record.Summary) Operation {
 	return op
 }
 
-// Status makes no call to the plugin or the agent.
+// Status reports the provider's health from memory. It makes no call to the plugin or the agent.
 func (p *Provider) Status() Status {
 	volumes := p.ledger.Volumes()
 	status := Status{

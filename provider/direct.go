@@ -49,7 +49,7 @@ func (s *directSubscription) Receive(context.Context) ([]Delivery, error) {
 func (s *directSubscription) Send(ctx context.Context, messages []Message) {
 	for _, m := range messages {
 		if m.Call != nil && s.stream.Send(ctx, m.Call) != nil {
-			// The next subscription begins with the whole state, which makes up for the call.
+			// Close the subscription rather than repeat the call. The next one begins by sending the whole state.
 			s.Close(ctx)
 			return
 		}

@@ -43,7 +43,7 @@ func (p *Provider) createDisk(op *record.Operation, resumed bool) ([]*mesos.Reso
 	disk := create.GetSource().Clone()
 	source := disk.Source()
 	if disk.IsPool() {
-		// A resumed operation may have its volume already, and must find out.
+		// A resumed operation goes on even if it is too large now, because the plugin may have made its volume already.
 		if err := p.checkSize(op); err != nil && !resumed {
 			return nil, err
 		}
@@ -68,7 +68,8 @@ func (p *Provider) mountRoot() *mesos.Resource_DiskInfo_Source_Mount {
 	return &mesos.Resource_DiskInfo_Source_Mount{Root: new("./" + path.Join("csi", plugin.GetType(), plugin.GetName(), "mounts"))}
 }
 
-// taken waits for the work on the ID, which may be the deletion that freed it.
+// taken reports whether a volume ID is in use. It first waits for any work on that ID, which may be a deletion that
+// frees it.
 func (p *Provider) taken(id string) bool {
 	for p.lanes.busy(id) {
 		turn.Sleep(p.run, takenPoll)
@@ -110,7 +111,7 @@ func (p *Provider) destroyDisk(op *record.Operation) ([]*mesos.Resource, error) 
 	}
 	known := p.profiles[source.GetProfile()] != nil
 	if imported || !known {
-		// Only the plugin can say where this space went.
+		// The pool that gets the freed space is unknown until the next GetCapacity, so ask now.
 		p.Reconcile()
 	}
 	if !known {

@@ -13,9 +13,10 @@ import (
 // The master offers its input again, and the agent would abort on hearing that a disk operation converted that.
 type dispute struct {
 	lanes map[lane]bool
-	// everything stands in for the lanes that an earlier run knew.
+	// everything disputes every lane. It is set after a restart, when the lanes that were in dispute are unknown.
 	everything bool
-	// urgent means that Stowage sent one of the operations. It tries again in a few seconds, so the update cannot wait long.
+	// urgent means that Stowage sent one of the operations. It tries again in a few seconds, so the update cannot wait
+	// long.
 	urgent bool
 }
 

@@ -56,7 +56,7 @@ func (p *Provider) accept(s *session, apply *resourceprovider.Event_ApplyOperati
 		p.send(s, nil, number)
 		return
 	}
-	// An operation that could not be listed in an UPDATE_STATE must stay out of the ledger.
+	// Refuse a malformed operation before the ledger records it, since no UPDATE_STATE could list it.
 	if err := vetOperation(apply.GetInfo(), apply.GetFrameworkId(), p.ledger.ProviderID()); err != nil {
 		p.log.WithError(err).WithField("operation", uuid.Text()).Error("The agent sent a malformed operation")
 		p.disown(s, uuid, err)
@@ -77,7 +77,8 @@ func (p *Provider) accept(s *session, apply *resourceprovider.Event_ApplyOperati
 	case !op.GetInfo().Speculative() && p.ledger.Vendor() != vendor(p.config.Info):
 		p.drop(op, errPluginReplaced)
 	case slices.ContainsFunc(op.GetInfo().Consumed(), p.isDoomed):
-		// Behind a purge that cannot finish, it would hold up every UPDATE_STATE.
+		// Drop it rather than queue it. If the purge never finishes, a queued operation would hold up every
+		// UPDATE_STATE.
 		p.drop(op, errBeingPurged)
 	default:
 		p.enqueue(op)
@@ -100,7 +101,8 @@ func (p *Provider) disown(s *session, uuid *mesos.UUID, cause error) {
 	}
 }
 
-// acknowledge hurries no commit: if the writes are lost, the events come again, or the statuses go again.
+// acknowledge records acknowledgements without forcing a commit. Losing them is harmless: the events are delivered
+// again, or the statuses are sent again.
 func (p *Provider) acknowledge(s *session, deliveries []Delivery) {
 	batch := p.journal.Lazily(func() {
 		for _, d := range deliveries {

@@ -47,7 +47,7 @@ func (g *Gates) Open(ctx context.Context, listed []*mesos.Resource) error {
 	arrived := time.Now()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	// Launches that queue up here share one question.
+	// Launches that wait for the lock share one query to the agent, provided that it began after they arrived.
 	if !g.asked.After(arrived) {
 		g.ask(ctx)
 	}
@@ -141,7 +141,7 @@ func (g *Gates) ask(ctx context.Context) {
 		held[key] = append(held[key], info.GetResources()...)
 	}
 	if agentID == "" && len(held) > 0 {
-		// There are only executors, which do not name their agent.
+		// The agent listed no task to take its ID from, and executors do not carry it, so ask.
 		info, err := g.Agent.Info(ctx)
 		if agentID, g.askErr = info.GetId().GetValue(), err; err != nil {
 			return
@@ -158,7 +158,7 @@ func (g *Gates) ask(ctx context.Context) {
 	}
 }
 
-// openGates is the last step before a launch is answered.
+// openGates lets a launching task's user reach its volumes. It is the last step before the launch is answered.
 func (p *Provider) openGates(listed []*mesos.Resource) error {
 	if p.config.Gates == nil || len(listed) == 0 {
 		return nil

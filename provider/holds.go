@@ -52,7 +52,7 @@ func (p *Provider) keepTendingHolds() {
 	}
 }
 
-// tendHolds moves on each held volume that can move on, and returns when to look again.
+// tendHolds takes the next step for each held volume that is ready for it, and returns when to look again.
 func (p *Provider) tendHolds() (next time.Time) {
 	held := p.ledger.HeldVolumes()
 	obstacles := p.findUsers(held)
@@ -173,7 +173,8 @@ func (p *Provider) purge(id string) error {
 	}
 	p.replace(id, left)
 	p.log.WithField("volume", id).Info("Purged the volume")
-	// Only the plugin knows the pool's new size, and whether a whole disk is to be offered again.
+	// The pool's new size, and whether a whole disk can be offered again, are unknown until the plugin is asked, so ask
+	// now.
 	p.Reconcile()
 	return nil
 }
@@ -186,7 +187,7 @@ func (p *Provider) replace(id string, fresh *mesos.Resource) {
 	p.changed.Broadcast()
 }
 
-// withheldFrom reports whether the volume is r, but for being withheld.
+// withheldFrom reports whether the total has exactly the volume r, apart from a Withheld hold.
 func (p *Provider) withheldFrom(r *mesos.Resource) bool {
 	held := p.ledger.Volume(r.VolumeID())
 	if naming.HoldOf(held).Reason != naming.Withheld {

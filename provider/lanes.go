@@ -6,7 +6,7 @@ import (
 	"github.com/stowage/stowage/mesos"
 )
 
-// lane is what a piece of work needs to itself: one volume, or one profile's pools.
+// lane names a queue of work. Each volume has one, and so do the pools of each profile.
 type lane struct{ volumeID, profile string }
 
 func lanesOf(resources ...*mesos.Resource) (all []lane) {
@@ -60,7 +60,7 @@ func (l *lanes) leave(t *ticket) {
 	l.startReady()
 }
 
-// abort is leave that cancels all that waits behind the ticket, directly or not.
+// abort is like leave, but also cancels every ticket that waits behind this one, directly or not.
 func (l *lanes) abort(t *ticket, cause error) {
 	gone := []*ticket{t}
 	for i := 0; i < len(gone); i++ {

@@ -37,8 +37,8 @@ func (p *Provider) dropQueued(keep func(*record.Operation) bool, cause error) {
 	}
 }
 
-// dropBaseless readies the ledger for an UPDATE_STATE, in which each pending operation must have its
-// source. One that waits behind a publish has not been checked yet, and may build on one that was dropped.
+// dropBaseless drops the queued operations whose source is not in the total, since an UPDATE_STATE may not list them.
+// An operation that waits behind a publish has not been checked yet, and may build on one that was dropped.
 func (p *Provider) dropBaseless() {
 	taken := map[string]bool{}
 	p.dropQueued(func(op *record.Operation) bool {
@@ -67,7 +67,8 @@ func (p *Provider) start(op *record.Operation, t *ticket) {
 	case mesos.Offer_Operation_CREATE_DISK:
 		work = func() ([]*mesos.Resource, error) { return p.createDisk(op, resumed) }
 		if info.GetCreateDisk().GetSource().IsPool() {
-			// Its share of the pool is set aside, so others need not wait.
+			// Leave the pool's lane early. This operation's share is already set aside, so others need not wait for the
+			// plugin.
 			p.lanes.leave(t)
 			t = &ticket{}
 		}
@@ -136,7 +137,7 @@ func (p *Provider) wipe(volumes []*mesos.Resource) error {
 	return nil
 }
 
-// conclude runs in the turn in which the work ended, so that the volume's
+// conclude records an operation's outcome. It must run in the turn in which the work ended, so that the volume's
 // record, the converted resource and the status share one commit.
 func (p *Provider) conclude(op *record.Operation, t *ticket, converted []*mesos.Resource, err error) {
 	if err == nil {

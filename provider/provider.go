@@ -73,7 +73,7 @@ type Provider struct {
 	session *session
 	// trouble is why there is no session.
 	trouble error
-	// retired asks for the end of the last subscription, and departed says that it has come.
+	// retired is set to ask for the subscription to close for good, and departed once it has.
 	retired, departed bool
 	// lastSpeculation is when a speculative operation last arrived.
 	lastSpeculation time.Time

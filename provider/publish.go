@@ -24,7 +24,8 @@ const (
 // launching container first, and gets one answer.
 type publication struct {
 	deadline time.Time
-	// outcomes has nil for each volume that is ready, and nothing for one that is still to be tried.
+	// outcomes has each tried volume's error, which is nil if the volume is ready. A volume that is still to be tried
+	// has no entry.
 	outcomes map[string]error
 	waiting  int
 	failed   bool
@@ -131,7 +132,8 @@ func (p *Provider) publishOne(pub *publication, r *mesos.Resource, t *ticket) {
 	case naming.Held(r):
 		err = fmt.Errorf("no task may use %s, which is held as %s", r.Describe(), naming.HoldOf(r).Reason)
 	case p.withheldFrom(r):
-		// It is not on offer, so this is a task that had it before, and is listed along with a new one.
+		// Leave it alone. A withheld volume is not on offer, so it is listed for a task that had it before, and not for
+		// the one that is launching.
 	case !p.ledger.Holds(r) || p.ledger.Doubtful(id):
 		err = fmt.Errorf("the provider does not have %s", r.Describe())
 	default:

@@ -15,10 +15,11 @@ import (
 
 var errDiscovering = errors.New("the plugin must list its volumes first, so that none of their names is given out again")
 
-// recollection is what was found beside a volume's data. It is empty for a volume that nobody has named or used.
+// recollection is the identity that was found beside a volume's data. It is empty for a volume that nobody has named or
+// used.
 type recollection struct {
 	identity *record.Identity
-	// damaged means that the volume has an owner, who cannot be told.
+	// damaged means that the volume has an identity, but that it cannot be read, so the owner is unknown.
 	damaged bool
 	err     error
 }
@@ -33,7 +34,7 @@ func (p *Provider) recall(id string, can csiclient.Capabilities) recollection {
 	return recollection{identity: identity, err: err}
 }
 
-// recallStrangers follows a listing, and asks about each volume in it that the total lacks.
+// recallStrangers reads the identity of each listed volume that the total lacks.
 func (p *Provider) recallStrangers(can csiclient.Capabilities) {
 	recalled := map[string]recollection{}
 	for _, v := range p.survey.volumes {
@@ -55,7 +56,7 @@ func (p *Provider) recalledDisk(v csiclient.Volume, recalled recollection) *meso
 	return p.ledger.Returned(p.diskOf(recalled.identity, v.ID, mesos.LabelsOf(v.Context)))
 }
 
-// diskOf adds to an identity what belongs to this host.
+// diskOf builds a volume's resource from its identity, and the fields that depend on this host.
 func (p *Provider) diskOf(identity *record.Identity, id string, metadata *mesos.Labels) *mesos.Resource {
 	disk := identity.GetDisk().Clone()
 	source := disk.Source()
@@ -69,7 +70,7 @@ func (p *Provider) diskOf(identity *record.Identity, id string, metadata *mesos.
 	return disk
 }
 
-// adopt follows the total's taking in a volume by its identity.
+// adopt updates a volume's record after the volume has joined the total under a recalled identity.
 func (p *Provider) adopt(id string, identity *record.Identity) {
 	p.volumes.Adopt(id, identity, p.ledger.Volume(id).Source().GetMetadata().Map())
 	if !p.ledger.Volume(id).IsPersistent() {
@@ -85,7 +86,8 @@ func (p *Provider) noteFormerName(r *mesos.Resource) {
 	}
 }
 
-// volumeChanged follows each change of a volume in the total.
+// volumeChanged must be called after each change of a volume in the total. It keeps the volume's identity and its hold
+// in step.
 func (p *Provider) volumeChanged(id string) {
 	r := p.ledger.Volume(id)
 	if r == nil {
@@ -146,7 +148,8 @@ func (p *Provider) confirmRestored() {
 	}
 }
 
-// followIdentity makes the total say of a volume what its identity does. No operation may be at work on the volume.
+// followIdentity changes a volume in the total to agree with the identity beside its data. No operation may be at work
+// on the volume.
 func (p *Provider) followIdentity(id string) error {
 	can, err := turn.Call(p.run, p.config.Plugin.Capabilities)
 	if err != nil {
@@ -168,13 +171,14 @@ func (p *Provider) followIdentity(id string) error {
 		}
 		p.adopt(id, recalled.identity)
 	case recalled.damaged || p.volumes.NeedsIdentity(r) || naming.Held(r):
-		// Nor may an old request to purge it be carried out.
+		// The owner is unknown, so hold the volume as unconfirmed. That also replaces any old request to purge it.
 		p.replace(id, p.ledger.Hold(r, naming.Hold{Reason: naming.Unconfirmed}))
 	}
 	return nil
 }
 
-// changedHands follows a volume's new identity, once the work that noticed it has failed.
+// changedHands is called when a volume's data turns out to have another identity. It gives the volume to that owner,
+// once the work that noticed has ended.
 func (p *Provider) changedHands(id string) {
 	p.inLaneOf(id, func() {
 		if err := p.followIdentity(id); err != nil {

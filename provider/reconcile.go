@@ -9,8 +9,8 @@ import (
 	"github.com/stowage/stowage/operations"
 )
 
-// plan works out what the findings at hand would change. Planning again gives
-// the plan for that later moment; nothing is used up until useFindings.
+// plan works out what the latest listing and capacities would change. It can be called again and again, because only
+// useFindings consumes them.
 func (p *Provider) plan() *operations.Revision {
 	revision := &operations.Revision{}
 	if p.survey.listing.answered {
@@ -22,7 +22,7 @@ func (p *Provider) plan() *operations.Revision {
 	return revision
 }
 
-// useFindings must follow a plan in the same turn, and that plan must have been applied.
+// useFindings consumes the listing and capacities. Call it in the same turn as plan, after applying that plan.
 func (p *Provider) useFindings() {
 	if s := &p.survey; s.listing.answered {
 		for _, v := range s.news {
@@ -80,7 +80,8 @@ func (p *Provider) planListed(revision *operations.Revision) (listed int) {
 		default:
 			s.news = append(s.news, v)
 			if p.volumes.Used(v.ID) {
-				// A task may hold the disk without a persistent volume. With other metadata, Mesos would offer it again.
+				// Keep the metadata of a disk that a task has used. The task may still hold it, and Mesos would take a
+				// disk with other metadata for a new one, and offer it again.
 				v.Context = nil
 			}
 			p.ledger.PlanListed(revision, v.ID, mesos.QuantityOfBytes(v.Bytes), v.Context)
@@ -96,7 +97,8 @@ func (p *Provider) planUnlisted(revision *operations.Revision) {
 	for _, r := range p.ledger.VolumesExcept(s.roll.has) {
 		switch id := r.VolumeID(); {
 		case !p.undisturbed(id):
-			// Without the timer, nothing else would ask again about a volume that may have to go.
+			// An operation has touched the volume, so its absence proves nothing. List again soon if it may have to be
+			// removed, since the timer may be off.
 			s.listing.inconclusive = s.listing.inconclusive || r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW
 		case p.ledger.PlanUnlisted(revision, id):
 			s.missing = append(s.missing, id)
@@ -121,7 +123,7 @@ func (p *Provider) admit(v csiclient.Volume, oldestCreate uint64, strangers map[
 		s.guessing = true
 		return false
 	}
-	// Without its identity, the volume would be offered to anyone.
+	// Wait for the volume's identity to be read. Without that, it would be offered to anyone.
 	recalled, asked := s.recalled[v.ID]
 	if !asked || recalled.err != nil {
 		s.unusable, s.listing.inconclusive = cmp.Or(recalled.err, s.unusable), true
@@ -158,7 +160,8 @@ func (p *Provider) planPools(revision *operations.Revision) {
 	}
 	for name, capacity := range s.free {
 		if measured := mesos.QuantityOfBytes(capacity.Bytes); believable && p.profiles[name] != nil {
-			// Space that a stuck delete may have freed joins the pool when that finishes, not twice.
+			// A stuck delete may have freed its space already. Leave that out, since the delete adds it to the pool
+			// when it finishes.
 			free[name] = max(measured-returning, min(measured, offered[name]))
 		}
 	}

@@ -7,9 +7,8 @@ import (
 	"github.com/stowage/stowage/csiclient"
 )
 
-// roll remembers what listings said of each volume, so that an entry that repeats
-// itself costs one lookup. Comparing it with the ledger and the volume's record
-// follows some twenty pointers, which on a large host all miss the processor's cache.
+// roll caches what listings said of each volume, so that an unchanged entry costs one lookup. Comparing it with the
+// ledger and the volume's record follows some twenty pointers, which on a large host all miss the processor's cache.
 type roll struct {
 	entries map[string]rollEntry
 	// call numbers the passes over a listing, and present counts the volumes in this one.
@@ -41,7 +40,8 @@ func (r *roll) beginCall() {
 	r.call, r.present = r.call+1, 0
 }
 
-// answer reports whether this is the volume's first entry in the listing, and whether the total already reflects it.
+// answer marks a volume as present in the current listing. It reports whether this is its first entry there, and
+// whether the total already reflects that entry.
 func (r *roll) answer(v csiclient.Volume) (first, applied bool) {
 	entry := r.entries[v.ID]
 	if entry.lastCall == r.call {
@@ -61,10 +61,10 @@ func (r *roll) endCall() {
 
 func (r *roll) has(id string) bool { return r.entries[id].lastCall == r.call }
 
-// noteApplied is only for a volume that is in the total.
+// noteApplied records that the total reflects a listing's entry. Call it only for a volume that is in the total.
 func (r *roll) noteApplied(v csiclient.Volume) {
 	r.entries[v.ID] = rollEntry{lastCall: r.call, applied: digest(v)}
 }
 
-// forget must follow each change to a volume that did not come from a listing.
+// forget drops a volume from the cache. Call it after each change to the volume that did not come from a listing.
 func (r *roll) forget(id string) { delete(r.entries, id) }

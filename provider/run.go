@@ -74,7 +74,7 @@ func Run(ctx context.Context, config Config) error {
 	parts.Gates = &Gates{
 		Agent: AgentAPI{config.Agent}, WorkDir: dir.Work(), Mounts: mountdir.Of(dir, info.GetStorage().GetPlugin()).Dir, Log: parts.Log,
 	}
-	// Wait returns the same error.
+	// Enter's error can be ignored, because Wait returns the same one.
 	_ = runner.Enter(ctx, func() {
 		if _, err := Start(parts); err != nil {
 			runner.Stop(err)

@@ -46,7 +46,7 @@ func (p *Provider) serve(subscription Subscription) error {
 	}
 	s := &session{subscription: subscription, version: opening.Version, lastTraffic: p.run.Now(), outdated: p.outdated(opening.Info)}
 	p.session, p.trouble = s, nil
-	// A new ID or new default reservations may have changed every volume.
+	// Drop the cache of listings, since a new ID or new default reservations may have changed every volume.
 	p.survey.roll = roll{}
 	p.log.WithField("id", p.ledger.ProviderID()).WithField("resumed", len(s.version) > 0).Info("Subscribed to the agent")
 
@@ -54,11 +54,11 @@ func (p *Provider) serve(subscription Subscription) error {
 		p.announce(s)
 		p.Reconcile()
 	} else {
-		// The last run may have been in the midst of operations.
+		// Assume that a speculative operation has just arrived, since the last run may have stopped in a burst of them.
 		p.lastSpeculation = p.run.Now()
 		s.dispute.everything = p.ledger.UpdateOwed() || !p.ledger.IsCurrent(s.version)
 	}
-	// A replayed acknowledgement spares its status from being sent again.
+	// Handle the replayed events first, so that a status which one of them acknowledges is not sent again.
 	unacknowledged := p.ledger.Unacknowledged()
 	p.handleAll(s, opening.Unsettled)
 	for _, op := range unacknowledged {

@@ -22,8 +22,8 @@ const (
 	minInterval, maxInterval = 10 * time.Millisecond, 10 * 365 * 24 * time.Hour
 )
 
-// survey is what the provider learns by asking its plugin. It never holds up an
-// operation: it notes what operations did meanwhile, and believes the rest.
+// survey is what the provider learns from ListVolumes and GetCapacity. It never holds up an operation. Instead it notes
+// which volumes operations touched meanwhile, and ignores the answers about those.
 type survey struct {
 	listing, capacity question
 
@@ -40,13 +40,14 @@ type survey struct {
 	touched map[string]bool
 	// listedAfter is the latest operation at the end of the listing.
 	listedAfter uint64
-	// strangers maps each listed volume that is held back to the listedAfter of its first sighting.
+	// strangers maps each listed volume that is not offered yet to the value of listedAfter when it was first listed.
 	strangers map[string]uint64
 	// running maps each disk operation to when it began.
 	running map[*record.Operation]time.Time
 	// disturbed means that a disk operation began or ended since the capacity was asked for.
 	disturbed bool
-	// guessing means that a finding was used although an operation was stuck.
+	// guessing means that a capacity was used while a disk operation was stuck, so the plugin must be asked again when
+	// that ends.
 	guessing bool
 	// cannotList means that the plugin has no ListVolumes.
 	cannotList bool
@@ -58,13 +59,13 @@ type survey struct {
 	unusable error
 }
 
-// question is one of the two things that are asked again and again.
+// question is the state of one repeated query to the plugin: the listing, or the capacities.
 type question struct {
 	requested bool
 	asking    bool
-	// answered holds from the answer until it has been used.
+	// answered is true from when the answer arrives until it has been used.
 	answered bool
-	// inconclusive has the question asked again soon.
+	// inconclusive means that the question must be asked again soon.
 	inconclusive bool
 	err          error
 	wake         turn.Signal
@@ -86,7 +87,7 @@ func (p *Provider) startSurveys() {
 	p.run.Go(func() { p.keepAsking(&p.survey.capacity, p.measure) })
 }
 
-// interval also returns whether the timer is on.
+// interval returns the time between reconciliations, and whether the timer is on.
 func (p *Provider) interval() (time.Duration, bool) {
 	storage := p.config.Info.GetStorage()
 	if storage.ReconciliationIntervalSeconds == nil {
@@ -141,7 +142,8 @@ func (p *Provider) list() (answered bool, err error) {
 	return err == nil, err
 }
 
-// measure always answers, since a withdrawn profile loses its pool whatever the plugin says.
+// measure asks the plugin for each profile's capacity. It counts as answered even after an error, because a withdrawn
+// profile loses its pool whatever the plugin says.
 func (p *Provider) measure() (answered bool, err error) {
 	profiles := p.profiles
 	p.survey.free = map[string]csiclient.Capacity{}
@@ -170,7 +172,7 @@ func (s *survey) began(op *record.Operation, now time.Time) {
 	}
 }
 
-// touch discredits what the running listing, and earlier ones, say of a volume that has just changed.
+// touch marks a volume as just changed, so that the running listing and earlier ones are ignored for it.
 func (s *survey) touch(id string) {
 	s.roll.forget(id)
 	if s.touched != nil {
@@ -182,14 +184,14 @@ func (s *survey) ended(op *record.Operation) {
 	for _, r := range slices.Concat(op.GetInfo().Consumed(), op.GetStatus().GetConvertedResources()) {
 		s.touch(r.VolumeID())
 	}
-	// The next volume with this ID is another one.
+	// Forget the destroyed volume, since a plugin may give its ID to a new one.
 	delete(s.strangers, op.GetInfo().GetDestroyDisk().GetSource().VolumeID())
 	if _, ran := s.running[op]; !ran {
 		return
 	}
 	delete(s.running, op)
 	s.disturbed = true
-	// A call that failed may have had its effect all the same.
+	// Ask the plugin again: a call that failed may still have had its effect.
 	if s.guessing || op.GetAbandoned() || op.GetStatus().GetState() != mesos.OperationState_OPERATION_FINISHED {
 		s.guessing = s.guessing && len(s.running) > 0
 		s.listing.request()

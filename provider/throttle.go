@@ -8,7 +8,7 @@ import (
 
 const (
 	maxStarted = 256
-	// stallAfter is how long all started tasks may be stuck before they stop counting.
+	// stallAfter is how long every started task may be stuck before the throttle lets more start.
 	stallAfter = 250 * time.Millisecond
 )
 

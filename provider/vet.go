@@ -13,9 +13,9 @@ import (
 	"github.com/stowage/stowage/mesos/resourceprovider"
 )
 
-// vet is the one check that every outgoing call passes. Mesos accepts each of the
-// things refused here, and then aborts its agent or its master. That a call fits
-// the calls before it is the ledger's doing, and the simulation's to check.
+// vet is the one check that every outgoing call passes. Mesos accepts each of the things refused here, and then aborts
+// its agent or its master. It looks at one call alone: the ledger keeps calls consistent with each other, and the
+// simulation checks that.
 func vet(call *resourceprovider.Call, agentID string, announced bool) error {
 	providerID := call.GetResourceProviderId().GetValue()
 	var err error

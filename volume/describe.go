@@ -12,7 +12,7 @@ import (
 	"github.com/stowage/stowage/internal/core/turn"
 )
 
-// statsPatience is short, because the volume's sequence waits meanwhile.
+// statsPatience is short, because other work on the volume waits meanwhile.
 const statsPatience = 2 * time.Second
 
 // Description is what is known of a volume beyond what Mesos shows.
@@ -70,7 +70,8 @@ func (m *Manager) Stats(id string, can csiclient.Capabilities) (csiclient.Stats,
 		defer cancel()
 		return m.config.Plugin.VolumeStats(ctx, attachment)
 	})
-	// The check waits while the filesystem is frozen, and must not hold up the unmount that thaws it.
+	// Release the volume first. The check blocks while the filesystem is frozen, and must not hold up the unmount that
+	// thaws it.
 	v.busy = false
 	v.idle.Broadcast()
 	if failure := m.checkHealth(v); errors.Is(failure, mountdir.ErrFailed) {

@@ -56,7 +56,8 @@ func (m *Manager) Purge(ifUnerased *mesos.Resource) (deleted bool, err error) {
 	})
 }
 
-// remove has empty erase what needs it. That returns the identity to leave behind for data that it could not erase.
+// remove is the common part of Destroy and Purge. It calls empty to erase the volume, which returns the identity to
+// leave behind if some data could not be erased.
 func (m *Manager) remove(id string, empty func(*tracked, csiclient.Capabilities) (*record.Identity, error)) (deleted bool, err error) {
 	can, err := m.capabilities(turn.Never)
 	if err != nil {
@@ -84,7 +85,8 @@ func (m *Manager) remove(id string, empty func(*tracked, csiclient.Capabilities)
 	})
 }
 
-// wipeForGood also unmounts, so that a repeat need not look for the files of a volume that may be deleted by then.
+// wipeForGood wipes a volume and unmounts it. If the removal is then repeated, it need not mount a volume that may be
+// deleted by then.
 func (m *Manager) wipeForGood(v *tracked, deadline time.Time) error {
 	if err := m.wipe(v, deadline); err != nil {
 		return err
@@ -108,7 +110,8 @@ func (m *Manager) tearDown(v *tracked) error {
 	if err := m.unmount(v, turn.Never); err != nil {
 		return err
 	}
-	// The copy is about to go. Should the rest fail, it is written again.
+	// Removing the volume deletes the copy of its identity. Mark that as out of date first, so that it is written again
+	// if the removal fails.
 	m.oweCopy(v)
 	m.config.Journal.Sync()
 	id := v.GetId()
@@ -140,8 +143,8 @@ func (m *Manager) wipe(v *tracked, deadline time.Time) error {
 	id, device, inode := v.GetId(), v.GetTargetDevice(), v.GetTargetInode()
 	switch {
 	case status.Code(err) == codes.DataLoss:
-		// It can never be mounted again, so deleting it is the only wipe there is. NOT_FOUND is
-		// not enough: a plugin that has mislaid a volume deletes it gladly, and may find it later.
+		// DATA_LOSS means that the volume can never be mounted again, so delete it in place of the wipe. NOT_FOUND is
+		// not treated so: a plugin that has mislaid a volume reports it deleted, and may find it later.
 		if err = m.unmount(v, deadline); err == nil {
 			err = m.delete(id)
 		}
@@ -153,7 +156,7 @@ func (m *Manager) wipe(v *tracked, deadline time.Time) error {
 	default:
 		err = turn.Do(m.run, func(ctx context.Context) error { return erase(ctx, id, device, inode) })
 		if v.GetClass().IsReadOnly() && (errors.Is(err, syscall.EROFS) || v.GetClass().IsBlock() && errors.Is(err, syscall.EPERM)) {
-			// No task can have written to it either.
+			// A read-only volume needs no wipe, since no task can have written to it.
 			err = nil
 		} else if err != nil {
 			err = m.eraseUnmounted(v, err)

@@ -78,7 +78,7 @@ func (m *Manager) Adopt(id string, identity *record.Identity, volumeContext map[
 	m.Doubt(id)
 }
 
-// Doubt notes that nothing says how far a volume is mounted. The next walk, up or down, makes every call.
+// Doubt marks a volume's mount state as unknown. The next publish or unpublish then makes every CSI call.
 func (m *Manager) Doubt(id string) {
 	if v := m.volumes[id]; v != nil {
 		m.setState(v, record.State_CREATED)
@@ -126,7 +126,8 @@ func (m *Manager) MoveIdentities(can csiclient.Capabilities) {
 	}
 }
 
-// oweCopy notes that the identity must be copied again, and that until then the copy may be the present one.
+// oweCopy marks the copy of the identity as out of date. Until it is written again, the present identity still counts
+// as one that this provider wrote.
 func (m *Manager) oweCopy(v *tracked) {
 	if !hasCopy(v) {
 		return
@@ -138,7 +139,8 @@ func (m *Manager) oweCopy(v *tracked) {
 	m.save(v)
 }
 
-// hasCopy is false until the first copy is known to be made. Anything found before that is from another life of the volume.
+// hasCopy reports whether a first copy of the identity is known to have been made. A copy that is found before that
+// belongs to an earlier volume with the same ID.
 func hasCopy(v *tracked) bool {
 	return v.GetIdentityPlace() != record.IdentityPlace_NOWHERE || len(v.GetEarlierIdentities()) > 0
 }
@@ -151,7 +153,7 @@ func owesCopy(v *tracked) bool {
 	return len(v.GetIdentity()) > 0 && v.GetIdentityPlace() == record.IdentityPlace_NOWHERE && !v.GetWrittenOff()
 }
 
-// checkIdentity fails if the identity beside the data is none that this provider wrote.
+// checkIdentity fails if the identity beside the data is not one that this provider wrote.
 func (m *Manager) checkIdentity(v *tracked, deadline time.Time) error {
 	if !hasCopy(v) {
 		return nil
@@ -168,7 +170,7 @@ func (m *Manager) checkIdentity(v *tracked, deadline time.Time) error {
 	})
 	switch code := status.Code(err); {
 	case code == codes.NotFound:
-		// The caller's next call deals with that.
+		// Ignore a missing volume here. The caller's next call to the plugin reports it.
 	case code == codes.DataLoss || err == nil && len(found) == 0:
 		m.oweCopy(v)
 		m.queueCopy(v)
@@ -227,7 +229,8 @@ func (m *Manager) queueCopy(v *tracked) {
 	}
 }
 
-// copyQueued waits for nothing within a volume's sequence, so that it holds up no operation.
+// copyQueued copies the queued identities. It makes one attempt at each, and does not wait for a busy volume, so that
+// it holds up no operation.
 func (m *Manager) copyQueued() {
 	for len(m.copying) > 0 {
 		v := m.copying[0]

@@ -26,7 +26,7 @@ type Config struct {
 	// BootID tells a reboot from a restart.
 	BootID string
 	Log    logrus.FieldLogger
-	// ChangedHands is told of a volume whose data has got another identity behind this provider's back.
+	// ChangedHands is called when the identity beside a volume's data was changed by someone other than this provider.
 	ChangedHands func(id string)
 }
 
@@ -44,7 +44,7 @@ type Manager struct {
 	// copying holds the volumes that wait for their identity to be copied in the background.
 	copying []*tracked
 	copiers int
-	// pluginKeepsIdentities is set once the plugin has been seen to.
+	// pluginKeepsIdentities is set once the plugin is known to store identities itself.
 	pluginKeepsIdentities bool
 }
 
@@ -57,7 +57,7 @@ type tracked struct {
 	measuring bool
 	// failures counts background attempts.
 	failures int
-	// copyQueued means that the background will see to the copy of the identity.
+	// copyQueued means that the volume is in the queue for its identity to be copied.
 	copyQueued  bool
 	copyProblem error
 }
@@ -90,7 +90,7 @@ func Load(config Config) (*Manager, error) {
 // Len counts the volumes that were made or imported.
 func (m *Manager) Len() int { return len(m.volumes) }
 
-// SetContext takes a newer volume context from a listing. An empty one is no news.
+// SetContext takes a newer volume context from a listing. It ignores an empty one.
 func (m *Manager) SetContext(id string, volumeContext map[string]string) {
 	if v := m.volumes[id]; v != nil && len(volumeContext) > 0 && !maps.Equal(v.GetContext(), volumeContext) {
 		v.Context = volumeContext

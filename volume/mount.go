@@ -12,7 +12,8 @@ import (
 	"github.com/stowage/stowage/internal/core/turn"
 )
 
-// mount returns nil only when the volume is really at its target, and works. PUBLISHED in the record is just a belief.
+// mount returns nil only when the volume is really at its target, and works. It does not trust PUBLISHED in the record,
+// since the mount may have gone.
 func (m *Manager) mount(v *tracked, deadline time.Time) error {
 	err := m.mountAndCheck(v, deadline)
 	if !errors.Is(err, mountdir.ErrFailed) {
@@ -72,7 +73,7 @@ func (m *Manager) unmountIfIdle(v *tracked, deadline time.Time) error {
 
 func (m *Manager) unmount(v *tracked, deadline time.Time) error {
 	if v.GetStateDoubted() {
-		// From here the walk undoes every step, and CSI lets each be undone twice.
+		// Start from the top, so that the walk undoes every step. CSI allows undoing a step that was never done.
 		v.StateDoubted = false
 		m.setState(v, record.State_NODE_UNPUBLISH)
 	}

@@ -22,7 +22,8 @@ func (m *Manager) Publish(disk *mesos.Resource, deadline time.Time) error {
 		if v.GetWrittenOff() {
 			return errors.New("its storage was lost, and it was deleted in place of a wipe: destroy the disk, and make a new one")
 		}
-		// Data written under an earlier owner's identity could later be given to that owner.
+		// Copy the identity before a task can write. Otherwise its data could later be given to the volume's earlier
+		// owner.
 		if len(v.GetIdentity()) == 0 {
 			m.identify(v, disk)
 		}
@@ -79,7 +80,8 @@ func (m *Manager) restoreQueued() {
 	m.restorers--
 }
 
-// restore waits outside the volume's sequence, so that it never holds up an operation.
+// restore publishes a volume again. It waits for the plugin before it takes the volume, so that it never holds up an
+// operation.
 func (m *Manager) restore(v *tracked) error {
 	if _, err := m.capabilities(turn.Never); err != nil {
 		return err

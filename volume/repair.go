@@ -76,7 +76,7 @@ func (m *Manager) check(v *tracked, discardLog bool) (*maintenancepb.RepairRespo
 	}
 	id := v.GetId()
 	if v.GetClass().IsBlock() {
-		// Whatever filesystem it has is its tenant's.
+		// Do not check a block volume: any filesystem on it belongs to its tenant.
 		return &maintenancepb.RepairResponse{}, nil
 	}
 	return turn.Call(m.run, func(ctx context.Context) (*maintenancepb.RepairResponse, error) {
@@ -95,7 +95,7 @@ func (m *Manager) eraseUnmounted(v *tracked, failure error) error {
 		return failure
 	}
 	if v.GetClass().IsReadOnly() {
-		// No task can have written to it.
+		// A read-only volume needs no erasing, since no task can have written to it.
 		return nil
 	}
 	if err := m.checkIdentity(v, deadline); err != nil {
@@ -105,7 +105,7 @@ func (m *Manager) eraseUnmounted(v *tracked, failure error) error {
 	if err := m.unmountIfIdle(v, deadline); err != nil {
 		return fmt.Errorf("%w, and it cannot be unmounted: %w", failure, err)
 	}
-	// The identity may have been in the filesystem.
+	// Copy the identity again, since erasing may remove a copy that was kept in the filesystem.
 	m.oweCopy(v)
 	m.config.Journal.Sync()
 	defer m.queueCopy(v)

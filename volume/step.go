@@ -24,7 +24,7 @@ const (
 	nodeUnpublish
 )
 
-// step is one move towards a goal. The state during is saved before the call, and stays if that fails.
+// step is one CSI call towards a goal. Its in-between state is saved before the call, and stays if the call fails.
 type step struct {
 	call          call
 	during, after record.State
@@ -60,7 +60,7 @@ func nextStep(state record.State, towards goal, can csiclient.Capabilities) (ste
 		up, down = publish, unpublish
 	case record.State_NODE_UNPUBLISH:
 		up, down = unpublish, unpublish
-		// Whatever took the target's mount away may have taken the staging mount too.
+		// Stage again too, since whatever unmounted the target may also have unmounted the staging path.
 		up.after = record.State_NODE_STAGE
 	case record.State_PUBLISHED:
 		down = unpublish

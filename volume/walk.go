@@ -16,7 +16,7 @@ import (
 var errNotMounted = errors.New("the plugin reports the volume as published, but its target is not mounted here: " +
 	"the plugin may be in a mount namespace that does not propagate to this one")
 
-// walk saves, calls and saves, until the volume is at the goal.
+// walk takes one step after another, saving the state around each call, until the volume is at the goal.
 func (m *Manager) walk(v *tracked, towards goal, deadline time.Time) error {
 	if _, more := nextStep(v.GetState(), towards, csiclient.Capabilities{}); !more {
 		return nil

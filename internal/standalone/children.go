@@ -72,7 +72,7 @@ func (h *host) runChild(ctx context.Context, command string, args []string) {
 	log := h.Log.WithField("process", command)
 	cmd := exec.Command(h.executable, append([]string{command}, args...)...)
 	cmd.Stdout, cmd.Stderr = h.Output, h.Output
-	// The service manager's socket is for the process that it started.
+	// Hide the service manager's socket from the child, since only this process may report readiness.
 	cmd.Env = append(os.Environ(), "NOTIFY_SOCKET=")
 	child, err := h.runner.Start(process.Spec{Name: command, Cmd: cmd, Tied: true})
 	if err != nil {

@@ -56,7 +56,7 @@ func HostOf(ctx context.Context, c *cluster.Cluster, name, device string) (*clus
 	}
 	var holder *cluster.Host
 	for _, answer := range ask(ctx, c, hosts, false) {
-		// A name like sdb may well be on the host that is silent.
+		// Do not guess while a host is silent, since it may also have a device with a name like sdb.
 		if answer.Err != nil && len(answer.Host.Providers) > 0 {
 			return nil, fmt.Errorf("name the device's host, since %s did not answer: %w", answer.Host.Name, answer.Err)
 		}
@@ -85,7 +85,7 @@ func Send[R Request](ctx context.Context, c *cluster.Cluster, host *cluster.Host
 	return outcome, err
 }
 
-// post sends a request to one host. A refusal becomes the host's own words.
+// post sends a request to one host. If the host refuses, the error is its message without the HTTP status.
 func post[Body, Reply any](ctx context.Context, c *cluster.Cluster, host *cluster.Host, route string, request Body, reply *Reply) error {
 	client, err := c.Admin(ctx, host)
 	if err == nil {

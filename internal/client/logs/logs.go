@@ -30,7 +30,8 @@ type Reader struct {
 	files []*cluster.SandboxFile
 }
 
-// New returns a reader for a member, or for a service with one member. With previous, it reads the last task that ended.
+// New returns a reader for a member, or for a service with one member. With previous, it reads the last task that
+// ended.
 func New(c *cluster.Cluster, name string, previous bool) *Reader {
 	return &Reader{cluster: c, name: name, previous: previous}
 }

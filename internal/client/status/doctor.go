@@ -185,12 +185,13 @@ func repeats(message string, plugin node.Plugin) bool {
 	return !plugin.Ready && plugin.Reason != "" && strings.Contains(message, plugin.Reason)
 }
 
-// examineUnreachable reports the agents that the master no longer lists, since they keep new names from being given out.
+// examineUnreachable reports the agents that the master no longer lists, since they keep new names from being given
+// out.
 func examineUnreachable(ctx context.Context, c *cluster.Cluster) (findings []Finding) {
 	const check = "agent"
 	hosts, err := c.Hosts(ctx)
 	if err != nil {
-		// The check of the master reports this.
+		// Report nothing, since the check of the master already reports this error.
 		return nil
 	}
 	absences, err := c.Unreachable(ctx, hosts)

@@ -41,7 +41,8 @@ func Daemons(ctx context.Context, c *cluster.Cluster, service, hostName string, 
 	if err != nil {
 		return nil, err
 	}
-	// A host that the master has lost is not an error here: its members are what one would look for.
+	// A host that the master has lost is not an error here, since the user may be looking for the members that were on
+	// it.
 	host, hostErr := cluster.FindHost(hosts, hostName)
 	if hostName != "" && hostErr == nil {
 		hostName = host.Name

@@ -13,7 +13,8 @@ import (
 
 const servicesCheck = "services"
 
-// ExamineServices checks the sets and NFS servers of the role. With onlyThese, it leaves out members on hosts that were not surveyed.
+// ExamineServices checks the sets and NFS servers of the role. With onlyThese, it leaves out members on hosts that were
+// not surveyed.
 func ExamineServices(ctx context.Context, c *cluster.Cluster, surveys []Survey, onlyThese bool) []Finding {
 	ctx, cancel := context.WithTimeout(ctx, hostLimit)
 	defer cancel()
@@ -38,7 +39,8 @@ func ExamineServices(ctx context.Context, c *cluster.Cluster, surveys []Survey, 
 	})
 }
 
-// examineAbsentScheduler calls it an error only if there are tasks, which nothing would start again.
+// examineAbsentScheduler reports a scheduler that is down. That is an error only if it has tasks, which nothing would
+// start again.
 func examineAbsentScheduler(ctx context.Context, c *cluster.Cluster, f *cluster.Framework) Finding {
 	finding := Finding{
 		Host: f.GetFrameworkInfo().GetHostname(), Check: servicesCheck, Level: Error,

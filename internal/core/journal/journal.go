@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// lazyDelay is how long a write that nothing waits for may wait for company.
+	// lazyDelay is how long a write that nothing waits for may stay uncommitted, so that it can share a commit with
+	// others.
 	lazyDelay = 200 * time.Millisecond
 	// crowdedGap spaces commits in a burst. Each rewrites whole pages, however few records it carries.
 	crowdedGap = 25 * time.Millisecond

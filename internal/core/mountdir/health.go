@@ -15,7 +15,8 @@ import (
 // ErrFailed means that a filesystem is still mounted, but has shut down or turned read-only after an error.
 var ErrFailed = errors.New("the volume's filesystem has failed")
 
-// CheckHealth asks for a change that changes nothing. A failed filesystem may still answer reads from its cache.
+// CheckHealth tests a filesystem with a write that changes nothing. A read would not do, since a failed filesystem may
+// still answer from its cache.
 func (d Dir) CheckHealth(id string) error {
 	_, target := d.Paths(id)
 	switch err := unix.Removexattr(target, "user.stowage.never-set"); {
@@ -31,7 +32,8 @@ func (d Dir) CheckHealth(id string) error {
 	}
 }
 
-// isMountedReadOnly reads the mount's own flag, which the kernel leaves alone when a filesystem stops writing after an error.
+// isMountedReadOnly reads the mount's own flag, which the kernel leaves alone when a filesystem stops writing after an
+// error.
 func isMountedReadOnly(path string) (bool, error) {
 	resolved, err := filepath.EvalSymlinks(path)
 	if err != nil {

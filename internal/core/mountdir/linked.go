@@ -32,7 +32,8 @@ func (l Linked) Prepare(v *record.Volume, can csiclient.Capabilities) error {
 	return l.Dir.Prepare(v, can)
 }
 
-// Inspect comes before each launch on a volume, so the agent finds the link in place.
+// Inspect first restores the link. It is called before each launch on a volume, so the agent always finds the link in
+// place.
 func (l Linked) Inspect(id string) (device, inode uint64, err error) {
 	if err := l.Restore(); err != nil {
 		return 0, 0, err

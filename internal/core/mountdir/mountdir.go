@@ -71,7 +71,7 @@ func (d Dir) guard(v *record.Volume) error {
 	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
 		return nil
 	}
-	// From this state the built-in repeats only calls that are safe to repeat.
+	// Write NODE_READY, from which Mesos' built-in provider makes only calls that are safe to repeat.
 	state := v.Builtin()
 	state.State, state.BootId, state.NodePublishRequired = record.State_NODE_READY, "", true
 	content, err := record.BuiltinFile(state)
@@ -95,7 +95,8 @@ func (d Dir) Inspect(id string) (device, inode uint64, err error) {
 		if mounted, err := mountinfo.Mounted(target); err != nil || !mounted {
 			return 0, 0, unlessBroken(target, err)
 		}
-		// A plugin will gladly bind a staging directory that has lost its own mount.
+		// If the target is a bind of the staging directory, that must be mounted too. A plugin also binds one that has
+		// lost its mount.
 		var staged unix.Stat_t
 		if unix.Lstat(staging, &staged) == nil && staged.Dev == behind.Dev && staged.Ino == behind.Ino {
 			if mounted, err := mountinfo.Mounted(staging); err != nil || !mounted {
@@ -128,7 +129,7 @@ func (d Dir) Release(id string) error {
 	}
 	switch err := removeEmpty(dir); {
 	case errors.Is(err, unix.ENOTEMPTY):
-		// Someone wrote to the bare mount point. That stays, and so does the file that guards it.
+		// Someone wrote to the bare mount point. Keep that data, and the file that guards it.
 		return nil
 	case err != nil:
 		return fmt.Errorf("%s is still in use: %w", dir, err)
@@ -161,7 +162,7 @@ func (d Dir) Sweep(tracked []string) error {
 	}
 	for _, entry := range entries {
 		if entry.IsDir() && !keep[entry.Name()] {
-			// What is not empty is not ours to judge.
+			// Remove only empty directories, since anything else may be someone's data.
 			_ = removeEmpty(filepath.Join(mounts, entry.Name()))
 		}
 	}

@@ -21,7 +21,8 @@ type footprint struct {
 	root fileID
 	// wholeDevice means that every file on root's device is in the volume.
 	wholeDevice bool
-	// path is the mounted target without links, and linkSuffix how a link to it ends, whichever work directory it goes through.
+	// path is the mounted target without links, and linkSuffix how a link to it ends, whichever work directory it goes
+	// through.
 	path, linkSuffix string
 }
 
@@ -45,7 +46,8 @@ func (d Dir) Users(ids []string) (map[string][]string, error) {
 		}
 		reach, err := reachOf(process)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) || errors.Is(err, fs.ErrPermission) {
-			// It has ended, or is beyond this user, and so no task of an agent that runs as this user.
+			// Skip a process that has ended or that this user cannot examine. The latter is no task of an agent that
+			// runs as this user.
 			continue
 		} else if err != nil {
 			return nil, fmt.Errorf("looking at process %d: %w", process.PID, err)
@@ -75,7 +77,7 @@ func (d Dir) footprints(ids []string) ([]footprint, error) {
 		f := footprint{id: id, linkSuffix: strings.TrimPrefix(target, filepath.Dir(filepath.Dir(string(d))))}
 		f.root.device, f.root.inode, err = d.Inspect(id)
 		if errors.Is(err, ErrFailed) {
-			// Its files cannot be examined, but their paths can still be read.
+			// Match by path alone, since a failed filesystem answers no stat.
 			f.path, err = filepath.EvalSymlinks(filepath.Dir(target))
 			f.path = filepath.Join(f.path, targetName)
 		} else if err == nil && f.root.inode != 0 {

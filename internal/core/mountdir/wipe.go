@@ -24,14 +24,14 @@ func (d Dir) Wipe(ctx context.Context, id string, device, inode uint64) error {
 	if err := checkUnchanged(handle, device, inode); err != nil {
 		return err
 	}
-	// The last user must not leave files for the next one.
+	// Shut out the last user first, so that it cannot leave new files for the next one.
 	if err := d.Admit(id, nil); err != nil {
 		return err
 	}
 	if err := erase.Contents(ctx, handle); err != nil {
 		return err
 	}
-	// Without this, a power cut would bring the files back for the next user.
+	// Sync the filesystem, or a power cut could bring the files back for the next user.
 	root, err := unix.Openat(int(handle.Fd()), ".", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err

@@ -82,7 +82,8 @@ func (c *copier) copy(name string, kind fs.FileMode) error {
 }
 
 // needsNewContainer picks the records of plugins that must be launched again: one with a mount namespace of its
-// own shares only the old directory with the host. A plugin that serves FUSE mounts is spared, as they would end with it.
+// own shares only the old directory with the host. A plugin that serves FUSE mounts is spared, as they would end with
+// it.
 func (c *copier) needsNewContainer(name string) bool {
 	if isRecord, _ := filepath.Match(containerRecord, name); !isRecord {
 		return false
@@ -122,7 +123,8 @@ func (c *copier) copyFile(from, to string, info fs.FileInfo) error {
 		return err
 	}
 	defer original.Close()
-	// Stores and attached images are locked while they are open, and would go on changing in the original.
+	// Refuse a locked file. It is an open store or an attached image, and the original would go on changing after the
+	// copy.
 	if err := unix.Flock(int(original.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 		return fmt.Errorf("another process is using %s, so it cannot be copied: stop that process, or give a --state-dir on the same mount", from)
 	}

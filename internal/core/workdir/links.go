@@ -61,7 +61,8 @@ func (d Dir) moveOut(keeperHasLock bool) (Dir, error) {
 	if err := d.ShareMounts(); err != nil {
 		return Dir{}, err
 	}
-	// Where stowage standalone has left a link to the state directory, the link must not become its own target.
+	// Make the directories to which stowage standalone has left links. Otherwise the move would turn each link into its
+	// own target.
 	for _, mounts := range d.mountsInWork() {
 		if target, err := os.Readlink(mounts.from); err == nil && target == mounts.to {
 			if err := os.MkdirAll(mounts.to, mounts.mode); err != nil {
@@ -107,7 +108,8 @@ func (d Dir) restore(p part) error {
 	return p.settle()
 }
 
-// LinkMounts makes sure that a plugin's mounts, at the path by which the agent knows them, are outside the work directory.
+// LinkMounts makes sure that a plugin's mounts, at the path by which the agent knows them, are outside the work
+// directory.
 func (d Dir) LinkMounts(plugin *mesos.CSIPluginInfo) error {
 	if d.standalone {
 		return d.mountsPart(filepath.Join(plugin.GetType(), plugin.GetName())).settle()

@@ -43,7 +43,8 @@ func (t mountTable) hasFUSEBelow(dir string) bool {
 // detach takes away all that is mounted on a path. Processes keep the files that they have open there.
 func detach(point string) error {
 	for {
-		// While it is shared with a bind of itself, the mounts inside that bind would go too.
+		// Make the mount private first. If it is shared with a bind of itself, the mounts inside that bind would go
+		// too.
 		err := unix.Mount("", point, "", unix.MS_REC|unix.MS_PRIVATE, "")
 		if err == nil {
 			err = unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)

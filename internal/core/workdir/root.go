@@ -38,7 +38,8 @@ func (d Dir) makeRoot() error {
 		if err == nil {
 			err = setLink(sibling, d.root+pointerSuffix)
 		}
-		// A default path that cannot be written to cannot get blank state either.
+		// Do without the link if the default path is not writable: no later run could start with blank state there
+		// either.
 		if err != nil && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, unix.EROFS) {
 			return err
 		}

@@ -75,7 +75,8 @@ func (p Pattern) Explicit() Pattern {
 // goGlob respells fnmatch's sets for path.Match, which negates with ^ and takes no bare dash.
 var goGlob = strings.NewReplacer(`\-`, `\-`, "[!-", `[^\-`, "[!", "[^", "[-", `[\-`, "-]", `\-]`).Replace
 
-// matches takes a host's name, which may have a port. Only a glob with a colon sees that, or node*1 would match node2:5051.
+// matches takes a host's name, which may have a port. Only a glob with a colon sees that, or node*1 would match
+// node2:5051.
 func (p Pattern) matches(host string) bool {
 	if name, _, err := net.SplitHostPort(host); err == nil && (p.Type == Regex || !strings.Contains(p.Text, ":")) {
 		host = name

@@ -6,7 +6,8 @@ import (
 	"github.com/stowage/stowage/internal/standalone/engine"
 )
 
-// EarlyPrefix leads to the same routes without the wait, for those whom Holding waits for.
+// EarlyPrefix leads to the same routes without Holding's wait. The provider and the scheduler use it, since they are
+// what it waits for.
 const EarlyPrefix = "/early"
 
 // Holding is Handler, except that the master answers nobody until ready is closed. Otherwise a

@@ -27,7 +27,7 @@ type offer struct {
 	amounts   amounts
 }
 
-// filter keeps a role from being offered nothing but what it has refused.
+// filter is what a role has refused. The role gets no offer that has only those resources.
 type filter struct {
 	refused *bag
 	expiry  *time.Timer

@@ -13,7 +13,7 @@ import (
 	"github.com/stowage/stowage/mesos"
 )
 
-// execute does an executor's job, without the lock: it runs a task to its end, and says how that came.
+// execute does an executor's job, without the lock: it runs a task to its end, and says how it ended.
 func (e *Engine) execute(t *task, box sandbox, boxErr error, published []<-chan error) *mesos.TaskStatus {
 	failed := func(err error) *mesos.TaskStatus {
 		return e.agentStatus(t, mesos.TaskState_TASK_FAILED, mesos.TaskStatus_REASON_CONTAINER_LAUNCH_FAILED, "Failed to launch container: "+err.Error())

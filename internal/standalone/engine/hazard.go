@@ -34,7 +34,8 @@ const (
 	acknowledgementWithoutProvider hazard = "acknowledgement_without_provider"
 )
 
-// RefusedMetric counts the messages that would have aborted Mesos. Each kind also has a count, under this name and a slash.
+// RefusedMetric counts the messages that would have aborted Mesos. Each kind also has a count, under this name and a
+// slash.
 const RefusedMetric = "standalone/refused_messages"
 
 func (e *Engine) refuse(kind hazard, format string, args ...any) error {

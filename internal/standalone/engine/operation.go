@@ -237,7 +237,7 @@ func (e *Engine) reconcileOperations(f *framework, asked []*schedulerpb.Call_Rec
 		case op != nil:
 			answer(op)
 		case ask.AgentId != nil && e.registry[providerID] != nil && (p == nil || p.version == nil):
-			// Only the provider knows, and it is away. Mesos gives no answer either.
+			// Give no answer, as Mesos does: only the provider knows the operation's state, and it is disconnected.
 		default:
 			f.sendOperationStatus(&mesos.OperationStatus{
 				OperationId: ask.OperationId, State: mesos.OperationState_OPERATION_UNKNOWN.Enum(), Message: new("Reconciliation: Operation is unknown"),

@@ -18,7 +18,8 @@ type publish struct {
 	answer    chan error
 }
 
-// requestPublish asks each provider that t uses for all that any task uses of it, t's own first, as an agent does.
+// requestPublish sends a PUBLISH_RESOURCES to each provider that t uses. As with an agent, it lists what all tasks use
+// of that provider, t's resources first.
 func (e *Engine) requestPublish(t *task) (answers []<-chan error) {
 	var asked []string
 	for _, wanted := range t.info.GetResources() {

@@ -72,7 +72,7 @@ func (e *Engine) volumePath(r *mesos.Resource) (string, error) {
 func (e *Engine) linkVolume(box *sandbox, r *mesos.Resource) error {
 	name := filepath.Clean(r.GetDisk().GetVolume().GetContainerPath())
 	if !filepath.IsLocal(name) || name == "." {
-		// Mesos would skip the link, and let the task write beside its volume.
+		// Refuse such a path. Mesos would skip the link, and the task would write outside its volume.
 		return fmt.Errorf("the path %q is not inside the sandbox, and stowage standalone mounts nothing", name)
 	}
 	target, err := e.volumePath(r)
@@ -93,7 +93,7 @@ func (e *Engine) linkVolume(box *sandbox, r *mesos.Resource) error {
 			box.readOnly = append(box.readOnly, staging)
 		}
 	}
-	// The root keeps one volume's link from being made inside another volume.
+	// Make the links through an os.Root, so that one volume's link cannot be made inside another volume.
 	root, err := os.OpenRoot(box.dir)
 	if err != nil {
 		return err

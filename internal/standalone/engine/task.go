@@ -118,7 +118,7 @@ func (e *Engine) killTask(t *task, policy *mesos.KillPolicy, cause killCause) {
 	t.kills <- order
 }
 
-// lostAs is the state as which a framework hears that a task is no longer there.
+// lostAs is the state that a framework is sent for a task that is no longer there.
 func lostAs(info *mesos.FrameworkInfo, state mesos.TaskState) mesos.TaskState {
 	if capable(info, mesos.FrameworkInfo_Capability_PARTITION_AWARE) {
 		return state

@@ -83,7 +83,7 @@ type Spec struct {
 	ReadOnly []string
 	// Tied processes are killed when the runner's process dies.
 	Tied bool
-	// Brief processes are not worth a record.
+	// Brief processes end too soon to be worth recording in the store.
 	Brief bool
 }
 

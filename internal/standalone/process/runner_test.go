@@ -36,7 +36,8 @@ func alive(pid int) bool {
 	return err == nil && stat.State != "Z"
 }
 
-// escapes starts one descendant that leaves the session and one that drops the mark. Each prints its PID, and loses its parent.
+// escapes starts one descendant that leaves the session and one that drops the mark. Each prints its PID, and loses its
+// parent.
 const escapes = `(setsid sh -c 'echo $$; exec sleep 600' &); (env -i /bin/sh -c 'echo $$; exec sleep 600' &); exec sleep 600`
 
 func startEscapes(t *testing.T, start func(*exec.Cmd)) (pids [2]int) {

@@ -78,7 +78,8 @@ func (e *toolError) Error() string {
 
 func (e *toolError) Unwrap() error { return e.cause }
 
-// toolCommand prepares a program to run on an open file, whose name becomes the last argument. It shares the file's locks.
+// toolCommand prepares a program to run on an open file, whose name becomes the last argument. It shares the file's
+// locks.
 func toolCommand(ctx context.Context, f *os.File, tool string, args ...string) (*exec.Cmd, error) {
 	path, err := FindTool(tool)
 	if err != nil {

@@ -41,7 +41,7 @@ func OpenFence(name, token string) (*Loop, error) {
 	if limit := Attribute("/sys/block/"+name, "loop/sizelimit"); err != nil || index < firstLoop || limit == "" || limit == "0" {
 		return nil, nil //nolint:nilerr // Such a name is no fence's.
 	}
-	// Closing a device that was open for writing would have udev probe it.
+	// Open it read-only, since udev probes a device whenever a writer closes it.
 	f, err := os.Open(Node(name))
 	if err == nil {
 		var info *unix.LoopInfo64

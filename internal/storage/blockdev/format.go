@@ -55,7 +55,8 @@ func FormatImage(ctx context.Context, image *os.File, fs Filesystem) error {
 	if fs.Type == XFS {
 		err = makeXFS(ctx, image, fs)
 	} else {
-		// Left to the kernel, the zeroing of inode tables would punch holes through the loop device.
+		// Zero the inode tables now. If the kernel did it later, it would punch holes in the image through the loop
+		// device.
 		extended := "lazy_itable_init=0"
 		if fs.Zeroed {
 			extended = "assume_storage_prezeroed=1"
@@ -109,7 +110,8 @@ func makeXFS(ctx context.Context, f *os.File, fs Filesystem) error {
 	return err
 }
 
-// HasFewFiles reports whether the ext4 on a device was made with FewFiles. Any other has at least four times the inodes.
+// HasFewFiles reports whether the ext4 on a device was made with FewFiles. Any other has at least four times the
+// inodes.
 func HasFewFiles(device *os.File) (bool, error) {
 	const inodeCountOffset = 1024
 	size, err := Size(device)

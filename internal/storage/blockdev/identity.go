@@ -83,7 +83,8 @@ const (
 // Open opens the device with a kernel name, provided that it has the identity and size.
 func Open(name, identity string, bytes int64, access Access) (*os.File, error) {
 	missing := fmt.Errorf("%s: %w", identity, ErrMissing)
-	// The first check spares a stranger from being opened at all; the second is the one that cannot race.
+	// Check the identity before opening, so that another device is not even opened. The check after opening is the one
+	// that cannot race.
 	if name == "" || Identity("/sys/class/block/"+name) != identity {
 		return nil, missing
 	}

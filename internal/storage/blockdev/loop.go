@@ -141,7 +141,7 @@ func BackingFile(sysDir string) string {
 // RefuseDiscards keeps a trim from punching holes in the image.
 func (l *Loop) RefuseDiscards() error {
 	dir := fmt.Sprintf("/sys/block/loop%d/queue", l.index)
-	// A write freezes the queue, which is slow.
+	// Write the setting only if it must change, since a write freezes the queue and is slow.
 	if Attribute(dir, "discard_max_bytes") == "0" {
 		return nil
 	}

@@ -66,7 +66,8 @@ const (
 	foundSeveral = 8
 )
 
-// ReadSignature runs blkid. That takes a failed read for an empty device, so only Probe can show emptiness.
+// ReadSignature runs blkid. Use Probe to learn whether a device is empty, since blkid reports one that it cannot read
+// as empty too.
 func ReadSignature(ctx context.Context, f *os.File) (Signature, error) {
 	out, err := runTool(ctx, f, "blkid", "--probe", "--output", "udev")
 	failure, _ := errors.AsType[*toolError](err)

@@ -64,7 +64,8 @@ func (c *checker) run(config *os.File, args ...string) (status int, err error) {
 	return 0, nil
 }
 
-// noLostAndFound keeps e2fsck from calling a volume damaged because it was made without that directory (PR_3_NO_LF_DIR).
+// noLostAndFound keeps e2fsck from calling a volume damaged because it was made without that directory
+// (PR_3_NO_LF_DIR).
 const noLostAndFound = "[problems]\n0x030004 = {\nforce_no = true\nno_ok = true\nno_nomsg = true\npreen_nomessage = true\n}\n"
 
 func (c *checker) repairExt4() (maintenancepb.RepairResponse_Outcome, error) {

@@ -49,7 +49,7 @@ func DropPartitions(ctx context.Context, device *os.File) error {
 	if partitions, _ := filepath.Glob(SysDir(number) + "/*/partition"); len(partitions) == 0 {
 		return nil
 	}
-	// partx finds the partitions by the device's name, which the open file keeps from changing hands.
+	// partx finds the partitions by the device's name. While the file is open, no other device can get that name.
 	partx, err := FindTool("partx")
 	if err != nil {
 		return err

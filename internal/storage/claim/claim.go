@@ -47,7 +47,8 @@ type Claim struct {
 	Group    string               `json:"group"`
 	Use      drivegroup.Use       `json:"use"`
 	State    deviceapi.ClaimState `json:"state"`
-	// By is the path by which the group's spec named the device, if it did. That path claims no other.
+	// By is the path by which the group's spec named the device, if it did. While this claim lasts, that path claims no
+	// other device.
 	By string `json:"by,omitempty"`
 	// Abandoned means that the release must write nothing to the device.
 	Abandoned bool `json:"abandoned,omitempty"`
@@ -57,7 +58,8 @@ type Claim struct {
 	Name string `json:"name"`
 	// Arrival changes whenever the device is back, or is mounted anew. Its volumes may have changed meanwhile.
 	Arrival string `json:"arrival,omitempty"`
-	// Adoption is empty unless the device was adopted. It is in the label too, where it tells earlier hosts to keep off.
+	// Adoption is empty unless the device was adopted. It is in the label too, where it tells earlier hosts to keep
+	// off.
 	Adoption string `json:"adoption,omitempty"`
 	// VolumeID is a raw device's volume, and is empty if that has the device's ID.
 	VolumeID string `json:"volumeId,omitempty"`
@@ -98,7 +100,7 @@ func (d Dir) List() ([]Claim, error) {
 
 // Get reads one claim.
 func (d Dir) Get(token string) (Claim, error) {
-	// A directory that is out of reach says nothing of the claims in it.
+	// Check the directory first, so that one which is out of reach is not taken for a released claim.
 	if _, err := os.Stat(string(d)); err != nil {
 		return Claim{}, fmt.Errorf("cannot reach the device claims: %w", err)
 	}

@@ -72,7 +72,7 @@ func (m *Manager) takeIn(d *found, r relations, request deviceapi.Adoption) (c c
 		return c, err
 	}
 	providers := m.config.Host.Providers()
-	// With the turn, no group claims a device and no profile is withdrawn until this claim is saved.
+	// Hold the turn, so that no group claims a device and no profile is withdrawn until this claim is saved.
 	m.turn.Lock()
 	defer m.turn.Unlock()
 	held, _ := m.claims() // Adopting a device is the way to mend a claim that cannot be read.
@@ -94,7 +94,7 @@ func (m *Manager) takeIn(d *found, r relations, request deviceapi.Adoption) (c c
 	defer m.mu.Unlock()
 	for _, earlier := range held {
 		if earlier.Token == c.Token {
-			// The device may have had another ID, under which it was missing.
+			// Clear the trouble of an earlier claim, which may have reported the device missing under another ID.
 			delete(m.troubles, earlier.DeviceID)
 		}
 	}
@@ -112,16 +112,18 @@ func (m *Manager) commitAdoption(d *found, c *claim.Claim, label claim.Label, he
 			return err
 		}
 	}
-	// A raw device's label without a note may have a tenant's data around it. The plugin sees to that one.
+	// Write only to a label that has a note. Without one, a raw device's tenant may have data there, and the plugin
+	// decides.
 	if label.Described() {
 		switch err := c.TakeOver(m.lifetime, label.Volume); {
 		case errors.Is(err, claim.ErrMounted):
-			// This machine has had the device all along, and the claim goes on as the label has it.
+			// The device is mounted here, so this machine has had it all along. Keep the adoption that the label has.
 			c.Adoption = label.Adoption
 		case err != nil:
 			return err
 		}
-		// What this host kept for the device may be older than what another has since written to it.
+		// Drop this host's own records of the device, which may be older than what another host has since written to
+		// it.
 		if err := errors.Join(durable.Remove(c.RecordFile()), durable.Remove(c.AmendmentFile())); err != nil {
 			return err
 		}
@@ -250,7 +252,8 @@ func (m *Manager) checkRivals(c claim.Claim, label claim.Label, held []claim.Cla
 	return nil
 }
 
-// holdRawVolume ends the adoption of a raw device. Without a note, its label does not say that it was never handed out.
+// holdRawVolume ends the adoption of a raw device. The device counts as having a volume unless its label's note shows
+// that it was never handed out.
 func (w *worker) holdRawVolume() error {
 	label, err := w.readLabel()
 	if err != nil {

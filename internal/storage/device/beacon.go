@@ -25,7 +25,7 @@ func bindBeacon(token string) (socket int, err error) {
 	return socket, nil
 }
 
-// set lights a claim's beacon or puts it out. It fails with EADDRINUSE if another daemon has lit it.
+// set binds or frees a claim's beacon. It fails with EADDRINUSE if another daemon has bound it.
 func (b *beacons) set(token string, on bool) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -64,7 +64,8 @@ func (m *Manager) describeClaim(d *deviceapi.Device, c claim.Claim) {
 	volumes, _ := c.Volumes()
 	d.Claim = &deviceapi.Claim{Provider: c.Provider(), Use: c.Use, State: c.State, Volumes: len(volumes), Problem: m.trouble(c.DeviceID)}
 	if d.Claim.Problem != "" && !d.Missing {
-		// A device with the claim's identity is there, but is not taken for it.
+		// A device with the claim's identity is present but cannot serve. It counts as missing unless the claim has
+		// accepted it.
 		d.Missing = c.Name == ""
 		d.RejectedReasons = append(d.RejectedReasons, "Not serving: "+d.Claim.Problem)
 	}
@@ -133,7 +134,7 @@ func (m *Manager) Release(ctx context.Context, target deviceapi.Target) (devicea
 		if err := m.beginRelease(&c, s.relations, target.Force); err != nil {
 			return err
 		}
-		// Without this, the group that claimed the device would have it back within a second.
+		// Note the release, or the group that claimed the device would claim it again within a second.
 		if err := m.change(func(s *settings) error { s.Released = append(without(s.Released, id), id); return nil }); err != nil {
 			return err
 		}

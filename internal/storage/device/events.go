@@ -25,7 +25,7 @@ func listenForEvents() (*os.File, error) {
 	return nil, fmt.Errorf("listen for kernel events: %w", err)
 }
 
-// watch asks for a look at each device in scope that has an event. It believes nothing else that an event says.
+// watch asks for a scan of each device in scope that has an event. It takes only the device's name from the event.
 func (m *Manager) watch(ctx context.Context, socket *os.File) error {
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { socket.Close() })()

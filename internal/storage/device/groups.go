@@ -42,7 +42,7 @@ func (m *Manager) apply(request deviceapi.Application) (applied []deviceapi.Appl
 		return nil, nil, err
 	}
 	m.poke(everyDevice)
-	// Run still owes the claims a look, since this scan takes the events that were waiting for it.
+	// Ask for another pass afterwards. This scan consumes the pending events, but does not tend the claims.
 	defer m.poke(noDevice)
 	s, err := m.look()
 	if err != nil {

@@ -13,7 +13,7 @@ type job struct {
 	device string
 	done   chan struct{}
 	err    error
-	// again means that a pass wanted the device while this ran.
+	// again means that a pass asked for the device while this job ran, so another pass must follow.
 	again bool
 }
 
@@ -79,7 +79,7 @@ func (m *Manager) worker(c claim.Claim) *worker {
 	return &worker{ctx: m.lifetime, claim: c, mountDir: m.config.MountDir}
 }
 
-// settle runs within a device's job. It records how that went, and tells the providers of any change.
+// settle records the outcome of a device's job, and tells the providers of any change. It runs within that job.
 func (m *Manager) settle(c claim.Claim, r relations) error {
 	w := m.worker(c)
 	err := w.run(r)

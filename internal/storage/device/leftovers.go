@@ -41,7 +41,8 @@ func (w *worker) clearLeftovers(d *found) error {
 	return nil
 }
 
-// checkUnlocked lets pass a filesystem that is mounted out of sight, as after a lazy unmount. The kernel shares it with a new mount.
+// checkUnlocked fails if a program holds the device exclusively. A filesystem that is still mounted after a lazy
+// unmount is allowed, since the kernel shares it with a new mount.
 func (w *worker) checkUnlocked(d *found) error {
 	if blockdev.MountedType(d.Name) != "" {
 		return nil

@@ -1,7 +1,8 @@
 // Package device finds a host's block devices, and claims blank ones for the drive groups that ask for them.
 //
 // It decides, labels, and formats and mounts pools; the built-in plugin serves what it has claimed. The two share
-// only the files of package claim. Whatever touches a device runs apart from the rest, so a hung device holds up nothing else.
+// only the files of package claim. Whatever touches a device runs apart from the rest, so a hung device holds up
+// nothing else.
 package device
 
 import (

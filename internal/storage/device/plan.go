@@ -95,7 +95,8 @@ func (c *choice) choose(devices []deviceapi.Device, held []claim.Claim, taken ma
 			}
 		case limit != nil && len(usedPaths) >= *limit:
 		case by != "" && slices.Contains(usedPaths, by):
-			// After a renumbering, the path means a disk that its author never saw.
+			// Skip it: this path has claimed a device before. After a renumbering it names another disk, which the
+			// spec's author never meant.
 		default:
 			c.picks, usedPaths, taken[d.ID] = append(c.picks, pick{d, by}), append(usedPaths, by), true
 		}
@@ -125,7 +126,7 @@ func (m *Manager) carryOut(c choice, r relations) (begun []*job, _ error) {
 		fresh.DeviceID, fresh.Name, fresh.Bytes = p.ID, p.Name, p.Size
 		fresh.Group, fresh.Use, fresh.By = c.spec.Name, c.spec.Use, p.by
 		if r.hasRawVolume(p.ID) {
-			// An adopted disk has brought this ID along for its volume.
+			// Give the volume another ID, since the volume of an adopted disk already has this one.
 			fresh.VolumeID = p.ID + "-" + fresh.Token[:8]
 		}
 		if err := fresh.Save(); err != nil {

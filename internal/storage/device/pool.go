@@ -63,7 +63,7 @@ func (w *worker) mountPool(device *os.File) error {
 	if unix.Stat(at, &stat) == nil && stat.Dev == number {
 		return nil
 	}
-	// What is there now is the dead mount of a device that was unplugged.
+	// Unmount whatever is there first: it can only be the dead mount of a device that was unplugged.
 	if err := errors.Join(w.unmount(at, true), w.claim.CheckLabel(device), os.MkdirAll(at, 0o700)); err != nil {
 		return err
 	}

@@ -158,7 +158,7 @@ func probeDevice(ctx context.Context, d found, how depth) (r result) {
 		r.content.Signature, r.err = blockdev.ReadSignature(ctx, f)
 		return r
 	}
-	// The test for a lock is itself a lock, which could fail someone's mount: only a blank device gets it.
+	// Test for a lock only on a blank device. The test takes a lock itself, which could make someone's mount fail.
 	if r.content, r.err = blockdev.Probe(ctx, f); r.err == nil && r.content.Empty() && r.content.Claim == "" {
 		fd, err := unix.Open(d.Path, unix.O_RDONLY|unix.O_EXCL|unix.O_CLOEXEC, 0)
 		if r.locked = errors.Is(err, unix.EBUSY); err == nil {

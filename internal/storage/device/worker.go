@@ -109,7 +109,8 @@ func (w *worker) remove() error {
 
 // prepare probes, labels and, for a pool, formats the device, all under one exclusive hold.
 func (w *worker) prepare() error {
-	// The claim may be an old copy, from before the device was prepared and used.
+	// Adopt a device whose label shows that it was prepared before. The claim may be an old copy, and the device may
+	// hold data.
 	if label, err := w.readLabel(); err != nil {
 		return err
 	} else if label.Token == w.claim.Token && (label.Described() || label.Damaged) {
@@ -175,7 +176,8 @@ func (w *worker) release() error {
 
 // clean takes off the device what Stowage put there, and nothing else.
 func (w *worker) clean() error {
-	// The label comes first: without it the device may be anybody's, and busy for good.
+	// Check the label before opening exclusively. A device without our label may be someone else's, and stay busy for
+	// ever.
 	if label, err := w.readLabel(); err != nil || w.claim.Match(label) != nil || len(label.Volume) > 0 {
 		return err
 	}

@@ -85,7 +85,8 @@ func (p *Plugin) reserve(ctx context.Context, v *volume) error {
 	defer p.mu.Unlock()
 	var most int64
 	for _, candidate := range pools {
-		// What was offered must fit, even if the rounding of a shortage has since taken a step down.
+		// Use the exact free space, not the rounded figure. That may have dropped since the offer, and what was offered
+		// must still fit.
 		if free := min(candidate.capacity-p.taken[candidate.claim], candidate.available); free > most {
 			most, v.Claim = free, candidate.claim
 		}
@@ -99,7 +100,7 @@ func (p *Plugin) reserve(ctx context.Context, v *volume) error {
 
 func (p *Plugin) GetCapacity(ctx context.Context, request *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	var total, largest int64
-	// There is no room for what cannot be made.
+	// Report no capacity for capabilities that the plugin does not support.
 	if _, unsupported := p.newAccess(request.GetVolumeCapabilities()); unsupported == nil {
 		pools, err := p.pools(ctx, request.GetParameters()[claim.GroupParameter])
 		if err != nil {

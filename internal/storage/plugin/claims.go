@@ -67,7 +67,8 @@ func diskOf(c claim.Claim) volume {
 	return volume{ID: c.RawVolumeID(), Kind: diskKind, State: blank, Bytes: wholeMiB(c.Bytes), Claim: c.Token, Group: c.Group, origin: fromClaim}
 }
 
-// claimedPlaceOf finds the claimed device that is, or holds, a volume. The error is about claims that could not be asked.
+// claimedPlaceOf finds the claimed device that is, or holds, a volume. The error is about claims that could not be
+// asked.
 func (p *Plugin) claimedPlaceOf(id string) (place volume, found bool, err error) {
 	if p.config.Claims == "" {
 		return place, false, nil
@@ -88,8 +89,8 @@ func (p *Plugin) claimedPlaceOf(id string) (place volume, found bool, err error)
 	return place, false, err
 }
 
-// passToSuccessor turns from a disk that was given up to the blank one that has since been claimed with its ID.
-// A publish never does, so that a task does not find an empty disk in place of its data.
+// passToSuccessor replaces a disk that was given up with the blank one that has since been claimed with its ID. A
+// publish never calls it, so that a task does not find an empty disk in place of its data.
 func (p *Plugin) passToSuccessor(ctx context.Context, v *volume) {
 	if v.unread != nil && p.isGivenUp(*v) {
 		if next, found := p.successor(ctx, v.ID); found {
@@ -98,7 +99,7 @@ func (p *Plugin) passToSuccessor(ctx context.Context, v *volume) {
 	}
 }
 
-// handOut gives a raw device its record, from which on the device cannot be released.
+// handOut writes a raw device's volume record. From then on the device cannot be released.
 func (p *Plugin) handOut(v *volume) error {
 	if v.Kind != diskKind {
 		return nil

@@ -94,7 +94,7 @@ func (p *Plugin) ValidateVolumeCapabilities(ctx context.Context, request *csi.Va
 			VolumeCapabilities: request.GetVolumeCapabilities(),
 			Parameters:         request.GetParameters(),
 		}
-		// This call is all that the plugin sees of an import, from which on the device must not be released.
+		// Hand the device out now, so that it cannot be released. This call is all that the plugin sees of an import.
 		return p.handOut(v)
 	})
 }
@@ -133,7 +133,8 @@ func (p *Plugin) page(ctx context.Context, token string, limit int32) (volumes [
 			volumes = append(volumes, diskOf(c))
 		}
 	}
-	// A disk's record comes first, and hides its claim.
+	// A disk may be listed from its record and from its claim. The record was added first, so the stable sort keeps
+	// that one.
 	slices.SortStableFunc(volumes, func(a, b volume) int { return strings.Compare(a.ID, b.ID) })
 	volumes = slices.CompactFunc(volumes, func(a, b volume) bool { return a.ID == b.ID })
 	volumes = slices.DeleteFunc(volumes, func(v volume) bool { return v.ID <= after || !v.exists() })

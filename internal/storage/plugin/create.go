@@ -158,7 +158,7 @@ func (p *Plugin) create(ctx context.Context, v volume) (volume, error) {
 	if err := p.reserve(ctx, &v); err != nil {
 		return v, err
 	}
-	// A device can hold a volume of which this host has lost every trace.
+	// Look before writing: the device may hold this volume although this host has lost every trace of it.
 	if _, occupied, err := p.examineFiles(ctx, v); err != nil {
 		return v, errors.Join(err, p.forget(v))
 	} else if occupied {
@@ -166,7 +166,7 @@ func (p *Plugin) create(ctx context.Context, v volume) (volume, error) {
 		return v, cmp.Or(err, status.Errorf(codes.Unavailable, "volume %s was found on its device just now: repeat the call", v.ID))
 	}
 	if err := p.allocate(v); err != nil {
-		// A caller takes this error as final, and sends no delete.
+		// Undo a failed allocation here, because the caller takes the error as final and sends no delete.
 		if undoErr := p.destroy(context.WithoutCancel(ctx), v); undoErr != nil {
 			return v, fmt.Errorf("%w: %w", errCommit, errors.Join(err, undoErr))
 		}

@@ -43,7 +43,8 @@ func (p *Plugin) destroy(ctx context.Context, v volume) error {
 	return p.release(v)
 }
 
-// beginErase records that a volume is doomed. It comes before any damage, and after the check that nothing uses it.
+// beginErase records that a volume is being deleted. Call it after checking that nothing uses the volume, and before
+// erasing anything.
 func (p *Plugin) beginErase(v *volume) error {
 	if !v.exists() {
 		return nil

@@ -27,13 +27,14 @@ func (m directory) allocate() error {
 	return durable.SyncDir(m.p.dir.Volumes())
 }
 
-// closeDirectories keeps other users from the pool's plain directories, which they could reach without passing a target.
+// closeDirectories keeps other users from the pool's plain directories, which they could reach without passing a
+// target.
 func (p *Plugin) closeDirectories() error {
 	if os.Geteuid() != 0 {
 		// Tasks run as the plugin's user, so nobody else needs a way in.
 		return os.Chmod(p.dir.Volumes(), 0o700)
 	}
-	// Mesos makes a task's user the owner of its volume.
+	// As root, close each directory by itself: Mesos makes the task's user its owner, who must still get in.
 	entries, err := os.ReadDir(p.dir.Volumes())
 	for _, entry := range entries {
 		if !entry.IsDir() {

@@ -134,7 +134,7 @@ func (m disk) fence(ctx context.Context, device *os.File) (*blockdev.Loop, error
 		} else if live {
 			return fence, nil
 		}
-		// It is left from before the disk was unplugged.
+		// The fence is left from before the disk was unplugged. Replace it, unless it is still published.
 		if bound, err := nodeIsBound(fence.File); bound || err != nil {
 			return nil, errors.Join(cmp.Or(err, inUse(m.v)), fence.Close())
 		}
@@ -179,7 +179,7 @@ func (m disk) prepare(ctx context.Context, access string) error {
 		}
 	}
 	if m.v.Access == blockAccess {
-		// Only the ends are known to be zero, and this tenant can read all that lies between.
+		// Zero the whole device. The probe checked only its ends, and a block volume's tenant can read all of it.
 		err = m.zero(ctx, device)
 	} else {
 		err = blockdev.FormatDevice(context.WithoutCancel(ctx), device, blockdev.Filesystem{Type: m.v.Access, UUID: m.v.Claim})
@@ -238,7 +238,8 @@ func (m disk) empty(ctx context.Context) error {
 	if err := m.detachIfUnbound(); err != nil {
 		return err
 	}
-	// The filesystem is about to go, and the label's identity may be an earlier owner's.
+	// Move the identity out of the filesystem before that is erased. If that fails, mark it lost, since the label may
+	// have an earlier owner's.
 	if m.applyAmendment(ctx) != nil {
 		m.v.identity, m.v.IdentityLost = nil, true
 	}
@@ -256,7 +257,7 @@ func (m disk) empty(ctx context.Context) error {
 	if err := m.prepare(ctx, m.v.Access); err != nil || m.v.Access == blockAccess {
 		return err
 	}
-	// Its next publication treats it as a new disk, and gives it the same start.
+	// Go back to preparing, so that the next publication treats it as a new disk.
 	return m.p.advance(m.v, preparing)
 }
 
@@ -278,7 +279,7 @@ func (m disk) erase(ctx context.Context) error {
 		return inUse(m.v)
 	}
 	if m.v.Exposed {
-		// With its label back, the device is known for certain when the wipe is resumed.
+		// Write the label back first, so that a wipe which is resumed can be sure of the device.
 		if err := blockdev.WriteLabel(device, m.v.Claim); err != nil {
 			return err
 		}

@@ -90,7 +90,8 @@ func (m disk) reserveAmendment(device *os.File) {
 	}
 }
 
-// allowAmendments comes before the filesystem is mounted.
+// allowAmendments gives the record an Amendment key. Call it before the filesystem is mounted, while the label can be
+// written.
 func (m disk) allowAmendments() error {
 	if m.v.Amendment != "" || m.v.Exposed || m.v.unread != nil || m.isMounted() {
 		return nil //nolint:nilerr // A record that cannot be read does not stop a mount.

@@ -91,7 +91,7 @@ func (m disk) salvage(ctx context.Context, c claim.Claim, device *os.File, label
 		if !labelled {
 			return v, notLabelled
 		}
-		// From now on, any host can tell that the device was never handed out.
+		// Write the label's note, so that any host can tell that the device was never handed out.
 		return v, c.WhileServing(func() error { return c.Describe(ctx, nil) })
 	}
 	signature, err := blockdev.ReadSignature(ctx, device)
@@ -105,7 +105,8 @@ func (m disk) salvage(ctx context.Context, c claim.Claim, device *os.File, label
 	if last.origin == fromFormat1 {
 		v = upgradeDisk(last, ownFilesystem)
 	} else {
-		// The disk may hold anything, up to its last byte unless something shows that its tenant was kept off the label.
+		// Assume that the disk holds data, even where the label is, unless something shows that its tenant was kept off
+		// the label.
 		v.State, v.Access, v.IdentityLost, v.origin = ready, cmp.Or(ownFilesystem, last.Access), label.Damaged, fromRecord
 		v.Exposed = last.Exposed || v.Access == "" && (labelled || last.origin == fromClaim)
 	}
@@ -118,13 +119,14 @@ func (m disk) salvage(ctx context.Context, c claim.Claim, device *os.File, label
 	case !labelled && !v.Exposed:
 		return v, notLabelled
 	case disk{m.p, &v}.isMounted():
-		// The filesystem shows the same each time, and the label gets its note once it is unmounted.
+		// The label cannot be written while the disk is mounted, so describe the claim in the filesystem. The label
+		// gets its note after the unmount.
 		if err := c.DescribeInFilesystem(ctx); err != nil {
 			m.p.config.Log.WithField("volume", v.ID).WithError(err).Warn("the disk lacks its group and provider, which adopting it would need")
 		}
 		return v, nil
 	case last.origin != fromFormat1 && (!labelled || label.Damaged && !v.Exposed):
-		// What was read may be a passing fault, so it is not made the record.
+		// Do not save this as the record, since the missing or damaged label may be a passing read error.
 		return v, nil
 	}
 	return v, m.p.save(v)

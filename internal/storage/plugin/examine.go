@@ -16,7 +16,8 @@ import (
 
 // current returns a volume as the record beside its data has it now. The caller has the volume's turn.
 //
-// Memory and the store only say where to look. They may be older than the data, so nothing is formatted or erased on their word.
+// Memory and the store only say where to look. They may be older than the data, so they never decide that a volume is
+// formatted or erased.
 func (p *Plugin) current(ctx context.Context, id string) (v volume, known bool, err error) {
 	place, known := p.lookup(id)
 	if !known {
@@ -49,7 +50,8 @@ func (p *Plugin) placeOf(id string) (place volume, possible bool, err error) {
 	if !isVolumeID(id) {
 		return place, false, err
 	}
-	// A claim that cannot be read must not hold up the pool's own volumes.
+	// Look in the plugin's own pool even if a claim could not be read, so that one bad claim does not block its
+	// volumes.
 	return volume{ID: id, Kind: imageKind, State: ready, origin: fromClaim}, true, nil
 }
 
@@ -63,7 +65,8 @@ func (p *Plugin) successor(ctx context.Context, id string) (volume, bool) {
 	return v, found && err == nil
 }
 
-// examine reads what is in a volume's place, and brings memory and the index up to date. The caller has the volume's turn.
+// examine reads what is in a volume's place, and brings memory and the index up to date. The caller has the volume's
+// turn.
 func (p *Plugin) examine(ctx context.Context, place volume) (v volume, found bool, err error) {
 	if place.Kind == diskKind {
 		v, err = disk{p, &place}.examine(ctx)
@@ -172,7 +175,8 @@ func (p *Plugin) examineFiles(ctx context.Context, place volume) (v volume, foun
 	}
 	switch {
 	case place.origin == fromFormat1:
-		// A damaged record is then one whose first write was cut short.
+		// Format 1 kept its records in the store. A damaged file here can only be an upgrade that was cut short, so
+		// upgrade again.
 		return p.upgradeFiles(ctx, s, place, found)
 	case damaged && !found:
 		return v, false, shelved{p, &place}.removeRecord()

@@ -232,7 +232,8 @@ func wantText(t testing.TB, path, want string) {
 
 var errCut = errors.New("cut off by the test")
 
-// cutAt makes the plugin die at a durable write, and stay dead. Even points are just before a write, and odd ones just after.
+// cutAt makes the plugin die at a durable write, and stay dead. Even points are just before a write, and odd ones just
+// after.
 func (r *rig) cutAt(point int, cut func()) {
 	left := point / 2
 	r.persist = func(write func() error) error {

@@ -34,7 +34,7 @@ func (p *Plugin) ControllerModifyVolume(ctx context.Context, request *csi.Contro
 		return nil, err
 	}
 	return &csi.ControllerModifyVolumeResponse{}, p.withVolume(ctx, request.GetVolumeId(), func(v *volume) error {
-		// An equal identity is written too, since the write that it was read from may have been cut short.
+		// Write the identity even if it is unchanged, since the earlier write may have been cut short.
 		if !given || v.unread != nil || len(identity) == 0 && v.origin == fromClaim {
 			return v.unread
 		}

@@ -183,7 +183,7 @@ func (m image) format(ctx context.Context, file *os.File) error {
 			return err
 		}
 	}
-	// If mkfs stopped with the call, a volume that takes longer than the caller's deadline would never be ready.
+	// Let mkfs outlast the call. Otherwise a volume that takes longer than the caller's deadline would never be ready.
 	filesystem := blockdev.Filesystem{Type: m.v.Access, UUID: uuid.NewString(), Zeroed: untouched}
 	if err := blockdev.FormatImage(context.WithoutCancel(ctx), file, filesystem); err != nil {
 		return err

@@ -35,7 +35,8 @@ func (p *Plugin) Repair(ctx context.Context, request *maintenancepb.RepairReques
 	return report, err
 }
 
-// filesystemOn never guesses: the wrong checker could destroy what is there.
+// filesystemOn returns the type of a volume's filesystem. It fails rather than guess, since the wrong checker could
+// destroy the data.
 func (v volume) filesystemOn(ctx context.Context, loop *blockdev.Loop) (string, error) {
 	if v.Access != "" {
 		return v.Access, nil

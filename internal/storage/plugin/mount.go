@@ -96,7 +96,7 @@ func mount(ctx context.Context, device *os.File, access string, at publication) 
 	if err == nil {
 		return nil
 	}
-	// A task must never find a bare mount point to write to.
+	// Remove the target after a failed mount, so that no task finds a bare mount point to write to.
 	_ = removeIfEmpty(at.target)
 	if errors.Is(err, unix.EBUSY) {
 		return refused("%s is in use, or is mounted elsewhere with another read-only setting", device.Name())

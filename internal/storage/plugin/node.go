@@ -12,7 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// medium is what a kind of volume is made of. Every method may be repeated, also after a kill half-way through any other.
+// medium is what a kind of volume is made of. Every method may be repeated, also after a kill half-way through any
+// other.
 type medium interface {
 	allocate() error
 	publish(ctx context.Context, at publication) error
@@ -48,7 +49,8 @@ type publication struct {
 	options  mountOptions
 }
 
-// accessFor says how to mount a volume's device. Where the record does not say, the caller or the device does.
+// accessFor says how to mount a volume's device: as its record says, or else as the caller asks, or else as a probe
+// finds.
 func (v volume) accessFor(ctx context.Context, at publication, device *os.File) (string, error) {
 	if access := cmp.Or(v.Access, at.access); access != anyFilesystem {
 		return access, nil
@@ -141,7 +143,7 @@ func (p *Plugin) NodeUnpublishVolume(ctx context.Context, request *csi.NodeUnpub
 		return nil, err
 	}
 	if v, known := p.lookup(request.GetVolumeId()); known && v.State == deleting {
-		// Its deletion began only once it was published nowhere.
+		// Nothing is left to do, since a deletion begins only when the volume is published nowhere.
 		return &csi.NodeUnpublishVolumeResponse{}, nil
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, p.withVolume(ctx, request.GetVolumeId(), func(v *volume) error {

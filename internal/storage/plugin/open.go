@@ -115,7 +115,8 @@ func (p *Plugin) load(ctx context.Context) error {
 	if err := p.closeDirectories(); err != nil {
 		return err
 	}
-	// Once pool.json exists, every volume of the pool has had its record, and a store of format 1 is an old copy.
+	// Trust records of format 1 only in a pool that is still of format 1. In a pool that was upgraded, they come from
+	// an old copy of the store.
 	outdated, err := p.loadIndex(p.mark.Format == 1)
 	if err != nil {
 		return fmt.Errorf("%s: %w", p.dir.Store(), err)

@@ -2,13 +2,15 @@
 // disk or, where neither can be had, a plain directory.
 //
 // The truth about a volume, with its identity, is a record beside its data: a file in a directory of records, or the
-// note in a disk's label. So a pool or a disk alone brings its volumes back. The store, in JSON, may be lost or of any age:
+// note in a disk's label. So a pool or a disk alone brings its volumes back. The store, in JSON, may be lost or of any
+// age:
 //
 //	bucket "pool"     "pool"  a copy of the pooldir.Mark
 //	bucket "claimed"  <ID>    a volume on a claimed device, so that it is known while the device is away
 //	bucket "volumes"  <ID>    a volume of format 1, until its record lies beside its data
 //
-// What is mounted or attached is never recorded: the kernel is asked each time, so a kill and a reboot need no recovery.
+// What is mounted or attached is never recorded: the kernel is asked each time, so a kill and a reboot need no
+// recovery.
 package plugin
 
 import (
@@ -97,7 +99,8 @@ type Plugin struct {
 	tallies map[string]*tally
 }
 
-// Open locks a pool, and makes it if it is new. A pool that is missing is no error: the plugin says so until it is back.
+// Open locks a pool, and makes it if it is new. A pool that is missing is no error: the plugin says so until it is
+// back.
 func Open(config Config) (_ *Plugin, err error) {
 	if config.Pool, err = filepath.Abs(config.Pool); err != nil {
 		return nil, err
@@ -176,7 +179,7 @@ func withCode(err error) error {
 	case errors.Is(err, blockdev.ErrMissing), errors.Is(err, errCommit):
 		code = codes.Unavailable
 	case errors.Is(err, claim.ErrGone), errors.Is(err, errLost):
-		// On this alone, the provider lets a volume be destroyed without a wipe.
+		// DATA_LOSS is the only code on which the provider lets a volume be destroyed without a wipe.
 		code = codes.DataLoss
 	case errors.Is(err, claim.ErrNotLabelled), errors.Is(err, claim.ErrAdopted):
 		code = codes.FailedPrecondition

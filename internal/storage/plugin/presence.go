@@ -18,7 +18,7 @@ type presence struct {
 	// absence says why the pool cannot be used.
 	absence error
 	users   int
-	// stay ends when the pool that is open goes away.
+	// stay is a context that ends when the open pool goes away.
 	stay context.Context
 	end  context.CancelFunc
 }
@@ -92,14 +92,15 @@ func (p *Plugin) Close() (err error) {
 	defer at.mu.Unlock()
 	if at.absence == nil {
 		at.end()
-		// Another pool may take the place of an empty one. A note that someone has deleted stays deleted.
+		// Note that the pool is empty, so that another may take its place. Do not write a note that someone has
+		// deleted.
 		if noted, _ := p.config.KnownPools.Get(p.dir); noted != nil && at.users == 0 && p.taken[""] == 0 {
 			err = p.noteUse(false)
 		}
 	}
 	at.absence = errClosed
 	if at.users > 0 {
-		// What still runs is stuck on a device, and the process's end frees the pool.
+		// Leave the pool locked, since calls that are stuck on a device still use it. The lock ends with the process.
 		return err
 	}
 	return errors.Join(err, p.unlock())

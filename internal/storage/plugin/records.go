@@ -47,9 +47,11 @@ type volume struct {
 	Kind  kind   `json:"kind"`
 	State state  `json:"state"`
 	Bytes int64  `json:"bytes"`
-	// Access is a filesystem's type or blockAccess. It is empty until the first use of a disk, or of a volume whose record was lost.
+	// Access is a filesystem's type or blockAccess. It is empty until the first use of a disk, or of a volume whose
+	// record was lost.
 	Access string `json:"access,omitempty"`
-	// Claim is the token of the device that the volume is on, and Group that device's drive group. Only the index has them.
+	// Claim is the token of the device that the volume is on, and Group that device's drive group. Only the index has
+	// them.
 	Claim string `json:"claim,omitempty"`
 	Group string `json:"group,omitempty"`
 	// Zeroed is how far the zeroing of a disk has come.

@@ -52,7 +52,8 @@ func (p *Plugin) surveyed(ctx context.Context, claims []claim.Claim) (counted []
 	return counted
 }
 
-// surveyOf starts a survey unless one is running, or the last still holds. A hung device thus holds up only its own.
+// surveyOf starts a survey unless one is running, or the last is still valid. Each device has its own, so a hung one
+// does not hold up the others.
 func (p *Plugin) surveyOf(c claim.Claim) *survey {
 	p.mu.Lock()
 	last := p.surveys[c.Token]
@@ -81,7 +82,8 @@ func (p *Plugin) surveyOf(c claim.Claim) *survey {
 	return s
 }
 
-// surveyFiles examines every volume that has a trace in one pool: a record, data, a hold on the claim, or an index entry.
+// surveyFiles examines every volume that has a trace in one pool: a record, data, a hold on the claim, or an index
+// entry.
 func (p *Plugin) surveyFiles(ctx context.Context, pool volume) error {
 	s, err := p.shelfOf(pool)
 	if err != nil {
@@ -155,7 +157,8 @@ func (p *Plugin) surveyOne(ctx context.Context, place volume) error {
 	return err
 }
 
-// listUnread keeps a volume whose record cannot be read in sight, so that it neither looks deleted nor stops the others.
+// listUnread keeps a volume whose record cannot be read in sight, so that it neither looks deleted nor stops the
+// others.
 func (p *Plugin) listUnread(ctx context.Context, s shelf, place volume, cause error) error {
 	last, known := p.lookup(place.ID)
 	if errors.Is(cause, errCommit) || known && last.origin == fromFormat1 {

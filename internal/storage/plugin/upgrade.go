@@ -12,7 +12,7 @@ import (
 // upgradeFiles moves a record from a store of format 1 to the side of its image or directory.
 func (p *Plugin) upgradeFiles(ctx context.Context, s shelf, v volume, hasData bool) (_ volume, found bool, err error) {
 	if !hasData && v.Claim != "" {
-		// The claim tells a lost image from one that was deleted after the store was copied.
+		// Ask the claim whether the image was lost, or was deleted after the store was copied.
 		c, err := p.claimOf(v)
 		if err != nil {
 			return v, false, err
@@ -57,9 +57,11 @@ func (s shelf) catchUp(ctx context.Context, v volume) (volume, error) {
 	return v, err
 }
 
-// upgradeDisk does for a disk what catchUp does for an image. ownFilesystem is the type of the one that Stowage made on it, if any.
+// upgradeDisk does for a disk what catchUp does for an image. ownFilesystem is the type of the one that Stowage made on
+// it, if any.
 func upgradeDisk(v volume, ownFilesystem string) volume {
-	// A wipe starts with the superblock, so a filesystem that is there after its first step is a later one.
+	// A wipe erases the superblock first. So a filesystem that is found after that step was made later, and must be
+	// kept.
 	if ownFilesystem != "" && (v.State != deleting || v.Zeroed > 0) && v.Access != blockAccess {
 		v.State, v.Access, v.Zeroed = ready, ownFilesystem, 0
 	}

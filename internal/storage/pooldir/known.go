@@ -49,7 +49,8 @@ func (k Known) CheckID(id string) error {
 	return nil
 }
 
-// Registry is a directory, outside every pool, with a note of each pool that a host has opened. The empty one remembers nothing.
+// Registry is a directory, outside every pool, with a note of each pool that a host has opened. The empty one remembers
+// nothing.
 type Registry string
 
 const noteSuffix = ".json"

@@ -80,9 +80,10 @@ func (d Dir) WriteMark(mark Mark) error {
 	return durable.WriteFile(d.markFile(), append(data, '\n'), 0o600)
 }
 
-// ReadStore returns the bytes of the store as they were at one moment, even while the plugin runs. It does not check them.
+// ReadStore returns the bytes of the store as they were at one moment, even while the plugin runs. It does not check
+// them.
 func (d Dir) ReadStore() ([]byte, error) {
-	// Every commit changes the file's header, so two equal readings had no commit end between them.
+	// Read until two readings agree. Every commit changes the file's header, so none can have ended between them.
 	const attempts = 100
 	last, err := os.ReadFile(d.Store())
 	for range attempts {

@@ -58,7 +58,7 @@ func Decode(both []byte) ([]byte, error) {
 			return value, nil
 		}
 	}
-	// The very first write reaches the second copy only once the first is whole.
+	// A blank second copy means that the very first write was cut short, since it writes the first copy first.
 	if slices.Max(second) == 0 {
 		return nil, nil
 	}
@@ -94,7 +94,7 @@ func (r Range) Write(f *os.File, value []byte) error {
 		return err
 	}
 	offsets := []int64{r.Offset, r.Offset + int64(len(half))}
-	// The copy that a reader would use stays whole until the other is.
+	// Overwrite last the copy that a reader would use, so that one copy is whole at every moment.
 	if unseal(old[:len(half)]) != nil {
 		slices.Reverse(offsets)
 	}

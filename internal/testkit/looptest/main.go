@@ -73,7 +73,7 @@ func reapOrphans() int {
 	return 1
 }
 
-// DropCopiedMounts lets go of a new namespace's copies of other tests' mounts.
+// dropCopiedMounts lets go of a new namespace's copies of other tests' mounts.
 // Make its mounts private first, or the originals go too.
 func dropCopiedMounts() {
 	mounts, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(os.TempDir()))

@@ -36,7 +36,8 @@ type Options struct {
 	// Builtin starts the agents with Mesos' own provider in place of stowage serve. The plugin
 	// then goes by another type, since serve would relaunch its own to give it devices.
 	Builtin bool
-	// OwnServe runs serve and the scheduler as programs of their own, as real Mesos always does. Standalone is then only master and agent.
+	// OwnServe runs serve and the scheduler as programs of their own, as real Mesos always does. Standalone is then
+	// only master and agent.
 	OwnServe bool
 	// Release runs the release, for daemons and commands alike, until Upgrade is called.
 	Release bool
@@ -133,7 +134,7 @@ func (c *Cluster) Tasks() []*mesos.Task {
 	return slices.DeleteFunc(c.ask(masterpb.Call_GET_TASKS).GetGetTasks().GetTasks(), func(task *mesos.Task) bool { return task.GetState().Terminal() })
 }
 
-// Eventually waits for a condition.
+// Eventually waits for a condition, and gives up at once if a daemon dies.
 func (c *Cluster) Eventually(what string, holds func() bool) {
 	c.t.Helper()
 	testenv.Eventually(c.t, what, func() bool {

@@ -15,7 +15,8 @@ import (
 	"github.com/stowage/stowage/mesos/masterpb"
 )
 
-// RenewAgentID kills the agent, or standalone, and starts it under a new ID. It knows nothing of its old tasks, which run on.
+// RenewAgentID kills the agent, or standalone, and starts it under a new ID. It knows nothing of its old tasks, which
+// run on.
 func (n *Node) RenewAgentID() {
 	n.c.t.Helper()
 	latest := filepath.Join(n.WorkDir, "meta/slaves/latest")
@@ -30,7 +31,8 @@ func (n *Node) RenewAgentID() {
 	n.c.StartStandalone()
 }
 
-// RenewProviderID stops stowage serve, has the agent mark its provider as gone, and starts it again. It needs real Mesos.
+// RenewProviderID stops stowage serve, has the agent mark its provider as gone, and starts it again. It needs real
+// Mesos.
 func (n *Node) RenewProviderID() {
 	n.c.t.Helper()
 	id := n.Providers()[0].GetResourceProviderInfo().GetId()
@@ -41,7 +43,8 @@ func (n *Node) RenewProviderID() {
 	n.StartProvider()
 }
 
-// MovePoolTo ends all that runs on the host, as a power cut would, and gives its pool to a second provider on another. It needs real Mesos.
+// MovePoolTo ends all that runs on the host, as a power cut would, and gives its pool to a second provider on another.
+// It needs real Mesos.
 func (n *Node) MovePoolTo(other *Node) {
 	n.c.t.Helper()
 	n.StopAgent()

@@ -29,7 +29,7 @@ func (c *Cluster) startStandalone(args ...string) {
 	c.prepare(workDir)
 	program := c.binary
 	if c.options.OwnServe {
-		// It stands in for Mesos, which an upgrade of Stowage does not touch.
+		// Use the current binary here, since it stands in for Mesos, which an upgrade of Stowage does not touch.
 		program = Binary(c.t)
 	}
 	c.master = c.newDaemon("standalone", append([]string{program, "standalone", "--listen", address, "--work-dir", workDir}, args...)...)

@@ -1,4 +1,4 @@
-// Package testenv tells tests what the machine can do.
+// Package testenv has what every kind of test needs: skipping when the machine lacks something, and waiting.
 package testenv
 
 import (

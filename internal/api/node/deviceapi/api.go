@@ -1,4 +1,5 @@
-// Package deviceapi is the part of a node's admin API that is about devices, drive groups and host labels, and its client.
+// Package deviceapi is the part of a node's admin API that is about devices, drive groups and host labels, and its
+// client.
 package deviceapi
 
 import (
