@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"math"
 	"os"
 	"slices"
@@ -13,23 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/base/document"
-	"github.com/stowage/stowage/internal/serve/providerconfig"
-	"github.com/stowage/stowage/internal/spec/drivegroup"
-	"github.com/stowage/stowage/internal/storage/plugin"
-	"github.com/stowage/stowage/profiles"
+	"github.com/stowage/stowage/internal/client/check"
 )
-
-// specCheckers validate the documents that have a kind, and return their normal form.
-var specCheckers = map[string]func(*document.Document) (any, error){}
-
-// checked is the verdict on one document, or on a file that yields none.
-type checked struct {
-	File     string          `json:"file"`
-	Kind     string          `json:"kind,omitempty"`
-	Error    string          `json:"error,omitempty"`
-	Warnings []string        `json:"warnings"`
-	Document json.RawMessage `json:"document,omitempty"`
-}
 
 func newCheckCommand() *cobra.Command {
 	var output outputFormat
@@ -46,28 +30,16 @@ With -o json or -o yaml, the output is a list of verdicts.`,
 		Example: "  stowage check /etc/stowage/providers /etc/stowage/profiles.json\n  stowage check local.yaml > local.json",
 		Args:    argsLike(1, math.MaxInt),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var run checkRun
+			var run check.Run
 			for _, path := range args {
-				run.path(cmd, path)
+				checkPath(cmd, &run, path)
 			}
-			run.compare()
-			return run.report(newPrinter(cmd, output), strict)
+			return reportVerdicts(newPrinter(cmd, output), run.Verdicts(), strict)
 		},
 	}
 	output.bind(cmd)
 	cmd.Flags().BoolVar(&strict, "strict", false, "fail on warnings too")
 	return cmd
-}
-
-type checkRun struct {
-	verdicts []*checked
-	configs  []checkedConfig
-	matrices []profiles.Matrix
-}
-
-type checkedConfig struct {
-	providerconfig.Config
-	verdict *checked
 }
 
 // readInput reads a file, or standard input for "-". It returns the name for messages too.
@@ -80,136 +52,35 @@ func readInput(cmd *cobra.Command, path string) (name string, data []byte, err e
 	return path, data, err
 }
 
-func (r *checkRun) path(cmd *cobra.Command, path string) {
+func checkPath(cmd *cobra.Command, run *check.Run, path string) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		r.directory(path)
-		return
-	}
-	name, data, err := readInput(cmd, path)
-	var docs []*document.Document
-	if err == nil {
-		docs, err = document.Parse(name, data)
-	}
-	switch {
-	case err != nil:
-		r.add(name, "", nil, nil, err)
-	case !slices.ContainsFunc(docs, func(doc *document.Document) bool { return doc.Kind() == "" && !drivegroup.Is(doc) }):
-		for _, doc := range docs {
-			r.spec(doc)
-		}
-	case looksLikeConfig(docs[0]):
-		r.config(providerconfig.Parse(name, data))
-	default:
-		matrix, warnings, err := profiles.Parse(name, data)
-		if err == nil {
-			err = plugin.CheckProfiles(docs[0], matrix)
-		}
-		if r.add(name, "Profiles", matrix, warnings, err); err == nil {
-			r.matrices = append(r.matrices, matrix)
-		}
-	}
-}
-
-func looksLikeConfig(doc *document.Document) bool {
-	return !doc.Has("profile_matrix") && slices.ContainsFunc(doc.Keys(), func(key string) bool {
-		return document.Nearest(key, []string{"type", "name", "storage"}) != ""
-	})
-}
-
-func (r *checkRun) directory(path string) {
-	snapshot := providerconfig.NewDir(path).Read()
-	for _, c := range snapshot.Configs {
-		r.config(c, nil)
-	}
-	for _, problem := range snapshot.Problems {
-		r.verdicts = append(r.verdicts, &checked{File: path, Kind: "Provider", Error: problem, Warnings: []string{}})
-	}
-	if len(snapshot.Configs)+len(snapshot.Problems) == 0 {
-		r.verdicts = append(r.verdicts, &checked{File: path, Warnings: []string{path + ": the directory holds no provider config"}})
-	}
-}
-
-func (r *checkRun) config(c providerconfig.Config, err error) {
-	var text json.RawMessage
-	if err == nil {
-		text, err = c.JSON()
-	}
-	if verdict := r.add(c.Path, "Provider", text, c.Warnings, err); err == nil {
-		r.configs = append(r.configs, checkedConfig{c, verdict})
-	}
-}
-
-func (r *checkRun) spec(doc *document.Document) {
-	// A drive group in Ceph's form has no kind.
-	if drivegroup.Is(doc) {
-		group, err := drivegroup.Decode(doc)
-		r.add(doc.Name(), drivegroup.Kind, group, nil, err)
-		return
-	}
-	kinds := slices.Sorted(maps.Keys(specCheckers))
-	i := slices.IndexFunc(kinds, func(kind string) bool { return strings.EqualFold(kind, doc.Kind()) })
-	if i < 0 {
-		r.add(doc.Name(), "", nil, nil, doc.Errorf("kind", "unknown kind %.60q%s", doc.Kind(), document.Suggest(doc.Kind(), kinds)))
-		return
-	}
-	normal, err := specCheckers[kinds[i]](doc)
-	r.add(doc.Name(), kinds[i], normal, nil, err)
-}
-
-func (r *checkRun) add(file, kind string, normal any, warnings []string, err error) *checked {
-	verdict := &checked{File: file, Kind: kind, Warnings: append([]string{}, warnings...)}
-	if err == nil {
-		verdict.Document, err = json.Marshal(normal)
-	}
-	if err != nil {
-		verdict.Error = err.Error()
-	}
-	r.verdicts = append(r.verdicts, verdict)
-	return verdict
-}
-
-// compare only warns of files that do not fit together, since they may be meant for different hosts.
-func (r *checkRun) compare() {
-	var earlier []providerconfig.Config
-	for _, c := range r.configs {
-		warn := func(format string, args ...any) {
-			c.verdict.Warnings = append(c.verdict.Warnings, c.Path+": "+fmt.Sprintf(format, args...))
-		}
-		if err := providerconfig.Clash(c.Config, earlier); err != nil {
-			warn("%v", err)
-		}
-		earlier = append(earlier, c.Config)
-		if err := plugin.CheckProfilesOf(c.Info, r.matrices); err != nil {
-			c.verdict.Error = c.Path + ": " + err.Error()
-		}
-		selected := slices.ContainsFunc(r.matrices, func(matrix profiles.Matrix) bool {
-			return slices.ContainsFunc(slices.Collect(maps.Values(matrix)), func(d profiles.Definition) bool { return d.Selects(c.Info) })
-		})
-		if len(r.matrices) > 0 && !selected {
-			warn("none of these profiles selects the provider, so it would offer no pool")
-		}
-	}
-}
-
-func (r *checkRun) report(p *printer, strict bool) (err error) {
-	if p.format == formatTable {
-		err = r.print(p)
+		run.Directory(path)
+	} else if name, data, err := readInput(cmd, path); err != nil {
+		run.Unreadable(name, err)
 	} else {
-		err = p.encode(r.verdicts)
+		run.File(name, data)
 	}
-	if err == nil && slices.ContainsFunc(r.verdicts, func(v *checked) bool { return v.Error != "" || strict && len(v.Warnings) > 0 }) {
+}
+
+func reportVerdicts(p *printer, verdicts []*check.Verdict, strict bool) (err error) {
+	if p.format == formatTable {
+		err = printVerdicts(p, verdicts)
+	} else {
+		err = p.encode(verdicts)
+	}
+	if err == nil && slices.ContainsFunc(verdicts, func(v *check.Verdict) bool { return v.Error != "" || strict && len(v.Warnings) > 0 }) {
 		return exitStatus(1)
 	}
 	return err
 }
 
-func (r *checkRun) print(p *printer) error {
-	for _, verdict := range r.verdicts {
+func printVerdicts(p *printer, verdicts []*check.Verdict) error {
+	for _, verdict := range verdicts {
 		for _, warning := range verdict.Warnings {
 			p.warn("%s", oneLine(warning))
 		}
 		if verdict.Error != "" {
-			fmt.Fprintln(p.stderr, "stowage:", oneLine(verdict.Error))
+			fmt.Fprintln(p.stderr, "stowage:", printable(verdict.Error))
 		}
 		if verdict.Document == nil {
 			continue

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/stowage/stowage/internal/client/check"
 )
 
 const packagedExamples = "../../packaging/examples/"
@@ -47,6 +49,7 @@ func TestCheckVerdicts(t *testing.T) {
 		{"profile_matrix: {a: {}}", []string{"-"}, 1, "stdin:1:18: profile_matrix.a: a profile needs"},
 		{"service_type: osd\nservice_id: fast\nplacement: {host_pattern: '*'}\nspec: {data_devices: {rotational: 0}}", []string{"-"}, 0, ""},
 		{"service_type: osd\nservice_id: fast\nspec: {data_devices: {rotatoinal: 0}}", []string{"-"}, 1, `did you mean "rotational"`},
+		{"name: db\ncommand: x", []string{"-"}, 1, "stdin:1:1: this needs a value for kind"},
 		{"kind: Deployment", []string{"-"}, 1, `stdin:1:1: kind: unknown kind "Deployment"`},
 		{"profile_matrix: {}\nname: x", []string{"-"}, 0, `warning: stdin:2:1: unknown key "name"`},
 		{"profile_matrix: {}\nname: x", []string{"--strict", "-"}, 1, "warning: "},
@@ -61,7 +64,7 @@ func TestCheckVerdicts(t *testing.T) {
 		}
 	}
 
-	var verdicts []checked
+	var verdicts []check.Verdict
 	code, stdout, _ := runCheck(t, "", "-o", "json", dir, packagedExamples+"profiles.json")
 	if err := json.Unmarshal([]byte(stdout), &verdicts); err != nil || code != 1 || len(verdicts) != 2 || verdicts[0].Error == "" || verdicts[1].Kind != "Profiles" {
 		t.Errorf("status %d, %v: %s", code, err, stdout)

@@ -11,15 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
-	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/internal/client/devices"
-	"github.com/stowage/stowage/internal/spec/drivegroup"
 )
-
-func init() {
-	specCheckers[drivegroup.Kind] = func(doc *document.Document) (any, error) { return drivegroup.Decode(doc) }
-}
 
 func newDeviceCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "device", Aliases: []string{"devices"}, Short: "List, adopt, release, wipe and locate the hosts' disks", GroupID: groupHosts}

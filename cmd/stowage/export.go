@@ -20,7 +20,7 @@ func newExportCommand() *cobra.Command {
 		Args:    argsLike(0, 0),
 	}
 	cmd.AddCommand(flags.attach(list, func(ctx context.Context, call *clientCall) error {
-		services, err := call.scheduledServices(ctx)
+		services, err := call.services().Scheduled(ctx)
 		if err != nil {
 			return err
 		}

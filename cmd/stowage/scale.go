@@ -34,25 +34,12 @@ Then they go to the trash: the command says which, and on a terminal it asks fir
 			return fmt.Errorf("%q is not a number of replicas", call.args[1])
 		}
 		target := schedulerapi.Target{Name: call.args[0], Replicas: replicas, Force: force}
-		if !yes && isTerminal(cmd.InOrStdin()) {
-			if ctx, err = confirmScaling(ctx, call, target); err != nil {
-				return err
-			}
+		ctx, err = call.confirmDeletes(ctx, yes, func() ([]string, error) {
+			return call.services().ScaleDeletes(ctx, target.Name, replicas)
+		})
+		if err != nil {
+			return err
 		}
 		return call.changeService(ctx, schedulerapi.ScaleRoute, target, wait)
 	})
-}
-
-// confirmScaling leaves a target that makes no sense for the scheduler to refuse.
-func confirmScaling(ctx context.Context, call *clientCall, target schedulerapi.Target) (context.Context, error) {
-	services, err := call.scheduledServices(ctx)
-	for _, service := range services {
-		if service.Name != target.Name || service.Spec == nil || service.Restored {
-			continue
-		}
-		if scaled, err := service.Spec.Scaled(target.Replicas); err == nil {
-			return call.confirmSpecs(ctx, scaled)
-		}
-	}
-	return ctx, err
 }

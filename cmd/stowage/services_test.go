@@ -28,7 +28,8 @@ func TestAnNFSTaskWithoutGaneshaEndsWithItsOwnStatus(t *testing.T) {
 func TestApplyNamesABadKindBeforeItCallsAnything(t *testing.T) {
 	for input, want := range map[string]string{
 		"name: db\n":                      "stdin:1:1: kind: is required",
-		"name: db\nkind: StatefullSet\n":  `stdin:2:1: kind: "StatefullSet" is unknown; did you mean "StatefulSet"?`,
+		"name: db\nkind: StatefullSet\n":  `stdin:2:1: kind: unknown kind "StatefullSet"; did you mean "StatefulSet"?`,
+		"kind: A\n---\nkind: B\n":         `* stdin:3:1: kind: unknown kind "B"`,
 		"kind: NFS\nname: s\nexports: []": "stdin:3:1: exports: must list",
 	} {
 		var output bytes.Buffer

@@ -1,0 +1,93 @@
+// Package services creates, changes, removes and waits for stateful sets, NFS servers and drive groups.
+package services
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/client/cluster"
+)
+
+// A scheduler that is restarting is back within this time.
+const schedulerPatience = 5 * time.Second
+
+// Client acts on the services of one role.
+type Client struct {
+	Cluster *cluster.Cluster
+	// Progress is told what is being waited for.
+	Progress func(doing string)
+}
+
+// scheduler finds the scheduler, and gives one that is restarting a moment.
+func (c Client) scheduler(ctx context.Context) (schedulerapi.Client, error) {
+	for began := time.Now(); ; {
+		client, err := c.Cluster.Scheduler(ctx)
+		if !errors.Is(err, schedulerapi.ErrSchedulerDown) || time.Since(began) > schedulerPatience {
+			return client, err
+		}
+		c.Progress("waiting for the scheduler")
+		if err := backoff.Sleep(ctx, 100*time.Millisecond); err != nil {
+			return client, err
+		}
+	}
+}
+
+// Scheduled lists the sets and NFS servers.
+func (c Client) Scheduled(ctx context.Context) ([]schedulerapi.Service, error) {
+	client, err := c.scheduler(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return client.Services(ctx)
+}
+
+// Command posts a target to one of the scheduler's routes.
+func (c Client) Command(ctx context.Context, route string, target schedulerapi.Target) (schedulerapi.Outcome, error) {
+	client, err := c.scheduler(ctx)
+	if err != nil {
+		return schedulerapi.Outcome{}, err
+	}
+	return client.Command(ctx, route, target)
+}
+
+// Await waits until each of the services has settled or is gone. It outlasts a restart of the scheduler.
+func (c Client) Await(ctx context.Context, names ...string) error {
+	for delays := (backoff.Delays{First: 20 * time.Millisecond, Limit: 250 * time.Millisecond}); ; {
+		services, err := c.Scheduled(ctx)
+		switch doing := unsettled(services, names); {
+		case ctx.Err() != nil:
+		case err != nil:
+			c.Progress("waiting for the scheduler: " + err.Error())
+		case doing == "":
+			return nil
+		default:
+			c.Progress(doing)
+		}
+		if err := delays.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// unsettled says what is being waited for: the first member that is stuck or does not run, or else the last.
+func unsettled(services []schedulerapi.Service, names []string) string {
+	doing := ""
+	for _, service := range services {
+		for _, m := range service.Members {
+			if m.Settled || !slices.Contains(names, service.Name) {
+				continue
+			}
+			doing = strings.TrimSuffix(fmt.Sprintf("waiting for %s, which is %s: %s", m.Name, m.Status, m.Reason), ": ")
+			if m.Status != schedulerapi.Running || m.Trouble != "" {
+				return doing
+			}
+		}
+	}
+	return doing
+}
