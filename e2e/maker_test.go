@@ -22,10 +22,12 @@ type maker struct {
 	finished map[string]bool
 }
 
-func (h host) newMaker() *maker {
+func (h host) newMaker() *maker { return h.newMakerIn(loadRole) }
+
+func (h host) newMakerIn(role string) *maker {
 	master, err := mesos.NewClient(h.Master, nil)
 	h.check(err)
-	session, err := framework.Subscribe(h.t.Context(), master, framework.Owner{Role: loadRole}.Info("maker", "root", loadRole))
+	session, err := framework.Subscribe(h.t.Context(), master, framework.Owner{Role: role}.Info("maker", "root", role))
 	h.check(err)
 	h.t.Cleanup(session.Close)
 	return &maker{h: h, session: session, offers: map[string]*mesos.Offer{}, finished: map[string]bool{}}
@@ -87,12 +89,20 @@ func (m *maker) awaitNothing() {
 	})
 }
 
-// create returns the time from the one ACCEPT to the last status. Acknowledgements come after that.
 func (m *maker) create(disks int) time.Duration {
-	piece, want := m.awaitEverything().WithQuantity(mesos.QuantityOf(makerDiskMB)), len(m.finished)+disks
+	piece := m.awaitEverything().WithQuantity(mesos.QuantityOf(makerDiskMB))
 	var ops []*mesos.Offer_Operation
 	for range disks {
-		ops = append(ops, framework.WithID(createDisk(piece)))
+		ops = append(ops, createDisk(piece))
+	}
+	return m.apply(ops)
+}
+
+// apply returns the time from the one ACCEPT to the last status. Acknowledgements come after that.
+func (m *maker) apply(ops []*mesos.Offer_Operation) time.Duration {
+	want := len(m.finished) + len(ops)
+	for _, op := range ops {
+		framework.WithID(op)
 	}
 	var ids []*mesos.OfferID
 	for _, offer := range m.offers {

@@ -67,17 +67,6 @@ func NewClient(address string, transport http.RoundTripper) (*Client, error) {
 // URL is the address that the client was made for.
 func (c *Client) URL() string { return c.base.String() }
 
-// StatusError is an answer other than 2xx.
-type StatusError struct {
-	URL  string
-	Code int
-	Body string
-}
-
-func (e *StatusError) Error() string {
-	return strings.TrimSuffix(fmt.Sprintf("%s answered %d %s: %s", e.URL, e.Code, http.StatusText(e.Code), e.Body), ": ")
-}
-
 // Call makes one call to the operator API. For a call without a reply, reply is nil.
 func (c *Client) Call(ctx context.Context, call, reply proto.Message) error {
 	response, _, err := c.postToLeader(ctx, OperatorAPI, call)
@@ -88,7 +77,7 @@ func (c *Client) Call(ctx context.Context, call, reply proto.Message) error {
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes+1))
 	switch {
 	case err != nil:
-		return fmt.Errorf("reading the reply of %s: %w", c.URL(), err)
+		return &ConnectionError{fmt.Errorf("reading the reply of %s: %w", c.URL(), err)}
 	case len(body) > maxReplyBytes:
 		return fmt.Errorf("the reply of %s is longer than the limit of %d MiB", c.URL(), maxReplyBytes>>20)
 	case reply == nil:
@@ -140,7 +129,7 @@ func (c *Client) postToLeader(ctx context.Context, route Route, call proto.Messa
 		// Only the host is taken, so that a redirect cannot turn TLS off.
 		target.Host = leader.Host
 	}
-	return nil, "", fmt.Errorf("no leading master after %d redirects from %s", maxRedirects, c.URL())
+	return nil, "", &ConnectionError{fmt.Errorf("no leading master after %d redirects from %s", maxRedirects, c.URL())}
 }
 
 func (c *Client) post(ctx context.Context, target, header, value string, body []byte) (*http.Response, error) {
@@ -153,7 +142,7 @@ func (c *Client) post(ctx context.Context, target, header, value string, body []
 	request.Header.Set(header, value)
 	response, err := c.transport.RoundTrip(request)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach %s: %w", request.URL.Host, err)
+		return nil, &ConnectionError{fmt.Errorf("cannot reach %s: %w", request.URL.Host, err)}
 	}
 	return response, nil
 }

@@ -2,6 +2,8 @@ package framework
 
 import (
 	"context"
+	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/stowage/stowage/mesos"
@@ -11,7 +13,15 @@ import (
 // Send makes any call, and fills in the framework's ID.
 func (s *Session) Send(ctx context.Context, call *schedulerpb.Call) error {
 	call.FrameworkId = s.id
-	return s.stream.Send(ctx, call)
+	err := s.stream.Send(ctx, call)
+	if code := mesos.StatusOf(err); code == http.StatusBadRequest || code == http.StatusForbidden {
+		// The master answers so both for a bad call and for a framework that it has lost. A call that cannot be bad tells which.
+		probe := &schedulerpb.Call{Type: schedulerpb.Call_DECLINE.Enum(), FrameworkId: s.id, Decline: &schedulerpb.Call_Decline{}}
+		if s.stream.Send(ctx, probe) != nil {
+			return fmt.Errorf("%w: %w", ErrDisconnected, err)
+		}
+	}
+	return err
 }
 
 // Accept applies operations to offers. What they leave unused is not offered again for refuse.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -16,11 +17,19 @@ import (
 	"github.com/stowage/stowage/mesos/masterpb"
 )
 
+const (
+	// recoveryPatience is for an address that has given nothing but transient errors. It may be no master at all.
+	recoveryPatience = 10 * time.Second
+	// outagePatience is for a master that has answered before.
+	outagePatience = 30 * time.Second
+)
+
 // Options say how to reach a cluster. A nil transport means plain HTTP without credentials.
 type Options struct {
 	Master string
 	Owner  framework.Owner
 	// StartPatience is how long after New a master that does not listen is taken to be starting.
+	// Without it no call is repeated, which suits a caller that has a loop of its own.
 	StartPatience time.Duration
 	// Admin is the admin address of hosts that advertise none.
 	Admin string
@@ -32,10 +41,11 @@ type Options struct {
 
 // Cluster reads a cluster's state. It caches nothing, and is safe for concurrent use.
 type Cluster struct {
-	Master  *mesos.Client
-	Owner   framework.Owner
-	options Options
-	made    time.Time
+	Master   *mesos.Client
+	Owner    framework.Owner
+	options  Options
+	made     time.Time
+	answered atomic.Bool
 }
 
 // New checks the options. It makes no call.
@@ -50,18 +60,42 @@ func New(options Options) (*Cluster, error) {
 // Call makes a call to the leading master's operator API. The reply is empty for a call that has none.
 func (c *Cluster) Call(ctx context.Context, call *masterpb.Call) (*masterpb.Response, error) {
 	reply := &masterpb.Response{}
+	pause, began := backoff.Delays{First: 20 * time.Millisecond, Limit: 250 * time.Millisecond}, time.Now()
 	err := c.Master.Call(ctx, call, reply)
-	for errors.Is(err, syscall.ECONNREFUSED) && time.Since(c.made) < c.options.StartPatience && backoff.Sleep(ctx, 20*time.Millisecond) == nil {
+	for err != nil && c.worthRepeating(call, err, time.Since(began)) && pause.Wait(ctx) == nil {
 		err = c.Master.Call(ctx, call, reply)
 	}
-	refusal, refused := errors.AsType[*mesos.StatusError](err)
 	switch {
+	case err == nil:
+		c.answered.Store(true)
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return nil, fmt.Errorf("%w\nName your master with --master or STOWAGE_MASTER, or start one with: stowage standalone", err)
-	case refused && refusal.Code == http.StatusUnauthorized:
+	case mesos.StatusOf(err) == http.StatusUnauthorized:
 		return nil, fmt.Errorf("%w\nThe master wants a principal and its secret: give them with --credential-file", err)
 	}
 	return reply, err
+}
+
+func (c *Cluster) worthRepeating(call *masterpb.Call, err error, waited time.Duration) bool {
+	switch {
+	case c.options.StartPatience == 0, !mesos.Transient(err):
+		return false
+	case call.GetType() == masterpb.Call_RESERVE_RESOURCES:
+		// It may have been applied, and a second one could abort the agent.
+		return false
+	case c.answered.Load():
+		return waited < outagePatience
+	case mesos.StatusOf(err) != 0:
+		return waited < recoveryPatience
+	default:
+		return errors.Is(err, syscall.ECONNREFUSED) && time.Since(c.made) < c.options.StartPatience
+	}
+}
+
+// Teardown removes a framework. See framework.Session.Teardown for when that is safe.
+func (c *Cluster) Teardown(ctx context.Context, id *mesos.FrameworkID) error {
+	_, err := c.Call(ctx, &masterpb.Call{Type: masterpb.Call_TEARDOWN.Enum(), Teardown: &masterpb.Call_Teardown{FrameworkId: id}})
+	return err
 }
 
 func (c *Cluster) get(ctx context.Context, what masterpb.Call_Type) (*masterpb.Response, error) {

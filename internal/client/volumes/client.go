@@ -9,12 +9,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"os"
 	"os/user"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/stowage/stowage/internal/base/backoff"
@@ -34,8 +31,10 @@ type Client struct {
 	// Notice is told of what a command does besides what it was asked to, such as erasing trash.
 	Notice func(message string)
 
-	// shortQuarantine replaces framework.HoldRetry in tests.
-	shortQuarantine time.Duration
+	// sitters has the IDs of the frameworks that have sat on an offer. They are not waited for a second time.
+	sitters sync.Map
+	// These replace the defaults in tests.
+	testQuarantine, testSitLimit time.Duration
 }
 
 // errReplan ends a step that came to nothing: look at the cluster again.
@@ -43,13 +42,16 @@ var errReplan = errors.New("the cluster changed")
 
 // quarantine is how long a disk is left alone after a speculative operation on it may have crossed an update
 // from its provider. The master has then undone it and the agent has not, and a second one would abort the agent.
-func (c *Client) quarantine() time.Duration { return cmp.Or(c.shortQuarantine, framework.HoldRetry) }
+func (c *Client) quarantine() time.Duration { return cmp.Or(c.testQuarantine, framework.HoldRetry) }
+
+func (c *Client) sitLimit() time.Duration { return cmp.Or(c.testSitLimit, defaultSitLimit) }
 
 func (c *Client) say(format string, args ...any) { c.Progress(fmt.Sprintf(format, args...)) }
 
 func (c *Client) frameworkInfo(name, userName string, failover time.Duration) *mesos.FrameworkInfo {
 	owner := c.Cluster.Owner
-	info := owner.Info(name, userName, owner.Role, owner.ChildRole())
+	info := owner.Info(name, userName, owner.Role, owner.ChildRole(), nudgeRole(owner))
+	info.OfferFilters[nudgeRole(owner)] = nothing()
 	info.FailoverTimeout = new(failover.Seconds())
 	if hostname, err := os.Hostname(); err == nil {
 		info.Hostname = &hostname
@@ -86,14 +88,12 @@ func farewell(ctx context.Context) (context.Context, context.CancelFunc) {
 
 // masterLost reports whether err comes from a master that is away or has just changed.
 func masterLost(err error) bool {
-	if refusal, ok := errors.AsType[*mesos.StatusError](err); ok {
-		return refusal.Code >= http.StatusInternalServerError || refusal.Code == http.StatusTemporaryRedirect ||
-			strings.Contains(refusal.Body, "not subscribed") || strings.Contains(refusal.Body, "cannot be found")
-	}
-	_, network := errors.AsType[*net.OpError](err)
-	// net/http has no exported error for a kept connection that breaks as it is reused.
-	network = network || err != nil && strings.Contains(err.Error(), "server closed idle connection")
-	return network || errors.Is(err, framework.ErrDisconnected) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	return mesos.Transient(err) || errors.Is(err, framework.ErrDisconnected)
+}
+
+func evicted(err error) bool {
+	_, ok := errors.AsType[*framework.EvictedError](err)
+	return ok
 }
 
 // unfit says why a host can take no operation now, or is "".

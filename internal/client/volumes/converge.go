@@ -3,11 +3,10 @@ package volumes
 import (
 	"context"
 	"errors"
-	"slices"
+	"maps"
 	"time"
 
 	"github.com/stowage/stowage/internal/client/cluster"
-	"github.com/stowage/stowage/mesos/masterpb"
 )
 
 // A framework must outlive its disk operations (see Session.Teardown), even if its command is killed.
@@ -28,8 +27,6 @@ type errand struct {
 	planner planner
 	// provider is the ID of the provider last operated on. While it is away, its disks only seem to be gone.
 	provider string
-	// unsettled is set while a disk operation of the current framework may be pending.
-	unsettled bool
 }
 
 func (c *Client) converge(ctx context.Context, name, provider string, p planner) error {
@@ -41,7 +38,7 @@ func (c *Client) converge(ctx context.Context, name, provider string, p planner)
 	}
 	if v.pending == nil && (provider == "" || v.hasProvider(provider)) {
 		if next, err := p.plan(ctx, v); next == nil && !errors.Is(err, errReplan) {
-			e.sweep(ctx)
+			e.sweep(ctx, e.name, e.provider)
 			return err
 		}
 	}
@@ -54,7 +51,6 @@ func (e *errand) attempt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	e.unsettled = false
 	defer e.leave(ctx, b)
 	// The framework of a command that was killed stays, but is no longer connected.
 	if err := e.awaitTurn(ctx, b, e.name, (*cluster.Framework).GetConnected); err != nil {
@@ -64,7 +60,7 @@ func (e *errand) attempt(ctx context.Context) error {
 		done, err := e.advance(ctx, b)
 		switch {
 		case errors.Is(err, errReplan):
-			err = pause.Wait(ctx)
+			err = b.idle(ctx, pause.Next())
 		case err == nil:
 			pause.Reset()
 		}
@@ -90,7 +86,7 @@ func (e *errand) advance(ctx context.Context, b *bidder) (done bool, err error) 
 		e.say("waiting for an earlier %s to finish", v.pending.GetInfo().GetType())
 		return false, errReplan
 	}
-	e.unsettled = false
+	maps.DeleteFunc(b.diskOperations, func(_, name string) bool { return name == e.name })
 	next, err := e.planner.plan(ctx, v)
 	if next == nil {
 		return !errors.Is(err, errReplan), err
@@ -111,31 +107,14 @@ func (e *errand) advance(ctx context.Context, b *bidder) (done bool, err error) 
 
 func (e *errand) leave(ctx context.Context, b *bidder) {
 	defer b.Close()
-	if e.unsettled {
+	if len(b.diskOperations) > 0 {
 		return
 	}
-	ctx, cancel := farewell(ctx)
+	leaving, cancel := farewell(ctx)
 	defer cancel()
+	// The next command need not wait for the offer that this one has used.
+	_ = b.nudge(leaving)
 	// If this fails, a later sweep or the failover timeout removes the framework.
-	_ = b.Teardown(ctx)
-	e.sweep(ctx)
-}
-
-// sweep removes the frameworks that interrupted commands left under this name, once their operations have ended.
-func (e *errand) sweep(ctx context.Context) {
-	left, err := e.queued(ctx, e.name)
-	if left = slices.DeleteFunc(left, (*cluster.Framework).GetConnected); err != nil || len(left) == 0 {
-		return
-	}
-	// The master forgets the operations of a provider that is down, so none pending means little without the disk in sight.
-	v, err := e.look(ctx, e.name)
-	if err != nil || v.pending != nil || len(v.named) == 0 && !v.hasProvider(e.provider) {
-		return
-	}
-	for _, f := range left {
-		_, _ = e.Cluster.Call(ctx, &masterpb.Call{
-			Type:     masterpb.Call_TEARDOWN.Enum(),
-			Teardown: &masterpb.Call_Teardown{FrameworkId: f.GetFrameworkInfo().GetId()},
-		})
-	}
+	_ = b.Teardown(leaving)
+	e.sweep(ctx, e.name, e.provider)
 }

@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,6 +59,7 @@ type creation struct {
 	*Client
 	Request
 	guard               nameGuard
+	startup             startup
 	result              cluster.Disk
 	changed, askedAdmin bool
 	// failure is returned once the name has been released.
@@ -83,7 +85,7 @@ func (p *creation) failed(err *OperationError) error {
 func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 	hosts, err := within(v.hosts, p.Host)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(p.startup.wait(ctx, p.Client, v.hosts), err)
 	}
 	givingUp := p.failure != nil
 	// A bare reservation holds no data. One that is of no use to this request is released.
@@ -134,6 +136,9 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 func (p *creation) begin(ctx context.Context, v *view, hosts []*cluster.Host) (*step, error) {
 	checkName := func(ctx context.Context) error { return p.guard.check(ctx, p.Client, v.hosts, p.Name) }
 	source, err := p.source(ctx, hosts)
+	if err != nil && p.startup.wait(ctx, p.Client, hosts) != nil {
+		return nil, errReplan
+	}
 	if _, short := errors.AsType[shortageError](err); short {
 		return &step{prepare: func(ctx context.Context) error {
 			if err := checkName(ctx); err != nil {
@@ -146,7 +151,14 @@ func (p *creation) begin(ctx context.Context, v *view, hosts []*cluster.Host) (*
 		return nil, err
 	}
 	next := p.naming(source, p.Name)
-	next.prepare = checkName
+	next.prepare = func(ctx context.Context) error {
+		err := checkName(ctx)
+		if err == nil && source.IsPool() {
+			// Another command may take all of the steps.
+			next.goal.Block, p.changed = p.makesBlocks(ctx, source.Host, source.Source().GetProfile()), true
+		}
+		return err
+	}
 	return next, nil
 }
 

@@ -18,8 +18,9 @@ const reachPatience = 3 * time.Second
 
 // nameGuard keeps a name from being given out while a volume that has it may be out of sight.
 type nameGuard struct {
-	force bool
-	since time.Time
+	force   bool
+	since   time.Time
+	startup startup
 }
 
 // check returns errReplan at first, and then the refusal, for as long as something is out of reach.
@@ -38,7 +39,7 @@ func (g *nameGuard) check(ctx context.Context, c *Client, hosts []*cluster.Host,
 	if g.since.IsZero() {
 		g.since = time.Now()
 	}
-	if time.Since(g.since) < reachPatience {
+	if starting := g.startup.wait(ctx, c, hosts); starting != nil || time.Since(g.since) < reachPatience {
 		c.say("waiting because %s (--force skips this)", absences[0])
 		return errReplan
 	}

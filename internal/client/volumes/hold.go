@@ -39,10 +39,14 @@ type holdRequest struct {
 func (c *Client) request(ctx context.Context, volume cluster.Disk, hold naming.Hold) (result cluster.Disk, err error) {
 	r := &holdRequest{Client: c, chosen: volume, hold: hold}
 	work := func(t *turn) error {
-		return replanning(ctx, func() error {
-			result, err = r.advance(ctx, t)
-			return err
-		})
+		for pause := polling(); ; {
+			if result, err = r.advance(ctx, t); !errors.Is(err, errReplan) {
+				return err
+			}
+			if err := t.idle(ctx, pause.Next()); err != nil {
+				return err
+			}
+		}
 	}
 	err = c.outlastingMaster(ctx, func() error { return c.inTurn(ctx, diskQueue(cluster.KeyOf(volume.Resource)), work) })
 	if err != nil && r.unanswered && errors.Is(ctx.Err(), context.DeadlineExceeded) {
@@ -188,10 +192,16 @@ func (r *holdRequest) send(ctx context.Context, t *turn, d cluster.Disk) error {
 	case t.Err() != nil:
 		return t.Err()
 	}
+	offers, err := r.takeOffer(ctx, t, d)
+	if err != nil {
+		return err
+	}
+	// If the master has not rescinded them, others can use them.
+	defer func() { _ = t.Decline(ctx, offers.ids(), longRefusal) }()
 	r.say("asking the provider on %s about %s", d.Host.Name, Title(d))
 	hold := r.hold
 	hold.Since = time.Now()
-	_, err := r.Cluster.Call(ctx, r.Cluster.Owner.Hold(d.Host.ID, d.Resource, hold))
+	_, err = r.Cluster.Call(ctx, r.Cluster.Owner.Hold(d.Host.ID, d.Resource, hold))
 	if refusal, ok := errors.AsType[*mesos.StatusError](err); ok && refusal.Code == http.StatusConflict {
 		return r.wait("%s, which is in use or on offer", Title(d))
 	} else if ok && refusal.Code < http.StatusInternalServerError {
@@ -203,6 +213,17 @@ func (r *holdRequest) send(ctx context.Context, t *turn, d cluster.Disk) error {
 		return err
 	}
 	return errReplan
+}
+
+// takeOffer gets the volume offered to the command itself, so that the hold rescinds no other framework's offer.
+// A volume that has a hold already is offered to nobody, and a shared one never to a command.
+func (r *holdRequest) takeOffer(ctx context.Context, t *turn, d cluster.Disk) (holding, error) {
+	owner, role := r.Cluster.Owner, d.LastReservation().GetRole()
+	if d.GetShared() != nil || role != owner.Role && role != owner.ChildRole() {
+		return holding{}, nil
+	}
+	r.say("waiting for an offer of %s on %s", Title(d), d.Host.Name)
+	return t.acquire(ctx, d.Host, role, d.Resource)
 }
 
 // refuseExpired returns an error for a volume that can no longer be brought back.

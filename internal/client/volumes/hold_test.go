@@ -100,7 +100,8 @@ func TestAPoolIsLeftAloneAfterAReservationCrossedAnUpdate(t *testing.T) {
 	}
 	racers.Wait()
 	r.wantNames("a", "b", "c")
-	if gap := r.arrived[1].Sub(r.arrived[0]); gap < quarantine {
+	// Those that were sent with the first are dropped with it. Then come three steps for each volume.
+	if gap := r.arrived[len(r.arrived)-9].Sub(r.arrived[0]); gap < quarantine {
 		t.Errorf("the next operation came after %s", gap)
 	}
 }

@@ -27,6 +27,10 @@ func (c *Client) Removable(ctx context.Context, words []string, how Removal) (di
 		disks, err = c.removable(ctx, words, how)
 		return err
 	})
+	if err != nil {
+		// This may be the rerun of a command that was killed when its work was done.
+		c.sweep(ctx, "", "")
+	}
 	return disks, err
 }
 
@@ -94,6 +98,7 @@ func (c *Client) Remove(ctx context.Context, volume cluster.Disk, how Removal) (
 	p := &removal{Client: c, how: how, name: framework.NameOf(volume.Resource), target: volume, result: volume}
 	if volume.SetAside() || volume.InTrash() {
 		err := p.discard(ctx, volume)
+		c.sweep(ctx, naming.Of(volume.Resource), cluster.KeyOf(volume.Resource).ProviderID)
 		return p.result, err
 	}
 	err := c.converge(ctx, p.name, cluster.KeyOf(volume.Resource).ProviderID, p)

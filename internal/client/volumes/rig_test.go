@@ -91,7 +91,7 @@ func newRig(t *testing.T, total ...*mesos.Resource) *rig {
 func (r *rig) clientOver(transport http.RoundTripper) *Client {
 	c, err := cluster.New(cluster.Options{Master: r.url, Owner: owner, MesosTransport: transport})
 	r.must(err)
-	return &Client{Cluster: c, Progress: func(string) {}, Notice: func(string) {}, shortQuarantine: quarantine}
+	return &Client{Cluster: c, Progress: func(string) {}, Notice: func(string) {}, testQuarantine: quarantine, testSitLimit: quarantine}
 }
 
 func (r *rig) must(err error) {

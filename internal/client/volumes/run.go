@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,11 +68,10 @@ func (c *Client) Run(ctx, starting context.Context, job Job) (int, error) {
 		job.User = currentUser()
 	}
 	r := &running{Client: c, job: job, info: c.frameworkInfo("stowage run", job.User, runFailover)}
-	var err error
-	if r.bidder, err = c.subscribe(starting, r.info); err != nil {
+	err := r.enlist(starting)
+	if err != nil {
 		return 0, err
 	}
-	r.info.Id = r.ID()
 	defer func() {
 		ctx, cancel := farewell(ctx)
 		defer cancel()
@@ -81,16 +81,34 @@ func (c *Client) Run(ctx, starting context.Context, job Job) (int, error) {
 	}()
 	for pause := polling(); ; {
 		status := 0
-		if err = r.launch(starting); err == nil {
+		r.task = nil
+		switch err = r.launch(starting); {
+		case err == nil:
 			status, err = r.follow(ctx, starting)
+		case r.task == nil && starting.Err() == nil && masterLost(err):
+			// Nothing was launched, so a new framework can start over.
+			r.Close()
+			r.info.Id = nil
+			err = cmp.Or(r.enlist(starting), errReplan)
 		}
 		if !errors.Is(err, errReplan) {
 			return status, err
 		}
-		if err := pause.Wait(starting); err != nil {
+		if err := r.idle(starting, pause.Next()); err != nil && !masterLost(err) {
 			return 0, err
 		}
 	}
+}
+
+// enlist subscribes the job's framework, as soon as the master lets it.
+func (r *running) enlist(ctx context.Context) error {
+	return r.outlastingMaster(ctx, func() error {
+		b, err := r.subscribe(ctx, r.info)
+		if err == nil {
+			r.bidder, r.info.Id = b, b.ID()
+		}
+		return err
+	})
 }
 
 // place returns the host of a job and the resources that it will use there.

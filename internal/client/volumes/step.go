@@ -1,24 +1,14 @@
 package volumes
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
+	"math"
 	"time"
 
-	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
-)
-
-const (
-	// An operation that crosses a disconnect may never get a status, so the master is asked this often.
-	statusPoll = 500 * time.Millisecond
-	// undoLimit bounds the wait for the master to take back a speculative operation that came to nothing.
-	undoLimit = 15 * time.Second
 )
 
 // step is one operation on a disk, which must be offered to role.
@@ -30,6 +20,8 @@ type step struct {
 	prepare func(context.Context) error
 	// contested is set for a disk that is not yet the command's own.
 	contested bool
+	// goal is what a contested part of a pool is to become.
+	goal framework.Goal
 }
 
 func (c *Client) naming(d cluster.Disk, name string) *step {
@@ -69,125 +61,26 @@ var activities = map[mesos.Offer_Operation_Type]string{
 
 // take carries out a step. It returns errReplan if the step is worth another try.
 func (e *errand) take(ctx context.Context, b *bidder, s *step) error {
-	if !s.contested {
-		return e.operate(ctx, b, s)
+	if s.contested {
+		return e.contest(ctx, b, s)
 	}
-	return e.inTurn(ctx, diskQueue(cluster.KeyOf(s.disk.Resource)), func(t *turn) error {
-		hosts, err := e.Cluster.Hosts(ctx)
-		if err != nil {
-			return err
-		}
-		if !slices.ContainsFunc(hosts, func(host *cluster.Host) bool { return unused(host).Contains(s.disk.Resource) }) {
-			return errReplan
-		}
-		err = e.operate(ctx, b, s)
-		if ctx.Err() != nil || masterLost(err) {
-			t.quarantinedUntil = time.Now().Add(e.quarantine())
-		}
-		return err
-	})
-}
-
-func (e *errand) operate(ctx context.Context, b *bidder, s *step) error {
-	host := s.disk.Host
-	e.say("waiting for an offer of %s on %s", s.disk.Describe(), host.Name)
-	offers, err := b.acquire(ctx, host, s.role, s.disk.Resource)
+	offers, err := e.offersFor(ctx, b, s)
 	if err != nil {
 		return err
 	}
-	op := framework.WithID(s.build(s.disk.AllocatedTo(s.role)))
-	e.say("%s on %s", activities[op.GetType()], host.Name)
-	e.unsettled = !op.Speculative()
-	if err := b.Accept(ctx, offers.ids(), 0, op); err != nil {
-		return err
-	}
-	status, rescinded, err := b.outcome(ctx, op, offers)
-	if errors.Is(err, errReplan) && op.Speculative() {
-		return cmp.Or(e.awaitUndo(ctx, op), err)
-	}
+	op := s.operation()
+	result, err := e.operate(ctx, b, s.disk.Host, offers, []*mesos.Offer_Operation{op}, math.MaxInt)
 	if err != nil {
 		return err
 	}
-	e.unsettled = false
-	state := status.GetState()
-	if state == mesos.OperationState_OPERATION_FINISHED {
-		return nil
-	}
-	if op.Speculative() && state != mesos.OperationState_OPERATION_ERROR {
-		if err := e.awaitUndo(ctx, op); err != nil {
-			return err
-		}
-	}
-	if state == mesos.OperationState_OPERATION_DROPPED || state == mesos.OperationState_OPERATION_ERROR && rescinded {
-		return errReplan
-	}
-	message := status.GetMessage()
-	if message == "" {
-		message = state.String()
-	}
-	return &OperationError{Type: op.GetType(), Host: host.Name, Message: message}
+	return result.verdict(op)
 }
 
-// outcome waits for an operation's terminal status, and reports whether one of its offers was rescinded.
-// It returns errReplan if the master does not know the operation.
-func (b *bidder) outcome(ctx context.Context, op *mesos.Offer_Operation, offers holding) (_ *mesos.OperationStatus, rescinded bool, _ error) {
-	poll := time.NewTicker(statusPoll)
-	defer poll.Stop()
-	for unknown := false; ; {
-		event, err := b.nextUpdate(ctx, poll.C)
-		if err != nil {
-			return nil, false, err
-		}
-		if event != nil {
-			rescinded = rescinded || offers[event.GetRescind().GetOfferId().GetValue()] != nil
-			status := event.GetUpdateOperationStatus().GetStatus()
-			if status.GetOperationId().GetValue() == op.GetId().GetValue() && status.GetState().Terminal() {
-				return status, rescinded, nil
-			}
-			continue
-		}
-		// The verdict waits for one more poll, since a refusal may still be on its way.
-		if unknown {
-			return nil, false, errReplan
-		}
-		known, err := b.cluster.Operations(ctx)
-		if err != nil {
-			return nil, false, err
-		}
-		i := slices.IndexFunc(known, func(o *mesos.Operation) bool { return o.GetInfo().GetId().GetValue() == op.GetId().GetValue() })
-		if unknown = i < 0; !unknown && known[i].GetLatestStatus().GetState().Terminal() {
-			status := known[i].GetLatestStatus()
-			return status, rescinded, b.AcknowledgeOperation(ctx, status)
-		}
-	}
+func (s *step) operation() *mesos.Offer_Operation {
+	return commandOperation(s.build(s.disk.AllocatedTo(s.role)))
 }
 
-// awaitUndo waits until the master no longer shows the result of a speculative operation that did not
-// happen. It does so until the provider's next UPDATE_STATE, and a step from there would build on nothing.
-func (e *errand) awaitUndo(ctx context.Context, op *mesos.Offer_Operation) error {
-	for pause, start, first := polling(), time.Now(), true; time.Since(start) < undoLimit; first = false {
-		v, err := e.look(ctx, e.name)
-		if err != nil {
-			return err
-		}
-		shows := func(r *mesos.Resource) bool {
-			return slices.ContainsFunc(v.named, func(d cluster.Disk) bool { return d.Same(r) })
-		}
-		undone := shows(op.Consumed()[0])
-		if op.GetType() == mesos.Offer_Operation_RESERVE {
-			undone = !shows(op.Converted()[0])
-		}
-		if undone && first {
-			// The update that undid it came before the refusal, so the two may have crossed.
-			e.say("waiting for the provider to correct the agent after a lost %s", op.GetType())
-			return backoff.Sleep(ctx, e.quarantine())
-		}
-		if undone || !v.hasProvider(e.provider) {
-			return nil
-		}
-		if err := pause.Wait(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
+func (e *errand) offersFor(ctx context.Context, b *bidder, s *step) (holding, error) {
+	e.say("waiting for an offer of %s on %s", s.disk.Describe(), s.disk.Host.Name)
+	return b.acquire(ctx, s.disk.Host, s.role, s.disk.Resource)
 }

@@ -20,14 +20,22 @@ const (
 	roomQueue = "trash/room"
 	// diskPrefix marks the queues that all roles share, as they do the pools.
 	diskPrefix = "disk/"
+
+	longestTurnPoll = 2 * time.Second
 )
 
 func diskQueue(key cluster.VolumeKey) string { return diskPrefix + key.ProviderID + "/" + key.VolumeID }
 
-// join subscribes a new framework at the end of a queue.
-func (c *Client) join(ctx context.Context, queue string, failover time.Duration) (*bidder, error) {
+// queueOf is "" for a framework that is not a volume command's.
+func queueOf(f *cluster.Framework) string {
+	return f.GetFrameworkInfo().GetLabels().Get(naming.NameLabel)
+}
+
+// join subscribes a new framework at the end of a queue. The others in the queue can read its labels.
+func (c *Client) join(ctx context.Context, queue string, failover time.Duration, labels ...*mesos.Label) (*bidder, error) {
 	info := c.frameworkInfo("stowage volume "+queue, currentUser(), failover)
 	info.Labels = mesos.LabelsOf(map[string]string{naming.NameLabel: queue})
+	info.Labels.Labels = append(info.Labels.Labels, labels...)
 	// A framework that the master admits after an interruption would be left behind, so this call may finish.
 	subscribing, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
@@ -35,12 +43,20 @@ func (c *Client) join(ctx context.Context, queue string, failover time.Duration)
 	return c.subscribe(subscribing, info)
 }
 
+func hasID(f *cluster.Framework, id *mesos.FrameworkID) bool {
+	return f.GetFrameworkInfo().GetId().GetValue() == id.GetValue()
+}
+
+func (c *Client) inRole(f *cluster.Framework) bool {
+	roles := f.GetFrameworkInfo().GetRoles()
+	return slices.Contains(roles, c.Cluster.Owner.Role) && slices.Contains(roles, c.Cluster.Owner.ChildRole())
+}
+
 // queued returns the frameworks in a queue, oldest first.
 func (c *Client) queued(ctx context.Context, queue string) ([]*cluster.Framework, error) {
 	frameworks, err := c.Cluster.Frameworks(ctx)
 	frameworks = slices.DeleteFunc(frameworks, func(f *cluster.Framework) bool {
-		info := f.GetFrameworkInfo()
-		return info.GetLabels().Get(naming.NameLabel) != queue || !strings.HasPrefix(queue, diskPrefix) && !slices.Contains(info.GetRoles(), c.Cluster.Owner.Role)
+		return queueOf(f) != queue || !strings.HasPrefix(queue, diskPrefix) && !c.inRole(f)
 	})
 	slices.SortFunc(frameworks, func(a, b *cluster.Framework) int {
 		return cmp.Or(cmp.Compare(a.GetRegisteredTime().GetNanoseconds(), b.GetRegisteredTime().GetNanoseconds()),
@@ -57,12 +73,20 @@ func (c *Client) awaitTurn(ctx context.Context, b *bidder, queue string, counts 
 		if err != nil {
 			return err
 		}
-		first := slices.IndexFunc(waiting, counts)
-		if first < 0 || waiting[first].GetFrameworkInfo().GetId().GetValue() == b.ID().GetValue() {
+		waiting = slices.DeleteFunc(waiting, func(f *cluster.Framework) bool { return !counts(f) })
+		ahead := slices.IndexFunc(waiting, func(f *cluster.Framework) bool { return hasID(f, b.ID()) })
+		switch {
+		case ahead == 0:
 			return nil
+		case ahead < 0 && len(waiting) == 0:
+			// With ACLs, the master may hide every framework.
+			return b.Err()
+		case ahead < 0:
+			ahead = len(waiting)
 		}
-		c.say("waiting for another command, run on %s, to finish its turn", waiting[first].GetFrameworkInfo().GetHostname())
-		if _, err := b.nextUpdate(ctx, time.After(pause.Next())); err != nil {
+		c.say("waiting for another command, run on %s, to finish its turn", waiting[0].GetFrameworkInfo().GetHostname())
+		// Those far back ask rarely, so that a long queue does not slow its head.
+		if err := b.idle(ctx, min(time.Duration(ahead)*pause.Next(), longestTurnPoll)); err != nil {
 			return err
 		}
 	}
@@ -77,8 +101,8 @@ type turn struct {
 }
 
 // inTurn runs work at the head of a queue.
-func (c *Client) inTurn(ctx context.Context, queue string, work func(*turn) error) error {
-	b, err := c.join(ctx, queue, c.quarantine())
+func (c *Client) inTurn(ctx context.Context, queue string, work func(*turn) error, labels ...*mesos.Label) error {
+	b, err := c.join(ctx, queue, c.quarantine(), labels...)
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ func (c *Client) look(ctx context.Context, name string) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &view{unfinished: slices.DeleteFunc(operations, func(op *mesos.Operation) bool { return op.GetLatestStatus().GetState().Terminal() })}
+	v := &view{unfinished: slices.DeleteFunc(operations, func(op *mesos.Operation) bool { return !unfinished(op) })}
 	for _, op := range v.unfinished {
 		if c.Cluster.Owner.Concerns(op.GetInfo(), name) {
 			v.pending = op
@@ -37,6 +37,8 @@ func (c *Client) look(ctx context.Context, name string) (*view, error) {
 	v.named = Named(c.Cluster.Owner, v.hosts, name)
 	return v, nil
 }
+
+func unfinished(op *mesos.Operation) bool { return !op.GetLatestStatus().GetState().Terminal() }
 
 // provider returns nil for one that the master does not list.
 func (v *view) provider(id string) *cluster.Provider {

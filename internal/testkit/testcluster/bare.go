@@ -62,6 +62,24 @@ func StartBare(t testing.TB, provider Provider, interval time.Duration) Bare {
 	return b
 }
 
+// StartWithIdlePlugin is Start on real Mesos, with one host whose plugin does no work and has a pool of 1 TiB.
+func StartWithIdlePlugin(t testing.TB) *Cluster {
+	t.Helper()
+	NeedMesos(t)
+	c := newCluster(t, Options{})
+	standin, err := buildStandin()
+	c.must(err)
+	c.startMaster()
+	node := c.newNode(0)
+	c.Nodes = []*Node{node}
+	node.writeConfig(foreignPlugin, standin, "plugin")
+	node.StartAgent(false)
+	node.serve.start()
+	c.startScheduler()
+	c.AwaitReady()
+	return c
+}
+
 var beforePlugin = regexp.MustCompile(`"storage": \{.*"plugin"`)
 
 // SetInterval edits the time between reconciliations in the provider's config. 0 turns the timer off.
