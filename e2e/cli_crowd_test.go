@@ -1,16 +1,26 @@
 package e2e
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/masterpb"
 )
 
 var crowdedVolumes = flag.Int("volumes", 1000, "volumes on the full host of BenchmarkManyCreates")
@@ -90,6 +100,48 @@ func (h host) makeNamed(volumes int) {
 	}
 	m.apply(ops)
 	h.check(m.session.Teardown(h.t.Context()))
+}
+
+// The test does not run beside others, whose load could keep the neighbour from answering.
+func TestCLIACrowdOfCreatesTakesNoOfferFromAFrameworkThatAnswers(t *testing.T) {
+	const commands = 8
+	for _, role := range []string{"other", framework.DefaultRole} {
+		t.Run(role, func(t *testing.T) {
+			h := startHost(t, "1GiB")
+			// Each change of a pool makes Mesos rescind all offers, and no command asks for that.
+			n, asked := h.newNeighbour(role, 300*time.Millisecond, 5*time.Second), h.spyOnRescinds()
+			h.createMany(commands, true)
+			if made := (cli{h.Cluster, t}).volumes(); len(made) != commands || asked.Load() > 0 {
+				t.Fatalf("%d volumes were made with %d calls that rescind; the neighbour lost %d offers", len(made), asked.Load(), n.lost.Load())
+			}
+		})
+	}
+}
+
+// spyOnRescinds has later commands reach the master through a proxy, which counts the operator calls that rescind offers.
+func (h host) spyOnRescinds() *atomic.Int64 {
+	master, err := url.Parse(h.Master)
+	h.check(err)
+	proxy := &httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(master) }, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+	}
+	count := &atomic.Int64{}
+	spy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		call := &masterpb.Call{}
+		if r.URL.Path == string(mesos.OperatorAPI) && proto.Unmarshal(body, call) == nil && (call.ReserveResources != nil || call.CreateVolumes != nil) {
+			count.Add(1)
+		}
+		proxy.ServeHTTP(w, r)
+	}))
+	h.Master = spy.URL
+	h.t.Cleanup(func() {
+		h.Master = master.String()
+		spy.CloseClientConnections()
+		spy.Close()
+	})
+	return count
 }
 
 // BenchmarkManyCreates takes one sample, whatever -benchtime says.

@@ -77,3 +77,20 @@ func (c *Cluster) TearDownScheduler() {
 	}
 	c.must(c.call(c.Master, &masterpb.Call{Type: masterpb.Call_TEARDOWN.Enum(), Teardown: &masterpb.Call_Teardown{FrameworkId: id}}, nil))
 }
+
+// RestartMaster kills and starts the master, or standalone, and waits for the hosts.
+func (c *Cluster) RestartMaster() {
+	c.t.Helper()
+	c.master.kill()
+	c.master.start()
+	for _, node := range c.Nodes {
+		if c.Real {
+			// Without ZooKeeper an agent would look for its master only after 75 seconds.
+			node.RestartAgent()
+		}
+	}
+	c.AwaitReady()
+}
+
+// LaunchProvider starts stowage serve, and does not wait. It needs a serve of its own.
+func (n *Node) LaunchProvider() { n.serve.start() }
