@@ -10,12 +10,13 @@ build:
 demo: build
 	scripts/demo.sh bin/stowage
 
+# The end-to-end tests mostly wait, so more of them run at once than there may be processors.
 test:
-	$(GO) test -race -timeout 14m ./...
+	$(GO) test -race -parallel 4 -timeout 14m ./...
 
 test-mesos:
 	@test -n "$(MESOS_PREFIX)" || { echo "Set MESOS_PREFIX to a Mesos installation." >&2; exit 1; }
-	MESOS_PREFIX=$(MESOS_PREFIX) $(GO) test -count=1 -timeout 30m ./e2e
+	MESOS_PREFIX=$(MESOS_PREFIX) $(GO) test -count=1 -parallel 4 -timeout 30m ./e2e
 
 sim:
 	$(GO) test -count=1 -timeout 2h -v -run '^TestHistories$$' ./internal/testkit/sim -histories $(HISTORIES)

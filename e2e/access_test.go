@@ -44,6 +44,7 @@ func nobodyReads(t *testing.T, target string) bool {
 }
 
 func TestStandaloneServesOnlyItsUsers(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	testenv.NeedRoot(t)
 	for flag, served := range map[string]bool{"--allow-user=1": false, "--allow-user=nobody": true, "--allow-all-users": true} {
@@ -63,6 +64,7 @@ func TestStandaloneServesOnlyItsUsers(t *testing.T) {
 }
 
 func TestAVolumeIsOpenOnlyToItsTasksUser(t *testing.T) {
+	t.Parallel()
 	testenv.NeedRoot(t)
 	c := testcluster.Start(t, testcluster.Options{})
 	c.Stowage("volume", "create", "v", "--size", "16MiB")
@@ -115,6 +117,7 @@ func TestAVolumeIsOpenOnlyToItsTasksUser(t *testing.T) {
 }
 
 func TestAnUpgradeClosesVolumesToAllButTheirRunningTasks(t *testing.T) {
+	t.Parallel()
 	testenv.NeedRoot(t)
 	c := testcluster.Start(t, testcluster.Options{Release: true, OwnServe: true})
 	c.Stowage("volume", "create", "idle", "--size", "16MiB")
@@ -145,6 +148,7 @@ volumeClaimTemplates: [{name: data, size: 16MiB, path: data}]
 }
 
 func TestATaskThatTheAgentHidesGetsItsVolume(t *testing.T) {
+	t.Parallel()
 	testenv.NeedRoot(t)
 	testcluster.NeedMesos(t)
 	const none = `[{"principals": {"type": "ANY"}, "users": {"type": "NONE"}}]`
@@ -162,6 +166,7 @@ func TestATaskThatTheAgentHidesGetsItsVolume(t *testing.T) {
 }
 
 func TestTheTokenStaysAwayFromAnAddressThatIsNoNode(t *testing.T) {
+	t.Parallel()
 	var asked, gotToken atomic.Bool
 	stranger := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		asked.Store(true)
@@ -179,6 +184,7 @@ func TestTheTokenStaysAwayFromAnAddressThatIsNoNode(t *testing.T) {
 }
 
 func TestTheReadOnlyTokenServesTheCommandsThatOnlyLook(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	admin, reader := filepath.Join(dir, "admin"), filepath.Join(dir, "reader")
 	for _, path := range []string{admin, reader} {

@@ -44,6 +44,7 @@ func (s shelf) wantBack(ids map[string]string) {
 }
 
 func TestAPoolAndDisksAloneBringBackTheirVolumes(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	for name, options := range map[string]testcluster.Options{"of this version": {}, "upgraded from the release": {Release: true}} {
 		t.Run(name, func(t *testing.T) {
@@ -91,6 +92,7 @@ func TestAPoolAndDisksAloneBringBackTheirVolumes(t *testing.T) {
 }
 
 func TestAPoolThatGoesAwayIsReportedAndComesBack(t *testing.T) {
+	t.Parallel()
 	s := shelf{Cluster: testcluster.Start(t, testcluster.Options{}), t: t}
 	pool := s.Nodes[0].PoolDir
 	s.Stowage("volume", "create", "kept", "--size", "16MiB")
@@ -108,6 +110,7 @@ func TestAPoolThatGoesAwayIsReportedAndComesBack(t *testing.T) {
 }
 
 func TestADiskMovesToAnotherHost(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedMesos(t)
 	for _, use := range []string{"raw", "pool"} {
 		t.Run(use, func(t *testing.T) {
@@ -148,6 +151,7 @@ func (s shelf) volumeOnDisk(use, name string) {
 }
 
 func TestTheTrashKeepsADiskFromBeingReleased(t *testing.T) {
+	t.Parallel()
 	for _, use := range []string{"raw", "pool"} {
 		t.Run(use, func(t *testing.T) {
 			s := startShelf(t, "disk")

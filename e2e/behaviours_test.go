@@ -172,6 +172,7 @@ func TestAKilledPluginIsLaunchedAgainAndCounted(t *testing.T) {
 }
 
 func TestAPluginKilledWhileTheAgentIsDownComesBack(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedMesos(t)
 	b := startBench(t)
 	b.Stowage("volume", "create", "v", "--size", "16MiB")
@@ -184,6 +185,7 @@ func TestAPluginKilledWhileTheAgentIsDownComesBack(t *testing.T) {
 }
 
 func TestAStatusStaysUntilItsFrameworkAcknowledgesIt(t *testing.T) {
+	t.Parallel()
 	b := startBench(t)
 	l, host := b.subscribe(), b.host()
 	l.createDisk(&mesos.OperationID{Value: new("op")})
@@ -208,6 +210,7 @@ func TestAStatusStaysUntilItsFrameworkAcknowledgesIt(t *testing.T) {
 }
 
 func TestTheMasterAcknowledgesWhenNoFrameworkWill(t *testing.T) {
+	t.Parallel()
 	b := startBench(t)
 	l := b.subscribe()
 	l.createDisk(nil)
@@ -221,6 +224,7 @@ func TestTheMasterAcknowledgesWhenNoFrameworkWill(t *testing.T) {
 }
 
 func TestAnOperatorReservesAndPersistsAProvidersDisk(t *testing.T) {
+	t.Parallel()
 	b := startBench(t)
 	l, agent, owner := b.subscribe(), b.host().ID, b.view.Owner
 	l.createDisk(&mesos.OperationID{Value: new("op")})
@@ -283,6 +287,7 @@ func TestCLIStoppedWithADiskOperationPending(t *testing.T) {
 }
 
 func TestCLIDoctorFindsADiskThatTheMasterLostTrackOf(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedMesos(t)
 	b := startBench(t)
 	l, plugin := b.subscribe(), b.pluginPID()

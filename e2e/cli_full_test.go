@@ -8,6 +8,7 @@ import (
 )
 
 func TestCLIAFullVolumeShowsAsFull(t *testing.T) {
+	t.Parallel()
 	c := startCLI(t, 1)
 	c.Stowage("volume", "create", "brim", "--size", "16MiB")
 	c.Try("run", "-v", "brim:d", "--", "sh", "-c", "head -c 20M /dev/zero > d/f; sync -f d/f")

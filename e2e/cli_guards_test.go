@@ -21,6 +21,7 @@ func (c cli) must(err error) {
 }
 
 func TestCLIKeepsAMembersVolumeWhileTheSchedulerIsOutOfReach(t *testing.T) {
+	t.Parallel()
 	c := startCLIWith(t, testcluster.Options{OwnServe: true})
 	c.Stowage("apply", "--wait", "-f", c.WriteFile("db.yaml",
 		"kind: StatefulSet\nname: db\ncommand: exec sleep 600\nterminationGracePeriod: 1s\nvolumeClaimTemplates: [{name: data, size: 16MiB}]\n"))
@@ -46,6 +47,7 @@ func TestCLIKeepsAMembersVolumeWhileTheSchedulerIsOutOfReach(t *testing.T) {
 }
 
 func TestCLIGivesNoNameWhileAProviderIsDown(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct{ damaged, reason string }{
 		"a damaged store": {"stowage/providers/*.second/state.db", "damaged"},
 		"a bad config":    {"../*-config/providers/second.json", "its config may be one that cannot be read"},
@@ -82,6 +84,7 @@ func TestCLIGivesNoNameWhileAProviderIsDown(t *testing.T) {
 }
 
 func TestCLIGivesNoNameWhileAnAgentIsAway(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedMesos(t)
 	c := startCLIWith(t, testcluster.Options{Agents: 2})
 	away := c.Nodes[1]
@@ -103,6 +106,7 @@ func TestCLIGivesNoNameWhileAnAgentIsAway(t *testing.T) {
 }
 
 func TestCLIAnEarlierVolumeOfOneNameIsSuperseded(t *testing.T) {
+	t.Parallel()
 	c := startCLIWith(t, testcluster.Options{Capacity: "32MiB"})
 	c.addProvider("second", "[]")
 	earlier := c.createHolding("v", "earlier", "--provider", "second")
@@ -139,6 +143,7 @@ func TestCLIAnEarlierVolumeOfOneNameIsSuperseded(t *testing.T) {
 }
 
 func TestCLINamesTheProcessThatKeepsAVolumeWithheld(t *testing.T) {
+	t.Parallel()
 	c := startCLIWith(t, testcluster.Options{OwnServe: true})
 	node := c.Nodes[0]
 	c.createHolding("v", "kept")

@@ -11,6 +11,7 @@ import (
 )
 
 func TestCLIDrainAndResume(t *testing.T) {
+	t.Parallel()
 	c := startCLI(t, 2)
 	node := c.Nodes[0]
 	c.Stowage("volume", "create", "v", "--size", "16MiB", "--host", node.Hostname)
@@ -26,6 +27,7 @@ func TestCLIDrainAndResume(t *testing.T) {
 }
 
 func TestCLIStatusAndDoctorExplainTrouble(t *testing.T) {
+	t.Parallel()
 	c := startCLI(t, 2)
 	node := c.Nodes[0]
 	c.Stowage("volume", "create", "v", "--size", "16MiB", "--host", node.Hostname)
@@ -71,6 +73,7 @@ func TestCLIStatusFindsAProviderThatNeverSubscribed(t *testing.T) {
 }
 
 func TestCLIWhileAProviderIsDown(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedMesos(t)
 	c := startCLI(t, 2)
 	node := c.Nodes[1]

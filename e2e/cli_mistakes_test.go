@@ -8,6 +8,7 @@ import (
 )
 
 func TestCLIRunEndsItsTaskWhenTheReaderGoes(t *testing.T) {
+	t.Parallel()
 	c := startCLI(t, 1)
 	c.Stowage("volume", "create", "v", "--size", "16MiB")
 	reader, writer, err := os.Pipe()
@@ -25,6 +26,7 @@ func TestCLIRunEndsItsTaskWhenTheReaderGoes(t *testing.T) {
 }
 
 func TestCLISaysWhatIsWrongWithAProfile(t *testing.T) {
+	t.Parallel()
 	c := startCLI(t, 1)
 	profile := func(mount string) string {
 		return fmt.Sprintf(`{csi_plugin_type_selector: {plugin_type: io.stowage.local},
@@ -42,11 +44,12 @@ func TestCLISaysWhatIsWrongWithAProfile(t *testing.T) {
 	if os.Geteuid() == 0 {
 		c.Eventually("the pool", func() bool { return strings.Contains(c.Stowage("pool", "ls"), "flagged") })
 		c.Stowage("volume", "create", "v", "--size", "16MiB", "--profile", "flagged")
-		c.fails("wrong mount flag", "run", "--volume", "v", "--", "true")
+		c.fails("a mount flag is wrong", "run", "--volume", "v", "--", "true")
 	}
 }
 
 func TestCLIWarnsOfAMistypedService(t *testing.T) {
+	t.Parallel()
 	result := startCLI(t, 1).Try("ps", "--service", "provider.locl")
 	if result.Code != 0 || !strings.Contains(result.Stderr, `did you mean "provider.local"?`) {
 		t.Errorf("%+v", result)

@@ -69,6 +69,7 @@ func TestCLIRunOutlastsABrokenConnectionButNotItsOwnDeath(t *testing.T) {
 }
 
 func TestCLIStatusAsksAHostWhileTheMasterIsDown(t *testing.T) {
+	t.Parallel()
 	c := startCLI(t, 1)
 	master := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "No leader elected", http.StatusServiceUnavailable)

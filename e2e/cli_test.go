@@ -108,6 +108,7 @@ func (c cli) hoard(role string) {
 }
 
 func TestCLIVolumeLife(t *testing.T) {
+	t.Parallel()
 	c := startCLI(t, 2)
 	whole, last := c.pools(), c.Nodes[len(c.Nodes)-1].Hostname
 	if got := c.Stowage("volume", "ls", "-o", "json"); got != "[]\n" {
@@ -186,6 +187,7 @@ func TestCLIBesideAHoarderWithEveryKindOfPool(t *testing.T) {
 }
 
 func TestCLIKilledOrRacingLeaksNothing(t *testing.T) {
+	t.Parallel()
 	c := startCLI(t, 2)
 	whole := c.pools()
 	create, remove := []string{"volume", "create", "v", "--size", "16MiB"}, []string{"volume", "rm", "--purge", "v"}
@@ -230,6 +232,7 @@ func TestCLIKilledOrRacingLeaksNothing(t *testing.T) {
 }
 
 func TestCLIFollowsARedirectToTheLeader(t *testing.T) {
+	t.Parallel()
 	c := startCLI(t, 1)
 	follower := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Location", strings.TrimPrefix(c.Master, "http:")+r.URL.Path)

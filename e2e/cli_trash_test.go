@@ -17,7 +17,6 @@ import (
 )
 
 func startCLIWith(t *testing.T, options testcluster.Options) cli {
-	t.Parallel()
 	return cli{testcluster.Start(t, options), t}
 }
 
@@ -80,6 +79,7 @@ func (c cli) answering(answer string, args ...string) (output string, succeeded 
 }
 
 func TestCLIARemovedVolumeWaitsInTheTrash(t *testing.T) {
+	t.Parallel()
 	c := startCLIWith(t, testcluster.Options{})
 	whole := c.pools()
 	first := c.createHolding("v", "first")
@@ -123,6 +123,7 @@ func TestCLIARemovedVolumeWaitsInTheTrash(t *testing.T) {
 }
 
 func TestCLIAVolumeWhoseTimeIsUpCannotBeUndeleted(t *testing.T) {
+	t.Parallel()
 	c := startCLIWith(t, testcluster.Options{ServeArgs: []string{"--keep-trash", "1ms"}})
 	c.Stowage("volume", "create", "v", "--size", "16MiB")
 	c.Stowage("volume", "rm", "v")
@@ -131,6 +132,7 @@ func TestCLIAVolumeWhoseTimeIsUpCannotBeUndeleted(t *testing.T) {
 }
 
 func TestCLICreateErasesOnlyTheTrashThatItNeeds(t *testing.T) {
+	t.Parallel()
 	c := startCLIWith(t, testcluster.Options{Capacity: "128MiB"})
 	for _, v := range []struct{ name, size, role string }{{"theirs", "32MiB", "other"}, {"small", "16MiB", "storage"}, {"large", "48MiB", "storage"}, {"late", "32MiB", "storage"}} {
 		c.Stowage("volume", "create", v.name, "--size", v.size, "--role", v.role)
@@ -161,6 +163,7 @@ func TestCLICreateErasesOnlyTheTrashThatItNeeds(t *testing.T) {
 }
 
 func TestCLITrashMakesRoomForAnotherProfileOfTheSamePool(t *testing.T) {
+	t.Parallel()
 	c := startCLIWith(t, testcluster.Options{Capacity: "32MiB"})
 	const profile = `{csi_plugin_type_selector: {plugin_type: io.stowage.local}, volume_capabilities: {mount: {fs_type: ext4, mount_flags: [%s]}, access_mode: {mode: SINGLE_NODE_WRITER}}}`
 	if err := os.Rename(c.WriteFile("profiles", fmt.Sprintf("profile_matrix: {default: "+profile+", quick: "+profile+"}", "", "noatime")), c.Nodes[0].ProfilesFile); err != nil {
@@ -177,6 +180,7 @@ func TestCLITrashMakesRoomForAnotherProfileOfTheSamePool(t *testing.T) {
 }
 
 func TestCLIImportErasesAWholeDiskThatIsInTheTrash(t *testing.T) {
+	t.Parallel()
 	s := startShelf(t, "disk")
 	c := cli{s.Cluster, t}
 	s.slots["disk"].Attach(s.blank("disk"))
@@ -199,6 +203,7 @@ func TestCLIImportErasesAWholeDiskThatIsInTheTrash(t *testing.T) {
 }
 
 func TestCLITrashMakesRoomWhenNoDiskOfAPoolHasEnough(t *testing.T) {
+	t.Parallel()
 	s := startShelf(t, "a", "b")
 	c := cli{s.Cluster, t}
 	for name, slot := range s.slots {
@@ -222,6 +227,7 @@ func TestCLITrashMakesRoomWhenNoDiskOfAPoolHasEnough(t *testing.T) {
 
 // The cluster fails the test if Mesos aborts, or if standalone is sent what would abort it.
 func TestCLIRacingRemovalsAndCreatesOnAFullPool(t *testing.T) {
+	t.Parallel()
 	const racers, rounds = 4, 3
 	c := startCLIWith(t, testcluster.Options{Capacity: fmt.Sprint(racers*16, "MiB")})
 	race := func(commands func(racer int) []string) (outputs string) {
@@ -257,6 +263,7 @@ func TestCLIRacingRemovalsAndCreatesOnAFullPool(t *testing.T) {
 }
 
 func TestCLISaysThatAnOlderProviderIgnoresARemoval(t *testing.T) {
+	t.Parallel()
 	c := startCLIWith(t, testcluster.Options{Release: true, OwnServe: true})
 	c.createHolding("v", "kept")
 	c.Upgrade()

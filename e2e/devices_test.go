@@ -94,6 +94,7 @@ func (s shelf) wantIn(text string, parts ...string) {
 }
 
 func TestDriveGroupTakesOnlyBlankDevices(t *testing.T) {
+	t.Parallel()
 	testenv.NeedProgram(t, "sfdisk", "fdisk")
 	reasons := map[string]string{
 		"ext4": "Has a FileSystem", "mounted": "Mounted on", "swap": "Has a signature: swap", "partitioned": "Has GPT headers",
@@ -160,6 +161,7 @@ func TestDriveGroupTakesOnlyBlankDevices(t *testing.T) {
 }
 
 func TestVolumesOnDevicesSurviveRenumbering(t *testing.T) {
+	t.Parallel()
 	s := startShelf(t, "a", "b", "c")
 	host := s.Nodes[0].Hostname
 	s.slots["a"].Attach(s.blank("raw"))
@@ -244,6 +246,7 @@ use: pool
 }
 
 func TestTwoHostsThatSeeOneDiskAndOneThatIsSilent(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedMesos(t)
 	s := startShelves(t, testcluster.Options{Agents: 2}, "shared")
 	s.slots["shared"].Attach(s.blank("disk"))
@@ -267,6 +270,7 @@ func TestTwoHostsThatSeeOneDiskAndOneThatIsSilent(t *testing.T) {
 }
 
 func TestVolumeOnADeadDiskCanBeGivenUp(t *testing.T) {
+	t.Parallel()
 	s := startShelf(t, "disk")
 	s.slots["disk"].Attach(s.blank("disk"))
 	s.apply("kind: DriveGroup\nname: bulk\ndevices: {all: true}\n")

@@ -76,6 +76,7 @@ func (h host) loseStore() (store, sound string) {
 }
 
 func TestAFullDiskAndAnIOErrorUnderTheStoreLoseNothing(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	looptest.Need(t)
 	h := startHostWithData(t)
@@ -102,6 +103,11 @@ func TestAFullDiskAndAnIOErrorUnderTheStoreLoseNothing(t *testing.T) {
 			h.check(<-done)
 		}
 	}
+	// Cutting the store to its own size takes away the space that it keeps for a full disk.
+	store := h.dir.ProviderStore(localProvider)
+	info, err := os.Stat(store)
+	h.check(err)
+	h.check(os.Truncate(store, info.Size()))
 	filler := filepath.Join(stateDir, "filler")
 	h.fill(filler)
 	createThrough(func() { h.check(os.Remove(filler)) })
@@ -120,6 +126,7 @@ func TestAFullDiskAndAnIOErrorUnderTheStoreLoseNothing(t *testing.T) {
 }
 
 func TestADamagedStoreIsKeptUntilItIsRestored(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	h := startHostWithData(t)
 	state := func(args ...string) testcluster.Result {
@@ -157,12 +164,13 @@ func TestADamagedStoreIsKeptUntilItIsRestored(t *testing.T) {
 	}
 	h.StartStandalone()
 	h.expectData("v", "precious")
-	h.Eventually("the later volume, as a pre-existing one", func() bool { return len(h.listVolumes()) == 2 })
+	h.Stowage("volume", "inspect", "later")
 	h.Stowage("volume", "rm", "--purge", "v", "--yes")
 	h.awaitCapacity(256 << 20)
 }
 
 func TestAVolumeUnmountedBehindTheProvidersBack(t *testing.T) {
+	t.Parallel()
 	looptest.Need(t)
 	h := startHostWithData(t)
 	target, err := filepath.EvalSymlinks(h.listVolumes()[0].Path)
@@ -180,6 +188,7 @@ func TestAVolumeUnmountedBehindTheProvidersBack(t *testing.T) {
 }
 
 func TestAKillInMidWipe(t *testing.T) {
+	t.Parallel()
 	h := startHostWithData(t)
 	target := h.listVolumes()[0].Path
 	const dirs, linksEach = 100, 500

@@ -126,6 +126,7 @@ func (h host) expectData(volume, want string) {
 
 // The cluster fails the test if a master or an agent aborts.
 func TestKillsAndReloadsUnderLoadLoseNoOperation(t *testing.T) {
+	t.Parallel()
 	h := startHost(t, "1GiB")
 	finish := startLoad(t, h.Cluster)
 	pid := 0
@@ -156,6 +157,7 @@ func TestKillsAndReloadsUnderLoadLoseNoOperation(t *testing.T) {
 }
 
 func TestACrashLoopShowsInStatus(t *testing.T) {
+	t.Parallel()
 	h := startHost(t, "256MiB")
 	h.Stowage("volume", "create", "v", "--size", "32MiB")
 	h.write("v", "kept")
@@ -181,6 +183,7 @@ func TestACrashLoopShowsInStatus(t *testing.T) {
 }
 
 func TestASecondServeIsRefused(t *testing.T) {
+	t.Parallel()
 	h := startHost(t, "256MiB")
 	node := h.Nodes[0]
 	result := h.Try("serve", "--agent", node.URL, "--work-dir", node.WorkDir, "--config-dir", node.ConfigDir)
@@ -191,6 +194,7 @@ func TestASecondServeIsRefused(t *testing.T) {
 }
 
 func TestStatusSaysWhyTheWorkerDied(t *testing.T) {
+	t.Parallel()
 	h := startHost(t, "256MiB")
 	pid := h.workerAfter(0)
 	h.check(syscall.Kill(pid, syscall.SIGABRT))
@@ -201,6 +205,7 @@ func TestStatusSaysWhyTheWorkerDied(t *testing.T) {
 }
 
 func TestServesArgumentsMayEndInTwoDashes(t *testing.T) {
+	t.Parallel()
 	h := hostOf(t, testcluster.Start(t, testcluster.Options{Capacity: "256MiB", OwnServe: true}))
 	h.Nodes[0].RestartProviderWith("--")
 	if status := h.awaitStatus("a status", func(node.Status) bool { return true }); status.Worker.Crashes > 0 {

@@ -18,6 +18,7 @@ import (
 
 // The test's own process takes over from stowage serve, with only what another module can import.
 func TestAnotherProgramRunsAProvider(t *testing.T) {
+	t.Parallel()
 	h := hostOf(t, testcluster.Start(t, testcluster.Options{OwnServe: true}))
 	node := h.Nodes[0]
 	h.Stowage("volume", "create", "old", "--size", "16MiB")

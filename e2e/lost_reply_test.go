@@ -61,6 +61,7 @@ func loseFirstStatesReply(t *testing.T, agent *url.URL) (address string, lose fu
 
 // The cluster fails the test if a master or an agent aborts.
 func TestAnOperationOutlivesTheLostReplyToAState(t *testing.T) {
+	t.Parallel()
 	h := hostOf(t, testcluster.Start(t, testcluster.Options{Capacity: "256MiB", OwnServe: true}))
 	agent, err := url.Parse(h.Nodes[0].URL)
 	h.check(err)

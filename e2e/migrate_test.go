@@ -159,6 +159,7 @@ func (m migration) record() {
 }
 
 func TestMigrateBothWaysUnderATask(t *testing.T) {
+	t.Parallel()
 	m := startMigration(t, true)
 	m.fill("busy")
 	stop := filepath.Join(m.Dir, "stop")
@@ -223,6 +224,7 @@ func TestMigrateBothWaysUnderATask(t *testing.T) {
 }
 
 func TestBuiltinStartedByMistakeDeletesNothing(t *testing.T) {
+	t.Parallel()
 	for name, tookOver := range map[string]bool{"after a take-over": true, "on a host that never had it": false} {
 		t.Run(name, func(t *testing.T) {
 			m := startMigration(t, tookOver)
@@ -271,6 +273,7 @@ func TestTakeOverSeesABuiltinThatTheAgentHides(t *testing.T) {
 }
 
 func TestMigrateBothWaysInMidCreate(t *testing.T) {
+	t.Parallel()
 	m := startMigration(t, true)
 	// A reconciliation that met the frozen plugin would make the built-in drop the operation.
 	const name = "host1-config/providers/local.json"

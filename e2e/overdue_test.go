@@ -10,6 +10,7 @@ import (
 
 // Only real Mesos can show that its agent takes the keeper's answer, and goes on afterwards.
 func TestALaunchFailsWhileItsProviderCannotRun(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedMesos(t)
 	h := startHostWithData(t)
 	store, sound := h.loseStore()

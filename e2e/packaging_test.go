@@ -45,6 +45,7 @@ func (p packager) run(argv ...string) string {
 }
 
 func TestThePackageReloadsOnUpgrade(t *testing.T) {
+	t.Parallel()
 	testenv.NeedProgram(t, "dpkg-deb", "dpkg")
 	p := newPackager(t)
 	root, name := p.dir+"/root", p.dir+"/stowage_1.2.3_"
@@ -78,6 +79,7 @@ func TestThePackageReloadsOnUpgrade(t *testing.T) {
 var mountNamespaceSetting = regexp.MustCompile(`(?m)^\s*(Private|Protect|ReadOnly|ReadWrite|Inaccessible|Bind|Mount|TemporaryFileSystem|Root|DynamicUser|NoExecPaths|ExecPaths|ProcSubset|LogNamespace)\w*=`)
 
 func TestInstalledUnitsAreValidAndShareTheAgentsMounts(t *testing.T) {
+	t.Parallel()
 	testenv.NeedProgram(t, "systemd-analyze", "systemd")
 	p := newPackager(t)
 	prefix := p.dir + "/opt"

@@ -50,6 +50,7 @@ func (h host) awaitProblem(text string) {
 }
 
 func TestProvidersSwapPluginsUnlessOneHasVolumes(t *testing.T) {
+	t.Parallel()
 	h := startHost(t, "128MiB")
 	original, swapped := map[string]string{"a": "small", "b": "large"}, map[string]string{"a": "large", "b": "small"}
 	h.assign(original)

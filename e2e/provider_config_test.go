@@ -130,6 +130,7 @@ func (r configRig) awaitMetrics(lines ...string) {
 
 // B91 to B101
 func TestProviderConfigsAreAddedUpdatedAndRemoved(t *testing.T) {
+	t.Parallel()
 	r := startConfigRig(t)
 	const withoutStorage = `{"type": "org.apache.mesos.rp.local.storage", "name": "extra"}`
 	r.changesNothing(400, http.MethodPost, "", withoutStorage)  // B94
@@ -172,6 +173,7 @@ func TestProviderConfigsAreAddedUpdatedAndRemoved(t *testing.T) {
 }
 
 func TestAProviderInUseOutlastsSlipsAndRemoval(t *testing.T) {
+	t.Parallel()
 	r := startConfigRig(t)
 	path := filepath.Join(r.node.ConfigDir, "extra.json")
 	write := func(text string) {
@@ -227,6 +229,7 @@ func TestAProviderInUseOutlastsSlipsAndRemoval(t *testing.T) {
 
 // B52, B54, B55
 func TestMetricsFollowTheProvider(t *testing.T) {
+	t.Parallel()
 	r := startConfigRig(t)
 	r.Stowage("provider", "add", r.WriteFile("extra.json", r.extra("first")))
 	r.awaitVendor("io.stowage.local.first")
@@ -241,6 +244,7 @@ func TestMetricsFollowTheProvider(t *testing.T) {
 }
 
 func TestAPluginThatCannotStartSaysWhy(t *testing.T) {
+	t.Parallel()
 	r := startConfigRig(t)
 	r.Stowage("provider", "add", "--no-wait", r.WriteFile("bad.json", strings.Replace(r.extra("first"), "--capacity", "--capcity", 1)))
 	r.Eventually("the plugin's own complaint", func() bool {

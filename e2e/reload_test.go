@@ -16,6 +16,7 @@ import (
 )
 
 func TestAReloadRunsTheNewBinaryOrKeepsTheOld(t *testing.T) {
+	t.Parallel()
 	h := startHost(t, "256MiB")
 	// A second serve, without providers, whose binary the test can replace.
 	h.dir = workdir.At(filepath.Join(h.Dir, "other"))

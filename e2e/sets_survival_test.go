@@ -304,6 +304,7 @@ func TestAfterALostStoreNoMemberStartsEmptyWhileAProviderIsDown(t *testing.T) {
 }
 
 func TestCommandsThatWouldDeleteVolumesAskOnATerminal(t *testing.T) {
+	t.Parallel()
 	c := startCLIWith(t, testcluster.Options{})
 	set := namesSet + "persistentVolumeClaimRetentionPolicy: {whenScaled: Delete, whenDeleted: Delete}\n"
 	if said, succeeded := c.answering("n", "apply", "-f", c.WriteFile("db.yaml", set), "--wait"); !succeeded {

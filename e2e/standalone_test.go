@@ -16,6 +16,7 @@ import (
 )
 
 func TestStandaloneSurvivesSIGKILL(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	c := testcluster.Start(t, testcluster.Options{})
 	c.Stowage("volume", "create", "v", "--size", "64MiB")
@@ -44,6 +45,7 @@ func TestStandaloneSurvivesSIGKILL(t *testing.T) {
 }
 
 func TestStandaloneLeavesOnlyDataAfterSIGTERM(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	c := testcluster.Start(t, testcluster.Options{})
 	c.Stowage("volume", "create", "v", "--size", "64MiB")
@@ -72,6 +74,7 @@ func TestStandaloneLeavesOnlyDataAfterSIGTERM(t *testing.T) {
 }
 
 func TestStandaloneHoldsClientsUntilItIsReady(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	c := testcluster.Start(t, testcluster.Options{})
 	// A loaded machine may take longer to listen than a command waits.
@@ -99,6 +102,7 @@ func TestStandaloneHoldsClientsUntilItIsReady(t *testing.T) {
 }
 
 func TestWritePastAVolumesSizeFails(t *testing.T) {
+	t.Parallel()
 	testenv.NeedRoot(t)
 	c := testcluster.Start(t, testcluster.Options{})
 	c.Stowage("volume", "create", "v", "--size", "64MiB")
@@ -109,6 +113,7 @@ func TestWritePastAVolumesSizeFails(t *testing.T) {
 }
 
 func TestDemo(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	const nobody = 65534
 	users := map[string]*syscall.Credential{"as this user": nil}
@@ -138,6 +143,7 @@ func TestDemo(t *testing.T) {
 }
 
 func TestStandaloneReleasesADriveGroupsDevice(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	s := startShelf(t, "disk")
 	s.slots["disk"].Attach(s.blank("disk"))

@@ -66,6 +66,7 @@ func (h host) resetAgent() {
 }
 
 func TestDeletingTheWorkDirLosesNothing(t *testing.T) {
+	t.Parallel()
 	h := hostOf(t, testcluster.Start(t, testcluster.Options{OwnServe: true}))
 	node := h.Nodes[0]
 	h.Stowage("volume", "create", "v", "--size", "16MiB")
@@ -98,6 +99,7 @@ func TestDeletingTheWorkDirLosesNothing(t *testing.T) {
 }
 
 func TestLinksReturnWithoutAnAgent(t *testing.T) {
+	t.Parallel()
 	h := hostOf(t, testcluster.Start(t, testcluster.Options{OwnServe: true}))
 	worker := h.workerAfter(0)
 	h.Nodes[0].DeleteWorkDir()
@@ -109,6 +111,7 @@ func TestLinksReturnWithoutAnAgent(t *testing.T) {
 }
 
 func TestServeRefusesBadDirectoriesAndDurations(t *testing.T) {
+	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{OwnServe: true})
 	node := c.Nodes[0]
 	node.StopProvider()
@@ -123,6 +126,7 @@ func TestServeRefusesBadDirectoriesAndDurations(t *testing.T) {
 }
 
 func TestKeepTrashReachesTheProvider(t *testing.T) {
+	t.Parallel()
 	h := hostOf(t, testcluster.Start(t, testcluster.Options{Capacity: "256MiB", ServeArgs: []string{"--keep-trash", "1s"}}))
 	h.Stowage("volume", "create", "v", "--size", "16MiB")
 	h.Stowage("volume", "rm", "v", "--yes")
@@ -130,6 +134,7 @@ func TestKeepTrashReachesTheProvider(t *testing.T) {
 }
 
 func TestStandaloneStartsAfreshOnceItsWorkDirIsDeleted(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	h := startHost(t, "256MiB")
 	node := h.Nodes[0]

@@ -22,6 +22,7 @@ echo "left: [$(ls -A w/pool/volumes)]"
 `
 
 func TestALockedVolumeCanBeRemovedWithoutRoot(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	dir, err := os.MkdirTemp("", "rootless")
 	if err != nil || os.Chmod(dir, 0o777) != nil {

@@ -133,6 +133,7 @@ func (w ward) retreat(id string, want mesos.Offer_Operation_Type) {
 }
 
 func TestEveryVolumeCanBeRemoved(t *testing.T) {
+	t.Parallel()
 	lockFiles := func(w ward, v cluster.Volume) {
 		looptest.Run(w.t, "sh", "-ec", `cd "$0"; mkdir -p a/b; touch a/b/log; chmod 0 a/b; chattr +a a/b/log; chattr +i f a/b a .`, v.Path)
 	}
@@ -202,6 +203,7 @@ func TestEveryVolumeCanBeRemoved(t *testing.T) {
 }
 
 func TestAFrozenVolumeCanBePurged(t *testing.T) {
+	t.Parallel()
 	w := startWard(t)
 	w.create("v", "default")
 	w.write("v", "secret")
@@ -215,6 +217,7 @@ func TestAFrozenVolumeCanBePurged(t *testing.T) {
 }
 
 func TestVolumesCanBeRemovedFromAFullDiskThatStatusNames(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	looptest.Need(t)
 	w := ward{startHost(t, "64MiB")}
@@ -241,6 +244,7 @@ func TestVolumesCanBeRemovedFromAFullDiskThatStatusNames(t *testing.T) {
 }
 
 func TestAFailedFilesystemIsMountedAfreshOnceIdle(t *testing.T) {
+	t.Parallel()
 	for _, profile := range []string{"default", "xfs"} {
 		t.Run(profile, func(t *testing.T) {
 			w := startWard(t)
@@ -263,6 +267,7 @@ func TestAFailedFilesystemIsMountedAfreshOnceIdle(t *testing.T) {
 
 // On Mesos this also pins the order of PUBLISH_RESOURCES, in which the launching task's volumes come first.
 func TestOneBadVolumeFailsOnlyTheLaunchesThatNeedIt(t *testing.T) {
+	t.Parallel()
 	w := startWard(t)
 	for _, name := range []string{"bystander", "broken", "healthy", "corrupt"} {
 		w.create(name, "default")
@@ -284,6 +289,7 @@ func TestOneBadVolumeFailsOnlyTheLaunchesThatNeedIt(t *testing.T) {
 }
 
 func TestVolumeRepair(t *testing.T) {
+	t.Parallel()
 	w := startWard(t)
 	w.create("v", "xfs")
 	w.expect(0, "no filesystem", "volume", "repair", "v")
@@ -316,6 +322,7 @@ func TestVolumeRepair(t *testing.T) {
 }
 
 func TestADamagedRawDiskCanBeRemoved(t *testing.T) {
+	t.Parallel()
 	s := startShelf(t, "disk")
 	w := ward{hostOf(t, s.Cluster)}
 	s.slots["disk"].Attach(s.blank("disk"))

@@ -41,6 +41,7 @@ func (c shownCommand) matches(output string) bool {
 }
 
 func TestTheTutorialRunsAsPrinted(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	// The tutorial uses the default port.
 	if listener, err := net.Listen("tcp", "127.0.0.1:5050"); err != nil {

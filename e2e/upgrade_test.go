@@ -162,6 +162,7 @@ func onDiskOfItsOwn(t *testing.T) func(workDir string) {
 }
 
 func TestTheReleasesWorkDirOpensWholeAndThenSurvivesItsDeletion(t *testing.T) {
+	t.Parallel()
 	for name, upgrade := range map[string]func(estate){"reload": estate.reload, "restart": estate.restart} {
 		for _, filesystem := range []string{"one filesystem", "two filesystems"} {
 			t.Run(name+" on "+filesystem, func(t *testing.T) {
@@ -193,6 +194,7 @@ func TestTheReleasesWorkDirOpensWholeAndThenSurvivesItsDeletion(t *testing.T) {
 }
 
 func TestTheReleasesStandaloneOpensWhole(t *testing.T) {
+	t.Parallel()
 	testcluster.NeedStandalone(t)
 	for name, upgrade := range map[string]func(estate){
 		"reload":               estate.reload,
