@@ -59,8 +59,10 @@ func startEstate(t *testing.T, options testcluster.Options) estate {
 	for _, name := range filledVolumes {
 		s.Stowage("run", "--volume", name+":data", "--", "sh", "-c", "echo "+name+" > data/name && sync data/name")
 	}
-	s.apply(writerSet, "--wait")
-	s.apply(sharedServer, "--wait")
+	for _, spec := range []string{writerSet, sharedServer} {
+		// The release does not know this key.
+		s.apply(strings.ReplaceAll(spec, "minReadySeconds: 0\n", ""), "--wait")
+	}
 	e := estate{shelf: s, host: h, volumes: volumeIDsByName(t, s.Cluster)}
 	e.claims = e.claimsNow()
 	e.Eventually("a write over NFS", func() bool { return e.nfs().put(e.WriteFile("shared", "shared"), "/media/f") == nil })
