@@ -33,16 +33,9 @@ that host is asked even if the master is down or does not know it.`,
 	}
 	flags.bindHost(cmd, &host, "show only this host")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		surveys, masterErr := status.TakeNamed(ctx, call.cluster, host, call.flags.admin)
-		if len(surveys) == 0 && masterErr != nil {
+		rows, masterErr := status.Providers(ctx, call.cluster, host)
+		if rows == nil && masterErr != nil {
 			return masterErr
-		}
-		var rows []status.Provider
-		for _, survey := range surveys {
-			rows = append(rows, survey.Providers()...)
-		}
-		if masterErr == nil && len(rows) > 0 {
-			rows = append(rows, status.TroubleRows(status.ExamineServices(ctx, call.cluster, surveys, host != ""))...)
 		}
 		header := []string{"HOST", "PROVIDER", "STATE", "VOLUMES", "PLUGIN", "VERSION", "CSI", "TRASH", "DETAIL"}
 		if err := printList(call.printer, rows, header, providerStatusRow); err != nil {

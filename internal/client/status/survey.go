@@ -90,6 +90,23 @@ type Provider struct {
 	Plugin  *node.Plugin `json:"plugin,omitempty"`
 }
 
+// Providers returns the rows of stowage status, for the named host or for all hosts. The error is the master's. Rows
+// come with it if the admin API that the user named could be asked instead, and are otherwise nil.
+func Providers(ctx context.Context, c *cluster.Cluster, host string) ([]Provider, error) {
+	surveys, err := TakeNamed(ctx, c, host, c.NamedAdmin())
+	if len(surveys) == 0 {
+		return nil, err
+	}
+	rows := []Provider{}
+	for _, survey := range surveys {
+		rows = append(rows, survey.Providers()...)
+	}
+	if err == nil && len(rows) > 0 {
+		rows = append(rows, TroubleRows(ExamineServices(ctx, c, surveys, host != ""))...)
+	}
+	return rows, err
+}
+
 // Providers returns a row for each provider that the master or the host knows of. The master
 // drops a provider that is down without a trace, so its absence has to be explained from elsewhere.
 func (s Survey) Providers() []Provider {
