@@ -55,7 +55,9 @@ func (r *result) made(op *mesos.Offer_Operation) *mesos.Resource {
 }
 
 // operate applies operations in one ACCEPT, and waits for them: for those on disks, only through so many polls without progress.
-func (e *errand) operate(ctx context.Context, b *bidder, host *cluster.Host, offers holding, ops []*mesos.Offer_Operation, polls int) (*result, error) {
+func (e *errand) operate(
+	ctx context.Context, b *bidder, host *cluster.Host, offers holding, ops []*mesos.Offer_Operation, polls int,
+) (*result, error) {
 	e.say("%s on %s", activities[ops[0].GetType()], host.Name)
 	for _, op := range ops {
 		if !op.Speculative() {

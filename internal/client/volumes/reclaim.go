@@ -16,6 +16,8 @@ const (
 	// A framework that declines without a filter is offered the same again for as long as it has the lower share.
 	// That counts as sitting on the offer after so many sit limits.
 	starvationFactor = 30
+	// Another command answers as fast as the master lets it, unless it has been stopped. It gets so many sit limits.
+	commandFactor = 5
 	// absentResource is one that no host has.
 	absentResource = "stowage.reclaim"
 )
@@ -89,11 +91,11 @@ func (b *bidder) inquire(ctx context.Context, d *bid) (pause time.Duration, recl
 		offered, claimed := firstSeen(before.offers, r.offer), firstSeen(before.claims, r.claim)
 		b.rivals.offers[r.offer], b.rivals.claims[r.claim] = offered, claimed
 		_, satBefore := b.client.sitters.Load(r.framework)
-		switch sits := asked.Sub(offered) >= limit; {
-		case sits && !r.toCommand:
+		switch age := asked.Sub(offered); {
+		case age >= limit && !r.toCommand:
 			b.client.sitters.Store(r.framework, true)
 			fallthrough
-		case sits, satBefore, asked.Sub(claimed) >= starvationFactor*limit:
+		case age >= commandFactor*limit, satBefore, asked.Sub(claimed) >= starvationFactor*limit:
 			overdue = append(overdue, r.resources...)
 		case r.toCommand:
 			expected = append(expected, r.resources...)

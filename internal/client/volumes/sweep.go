@@ -44,15 +44,17 @@ func (c *Client) leftovers(ctx context.Context) (map[string]*leftover, error) {
 	left, listed := map[string]*leftover{}, map[string]bool{}
 	for _, f := range frameworks {
 		id, name := f.GetFrameworkInfo().GetId().GetValue(), queueOf(f)
-		// A framework in one of the other queues must stay for its quarantine.
-		if listed[id] = true; !f.GetConnected() && c.inRole(f) && f.GetFrameworkInfo().GetFailoverTimeout() == volumeFailover.Seconds() && name != "" {
+		// A framework in one of the other queues has a short timeout, and must stay for its quarantine.
+		lasting := name != "" && f.GetFrameworkInfo().GetFailoverTimeout() == volumeFailover.Seconds()
+		if listed[id] = true; lasting && !f.GetConnected() && c.inRole(f) {
 			left[id] = &leftover{info: f.GetFrameworkInfo(), name: name}
 		}
 	}
+	kept := func(r *mesos.Resource) bool { return c.Cluster.Owner.Keeps(r.Upgraded()) }
 	for _, op := range operations {
 		id, info := op.GetFrameworkId(), op.GetInfo()
 		ours := strings.HasPrefix(info.GetId().GetValue(), operationPrefix) &&
-			slices.ContainsFunc(slices.Concat(info.Consumed(), info.Converted()), func(r *mesos.Resource) bool { return c.Cluster.Owner.Keeps(r.Upgraded()) })
+			slices.ContainsFunc(slices.Concat(info.Consumed(), info.Converted()), kept)
 		if ours && !listed[id.GetValue()] && left[id.GetValue()] == nil {
 			left[id.GetValue()] = &leftover{info: c.frameworkInfo("stowage volume", currentUser(), c.quarantine())}
 			left[id.GetValue()].info.Id = id
