@@ -19,7 +19,7 @@ func newRestartCommand() *cobra.Command {
 		Args:              argsLike(1, 1),
 		ValidArgsFunction: flags.completeServices(true, true),
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "restart the member with the newest revision, even if it may not start again")
+	cmd.Flags().BoolVar(&force, "force", false, "stop a member even if it may not start again, and give it the newest revision")
 	bindWait(cmd, &wait)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		return call.changeService(ctx, schedulerapi.RestartRoute, schedulerapi.Target{Name: call.args[0], Force: force}, wait)

@@ -70,13 +70,21 @@ func (c *Core) Restart(target schedulerapi.Target) (schedulerapi.Outcome, error)
 		return schedulerapi.Outcome{}, errRestored(s)
 	case m != nil:
 		if reason := c.whyNoReturn(m); reason != "" && !target.Force {
-			return schedulerapi.Outcome{}, fmt.Errorf("%s runs, and could not start again: %s; --force stops it all the same", m.name, reason)
+			return schedulerapi.Outcome{}, errNoReturn(m, reason)
 		}
 		if target.Force && m.outdated() {
 			c.update(m, "a restart was asked for")
 		}
 		c.restart(m)
 		return outcome(s.shape.Name, "restarting %s", m.name)
+	}
+	for _, m := range s.inOrder() {
+		if !m.up() || !m.wanted() || target.Force {
+			continue
+		}
+		if reason := c.whyNoPlace(m); reason != "" {
+			return schedulerapi.Outcome{}, errNoReturn(m, reason)
+		}
 	}
 	for _, m := range s.inOrder() {
 		if m.restart = (retry{}); m.Task != nil {
@@ -86,6 +94,10 @@ func (c *Core) Restart(target schedulerapi.Target) (schedulerapi.Outcome, error)
 		c.refile(m)
 	}
 	return outcome(target.Name, "restarting the members of %s, one at a time", target.Name)
+}
+
+func errNoReturn(m *member, reason string) error {
+	return fmt.Errorf("%s runs, and could not start again: %s; --force stops it all the same", m.name, reason)
 }
 
 func (c *Core) restart(m *member) {

@@ -209,16 +209,16 @@ func (c *Core) whyNoReturn(m *member) string {
 	if after.Keeps == "" && m.Task.Hash != m.hash {
 		return "it would get a revision that has yet to prove itself"
 	}
-	for _, volume := range after.nextVolumes() {
+	return c.whyNoPlace(&after)
+}
+
+// whyNoPlace says why no host could take a member's next task once its present one has ended, or is "".
+func (c *Core) whyNoPlace(m *member) string {
+	for _, volume := range m.nextVolumes() {
 		if claim := c.claims[volume.Name]; claim != nil && c.whereabouts(claim) != "" {
 			return c.whereabouts(claim)
 		}
 	}
-	return c.whyNoHost(&after)
-}
-
-// whyNoHost says why no host could take a member's next task once its present one has ended, or is "".
-func (c *Core) whyNoHost(m *member) string {
 	next, _ := m.nextSpec()
 	tied := len(m.nextVolumes()) > 0
 	var short *shortage

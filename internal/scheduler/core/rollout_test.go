@@ -184,4 +184,7 @@ func TestAMemberThatCouldNotStartAgainIsNotStopped(t *testing.T) {
 	if _, err := w.core.Replace(schedulerapi.Target{Name: "web-0", Force: true}); err == nil || !strings.Contains(err.Error(), "no available host") {
 		t.Errorf("on a drained host, got %v", err)
 	}
+	if _, err := w.core.Restart(schedulerapi.Target{Name: "web"}); err == nil {
+		t.Error("the whole set restarts on a drained host")
+	}
 }
