@@ -44,7 +44,7 @@ func TestCLISaysWhatIsWrongWithAProfile(t *testing.T) {
 	if os.Geteuid() == 0 {
 		c.Eventually("the pool", func() bool { return strings.Contains(c.Stowage("pool", "ls"), "flagged") })
 		c.Stowage("volume", "create", "v", "--size", "16MiB", "--profile", "flagged")
-		c.fails("a mount flag is wrong", "run", "--volume", "v", "--", "true")
+		c.fails("wrong mount flag", "run", "--volume", "v", "--", "true")
 	}
 }
 
