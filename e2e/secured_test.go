@@ -10,7 +10,6 @@ import (
 )
 
 func TestASecuredCluster(t *testing.T) {
-	t.Parallel()
 	for name, secured := range map[string]testcluster.Secured{
 		"Basic": {Credential: true}, "JWT": {JWT: true}, "both": {Credential: true, JWT: true}, "TLS": {Credential: true, JWT: true, TLS: true},
 	} {

@@ -77,6 +77,8 @@ type Provider struct {
 	Ready bool   `json:"ready"`
 	// Reason says why the provider is not ready.
 	Reason string `json:"reason,omitempty"`
+	// Damaged means that its store is, so waiting will not help.
+	Damaged bool `json:"damaged,omitempty"`
 	// Warnings are troubles that leave the provider working, such as one bad volume.
 	Warnings          []string  `json:"warnings"`
 	Started           time.Time `json:"started"`

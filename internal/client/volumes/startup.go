@@ -49,7 +49,7 @@ func (c *Client) delays(ctx context.Context, hosts []*cluster.Host) (delays []de
 	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) (cluster.Node, error) { return c.Cluster.Node(ctx, host) }) {
 		host := answer.Host
 		for _, p := range answer.Value.Greeting.Providers {
-			if starting(host, p) {
+			if !p.Damaged && starting(host, p) {
 				what := "the provider " + p.Name + " on " + host.Name + " to start"
 				delays = append(delays, delay{what + " (" + cmp.Or(p.Reason, "it has not reported its disks") + ")", startLimit})
 			}

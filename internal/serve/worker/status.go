@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/base/version"
 	"github.com/stowage/stowage/provider"
@@ -66,7 +68,7 @@ func (i *instance) status(ctx context.Context) node.Provider {
 	status := node.Provider{
 		Type: i.config.Info.GetType(), Name: i.config.Info.GetName(), ID: own.ID, Ready: own.Subscribed, Reason: own.Reason,
 		Warnings: append([]string{}, own.Warnings...), Volumes: own.Volumes, PendingOperations: own.PendingOperations,
-		MaxVolumeBytes: own.MaxVolumeBytes,
+		MaxVolumeBytes: own.MaxVolumeBytes, Damaged: errors.Is(err, checkpoint.ErrDamaged),
 	}
 	var pluginWarnings []string
 	status.Started = i.started
