@@ -169,7 +169,7 @@ func TestACrashLoopShowsInStatus(t *testing.T) {
 	h.awaitStatus("a crash loop", func(s node.Status) bool { return s.Worker.CrashLoop })
 	result := h.Try("status")
 	if text := result.Stdout + result.Stderr; result.Code == 0 || !strings.Contains(text, "crash") ||
-		!strings.Contains(text, h.dir.ProfileStore()+": damaged") {
+		!strings.Contains(text, "/stowage/profiles.db: damaged") {
 		t.Errorf("status gave %+v", result)
 	}
 	if len(h.Nodes[0].Providers()) != 1 {
