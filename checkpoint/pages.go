@@ -60,7 +60,12 @@ func readHeaders(path string) (newest header, err error) {
 		if sum.Sum64() != native.Uint64(raw[headerChecksum:]) {
 			return newest, fmt.Errorf("%w: header %d fails its checksum", ErrDamaged, page)
 		}
-		h := header{uint64(native.Uint32(raw[headerPageSize:])), native.Uint64(raw[headerRoot:]), native.Uint64(raw[headerPages:]), native.Uint64(raw[headerCommit:])}
+		h := header{
+			uint64(native.Uint32(raw[headerPageSize:])),
+			native.Uint64(raw[headerRoot:]),
+			native.Uint64(raw[headerPages:]),
+			native.Uint64(raw[headerCommit:]),
+		}
 		if h.commit >= newest.commit {
 			newest = h
 		}
@@ -164,7 +169,10 @@ func parsePage(page []byte) (elements []element, ok bool) {
 		word := func(n int) uint64 { return uint64(native.Uint32(raw[4*n:])) }
 		e, flags, start, keySize, valueSize := element{}, word(0), word(1), word(2), word(3)
 		if kind == branchPage {
-			e, flags, start, keySize, valueSize = element{child: native.Uint64(raw[8:]), branch: true}, 0, word(0), word(1), 0
+			e, flags, start, keySize, valueSize = element{
+				child:  native.Uint64(raw[8:]),
+				branch: true,
+			}, 0, word(0), word(1), 0
 		}
 		if keySize == 0 || start+keySize+valueSize > uint64(len(raw)) {
 			return nil, false

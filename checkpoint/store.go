@@ -130,7 +130,12 @@ func open(path string, readOnly bool) (*Store, error) {
 
 func options(readOnly bool) *bolt.Options {
 	// The list of free pages is rebuilt at each start, so that no commit has to write it.
-	return &bolt.Options{ReadOnly: readOnly, Timeout: lockPatience, NoFreelistSync: true, FreelistType: bolt.FreelistMapType}
+	return &bolt.Options{
+		ReadOnly:       readOnly,
+		Timeout:        lockPatience,
+		NoFreelistSync: true,
+		FreelistType:   bolt.FreelistMapType,
+	}
 }
 
 // create makes the store under another name first, so that an empty or

@@ -95,7 +95,8 @@ func openDamaged(t *testing.T, path string, damaged []byte, want map[string]stri
 		}
 		return false
 	}
-	if after, _ := os.ReadFile(path); !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), path) || !bytes.Equal(after, damaged) {
+	if after, _ := os.ReadFile(path); !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), path) ||
+		!bytes.Equal(after, damaged) {
 		t.Errorf("%s: the file changed, or the error is unclear: %v", how, err)
 	}
 	return true

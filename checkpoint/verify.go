@@ -46,7 +46,9 @@ func checkMeta(meta *bolt.Bucket) (digest, error) {
 	}
 	format, err := strconv.Atoi(string(meta.Get(formatKey)))
 	if err == nil && format > formatVersion {
-		return digest{}, fmt.Errorf("it has format %d, and this version of Stowage reads up to format %d: run the newer version that wrote it", format, formatVersion)
+		return digest{}, fmt.Errorf(
+			"it has format %d, and this version of Stowage reads up to format %d: run the newer version that wrote it",
+			format, formatVersion)
 	}
 	if err != nil || format < 1 || len(meta.Get(digestKey)) != digestBytes {
 		return digest{}, fmt.Errorf("%w: its format version or its digest cannot be read", ErrDamaged)

@@ -58,7 +58,8 @@ func (c *Client) attempt(ctx context.Context, call call, invoke func(context.Con
 	case c.lanes[call.lane] <- struct{}{}:
 		defer func() { <-c.lanes[call.lane] }()
 	case <-ctx.Done():
-		return call.failure(status.FromContextError(ctx.Err()).Code(), "gave up while other calls took every turn", ctx.Err())
+		return call.failure(status.FromContextError(ctx.Err()).Code(), "gave up while other calls took every turn",
+			ctx.Err())
 	}
 	var secrets map[string]string
 	if call.secrets != nil {

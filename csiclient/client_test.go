@@ -26,8 +26,12 @@ var (
 	}
 	class      = Class{Capability: capability, Parameters: map[string]string{"tier": "fast"}}
 	attachment = Attachment{
-		VolumeID: "v", Capability: capability, Context: map[string]string{"k": "c"}, PublishContext: map[string]string{"lun": "7"},
-		StagingPath: "/s", TargetPath: "/t",
+		VolumeID:       "v",
+		Capability:     capability,
+		Context:        map[string]string{"k": "c"},
+		PublishContext: map[string]string{"lun": "7"},
+		StagingPath:    "/s",
+		TargetPath:     "/t",
 	}
 )
 
@@ -54,7 +58,8 @@ func TestRequestsOfAVolumesLife(t *testing.T) {
 	wholeLife(t, p.client(Options{}))
 	const described = `volume_id: "v" volume_context {key: "k" value: "c"} volume_capability ` + capabilityText
 	const staged = described + ` publish_context {key: "lun" value: "7"} staging_target_path: "/s"`
-	p.expect("CreateVolume", `name: "name" capacity_range {required_bytes: 5 limit_bytes: 5} parameters {key: "tier" value: "fast"} volume_capabilities `+capabilityText)
+	p.expect("CreateVolume",
+		`name: "name" capacity_range {required_bytes: 5 limit_bytes: 5} parameters {key: "tier" value: "fast"} volume_capabilities `+capabilityText)
 	p.expect("ControllerPublishVolume", described+` node_id: "node"`)
 	p.expect("NodeStageVolume", staged)
 	p.expect("NodePublishVolume", staged+` target_path: "/t"`)
@@ -70,7 +75,15 @@ func TestConcurrentCallersShareOneHandshake(t *testing.T) {
 	var callers sync.WaitGroup
 	for range 20 {
 		callers.Go(func() {
-			want := Capabilities{CreateDelete: true, ControllerPublish: true, ListVolumes: true, GetCapacity: true, Stage: true, VolumeStats: true, TargetMustExist: true}
+			want := Capabilities{
+				CreateDelete:      true,
+				ControllerPublish: true,
+				ListVolumes:       true,
+				GetCapacity:       true,
+				Stage:             true,
+				VolumeStats:       true,
+				TargetMustExist:   true,
+			}
 			if got, err := c.Capabilities(t.Context()); got != want || err != nil {
 				t.Errorf("got %+v, %v", got, err)
 			}
@@ -161,13 +174,17 @@ func TestEndpointsMayComeLateAndChange(t *testing.T) {
 func TestSeparateServicesGetTheirOwnCalls(t *testing.T) {
 	controller, node := startPlugin(t, "v1"), startPlugin(t, "v1")
 	controller.on("ControllerPublishVolume", says(`publish_context {key: "lun" value: "7"}`))
-	controller.on("GetPluginInfo", says(`name: "fake" vendor_version: "2" manifest {key: "warning" value: "sizes are not enforced"}`))
+	controller.on("GetPluginInfo",
+		says(`name: "fake" vendor_version: "2" manifest {key: "warning" value: "sizes are not enforced"}`))
 	c := node.client(Options{Endpoints: Endpoints{Controller: controller.endpoint, Node: node.endpoint}})
 	wholeLife(t, c)
 	if len(node.received("CreateVolume"))+len(controller.received("NodePublishVolume"))+len(controller.received("NodeGetInfo")) > 0 {
 		t.Error("a call went to the wrong service")
 	}
-	want := []string{"sizes are not enforced", "the plugin's versions differ: the controller is fake 2 (CSI v1), and the node service is fake 1 (CSI v1)"}
+	want := []string{
+		"sizes are not enforced",
+		"the plugin's versions differ: the controller is fake 2 (CSI v1), and the node service is fake 1 (CSI v1)",
+	}
 	if diff := cmp.Diff(want, c.Info().Warnings); diff != "" {
 		t.Error(diff)
 	}
@@ -188,8 +205,12 @@ func TestAPluginWithoutAController(t *testing.T) {
 		capacity, capacityErr := c.GetCapacity(ctx, class)
 		stats, statsErr := c.VolumeStats(ctx, attachment)
 		_, publishErr := c.ControllerPublish(ctx, attachment)
-		must(t, errors.Join(canErr, listErr, capacityErr, statsErr, publishErr, c.ValidateVolume(ctx, "v", nil, class), c.NodeStage(ctx, attachment),
-			c.NodePublish(ctx, attachment), c.NodeUnstage(ctx, attachment), c.ControllerUnpublish(ctx, attachment)))
+		must(
+			t,
+			errors.Join(canErr, listErr, capacityErr, statsErr, publishErr, c.ValidateVolume(ctx, "v", nil, class),
+				c.NodeStage(ctx, attachment), c.NodePublish(ctx, attachment), c.NodeUnstage(ctx, attachment),
+				c.ControllerUnpublish(ctx, attachment)),
+		)
 		if can != (Capabilities{}) || volumes != nil || capacity.Bytes != 0 || stats != (Stats{}) {
 			t.Errorf("got %+v, %v, %+v, %+v", can, volumes, capacity, stats)
 		}
@@ -214,7 +235,8 @@ func TestErrorsKeepTheCodeAndExplainIt(t *testing.T) {
 	} {
 		p.on("CreateVolume", fails(code, "its own words"))
 		_, err := c.CreateVolume(t.Context(), "name", 5, class)
-		if wantError(t, err, code, `CreateVolume of "name": its own words (`, cause); observed[len(observed)-1] != "CreateVolume "+code.String() {
+		if wantError(t, err, code, `CreateVolume of "name": its own words (`,
+			cause); observed[len(observed)-1] != "CreateVolume "+code.String() {
 			t.Errorf("observed %q", observed)
 		}
 	}
@@ -310,7 +332,11 @@ func TestCapacity(t *testing.T) {
 func TestTopologyKeepsVolumesWithinReach(t *testing.T) {
 	const here = `{segments {key: "zone" value: "a"} segments {key: "host" value: "h"}}`
 	p := startPlugin(t, "v1")
-	p.on("GetPluginCapabilities", says(`capabilities {service {type: CONTROLLER_SERVICE}} capabilities {service {type: VOLUME_ACCESSIBILITY_CONSTRAINTS}}`))
+	p.on(
+		"GetPluginCapabilities",
+		says(
+			`capabilities {service {type: CONTROLLER_SERVICE}} capabilities {service {type: VOLUME_ACCESSIBILITY_CONSTRAINTS}}`),
+	)
 	p.on("NodeGetInfo", says(`node_id: "node" accessible_topology `+here))
 	p.on("ListVolumes", says(`entries {volume {volume_id: "anywhere"}}
 		entries {volume {volume_id: "far" accessible_topology {segments {key: "zone" value: "b"}}}}
@@ -320,7 +346,8 @@ func TestTopologyKeepsVolumesWithinReach(t *testing.T) {
 	_, capacityErr := c.GetCapacity(t.Context(), Class{})
 	volumes, listErr := c.ListVolumes(t.Context())
 	must(t, errors.Join(createErr, capacityErr, listErr))
-	p.expect("CreateVolume", `name: "name" capacity_range {} accessibility_requirements {requisite `+here+` preferred `+here+`}`)
+	p.expect("CreateVolume",
+		`name: "name" capacity_range {} accessibility_requirements {requisite `+here+` preferred `+here+`}`)
 	p.expect("GetCapacity", `accessible_topology `+here)
 	if diff := cmp.Diff([]Volume{{ID: "anywhere"}, {ID: "near"}}, volumes); diff != "" {
 		t.Error(diff)
@@ -329,7 +356,8 @@ func TestTopologyKeepsVolumesWithinReach(t *testing.T) {
 
 func TestVolumeStats(t *testing.T) {
 	p := startPlugin(t, "v1")
-	p.on("NodeGetCapabilities", says(`capabilities {rpc {type: GET_VOLUME_STATS}} capabilities {rpc {type: GET_VOLUME_HEALTH}}`))
+	p.on("NodeGetCapabilities",
+		says(`capabilities {rpc {type: GET_VOLUME_STATS}} capabilities {rpc {type: GET_VOLUME_HEALTH}}`))
 	c := p.client(Options{})
 	sick := says(`volume_health {health_statuses {status: DATA_LOSS reason: "Gone" message: "no image"}}`)
 	for i, step := range []struct {

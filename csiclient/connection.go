@@ -29,7 +29,8 @@ func SocketPath(endpoint string) (string, error) {
 		path = strings.TrimPrefix(rest, "//")
 	}
 	if !filepath.IsAbs(path) {
-		return "", fmt.Errorf("%q is not a CSI endpoint: write unix:// and an absolute path, as in unix:///run/csi.sock", endpoint)
+		return "", fmt.Errorf(
+			"%q is not a CSI endpoint: write unix:// and an absolute path, as in unix:///run/csi.sock", endpoint)
 	}
 	return path, nil
 }
@@ -60,7 +61,12 @@ func connect(endpoint string, reconnected func()) *connection {
 		grpc.WithIdleTimeout(0),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplyBytes)),
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.3, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
+			Backoff: backoff.Config{
+				BaseDelay:  10 * time.Millisecond,
+				Multiplier: 1.3,
+				Jitter:     0.2,
+				MaxDelay:   500 * time.Millisecond,
+			},
 			MinConnectTimeout: 20 * time.Second,
 		}))
 	return &connection{endpoint: endpoint, channel: channel, err: err}

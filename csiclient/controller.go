@@ -36,7 +36,13 @@ func (c *Client) CreateVolume(ctx context.Context, name string, bytes int64, cla
 		here := []*csi.Topology{p.topology}
 		request.AccessibilityRequirements = &csi.TopologyRequirement{Requisite: here, Preferred: here}
 	}
-	create := call{csi.Controller_CreateVolume_FullMethodName, provisioning, name, &request.Secrets, c.options.Secrets.CreateVolume}
+	create := call{
+		csi.Controller_CreateVolume_FullMethodName,
+		provisioning,
+		name,
+		&request.Secrets,
+		c.options.Secrets.CreateVolume,
+	}
 	if !p.CreateDelete {
 		return Volume{}, create.failure(codes.Unimplemented, "the plugin cannot create volumes", nil)
 	}
@@ -57,7 +63,13 @@ func (c *Client) DeleteVolume(ctx context.Context, id string) error {
 		return err
 	}
 	request := &csi.DeleteVolumeRequest{VolumeId: id}
-	remove := call{csi.Controller_DeleteVolume_FullMethodName, provisioning, id, &request.Secrets, c.options.Secrets.DeleteVolume}
+	remove := call{
+		csi.Controller_DeleteVolume_FullMethodName,
+		provisioning,
+		id,
+		&request.Secrets,
+		c.options.Secrets.DeleteVolume,
+	}
 	if !p.CreateDelete {
 		return remove.failure(codes.Unimplemented, "the plugin cannot delete volumes", nil)
 	}
@@ -74,7 +86,13 @@ func (c *Client) ValidateVolume(ctx context.Context, id string, volumeContext ma
 	request := &csi.ValidateVolumeCapabilitiesRequest{
 		VolumeId: id, VolumeContext: volumeContext, VolumeCapabilities: class.capabilities(), Parameters: class.Parameters,
 	}
-	validate := call{csi.Controller_ValidateVolumeCapabilities_FullMethodName, provisioning, id, &request.Secrets, c.options.Secrets.ValidateVolume}
+	validate := call{
+		csi.Controller_ValidateVolumeCapabilities_FullMethodName,
+		provisioning,
+		id,
+		&request.Secrets,
+		c.options.Secrets.ValidateVolume,
+	}
 	var reply csi.ValidateVolumeCapabilitiesResponse
 	if err := c.send(ctx, p.controller, validate, request, &reply); err != nil {
 		return err
@@ -82,7 +100,8 @@ func (c *Client) ValidateVolume(ctx context.Context, id string, volumeContext ma
 	var refusal string
 	switch confirmed := reply.Confirmed; {
 	case confirmed == nil:
-		refusal = "the volume does not fit the profile: " + cmp.Or(c.pluginText(reply.Message, request.Secrets), "the plugin gives no reason")
+		refusal = "the volume does not fit the profile: " + cmp.Or(c.pluginText(reply.Message, request.Secrets),
+			"the plugin gives no reason")
 	case len(confirmed.VolumeCapabilities) != 1 || !proto.Equal(confirmed.VolumeCapabilities[0], class.Capability):
 		refusal = "the plugin did not confirm the profile's capability"
 	case !maps.Equal(confirmed.Parameters, class.Parameters):
@@ -101,9 +120,14 @@ func (c *Client) GetCapacity(ctx context.Context, class Class) (Capacity, error)
 	if err != nil || !p.GetCapacity {
 		return Capacity{}, err
 	}
-	request := &csi.GetCapacityRequest{VolumeCapabilities: class.capabilities(), Parameters: class.Parameters, AccessibleTopology: p.topology}
+	request := &csi.GetCapacityRequest{
+		VolumeCapabilities: class.capabilities(),
+		Parameters:         class.Parameters,
+		AccessibleTopology: p.topology,
+	}
 	var reply csi.GetCapacityResponse
-	if err := c.send(ctx, p.controller, call{method: csi.Controller_GetCapacity_FullMethodName, lane: asking}, request, &reply); err != nil {
+	if err := c.send(ctx, p.controller, call{method: csi.Controller_GetCapacity_FullMethodName, lane: asking}, request,
+		&reply); err != nil {
 		return Capacity{}, err
 	}
 	if limit := reply.MaximumVolumeSize; limit != nil && limit.Value <= 0 {
@@ -119,8 +143,19 @@ func (c *Client) ControllerPublish(ctx context.Context, a Attachment) (map[strin
 	if err != nil || !p.ControllerPublish {
 		return nil, err
 	}
-	request := &csi.ControllerPublishVolumeRequest{VolumeId: a.VolumeID, NodeId: p.nodeID, VolumeCapability: a.Capability, VolumeContext: a.Context}
-	publish := call{csi.Controller_ControllerPublishVolume_FullMethodName, attaching, a.VolumeID, &request.Secrets, c.options.Secrets.ControllerPublish}
+	request := &csi.ControllerPublishVolumeRequest{
+		VolumeId:         a.VolumeID,
+		NodeId:           p.nodeID,
+		VolumeCapability: a.Capability,
+		VolumeContext:    a.Context,
+	}
+	publish := call{
+		csi.Controller_ControllerPublishVolume_FullMethodName,
+		attaching,
+		a.VolumeID,
+		&request.Secrets,
+		c.options.Secrets.ControllerPublish,
+	}
 	var reply csi.ControllerPublishVolumeResponse
 	if err := c.send(ctx, p.controller, publish, request, &reply); err != nil {
 		return nil, err
@@ -135,6 +170,12 @@ func (c *Client) ControllerUnpublish(ctx context.Context, a Attachment) error {
 		return err
 	}
 	request := &csi.ControllerUnpublishVolumeRequest{VolumeId: a.VolumeID, NodeId: p.nodeID}
-	unpublish := call{csi.Controller_ControllerUnpublishVolume_FullMethodName, attaching, a.VolumeID, &request.Secrets, c.options.Secrets.ControllerUnpublish}
+	unpublish := call{
+		csi.Controller_ControllerUnpublishVolume_FullMethodName,
+		attaching,
+		a.VolumeID,
+		&request.Secrets,
+		c.options.Secrets.ControllerUnpublish,
+	}
 	return c.send(ctx, p.controller, unpublish, request, &csi.ControllerUnpublishVolumeResponse{})
 }

@@ -52,14 +52,18 @@ const allControllerCalls = `capabilities {rpc {type: CREATE_DELETE_VOLUME}} capa
 
 func startPlugin(t *testing.T, version string) *fakePlugin {
 	p := &fakePlugin{
-		t: t, endpoint: "unix://" + filepath.Join(t.TempDir(), "csi.sock"), version: version, requests: map[string][]proto.Message{},
+		t:        t,
+		endpoint: "unix://" + filepath.Join(t.TempDir(), "csi.sock"),
+		version:  version,
+		requests: map[string][]proto.Message{},
 		answers: map[string]answer{
 			"GetPluginInfo":             says(`name: "fake" vendor_version: "1"`),
 			"GetPluginCapabilities":     says(`capabilities {service {type: CONTROLLER_SERVICE}}`),
 			"ControllerGetCapabilities": says(allControllerCalls),
-			"NodeGetCapabilities":       says(`capabilities {rpc {type: STAGE_UNSTAGE_VOLUME}} capabilities {rpc {type: GET_VOLUME_STATS}}`),
-			"NodeGetInfo":               says(`node_id: "node"`),
-			"CreateVolume":              says(`volume {volume_id: "v" capacity_bytes: 5 volume_context {key: "k" value: "c"}}`),
+			"NodeGetCapabilities": says(
+				`capabilities {rpc {type: STAGE_UNSTAGE_VOLUME}} capabilities {rpc {type: GET_VOLUME_STATS}}`),
+			"NodeGetInfo":  says(`node_id: "node"`),
+			"CreateVolume": says(`volume {volume_id: "v" capacity_bytes: 5 volume_context {key: "k" value: "c"}}`),
 		},
 	}
 	p.start()

@@ -66,7 +66,11 @@ func (c *Client) plugin(ctx context.Context) (*plugin, error) {
 			err = fmt.Errorf("the handshake has not ended: %w", ctx.Err())
 		}
 	}
-	return nil, &callError{code: codes.Unavailable, message: "the plugin is not ready: " + err.Error(), interrupted: ctx.Err()}
+	return nil, &callError{
+		code:        codes.Unavailable,
+		message:     "the plugin is not ready: " + err.Error(),
+		interrupted: ctx.Err(),
+	}
 }
 
 var errClosed = errors.New("its client is closed")
@@ -166,7 +170,8 @@ func (c *Client) greet(ctx context.Context, to *connection) (*service, Info, err
 		return nil, Info{}, err
 	}
 	var reply csi.GetPluginInfoResponse
-	if err := c.send(ctx, s, call{method: csi.Identity_GetPluginInfo_FullMethodName, lane: asking}, &csi.GetPluginInfoRequest{}, &reply); err != nil {
+	if err := c.send(ctx, s, call{method: csi.Identity_GetPluginInfo_FullMethodName, lane: asking},
+		&csi.GetPluginInfoRequest{}, &reply); err != nil {
 		return nil, Info{}, err
 	}
 	info := Info{Name: clip(reply.Name), Version: clip(reply.VendorVersion), CSIVersion: "v1"}
@@ -186,8 +191,12 @@ func (node *Info) compareWithController(controller Info) {
 		node.Warnings = append(node.Warnings, controller.Warnings...)
 	}
 	if node.Name != controller.Name || node.Version != controller.Version || node.CSIVersion != controller.CSIVersion {
-		node.Warnings = append(node.Warnings, fmt.Sprintf("the plugin's versions differ: the controller is %s %s (CSI %s), and the node service is %s %s (CSI %s)",
-			controller.Name, controller.Version, controller.CSIVersion, node.Name, node.Version, node.CSIVersion))
+		node.Warnings = append(
+			node.Warnings,
+			fmt.Sprintf(
+				"the plugin's versions differ: the controller is %s %s (CSI %s), and the node service is %s %s (CSI %s)",
+				controller.Name, controller.Version, controller.CSIVersion, node.Name, node.Version, node.CSIVersion),
+		)
 	}
 }
 
@@ -207,7 +216,8 @@ func (c *Client) askServices(ctx context.Context, p *plugin) error {
 	p.usesTopology = has[csi.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS] && !p.controller.v0 && !p.node.v0
 	if !has[csi.PluginCapability_Service_CONTROLLER_SERVICE] {
 		p.controller = nil
-		p.info.Warnings = append(p.info.Warnings, "the plugin has no controller service, so it can neither make nor list volumes")
+		p.info.Warnings = append(p.info.Warnings,
+			"the plugin has no controller service, so it can neither make nor list volumes")
 	}
 	return nil
 }

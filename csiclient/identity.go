@@ -40,7 +40,8 @@ func (c *Client) SetIdentity(ctx context.Context, id string, identity []byte) er
 	case !p.KeepsIdentity:
 		return modify.failure(codes.Unimplemented, "the plugin does not keep identities", nil)
 	case len(identity) > MaxIdentityBytes:
-		return modify.failure(codes.InvalidArgument, fmt.Sprintf("the identity has %d bytes, and the limit is %d", len(identity), MaxIdentityBytes), nil)
+		return modify.failure(codes.InvalidArgument,
+			fmt.Sprintf("the identity has %d bytes, and the limit is %d", len(identity), MaxIdentityBytes), nil)
 	}
 	return c.send(ctx, p.controller, modify, request, &csi.ControllerModifyVolumeResponse{})
 }

@@ -50,7 +50,8 @@ func TestIdentityCalls(t *testing.T) {
 	p.expect("ControllerModifyVolume", `volume_id: "v" mutable_parameters {key: "stowage.io/identity" value: "/21l"}`)
 	must(t, c.SetIdentity(t.Context(), "v", nil))
 	p.expect("ControllerModifyVolume", `volume_id: "v" mutable_parameters {key: "stowage.io/identity" value: ""}`)
-	wantError(t, c.SetIdentity(t.Context(), "v", make([]byte, MaxIdentityBytes+1)), codes.InvalidArgument, "the limit is 1400")
+	wantError(t, c.SetIdentity(t.Context(), "v", make([]byte, MaxIdentityBytes+1)), codes.InvalidArgument,
+		"the limit is 1400")
 
 	for name, test := range map[string]struct {
 		answer answer

@@ -82,8 +82,13 @@ func (c *Client) addHealth(ctx context.Context, p *plugin, volumes []Volume) {
 func describeHealth(health *csi.VolumeHealth) string {
 	var problems []string
 	for _, entry := range health.GetHealthStatuses() {
-		parts := []string{strings.ReplaceAll(strings.ToLower(entry.GetStatus().String()), "_", " "), entry.GetReason(), entry.GetMessage()}
-		problems = append(problems, strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": "))
+		parts := []string{
+			strings.ReplaceAll(strings.ToLower(entry.GetStatus().String()), "_", " "),
+			entry.GetReason(),
+			entry.GetMessage(),
+		}
+		problems = append(problems,
+			strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": "))
 	}
 	return strings.Join(problems, "; ")
 }

@@ -31,7 +31,9 @@ func TestListingFollowsTokensAndDistrustsEntries(t *testing.T) {
 		"3": "raw:" + field(1, field(1, field(2, "c"))+field(2, field(2, number(1, 1)+field(2, "worn out")))),
 	}))
 	volumes, err := p.client(Options{}).ListVolumes(t.Context())
-	if diff := cmp.Diff([]Volume{{ID: "a", Bytes: 1}, {ID: "b"}, {ID: "c", Problem: "worn out"}}, volumes); diff != "" || err != nil {
+	if diff := cmp.Diff([]Volume{{ID: "a", Bytes: 1}, {ID: "b"}, {ID: "c", Problem: "worn out"}},
+		volumes); diff != "" ||
+		err != nil {
 		t.Error(diff, err)
 	}
 	p.expect("ListVolumes", `starting_token: "3"`)
@@ -58,7 +60,8 @@ func TestAPartOfAListingIsNeverReturned(t *testing.T) {
 		"limit of 100000 volumes": endless(25_000),
 	} {
 		p.on("ListVolumes", listing)
-		if volumes, err := c.ListVolumes(t.Context()); volumes != nil || err == nil || !strings.Contains(err.Error(), want) {
+		if volumes, err := c.ListVolumes(t.Context()); volumes != nil || err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("got %d volumes, %v; want %q", len(volumes), err, want)
 		}
 	}
@@ -70,12 +73,14 @@ func TestListedHealthIsOptional(t *testing.T) {
 	p.on("ListVolumes", says(`entries {volume {volume_id: "a"}} entries {volume {volume_id: "b"}}`))
 	p.on("ControllerListVolumeHealth", fails(codes.Internal, "no sensors"))
 	c := p.client(Options{})
-	if volumes, err := c.ListVolumes(t.Context()); len(volumes) != 2 || err != nil || !strings.Contains(fmt.Sprint(c.Info().Warnings), "no sensors") {
+	if volumes, err := c.ListVolumes(t.Context()); len(volumes) != 2 || err != nil ||
+		!strings.Contains(fmt.Sprint(c.Info().Warnings), "no sensors") {
 		t.Errorf("got %v, %v, %q", volumes, err, c.Info().Warnings)
 	}
 	p.on("ControllerListVolumeHealth", says(`entries {volume_id: "b" health_statuses {status: DEGRADED reason: "Slow"}}`))
 	volumes, err := c.ListVolumes(t.Context())
-	if diff := cmp.Diff([]Volume{{ID: "a"}, {ID: "b", Problem: "degraded: Slow"}}, volumes); diff != "" || err != nil || c.Info().Warnings != nil {
+	if diff := cmp.Diff([]Volume{{ID: "a"}, {ID: "b", Problem: "degraded: Slow"}}, volumes); diff != "" || err != nil ||
+		c.Info().Warnings != nil {
 		t.Error(diff, err, c.Info().Warnings)
 	}
 }

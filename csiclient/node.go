@@ -16,7 +16,13 @@ func (c *Client) NodeStage(ctx context.Context, a Attachment) error {
 		VolumeId: a.VolumeID, PublishContext: a.PublishContext, StagingTargetPath: a.StagingPath,
 		VolumeCapability: a.Capability, VolumeContext: a.Context,
 	}
-	stage := call{csi.Node_NodeStageVolume_FullMethodName, attaching, a.VolumeID, &request.Secrets, c.options.Secrets.NodeStage}
+	stage := call{
+		csi.Node_NodeStageVolume_FullMethodName,
+		attaching,
+		a.VolumeID,
+		&request.Secrets,
+		c.options.Secrets.NodeStage,
+	}
 	return c.send(ctx, p.node, stage, request, &csi.NodeStageVolumeResponse{})
 }
 
@@ -41,7 +47,13 @@ func (c *Client) NodePublish(ctx context.Context, a Attachment) error {
 		VolumeId: a.VolumeID, PublishContext: a.PublishContext, StagingTargetPath: a.StagingPath, TargetPath: a.TargetPath,
 		VolumeCapability: a.Capability, VolumeContext: a.Context,
 	}
-	publish := call{csi.Node_NodePublishVolume_FullMethodName, attaching, a.VolumeID, &request.Secrets, c.options.Secrets.NodePublish}
+	publish := call{
+		csi.Node_NodePublishVolume_FullMethodName,
+		attaching,
+		a.VolumeID,
+		&request.Secrets,
+		c.options.Secrets.NodePublish,
+	}
 	return c.send(ctx, p.node, publish, request, &csi.NodePublishVolumeResponse{})
 }
 
@@ -82,16 +94,27 @@ func (c *Client) VolumeStats(ctx context.Context, a Attachment) (Stats, error) {
 }
 
 func (c *Client) health(ctx context.Context, p *plugin, a Attachment) (string, error) {
-	request := &csi.NodeGetVolumeHealthRequest{VolumeId: a.VolumeID, VolumePublishPath: a.TargetPath, StagingTargetPath: a.StagingPath}
+	request := &csi.NodeGetVolumeHealthRequest{
+		VolumeId:          a.VolumeID,
+		VolumePublishPath: a.TargetPath,
+		StagingTargetPath: a.StagingPath,
+	}
 	var reply csi.NodeGetVolumeHealthResponse
-	err := c.send(ctx, p.node, call{method: csi.Node_NodeGetVolumeHealth_FullMethodName, lane: measuring, volume: a.VolumeID}, request, &reply)
+	err := c.send(ctx, p.node,
+		call{method: csi.Node_NodeGetVolumeHealth_FullMethodName, lane: measuring, volume: a.VolumeID}, request, &reply)
 	return c.pluginText(describeHealth(reply.VolumeHealth), nil), err
 }
 
 func (c *Client) addUsage(ctx context.Context, p *plugin, a Attachment, stats *Stats) error {
-	request := &csi.NodeGetVolumeStatsRequest{VolumeId: a.VolumeID, VolumePath: a.TargetPath, StagingTargetPath: a.StagingPath}
+	request := &csi.NodeGetVolumeStatsRequest{
+		VolumeId:          a.VolumeID,
+		VolumePath:        a.TargetPath,
+		StagingTargetPath: a.StagingPath,
+	}
 	var reply csi.NodeGetVolumeStatsResponse
-	if err := c.send(ctx, p.node, call{method: csi.Node_NodeGetVolumeStats_FullMethodName, lane: measuring, volume: a.VolumeID}, request, &reply); err != nil {
+	if err := c.send(ctx, p.node,
+		call{method: csi.Node_NodeGetVolumeStats_FullMethodName, lane: measuring, volume: a.VolumeID}, request,
+		&reply); err != nil {
 		return err
 	}
 	if stats.Problem == "" {

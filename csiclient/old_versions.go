@@ -49,7 +49,13 @@ func capabilitiesV0[T any, Message interface {
 	return capabilities, nil
 }
 
-func validateV0(ctx context.Context, to *connection, method string, request *csi.ValidateVolumeCapabilitiesRequest, reply *csi.ValidateVolumeCapabilitiesResponse) error {
+func validateV0(
+	ctx context.Context,
+	to *connection,
+	method string,
+	request *csi.ValidateVolumeCapabilitiesRequest,
+	reply *csi.ValidateVolumeCapabilitiesResponse,
+) error {
 	old := &csioldpb.ValidateVolumeCapabilitiesRequest{VolumeId: request.VolumeId, VolumeAttributes: request.VolumeContext}
 	for _, capability := range request.VolumeCapabilities {
 		encoded, err := proto.Marshal(capability)
@@ -65,7 +71,9 @@ func validateV0(ctx context.Context, to *connection, method string, request *csi
 	// v0 has no way to check parameters, so its yes covers them.
 	if reply.Message = answer.Message; answer.Supported {
 		reply.Confirmed = &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
-			VolumeContext: request.VolumeContext, VolumeCapabilities: request.VolumeCapabilities, Parameters: request.Parameters,
+			VolumeContext:      request.VolumeContext,
+			VolumeCapabilities: request.VolumeCapabilities,
+			Parameters:         request.Parameters,
 		}
 	}
 	return nil

@@ -54,19 +54,38 @@ func TestV0OnTheWire(t *testing.T) {
 	volumes, _ := c.ListVolumes(t.Context())
 	capacity, _ := c.GetCapacity(t.Context(), class)
 	if diff := cmp.Diff([]any{
-		Info{Name: "old", Version: "0.2", CSIVersion: "v0"}, []Volume{{ID: "v", Bytes: 5, Context: attachment.Context}}, Capacity{Bytes: 9}, 0,
-		Capabilities{CreateDelete: true, ControllerPublish: true, ListVolumes: true, GetCapacity: true, Stage: true, TargetMustExist: true},
+		Info{
+			Name:       "old",
+			Version:    "0.2",
+			CSIVersion: "v0",
+		},
+		[]Volume{{ID: "v", Bytes: 5, Context: attachment.Context}},
+		Capacity{Bytes: 9},
+		0,
+		Capabilities{
+			CreateDelete:      true,
+			ControllerPublish: true,
+			ListVolumes:       true,
+			GetCapacity:       true,
+			Stage:             true,
+			TargetMustExist:   true,
+		},
 	}, []any{c.Info(), volumes, capacity, failures, capabilities}); diff != "" {
 		t.Error(diff)
 	}
 
 	id, xfs := "raw:"+field(1, "v"), field(3, number(1, 1))+field(2, field(1, "xfs"))
-	p.expect("CreateVolume", "raw:"+field(1, "name")+field(2, number(1, 5)+number(2, 5))+field(3, xfs)+pair(4, "tier", "fast")+pair(5, "s", "hush"))
+	p.expect(
+		"CreateVolume",
+		"raw:"+field(1,
+			"name")+field(2, number(1, 5)+number(2, 5))+field(3, xfs)+pair(4, "tier", "fast")+pair(5, "s", "hush"),
+	)
 	p.expect("ValidateVolumeCapabilities", id+field(2, xfs)+pair(3, "k", "c"))
 	p.expect("GetCapacity", "raw:"+field(1, xfs)+pair(2, "tier", "fast"))
 	p.expect("ControllerPublishVolume", id+field(2, "node")+field(3, xfs)+pair(5, "s", "hush")+pair(6, "k", "c"))
 	p.expect("NodeStageVolume", id+pair(2, "lun", "7")+field(3, "/s")+field(4, xfs)+pair(5, "s", "hush")+pair(6, "k", "c"))
-	p.expect("NodePublishVolume", id+pair(2, "lun", "7")+field(3, "/s")+field(4, "/t")+field(5, xfs)+pair(7, "s", "hush")+pair(8, "k", "c"))
+	p.expect("NodePublishVolume",
+		id+pair(2, "lun", "7")+field(3, "/s")+field(4, "/t")+field(5, xfs)+pair(7, "s", "hush")+pair(8, "k", "c"))
 	p.expect("NodeUnpublishVolume", id+field(2, "/t"))
 	p.expect("NodeUnstageVolume", id+field(2, "/s"))
 	p.expect("ControllerUnpublishVolume", id+field(2, "node")+pair(3, "s", "hush"))

@@ -32,7 +32,16 @@ type SecretFiles struct {
 }
 
 func (f SecretFiles) paths() []string {
-	paths := []string{f.Default, f.CreateVolume, f.DeleteVolume, f.ValidateVolume, f.ControllerPublish, f.ControllerUnpublish, f.NodeStage, f.NodePublish}
+	paths := []string{
+		f.Default,
+		f.CreateVolume,
+		f.DeleteVolume,
+		f.ValidateVolume,
+		f.ControllerPublish,
+		f.ControllerUnpublish,
+		f.NodeStage,
+		f.NodePublish,
+	}
 	slices.Sort(paths)
 	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool { return path == "" })
 }

@@ -29,9 +29,13 @@ func TestEachCallGetsItsOwnSecrets(t *testing.T) {
 	p.on("ControllerPublishVolume", says(`publish_context {key: "lun" value: "7"}`))
 	own := func(call string) string { return writeSecret(t, "for: "+call) }
 	c := p.client(Options{Secrets: SecretFiles{
-		CreateVolume: own("CreateVolume"), DeleteVolume: own("DeleteVolume"), ValidateVolume: own("ValidateVolumeCapabilities"),
-		ControllerPublish: own("ControllerPublishVolume"), ControllerUnpublish: own("ControllerUnpublishVolume"),
-		NodeStage: own("NodeStageVolume"), Default: own("NodePublishVolume"),
+		CreateVolume:        own("CreateVolume"),
+		DeleteVolume:        own("DeleteVolume"),
+		ValidateVolume:      own("ValidateVolumeCapabilities"),
+		ControllerPublish:   own("ControllerPublishVolume"),
+		ControllerUnpublish: own("ControllerUnpublishVolume"),
+		NodeStage:           own("NodeStageVolume"),
+		Default:             own("NodePublishVolume"),
 	}})
 	wholeLife(t, c)
 	wantError(t, c.ValidateVolume(t.Context(), "v", nil, class), codes.FailedPrecondition)
@@ -56,7 +60,8 @@ func TestSecretsAreReadAtEachCall(t *testing.T) {
 	must(t, errors.Join(os.MkdirAll(dir+"/nested", 0o700), write(".hidden", "x"), write("pem", "a\nb\n")))
 	for i, password := range []string{"first", "second"} {
 		must(t, errors.Join(write("password", password+"\n"), c.DeleteVolume(t.Context(), "v")))
-		if diff := cmp.Diff(map[string]string{"password": password, "pem": "a\nb\n"}, p.received("DeleteVolume")[i].(withSecrets).GetSecrets()); diff != "" {
+		if diff := cmp.Diff(map[string]string{"password": password, "pem": "a\nb\n"},
+			p.received("DeleteVolume")[i].(withSecrets).GetSecrets()); diff != "" {
 			t.Error(diff)
 		}
 	}
@@ -72,11 +77,14 @@ func TestAnEchoedSecretIsBlanked(t *testing.T) {
 		if err := os.Remove(path); err != nil {
 			return "", err
 		}
-		return "", status.Errorf(codes.Unauthenticated, "refused %s, %[1]q, %v, %s and hunter-three", secret, request, base64.StdEncoding.EncodeToString([]byte(secret)))
+		return "", status.Errorf(codes.Unauthenticated, "refused %s, %[1]q, %v, %s and hunter-three", secret, request,
+			base64.StdEncoding.EncodeToString([]byte(secret)))
 	})
 	err := c.NodeStage(t.Context(), attachment)
 	wantError(t, err, codes.Unauthenticated, `refused [secret], "[secret]"`)
-	if all := fmt.Sprintf("%+v %v", err, status.Convert(err).Proto()); strings.Contains(all, "hunter") || strings.Contains(all, "aHVudGVy") {
+	if all := fmt.Sprintf("%+v %v",
+		err, status.Convert(err).Proto()); strings.Contains(all, "hunter") ||
+		strings.Contains(all, "aHVudGVy") {
 		t.Error(all)
 	}
 }
@@ -92,7 +100,8 @@ func FuzzParseSecrets(f *testing.F) {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if _, err := parseSecrets("f", data); err != nil && !strings.HasSuffix(err.Error(), ": expected a JSON or YAML mapping from keys to strings") {
+		if _, err := parseSecrets("f", data); err != nil &&
+			!strings.HasSuffix(err.Error(), ": expected a JSON or YAML mapping from keys to strings") {
 			t.Errorf("the error may quote the file: %v", err)
 		}
 	})

@@ -80,15 +80,20 @@ func TestAVolumeIsOpenOnlyToItsTasksUser(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	must(filepath.WalkDir(filepath.Join(c.Nodes[0].PoolDir, "volumes"), func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() {
-			if _, err := asNobody(exec.Command("head", "-c1", path)); err == nil {
-				t.Errorf("nobody reads %s", path)
-			}
-			images++
-		}
-		return err
-	}))
+	must(
+		filepath.WalkDir(
+			filepath.Join(c.Nodes[0].PoolDir, "volumes"),
+			func(path string, entry fs.DirEntry, err error) error {
+				if err == nil && entry.Type().IsRegular() {
+					if _, err := asNobody(exec.Command("head", "-c1", path)); err == nil {
+						t.Errorf("nobody reads %s", path)
+					}
+					images++
+				}
+				return err
+			},
+		),
+	)
 	if images == 0 {
 		t.Error("the pool has no image")
 	}
@@ -204,11 +209,13 @@ func TestTheReadOnlyTokenServesTheCommandsThatOnlyLook(t *testing.T) {
 			t.Errorf("%q: %+v", command, result)
 		}
 	}
-	if result := c.Try("provider", "rm", "local", "--admin-token-file", reader); !strings.Contains(result.Stderr, "read-only token") {
+	if result := c.Try("provider",
+		"rm", "local", "--admin-token-file", reader); !strings.Contains(result.Stderr, "read-only token") {
 		t.Errorf("a change: %+v", result)
 	}
 	for token, shown := range map[string]bool{admin: true, reader: false} {
-		if output := c.Stowage("provider", "ls", "-o", "json", "--admin-token-file", token); strings.Contains(output, "--pool") != shown {
+		if output := c.Stowage("provider",
+			"ls", "-o", "json", "--admin-token-file", token); strings.Contains(output, "--pool") != shown {
 			t.Errorf("with %s, the providers are %s", token, output)
 		}
 	}

@@ -52,12 +52,15 @@ func TestAPoolAndDisksAloneBringBackTheirVolumes(t *testing.T) {
 			host := s.Nodes[0]
 			for name, slot := range s.slots {
 				slot.Attach(s.blank(name))
-				s.apply("kind: DriveGroup\nname: " + name + "-disks\nuse: " + name + "\ndevices: {paths: [" + slot.Path + "]}\n")
+				s.apply(
+					"kind: DriveGroup\nname: " + name + "-disks\nuse: " + name + "\ndevices: {paths: [" + slot.Path + "]}\n")
 			}
 			rawID := s.devices()["raw"].ID
 			s.awaitImportable(rawID)
 			s.Stowage("volume", "import", "whole", rawID)
-			s.Eventually("the group's profile", func() bool { return strings.Contains(s.Stowage("pool", "ls"), "pool-disks") })
+			s.Eventually("the group's profile", func() bool {
+				return strings.Contains(s.Stowage("pool", "ls"), "pool-disks")
+			})
 			s.Stowage("volume", "create", "on-disk", "--size", "16MiB", "--profile", "pool-disks")
 			s.Stowage("volume", "create", "in-pool", "--size", "16MiB")
 			ids := s.namedIDs()
@@ -82,7 +85,8 @@ func TestAPoolAndDisksAloneBringBackTheirVolumes(t *testing.T) {
 			s.StartStandalone()
 			for name, slot := range s.slots {
 				s.wantIn(s.Stowage("device", "ls"), "stowage device adopt "+host.Hostname+" "+slot.Path)
-				s.wantIn(s.Stowage("device", "adopt", host.Hostname, slot.Path), "drive group "+name+"-disks", "volumes on it: 1")
+				s.wantIn(s.Stowage("device", "adopt", host.Hostname, slot.Path), "drive group "+name+"-disks",
+					"volumes on it: 1")
 				wantRefusal(t, s.Try("device", "adopt", host.Hostname, slot.Path), "already")
 			}
 			s.wantBack(ids)
@@ -101,7 +105,9 @@ func TestAPoolThatGoesAwayIsReportedAndComesBack(t *testing.T) {
 	s.Eventually("the mounts to go", func() bool { return looptest.UnmountUnder(s.Dir) == 0 })
 	s.must(os.Rename(pool, s.Dir+"/away"), os.Mkdir(pool, 0o755))
 	for _, command := range []string{"status", "doctor"} {
-		s.Eventually(command+" to report the pool", func() bool { return strings.Contains(s.Try(command).Stdout, pool+" is missing") })
+		s.Eventually(command+" to report the pool", func() bool {
+			return strings.Contains(s.Try(command).Stdout, pool+" is missing")
+		})
 	}
 	// Only an empty directory can be removed, so nothing was made in the pool's place.
 	s.must(os.Remove(pool), os.Rename(s.Dir+"/away", pool))
@@ -117,7 +123,8 @@ func TestADiskMovesToAnotherHost(t *testing.T) {
 			s := startShelves(t, testcluster.Options{Agents: 2}, "disk")
 			from, to, slot := s.Nodes[0], s.Nodes[1], s.slots["disk"]
 			slot.Attach(s.blank("disk"))
-			s.apply("kind: DriveGroup\nname: bulk\nuse: " + use + "\ndevices: {all: true}\nplacement: {hosts: [" + from.Hostname + "]}\n")
+			s.apply(
+				"kind: DriveGroup\nname: bulk\nuse: " + use + "\ndevices: {all: true}\nplacement: {hosts: [" + from.Hostname + "]}\n")
 			s.volumeOnDisk(use, "moved")
 			s.writeName("moved")
 			id := s.namedIDs()["moved"]
@@ -131,7 +138,9 @@ func TestADiskMovesToAnotherHost(t *testing.T) {
 			s.Eventually("the volume to be on the second host", func() bool {
 				var volumes []cluster.Volume
 				s.JSON(&volumes, "volume", "ls")
-				return slices.ContainsFunc(volumes, func(v cluster.Volume) bool { return v.ID == id && v.Name == "moved" && v.Host == to.Hostname })
+				return slices.ContainsFunc(volumes, func(v cluster.Volume) bool {
+					return v.ID == id && v.Name == "moved" && v.Host == to.Hostname
+				})
 			})
 			s.wantIn(s.Stowage("run", "--volume", "moved:data", "--", "cat", "data/f"), "moved")
 		})

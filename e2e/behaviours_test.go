@@ -85,7 +85,10 @@ func (b bench) awaitMetrics(lines ...string) {
 		b.check(err)
 		defer body.Close()
 		text, err := io.ReadAll(body)
-		return err == nil && !slices.ContainsFunc(lines, func(line string) bool { return !strings.Contains(string(text), "\nstowage_"+line+"\n") })
+		return err == nil &&
+			!slices.ContainsFunc(lines, func(line string) bool {
+				return !strings.Contains(string(text), "\nstowage_"+line+"\n")
+			})
 	})
 }
 
@@ -96,7 +99,8 @@ type listener struct {
 }
 
 func (b bench) subscribe() listener {
-	session, err := framework.Subscribe(b.t.Context(), b.view.Master, b.view.Owner.Info("test", "root", framework.DefaultRole))
+	session, err := framework.Subscribe(b.t.Context(), b.view.Master,
+		b.view.Owner.Info("test", "root", framework.DefaultRole))
 	b.check(err)
 	b.t.Cleanup(session.Close)
 	return listener{b, session}
@@ -190,8 +194,10 @@ func TestAStatusStaysUntilItsFrameworkAcknowledgesIt(t *testing.T) {
 	l, host := b.subscribe(), b.host()
 	l.createDisk(&mesos.OperationID{Value: new("op")})
 	first := l.status()
-	if first.GetState() != mesos.OperationState_OPERATION_FINISHED || first.GetOperationId().GetValue() != "op" || !first.GetUuid().Valid() ||
-		first.GetAgentId().GetValue() != host.ID.GetValue() || first.GetResourceProviderId().GetValue() != host.Providers[0].Info.GetId().GetValue() {
+	if first.GetState() != mesos.OperationState_OPERATION_FINISHED || first.GetOperationId().GetValue() != "op" ||
+		!first.GetUuid().Valid() ||
+		first.GetAgentId().GetValue() != host.ID.GetValue() ||
+		first.GetResourceProviderId().GetValue() != host.Providers[0].Info.GetId().GetValue() {
 		t.Fatalf("the status is %v", first)
 	}
 	b.check(l.ReconcileOperations(t.Context()))
@@ -214,7 +220,9 @@ func TestTheMasterAcknowledgesWhenNoFrameworkWill(t *testing.T) {
 	b := startBench(t)
 	l := b.subscribe()
 	l.createDisk(nil)
-	b.Eventually("an operation without an ID to be done with", func() bool { return len(b.volumes()) == 1 && len(b.operations()) == 0 })
+	b.Eventually("an operation without an ID to be done with", func() bool {
+		return len(b.volumes()) == 1 && len(b.operations()) == 0
+	})
 
 	l.createDisk(&mesos.OperationID{Value: new("op")})
 	l.status()
@@ -245,7 +253,10 @@ func TestAnOperatorReservesAndPersistsAProvidersDisk(t *testing.T) {
 		{&masterpb.Call{Type: masterpb.Call_DESTROY_VOLUMES.Enum(), DestroyVolumes: &masterpb.Call_DestroyVolumes{AgentId: agent, Volumes: volume}}, refined},
 		{&masterpb.Call{Type: masterpb.Call_UNRESERVE_RESOURCES.Enum(), UnreserveResources: &masterpb.Call_UnreserveResources{AgentId: agent, Resources: one(refined)}}, reserved},
 	} {
-		b.Eventually(step.call.GetType().String(), func() bool { _, err := b.view.Call(t.Context(), step.call); return err == nil })
+		b.Eventually(step.call.GetType().String(), func() bool {
+			_, err := b.view.Call(t.Context(), step.call)
+			return err == nil
+		})
 		b.Eventually("the provider's answer", func() bool { return len(b.operations()) == 0 })
 		if total := b.host().Providers[0].Resources; !slices.ContainsFunc(total, step.result.Same) {
 			t.Fatalf("after %s the total is %v", step.call.GetType(), total)

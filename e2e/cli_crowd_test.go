@@ -45,7 +45,9 @@ func (h host) newNeighbour(role string, answerAfter, refuse time.Duration) *neig
 			for _, offer := range event.GetOffers().GetOffers() {
 				n.offers.Add(1)
 				// An answer that is lost shows as a rescind.
-				time.AfterFunc(answerAfter, func() { _ = session.Decline(h.t.Context(), []*mesos.OfferID{offer.GetId()}, refuse) })
+				time.AfterFunc(answerAfter, func() {
+					_ = session.Decline(h.t.Context(), []*mesos.OfferID{offer.GetId()}, refuse)
+				})
 			}
 		}
 	}()
@@ -59,7 +61,8 @@ func (h host) createMany(count int, atOnce bool) time.Duration {
 	began := time.Now()
 	for i := range count {
 		commands.Go(func() {
-			if output, err := h.Command("volume", "create", fmt.Sprint("v", i), "--size", "16MiB").CombinedOutput(); err != nil {
+			if output, err := h.Command("volume", "create", fmt.Sprint("v", i), "--size", "16MiB").
+				CombinedOutput(); err != nil {
 				h.t.Errorf("%v: %s", err, output)
 			}
 		})
@@ -112,7 +115,8 @@ func TestCLIACrowdOfCreatesTakesNoOfferFromAFrameworkThatAnswers(t *testing.T) {
 			n, asked := h.newNeighbour(role, 300*time.Millisecond, 5*time.Second), h.spyOnRescinds()
 			h.createMany(commands, true)
 			if made := (cli{h.Cluster, t}).volumes(); len(made) != commands || asked.Load() > 0 {
-				t.Fatalf("%d volumes were made with %d calls that rescind; the neighbour lost %d offers", len(made), asked.Load(), n.lost.Load())
+				t.Fatalf("%d volumes were made with %d calls that rescind; the neighbour lost %d offers",
+					len(made), asked.Load(), n.lost.Load())
 			}
 		})
 	}
@@ -123,14 +127,17 @@ func (h host) spyOnRescinds() *atomic.Int64 {
 	master, err := url.Parse(h.Master)
 	h.check(err)
 	proxy := &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(master) }, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Rewrite:       func(r *httputil.ProxyRequest) { r.SetURL(master) },
+		FlushInterval: -1,
+		ErrorLog:      log.New(io.Discard, "", 0),
 	}
 	count := &atomic.Int64{}
 	spy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		call := &masterpb.Call{}
-		if r.URL.Path == string(mesos.OperatorAPI) && proto.Unmarshal(body, call) == nil && (call.ReserveResources != nil || call.CreateVolumes != nil) {
+		if r.URL.Path == string(mesos.OperatorAPI) && proto.Unmarshal(body, call) == nil &&
+			(call.ReserveResources != nil || call.CreateVolumes != nil) {
 			count.Add(1)
 		}
 		proxy.ServeHTTP(w, r)

@@ -29,7 +29,9 @@ func TestCLIKeepsAMembersVolumeWhileTheSchedulerIsOutOfReach(t *testing.T) {
 		c.Stowage("volume", "create", name, "--size", "16MiB")
 	}
 	c.Stowage("scale", "db", "0")
-	c.Eventually("the member to be gone", func() bool { return len(c.Tasks()) == 0 && !strings.Contains(c.Stowage("ps"), "db-0") })
+	c.Eventually("the member to be gone", func() bool {
+		return len(c.Tasks()) == 0 && !strings.Contains(c.Stowage("ps"), "db-0")
+	})
 	c.fails("is scaled up; to remove it all the same, add --force", "volume", "rm", "plain", "data-db-0")
 
 	c.SignalScheduler(syscall.SIGSTOP)
@@ -60,7 +62,8 @@ func TestCLIGivesNoNameWhileAProviderIsDown(t *testing.T) {
 			c.Stowage("volume", "create", "old", "--size", "1GiB", "--provider", "local")
 			c.Stowage("volume", "rm", "old")
 			node.StopProvider()
-			c.fails(node.Hostname+" has no provider running", "volume", "create", "v", "--size", "16MiB", "--profile", "default")
+			c.fails(node.Hostname+" has no provider running", "volume", "create", "v", "--size", "16MiB", "--profile",
+				"default")
 
 			files, _ := filepath.Glob(filepath.Join(node.WorkDir, test.damaged))
 			sound, err := os.ReadFile(append(files, "")[0])
@@ -96,7 +99,9 @@ func TestCLIGivesNoNameWhileAnAgentIsAway(t *testing.T) {
 	c.fails(away.Hostname+" is not connected to the master", create...)
 
 	// The master gives up on an agent after 75 seconds.
-	c.Eventually("the master to drop the agent", func() bool { return !strings.Contains(c.Try("host", "ls").Stdout, away.Hostname) })
+	c.Eventually("the master to drop the agent", func() bool {
+		return !strings.Contains(c.Try("host", "ls").Stdout, away.Hostname)
+	})
 	c.fails("the agent "+agentID+" is unreachable", create...)
 	remedy := regexp.MustCompile(`curl .*`).FindString(c.Stowage("doctor"))
 	if output, err := exec.Command("sh", "-c", remedy).CombinedOutput(); err != nil || !strings.Contains(remedy, c.Master) {
@@ -155,7 +160,8 @@ func TestCLINamesTheProcessThatKeepsAVolumeWithheld(t *testing.T) {
 	node.StartProvider()
 	c.Eventually("the volume to be withheld", func() bool {
 		volumes := c.volumes()
-		return len(volumes) == 1 && volumes[0].State == cluster.StateWithheld && strings.Contains(volumes[0].Health, "sleep")
+		return len(volumes) == 1 && volumes[0].State == cluster.StateWithheld &&
+			strings.Contains(volumes[0].Health, "sleep")
 	})
 	c.fails("end that process", "doctor")
 	for _, command := range []string{"doctor", "run -v v true", "volume rm v", "volume rm --purge v"} {

@@ -32,7 +32,8 @@ func TestCLIAnUnconfirmedVolumeIsUndeletedOrRemovedByItsID(t *testing.T) {
 	}
 	node.StartProvider()
 	c.Eventually("both volumes to be unconfirmed", func() bool {
-		return len(slices.DeleteFunc(c.volumes(), func(v cluster.Volume) bool { return v.State != cluster.StateUnconfirmed })) == 2
+		return len(
+			slices.DeleteFunc(c.volumes(), func(v cluster.Volume) bool { return v.State != cluster.StateUnconfirmed })) == 2
 	})
 
 	c.fails("is unconfirmed", "volume", "import", "back", kept)
@@ -59,7 +60,8 @@ func TestCLIRemovesASharedVolumeOnlyOnceItIsIdle(t *testing.T) {
 	me, err := user.Current()
 	b.check(err)
 	info := b.view.Owner.Info("sharer", me.Username, framework.DefaultRole)
-	info.Capabilities = append(info.Capabilities, &mesos.FrameworkInfo_Capability{Type: mesos.FrameworkInfo_Capability_SHARED_RESOURCES.Enum()})
+	info.Capabilities = append(info.Capabilities,
+		&mesos.FrameworkInfo_Capability{Type: mesos.FrameworkInfo_Capability_SHARED_RESOURCES.Enum()})
 	session, err := framework.Subscribe(t.Context(), b.view.Master, info)
 	b.check(err)
 	t.Cleanup(session.Close)
@@ -69,18 +71,27 @@ func TestCLIRemovesASharedVolumeOnlyOnceItIsIdle(t *testing.T) {
 	shared := volume.Upgraded().Clone()
 	shared.Shared = &mesos.Resource_SharedInfo{}
 	task := &mesos.TaskInfo{
-		Name: new("reader"), TaskId: &mesos.TaskID{Value: new("reader")}, AgentId: b.host().ID, Command: &mesos.CommandInfo{Value: new("sleep 600")},
-		Resources: []*mesos.Resource{shared, mesos.Scalar("cpus", 0.1).AllocatedTo(framework.DefaultRole), mesos.Scalar("mem", 32).AllocatedTo(framework.DefaultRole)},
+		Name:    new("reader"),
+		TaskId:  &mesos.TaskID{Value: new("reader")},
+		AgentId: b.host().ID,
+		Command: &mesos.CommandInfo{Value: new("sleep 600")},
+		Resources: []*mesos.Resource{
+			shared,
+			mesos.Scalar("cpus", 0.1).AllocatedTo(framework.DefaultRole),
+			mesos.Scalar("mem", 32).AllocatedTo(framework.DefaultRole),
+		},
 	}
 	b.check(l.Accept(t.Context(), offers, 0, framework.Retreat(volume.Upgraded())))
 	b.Eventually("the DESTROY to finish", func() bool { return b.volumes()[0].State == cluster.StateIncomplete })
 	offers, _ = l.offered(func(r *mesos.Resource) bool { return r.VolumeID() != "" })
 	b.check(l.Accept(t.Context(), offers, 0, &mesos.Offer_Operation{
-		Type: mesos.Offer_Operation_CREATE.Enum(), Create: &mesos.Offer_Operation_Create{Volumes: []*mesos.Resource{shared}},
+		Type:   mesos.Offer_Operation_CREATE.Enum(),
+		Create: &mesos.Offer_Operation_Create{Volumes: []*mesos.Resource{shared}},
 	}))
 	offers, _ = l.offered((*mesos.Resource).IsPersistent)
 	b.check(l.Accept(t.Context(), offers, 0, &mesos.Offer_Operation{
-		Type: mesos.Offer_Operation_LAUNCH.Enum(), Launch: &mesos.Offer_Operation_Launch{TaskInfos: []*mesos.TaskInfo{task}},
+		Type:   mesos.Offer_Operation_LAUNCH.Enum(),
+		Launch: &mesos.Offer_Operation_Launch{TaskInfos: []*mesos.TaskInfo{task}},
 	}))
 	l.await("the task to run", func(event *schedulerpb.Event) bool {
 		status := event.GetUpdate().GetStatus()

@@ -33,7 +33,8 @@ func TestCLIStatusAndDoctorExplainTrouble(t *testing.T) {
 	c.Stowage("volume", "create", "v", "--size", "16MiB", "--host", node.Hostname)
 	c.Stowage("run", "-v", "v", "true")
 	var providers []status.Provider
-	if c.JSON(&providers, "status"); len(providers) != len(c.Nodes) || providers[0].Plugin.Type != "io.stowage.local" || providers[0].Volumes != 1 {
+	if c.JSON(&providers, "status"); len(providers) != len(c.Nodes) || providers[0].Plugin.Type != "io.stowage.local" ||
+		providers[0].Volumes != 1 {
 		t.Fatalf("status gave %+v", providers)
 	}
 	var findings []status.Finding
@@ -45,7 +46,9 @@ func TestCLIStatusAndDoctorExplainTrouble(t *testing.T) {
 	}
 
 	c.fails("failed on "+node.Hostname, "volume", "create", "raw", "--size", "16MiB", "--block", "--host", node.Hostname)
-	if failed := c.Stowage("operation", "ls", "--failed"); !strings.Contains(failed, "FAILED") || strings.Contains(failed, "FINISHED") {
+	if failed := c.Stowage("operation",
+		"ls", "--failed"); !strings.Contains(failed, "FAILED") ||
+		strings.Contains(failed, "FINISHED") {
 		t.Errorf("the failed operations are\n%s", failed)
 	}
 
@@ -60,8 +63,11 @@ func TestCLIStatusAndDoctorExplainTrouble(t *testing.T) {
 func TestCLIStatusFindsAProviderThatNeverSubscribed(t *testing.T) {
 	t.Parallel()
 	c := startCLI(t, 1)
-	config := c.WriteFile("dead.json", `{"type": "org.apache.mesos.rp.local.storage", "name": "dead", "storage": {"plugin": {"type": "org.example.dead", "endpoints": [
-  {"csi_service": "CONTROLLER_SERVICE", "endpoint": "unix://`+c.Dir+`/absent.sock"}, {"csi_service": "NODE_SERVICE", "endpoint": "unix://`+c.Dir+`/absent.sock"}]}}}`)
+	config := c.WriteFile(
+		"dead.json",
+		`{"type": "org.apache.mesos.rp.local.storage", "name": "dead", "storage": {"plugin": {"type": "org.example.dead", "endpoints": [
+  {"csi_service": "CONTROLLER_SERVICE", "endpoint": "unix://`+c.Dir+`/absent.sock"}, {"csi_service": "NODE_SERVICE", "endpoint": "unix://`+c.Dir+`/absent.sock"}]}}}`,
+	)
 	if err := os.Rename(config, c.Nodes[0].ConfigDir+"/dead.json"); err != nil {
 		t.Fatal(err)
 	}

@@ -26,7 +26,9 @@ func TestCLIRunOutlastsABrokenConnectionButNotItsOwnDeath(t *testing.T) {
 	master, err := url.Parse(b.Master)
 	b.check(err)
 	proxy := &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(master) }, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Rewrite:       func(r *httputil.ProxyRequest) { r.SetURL(master) },
+		FlushInterval: -1,
+		ErrorLog:      log.New(io.Discard, "", 0),
 	}
 	var brokeAgain atomic.Bool
 	network := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -35,7 +37,9 @@ func TestCLIRunOutlastsABrokenConnectionButNotItsOwnDeath(t *testing.T) {
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		// The first attempt to carry on after the break fails too.
 		call := &schedulerpb.Call{}
-		if r.URL.Path == string(mesos.SchedulerAPI) && proto.Unmarshal(body, call) == nil && call.GetType() == schedulerpb.Call_RECONCILE && !brokeAgain.Swap(true) {
+		if r.URL.Path == string(mesos.SchedulerAPI) && proto.Unmarshal(body, call) == nil &&
+			call.GetType() == schedulerpb.Call_RECONCILE &&
+			!brokeAgain.Swap(true) {
 			panic(http.ErrAbortHandler)
 		}
 		proxy.ServeHTTP(w, r)
@@ -76,7 +80,8 @@ func TestCLIStatusAsksAHostWhileTheMasterIsDown(t *testing.T) {
 	}))
 	defer master.Close()
 	got := c.Try("status", "--master", master.URL, "--admin", "unix://"+c.Nodes[0].WorkDir+"/stowage/admin.sock")
-	if got.Code != 1 || !strings.Contains(got.Stdout, "io.stowage.local") || !strings.Contains(got.Stderr, "No leader elected") {
+	if got.Code != 1 || !strings.Contains(got.Stdout, "io.stowage.local") ||
+		!strings.Contains(got.Stderr, "No leader elected") {
 		t.Fatalf("got %+v", got)
 	}
 }

@@ -53,7 +53,9 @@ func TestCLICreateWaitsForAHostThatIsStarting(t *testing.T) {
 	c.must(os.Chmod(slow, 0o755))
 	c.must(os.WriteFile(path, []byte(strings.Replace(string(config), program, slow, 1)), 0o644))
 	node.LaunchProvider()
-	c.Eventually("stowage serve to answer", func() bool { return strings.Contains(c.Try("provider", "ls").Stdout, "local") })
+	c.Eventually("stowage serve to answer", func() bool {
+		return strings.Contains(c.Try("provider", "ls").Stdout, "local")
+	})
 	c.prints("created", "volume", "create", "first", "--size", "16MiB")
 
 	if c.Real {

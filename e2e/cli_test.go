@@ -61,7 +61,9 @@ func (c cli) pools() (pools []cluster.Pool) {
 // awaitPools waits until there is no volume, and the pools are as they once were.
 func (c cli) awaitPools(want []cluster.Pool) {
 	c.t.Helper()
-	c.Eventually("the pools to be whole again", func() bool { return slices.Equal(c.pools(), want) && len(c.volumes()) == 0 })
+	c.Eventually("the pools to be whole again", func() bool {
+		return slices.Equal(c.pools(), want) && len(c.volumes()) == 0
+	})
 }
 
 // addProvider gives the first host another provider with the built-in plugin, and waits for its pool.
@@ -120,25 +122,33 @@ func TestCLIVolumeLife(t *testing.T) {
 	c.fails("the most is", "volume", "create", "w", "--size", "1TiB")
 
 	t.Run("run gives the command's own output and status", func(t *testing.T) {
-		got := c.Try("run", "-v", "v:data", "-e", "WORD=a b", "--", "sh", "-c", `echo kept >data/f; printf '%s|' "$WORD" "$@"; echo oops >&2; exit 7`, "sh", "$HOME", "", "; *")
+		got := c.Try("run",
+			"-v", "v:data", "-e", "WORD=a b", "--", "sh", "-c",
+			`echo kept >data/f; printf '%s|' "$WORD" "$@"; echo oops >&2; exit 7`, "sh", "$HOME", "", "; *")
 		if want := (testcluster.Result{Stdout: "a b|$HOME||; *|", Stderr: "oops\n", Code: 7}); got != want {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
 		if got := c.Try("run", "--volume", "v:other", "cat", "other/f"); got != (testcluster.Result{Stdout: "kept\n"}) {
 			t.Fatalf("a second task got %+v", got)
 		}
-		if got := c.Try("run", "-v", "v", "no-such-program"); got.Code != 127 || !strings.Contains(got.Stderr, "no-such-program") {
+		if got := c.Try("run",
+			"-v", "v", "no-such-program"); got.Code != 127 ||
+			!strings.Contains(got.Stderr, "no-such-program") {
 			t.Fatalf("a missing program gave %+v", got)
 		}
 		const long = 3 << 20
-		if got := c.Try("run", "-v", "v", "sh", "-c", fmt.Sprintf("head -c %d /dev/zero; kill -9 $$", long)); len(got.Stdout) != long || got.Code != 137 {
+		if got := c.Try("run",
+			"-v", "v", "sh", "-c", fmt.Sprintf("head -c %d /dev/zero; kill -9 $$", long)); len(got.Stdout) != long ||
+			got.Code != 137 {
 			t.Fatalf("got %d bytes and status %d", len(got.Stdout), got.Code)
 		}
 	})
 
 	var v cluster.Volume
 	c.JSON(&v, "volume", "inspect", "v")
-	if v.Host != last || v.Size != 32<<20 || v.Profile != "default" || v.State != cluster.StateAvailable || v.Health != cluster.Healthy || v.CSIState != "PUBLISHED" {
+	if v.Host != last || v.Size != 32<<20 || v.Profile != "default" || v.State != cluster.StateAvailable ||
+		v.Health != cluster.Healthy ||
+		v.CSIState != "PUBLISHED" {
 		t.Fatalf("inspect gave %+v", v)
 	}
 	if os.Geteuid() == 0 {
@@ -181,7 +191,9 @@ func TestCLIBesideAHoarderWithEveryKindOfPool(t *testing.T) {
 	for _, provider := range []string{"local", "static", "dynamic"} {
 		c.Stowage("volume", "create", provider, "--size", "32MiB", "--provider", provider)
 	}
-	c.prints("hello", "run", "-v", "local", "-v", "static", "-v", "dynamic", "sh", "-c", "echo hello | tee local/f static/f dynamic/f")
+	c.prints("hello",
+		"run", "-v", "local", "-v", "static", "-v", "dynamic", "sh", "-c",
+		"echo hello | tee local/f static/f dynamic/f")
 	c.Stowage("volume", "rm", "--purge", "local", "static", "dynamic")
 	c.awaitPools(whole)
 }

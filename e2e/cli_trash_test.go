@@ -85,12 +85,16 @@ func TestCLIARemovedVolumeWaitsInTheTrash(t *testing.T) {
 	first := c.createHolding("v", "first")
 	c.fails("nothing to undelete", "volume", "undelete", "v")
 	c.prints("to bring it back: stowage volume undelete v", "volume", "rm", "v")
-	if got := c.trash(); len(got) != 1 || got[0].ID != first || got[0].Expires.Sub(got[0].Deleted).Round(time.Minute) != 24*time.Hour || len(c.volumes()) > 0 {
+	if got := c.trash(); len(got) != 1 || got[0].ID != first ||
+		got[0].Expires.Sub(got[0].Deleted).Round(time.Minute) != 24*time.Hour ||
+		len(c.volumes()) > 0 {
 		t.Fatalf("the trash is %+v, and the volumes are %+v", got, c.volumes())
 	}
 	var providers []status.Provider
 	c.JSON(&providers, "status")
-	if pool := c.pools()[0]; pool.Trash != 16<<20 || pool.Volumes != 0 || pool.Free != whole[0].Free-pool.Trash || providers[0].Trash != pool.Trash || providers[0].Volumes != 0 {
+	if pool := c.pools()[0]; pool.Trash != 16<<20 || pool.Volumes != 0 || pool.Free != whole[0].Free-pool.Trash ||
+		providers[0].Trash != pool.Trash ||
+		providers[0].Volumes != 0 {
 		t.Fatalf("the pool is %+v, and the provider %+v", pool, providers[0])
 	}
 	c.prints(first, "volume", "ls", "--trash")
@@ -140,7 +144,9 @@ func TestCLICreateErasesOnlyTheTrashThatItNeeds(t *testing.T) {
 	}
 	c.fails("The trash takes 128MiB, of which other roles have 32MiB", "volume", "create", "v", "--size", "100MiB")
 	c.fails("--purge", "volume", "create", "v", "--size", "16MiB", "--role", "third")
-	if output, ok := c.answering("n", "volume", "create", "v", "--size", "40MiB"); ok || !strings.Contains(output, "erase volume large") {
+	if output, ok := c.answering("n",
+		"volume", "create", "v", "--size", "40MiB"); ok ||
+		!strings.Contains(output, "erase volume large") {
 		t.Fatalf("after a no on a terminal: %s", output)
 	}
 	c.wantTrash("theirs", "small", "large", "late")
@@ -149,7 +155,10 @@ func TestCLICreateErasesOnlyTheTrashThatItNeeds(t *testing.T) {
 		t.Fatalf("after a yes on a terminal: %s", output)
 	}
 	c.wantTrash("theirs", "small", "late")
-	if got := c.Try("volume", "create", "w", "--size", "24MiB", "-o", "json"); got.Code != 0 || !strings.Contains(got.Stderr, "erasing volume small") || got.Stdout[0] != '{' {
+	if got := c.Try("volume",
+		"create", "w", "--size", "24MiB", "-o",
+		"json"); got.Code != 0 || !strings.Contains(got.Stderr, "erasing volume small") ||
+		got.Stdout[0] != '{' {
 		t.Fatalf("in a script: %+v", got)
 	}
 	c.wantTrash("theirs", "late")
@@ -250,7 +259,8 @@ func TestCLIRacingRemovalsAndCreatesOnAFullPool(t *testing.T) {
 		create := fmt.Sprintf("volume create v%d --size 16MiB", racer)
 		return append([]string{create}, slices.Repeat([]string{fmt.Sprint("volume rm v", racer), create}, rounds)...)
 	})
-	if strings.Contains(outputs, "exit status") || len(c.volumes()) != racers || strings.Count(outputs, "erasing") != racers*rounds {
+	if strings.Contains(outputs, "exit status") || len(c.volumes()) != racers ||
+		strings.Count(outputs, "erasing") != racers*rounds {
 		t.Fatalf("the racers left %+v, and printed\n%s", c.volumes(), outputs)
 	}
 

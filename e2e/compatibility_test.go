@@ -21,7 +21,8 @@ func TestEachOfMesosBehavioursNamesATestThatExists(t *testing.T) {
 		t.Errorf("the page has %d rows, want %d", len(rows), behaviours)
 	}
 	for i, row := range rows {
-		if !strings.HasPrefix(row, fmt.Sprintf("| B%d |", i+1)) || !reference.MatchString(row) && !strings.Contains(row, "**Differs:**") {
+		if !strings.HasPrefix(row, fmt.Sprintf("| B%d |", i+1)) ||
+			!reference.MatchString(row) && !strings.Contains(row, "**Differs:**") {
 			t.Errorf("row %d is out of order, or has neither a test nor a difference: %s", i+1, row)
 		}
 	}

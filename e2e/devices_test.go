@@ -97,10 +97,16 @@ func TestDriveGroupTakesOnlyBlankDevices(t *testing.T) {
 	t.Parallel()
 	testenv.NeedProgram(t, "sfdisk", "fdisk")
 	reasons := map[string]string{
-		"ext4": "Has a FileSystem", "mounted": "Mounted on", "swap": "Has a signature: swap", "partitioned": "Has GPT headers",
-		"random": "Has data in its first or last MiB", "readonly": "read-only", "unreadable": "Cannot be read",
+		"ext4":        "Has a FileSystem",
+		"mounted":     "Mounted on",
+		"swap":        "Has a signature: swap",
+		"partitioned": "Has GPT headers",
+		"random":      "Has data in its first or last MiB",
+		"readonly":    "read-only",
+		"unreadable":  "Cannot be read",
 	}
-	s := startShelf(t, "blank1", "blank2", "later", "ext4", "mounted", "swap", "partitioned", "random", "readonly", "unreadable")
+	s := startShelf(t, "blank1", "blank2", "later", "ext4", "mounted", "swap", "partitioned", "random", "readonly",
+		"unreadable")
 	looptest.Run(t, "mkfs.ext4", "-q", s.blank("ext4"))
 	looptest.Run(t, "mkfs.ext4", "-q", s.blank("mounted"))
 	looptest.Run(t, "mkswap", s.blank("swap"))
@@ -128,7 +134,8 @@ func TestDriveGroupTakesOnlyBlankDevices(t *testing.T) {
 	before, blankBefore := sums(others...), sums("blank1")
 
 	const all = "kind: DriveGroup\nname: bulk\ndevices: {all: true}\n"
-	s.wantIn(s.apply(all, "--dry-run"), "would be created", "would claim "+s.slots["blank1"].Path, "would claim "+s.slots["blank2"].Path)
+	s.wantIn(s.apply(all, "--dry-run"), "would be created", "would claim "+s.slots["blank1"].Path,
+		"would claim "+s.slots["blank2"].Path)
 	if d := s.devices("--refresh")["blank1"]; !d.Available || !d.Empty || !slices.Equal(sums("blank1"), blankBefore) {
 		t.Fatalf("after a dry run: %+v", d)
 	}
@@ -219,7 +226,8 @@ use: pool
 	for name, secret := range secrets {
 		s.wantIn(s.Stowage("run", "--volume", name+":data", "--", "cat", "data/f"), secret)
 	}
-	if d := s.devices("--refresh"); !d["a"].Available || d["b"].ClaimedBy != "whole" || d["b"].ID != rawID || d["c"].ClaimedBy != "bulk" {
+	if d := s.devices("--refresh"); !d["a"].Available || d["b"].ClaimedBy != "whole" || d["b"].ID != rawID ||
+		d["c"].ClaimedBy != "bulk" {
 		t.Errorf("after renumbering: %+v", d)
 	}
 	var groups []status.Service

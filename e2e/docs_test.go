@@ -45,7 +45,8 @@ func TestTheManualNamesOnlyPagesAndTestsThatExist(t *testing.T) {
 				target = readText(t, filepath.Join(filepath.Dir(page), link[1]))
 			}
 			for _, heading := range headings.FindAllStringSubmatch(target, -1) {
-				found = found || link[2] == strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-")
+				found = found ||
+					link[2] == strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-")
 			}
 			if !found {
 				t.Errorf("%s links to %s#%s, which has no such heading", page, link[1], link[2])

@@ -41,7 +41,9 @@ func (h host) moveToDisk(dir string, size int64) (remount func()) {
 	looptest.Run(h.t, "sync", "-f", dir)
 	return func() {
 		h.Eventually("the disk to be let go", func() bool { return unix.Unmount(dir, 0) == nil })
-		h.Eventually("its loop device to go", func() bool { return len(blockdev.LoopsBelow(h.Dir)) == len(blockdev.LoopsBelow(h.Nodes[0].PoolDir)) })
+		h.Eventually("its loop device to go", func() bool {
+			return len(blockdev.LoopsBelow(h.Dir)) == len(blockdev.LoopsBelow(h.Nodes[0].PoolDir))
+		})
 		mount()
 	}
 }
@@ -235,8 +237,11 @@ func (h host) destroyPersistentVolume() {
 	volume := resources[slices.IndexFunc(resources, (*mesos.Resource).IsPersistent)].Upgraded()
 	h.Eventually("the master to take DESTROY", func() bool {
 		return master.Call(h.t.Context(), &masterpb.Call{
-			Type:           masterpb.Call_DESTROY_VOLUMES.Enum(),
-			DestroyVolumes: &masterpb.Call_DestroyVolumes{AgentId: agent.GetAgentInfo().GetId(), Volumes: []*mesos.Resource{volume}},
+			Type: masterpb.Call_DESTROY_VOLUMES.Enum(),
+			DestroyVolumes: &masterpb.Call_DestroyVolumes{
+				AgentId: agent.GetAgentInfo().GetId(),
+				Volumes: []*mesos.Resource{volume},
+			},
 		}, nil) == nil
 	})
 }
@@ -245,6 +250,8 @@ func (h host) awaitDestroy() {
 	h.t.Helper()
 	h.Eventually("DESTROY to finish", func() bool {
 		operations, _ := h.admin.Operations(h.t.Context())
-		return slices.ContainsFunc(operations, func(op node.Operation) bool { return op.Type == "DESTROY" && op.State == "FINISHED" })
+		return slices.ContainsFunc(operations, func(op node.Operation) bool {
+			return op.Type == "DESTROY" && op.State == "FINISHED"
+		})
 	})
 }

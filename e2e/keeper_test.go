@@ -62,7 +62,9 @@ func (h host) awaitStatus(what string, wanted func(node.Status) bool) (status no
 // workerAfter waits for a worker other than the one given.
 func (h host) workerAfter(pid int) int {
 	h.t.Helper()
-	return h.awaitStatus("a new worker", func(s node.Status) bool { return s.Worker.PID != 0 && s.Worker.PID != pid }).Worker.PID
+	return h.awaitStatus("a new worker", func(s node.Status) bool {
+		return s.Worker.PID != 0 && s.Worker.PID != pid
+	}).Worker.PID
 }
 
 // subscribedAgain reports whether the present worker had to open a subscription of its own.

@@ -27,13 +27,15 @@ func TestAnotherProgramRunsAProvider(t *testing.T) {
 	info.Id, info.Attributes = nil, nil
 	node.StopProvider()
 
-	sockets, err := filepath.Glob(filepath.Join(h.dir.Plugin(info.GetStorage().GetPlugin()), "containers", "*", "endpoint", "endpoint.sock"))
+	sockets, err := filepath.Glob(
+		filepath.Join(h.dir.Plugin(info.GetStorage().GetPlugin()), "containers", "*", "endpoint", "endpoint.sock"))
 	if err != nil || len(sockets) != 1 {
 		t.Fatalf("the plugin's sockets are %q, %v", sockets, err)
 	}
 	socket, err := filepath.EvalSymlinks(sockets[0])
 	h.check(err)
-	plugin := csiclient.New(csiclient.Options{Endpoints: csiclient.Endpoints{Controller: "unix://" + socket, Node: "unix://" + socket}})
+	plugin := csiclient.New(
+		csiclient.Options{Endpoints: csiclient.Endpoints{Controller: "unix://" + socket, Node: "unix://" + socket}})
 	defer plugin.Close()
 	agent, err := mesos.NewClient(node.URL, nil)
 	h.check(err)
@@ -52,7 +54,8 @@ func TestAnotherProgramRunsAProvider(t *testing.T) {
 	}()
 	h.Eventually("the provider", func() bool { return len(node.Providers()) == 1 })
 	h.Stowage("volume", "create", "new", "--size", "16MiB")
-	if got := h.Stowage("run", "-v", "old:old", "-v", "new:new", "--", "sh", "-c", "cp old/f new/ && cat new/f"); got != "precious\n" {
+	if got := h.Stowage("run",
+		"-v", "old:old", "-v", "new:new", "--", "sh", "-c", "cp old/f new/ && cat new/f"); got != "precious\n" {
 		t.Errorf("the task read %q", got)
 	}
 	if stop(); !errors.Is(<-ended, context.Canceled) {

@@ -44,7 +44,12 @@ func startLoad(t *testing.T, c *testcluster.Cluster) (finish func() (map[mesos.O
 		t.Fatal(err)
 	}
 	t.Cleanup(session.Close)
-	l := &load{session: session, offers: map[string]*mesos.Offer{}, outcomes: map[string]mesos.OperationState{}, began: time.Now()}
+	l := &load{
+		session:  session,
+		offers:   map[string]*mesos.Offer{},
+		outcomes: map[string]mesos.OperationState{},
+		began:    time.Now(),
+	}
 	stop, done := make(chan struct{}), make(chan error, 1)
 	var rate float64
 	go func() { done <- l.run(t.Context(), stop, &rate) }()
@@ -136,29 +141,58 @@ func nextSteps(r *mesos.Resource, wanted int) (ops []*mesos.Offer_Operation) {
 	switch {
 	case r.IsPool() && r.LastReservation() == nil:
 		r = r.Clone()
-		r.Reservations = []*mesos.Resource_ReservationInfo{{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new(loadRole)}}
-		ops = append(ops, &mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{r}}})
+		r.Reservations = []*mesos.Resource_ReservationInfo{
+			{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new(loadRole)},
+		}
+		ops = append(
+			ops,
+			&mesos.Offer_Operation{
+				Type:    mesos.Offer_Operation_RESERVE.Enum(),
+				Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{r}},
+			},
+		)
 	case r.IsPool():
 		size := mesos.QuantityOf(loadDiskMB)
 		for range min(int(r.Quantity()/size), (wanted+3)/4) {
 			ops = append(ops, createDisk(r.WithQuantity(size)))
 		}
 	case r.IsPersistent():
-		ops = append(ops, &mesos.Offer_Operation{Type: mesos.Offer_Operation_DESTROY.Enum(), Destroy: &mesos.Offer_Operation_Destroy{Volumes: []*mesos.Resource{r}}})
+		ops = append(
+			ops,
+			&mesos.Offer_Operation{
+				Type:    mesos.Offer_Operation_DESTROY.Enum(),
+				Destroy: &mesos.Offer_Operation_Destroy{Volumes: []*mesos.Resource{r}},
+			},
+		)
 	case rand.N(2) == 0:
 		r = r.Clone()
 		r.Disk.Persistence = &mesos.Resource_DiskInfo_Persistence{Id: new(mesos.NewUUID().Text())}
 		r.Disk.Volume = &mesos.Volume{ContainerPath: new("data"), Mode: mesos.Volume_RW.Enum()}
-		ops = append(ops, &mesos.Offer_Operation{Type: mesos.Offer_Operation_CREATE.Enum(), Create: &mesos.Offer_Operation_Create{Volumes: []*mesos.Resource{r}}})
+		ops = append(
+			ops,
+			&mesos.Offer_Operation{
+				Type:   mesos.Offer_Operation_CREATE.Enum(),
+				Create: &mesos.Offer_Operation_Create{Volumes: []*mesos.Resource{r}},
+			},
+		)
 	default:
-		ops = append(ops, &mesos.Offer_Operation{Type: mesos.Offer_Operation_DESTROY_DISK.Enum(), DestroyDisk: &mesos.Offer_Operation_DestroyDisk{Source: r}})
+		ops = append(
+			ops,
+			&mesos.Offer_Operation{
+				Type:        mesos.Offer_Operation_DESTROY_DISK.Enum(),
+				DestroyDisk: &mesos.Offer_Operation_DestroyDisk{Source: r},
+			},
+		)
 	}
 	return ops
 }
 
 func createDisk(source *mesos.Resource) *mesos.Offer_Operation {
 	return &mesos.Offer_Operation{
-		Type:       mesos.Offer_Operation_CREATE_DISK.Enum(),
-		CreateDisk: &mesos.Offer_Operation_CreateDisk{Source: source, TargetType: mesos.Resource_DiskInfo_Source_MOUNT.Enum()},
+		Type: mesos.Offer_Operation_CREATE_DISK.Enum(),
+		CreateDisk: &mesos.Offer_Operation_CreateDisk{
+			Source:     source,
+			TargetType: mesos.Resource_DiskInfo_Source_MOUNT.Enum(),
+		},
 	}
 }

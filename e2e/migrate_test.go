@@ -20,7 +20,8 @@ import (
 	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
-var recordBuiltin = flag.String("record-builtin", "", "tar `file` to which TestMigrateBothWaysUnderATask writes the built-in provider's files")
+var recordBuiltin = flag.String("record-builtin",
+	"", "tar `file` to which TestMigrateBothWaysUnderATask writes the built-in provider's files")
 
 // migration is one host of a real cluster that changes providers.
 type migration struct {
@@ -43,7 +44,9 @@ func (m migration) must(err error) {
 }
 
 func (m migration) args(more ...string) []string {
-	return append([]string{"migrate", "--agent", m.node.URL, "--work-dir", m.node.WorkDir, "--config-dir", m.node.ConfigDir}, more...)
+	return append(
+		[]string{"migrate", "--agent", m.node.URL, "--work-dir", m.node.WorkDir, "--config-dir", m.node.ConfigDir},
+		more...)
 }
 
 func (m migration) migrate(want migrate.Action, args ...string) migrate.Plan {
@@ -83,7 +86,14 @@ func (m migration) call(url string, call, reply proto.Message) {
 // identity is the provider's ID, and the PID of each task's executor and each plugin.
 func (m migration) identity() (providerID string, pids []uint32) {
 	reply := &agentpb.Response{}
-	m.call(m.node.URL, &agentpb.Call{Type: agentpb.Call_GET_CONTAINERS.Enum(), GetContainers: &agentpb.Call_GetContainers{ShowStandalone: new(true)}}, reply)
+	m.call(
+		m.node.URL,
+		&agentpb.Call{
+			Type:          agentpb.Call_GET_CONTAINERS.Enum(),
+			GetContainers: &agentpb.Call_GetContainers{ShowStandalone: new(true)},
+		},
+		reply,
+	)
 	for _, container := range reply.GetGetContainers().GetContainers() {
 		pids = append(pids, container.GetContainerStatus().GetExecutorPid())
 	}
@@ -96,9 +106,14 @@ func (m migration) withholdAcknowledgement() (awaitRepeat, acknowledge func()) {
 	const role = "forgetful"
 	client, err := mesos.NewClient(m.Master, nil)
 	m.must(err)
-	info := &mesos.FrameworkInfo{User: new("root"), Name: new(role), Role: new(role), Capabilities: []*mesos.FrameworkInfo_Capability{
-		{Type: mesos.FrameworkInfo_Capability_RESERVATION_REFINEMENT.Enum()},
-	}}
+	info := &mesos.FrameworkInfo{
+		User: new("root"),
+		Name: new(role),
+		Role: new(role),
+		Capabilities: []*mesos.FrameworkInfo_Capability{
+			{Type: mesos.FrameworkInfo_Capability_RESERVATION_REFINEMENT.Enum()},
+		},
+	}
 	stream, err := client.Subscribe(m.t.Context(), mesos.SchedulerAPI, &schedulerpb.Call{
 		Type: schedulerpb.Call_SUBSCRIBE.Enum(), Subscribe: &schedulerpb.Call_Subscribe{FrameworkInfo: info},
 	})
@@ -125,25 +140,46 @@ func (m migration) withholdAcknowledgement() (awaitRepeat, acknowledge func()) {
 	}
 	offer := next(schedulerpb.Event_OFFERS).GetOffers().GetOffers()[0]
 	part := offer.Resources[slices.IndexFunc(offer.Resources, (*mesos.Resource).IsPool)].WithQuantity(mesos.QuantityOf(1))
-	part.Reservations = []*mesos.Resource_ReservationInfo{{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new(role)}}
+	part.Reservations = []*mesos.Resource_ReservationInfo{
+		{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new(role)},
+	}
 	send(schedulerpb.Call_SUPPRESS, &schedulerpb.Call{})
-	send(schedulerpb.Call_ACCEPT, &schedulerpb.Call{Accept: &schedulerpb.Call_Accept{OfferIds: []*mesos.OfferID{offer.Id}, Operations: []*mesos.Offer_Operation{{
-		Type: mesos.Offer_Operation_RESERVE.Enum(), Id: &mesos.OperationID{Value: new("withheld")}, Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{part}},
-	}}}})
+	send(
+		schedulerpb.Call_ACCEPT,
+		&schedulerpb.Call{
+			Accept: &schedulerpb.Call_Accept{OfferIds: []*mesos.OfferID{offer.Id}, Operations: []*mesos.Offer_Operation{
+				{
+					Type:    mesos.Offer_Operation_RESERVE.Enum(),
+					Id:      &mesos.OperationID{Value: new("withheld")},
+					Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{part}},
+				},
+			}},
+		},
+	)
 	first := next(schedulerpb.Event_UPDATE_OPERATION_STATUS).GetUpdateOperationStatus().GetStatus()
 	awaitRepeat = func() {
 		m.t.Helper()
 		for len(events) > 0 {
 			<-events
 		}
-		if again := next(schedulerpb.Event_UPDATE_OPERATION_STATUS).GetUpdateOperationStatus().GetStatus(); !proto.Equal(again, first) {
+		if again := next(schedulerpb.Event_UPDATE_OPERATION_STATUS).GetUpdateOperationStatus().
+			GetStatus(); !proto.Equal(
+			again,
+			first,
+		) {
 			m.t.Errorf("the status was %v, and is now %v", first, again)
 		}
 	}
 	return awaitRepeat, func() {
-		send(schedulerpb.Call_ACKNOWLEDGE_OPERATION_STATUS, &schedulerpb.Call{AcknowledgeOperationStatus: &schedulerpb.Call_AcknowledgeOperationStatus{
-			AgentId: first.AgentId, ResourceProviderId: first.ResourceProviderId, Uuid: first.GetUuid().GetValue(), OperationId: first.OperationId,
-		}})
+		send(
+			schedulerpb.Call_ACKNOWLEDGE_OPERATION_STATUS,
+			&schedulerpb.Call{AcknowledgeOperationStatus: &schedulerpb.Call_AcknowledgeOperationStatus{
+				AgentId:            first.AgentId,
+				ResourceProviderId: first.ResourceProviderId,
+				Uuid:               first.GetUuid().GetValue(),
+				OperationId:        first.OperationId,
+			}},
+		)
 		m.Eventually("the operation to be dropped", func() bool {
 			reply := &masterpb.Response{}
 			m.call(m.Master, &masterpb.Call{Type: masterpb.Call_GET_OPERATIONS.Enum()}, reply)
@@ -153,7 +189,10 @@ func (m migration) withholdAcknowledgement() (awaitRepeat, acknowledge func()) {
 }
 
 func (m migration) record() {
-	tar := exec.Command("sh", "-c", `tar --owner=0 --group=0 --numeric-owner -cf "$0" meta/slaves/latest meta/slaves/*-S0/resource_providers csi/*/*/volumes csi/*/*/containers`, *recordBuiltin)
+	tar := exec.Command("sh",
+		"-c",
+		`tar --owner=0 --group=0 --numeric-owner -cf "$0" meta/slaves/latest meta/slaves/*-S0/resource_providers csi/*/*/volumes csi/*/*/containers`,
+		*recordBuiltin)
 	tar.Dir, tar.Stderr = m.node.WorkDir, os.Stderr
 	m.must(tar.Run())
 }
@@ -163,15 +202,20 @@ func TestMigrateBothWaysUnderATask(t *testing.T) {
 	m := startMigration(t, true)
 	m.fill("busy")
 	stop := filepath.Join(m.Dir, "stop")
-	task := m.Command("run", "--volume", "busy:data", "--", "sh", "-ec", `until [ -e "$0" ]; do grep -qx busy data/name; echo >> data/ticks; sleep 0.1; done`, stop)
+	task := m.Command("run",
+		"--volume", "busy:data", "--", "sh", "-ec",
+		`until [ -e "$0" ]; do grep -qx busy data/name; echo >> data/ticks; sleep 0.1; done`, stop)
 	m.must(task.Start())
-	m.Eventually("the task", func() bool { return len(m.Tasks()) == 1 && m.Tasks()[0].GetState() == mesos.TaskState_TASK_RUNNING })
+	m.Eventually("the task", func() bool {
+		return len(m.Tasks()) == 1 && m.Tasks()[0].GetState() == mesos.TaskState_TASK_RUNNING
+	})
 	providerID, pids := m.identity()
 	awaitRepeat, acknowledge := m.withholdAcknowledgement()
 	unchanged := func(when string) {
 		t.Helper()
 		awaitRepeat()
-		if id, now := m.identity(); id != providerID || len(pids) < 2 || !slices.Contains(now, pids[0]) || !slices.Contains(now, pids[1]) {
+		if id, now := m.identity(); id != providerID || len(pids) < 2 || !slices.Contains(now, pids[0]) ||
+			!slices.Contains(now, pids[1]) {
 			t.Fatalf("%s: provider %s with containers %v became %s with %v", when, providerID, pids, id, now)
 		}
 	}
@@ -181,12 +225,14 @@ func TestMigrateBothWaysUnderATask(t *testing.T) {
 	}
 
 	plan := m.migrate(migrate.ActionTakeOver, "--dry-run")
-	if len(plan.Operations) != 1 || len(plan.Containers) != 1 || !strings.Contains(strings.Join(plan.Warnings, ""), "still running") {
+	if len(plan.Operations) != 1 || len(plan.Containers) != 1 ||
+		!strings.Contains(strings.Join(plan.Warnings, ""), "still running") {
 		t.Errorf("the plan is %+v", plan)
 	}
 	m.node.StartProvider()
 	m.Eventually("serve to refuse", func() bool {
-		return strings.Contains(m.Try("status", "--admin", "unix://"+m.node.WorkDir+"/stowage/admin.sock").Stdout, "--resource_provider_config_dir")
+		return strings.Contains(m.Try("status", "--admin", "unix://"+m.node.WorkDir+"/stowage/admin.sock").Stdout,
+			"--resource_provider_config_dir")
 	})
 	m.restartAgent(false)
 	m.AwaitReady()
@@ -244,11 +290,13 @@ func TestBuiltinStartedByMistakeDeletesNothing(t *testing.T) {
 }
 
 func TestTakeOverSeesABuiltinThatTheAgentHides(t *testing.T) {
-	t.Setenv("MESOS_ACLS", `{"view_resource_providers": [{"principals": {"type": "ANY"}, "resource_providers": {"type": "NONE"}}]}`)
+	t.Setenv("MESOS_ACLS",
+		`{"view_resource_providers": [{"principals": {"type": "ANY"}, "resource_providers": {"type": "NONE"}}]}`)
 	m := startMigration(t, true)
 	m.fill("v")
 	shown := &agentpb.Response{}
-	if m.call(m.node.URL, &agentpb.Call{Type: agentpb.Call_GET_RESOURCE_PROVIDERS.Enum()}, shown); len(shown.GetGetResourceProviders().GetResourceProviders()) > 0 {
+	if m.call(m.node.URL, &agentpb.Call{Type: agentpb.Call_GET_RESOURCE_PROVIDERS.Enum()},
+		shown); len(shown.GetGetResourceProviders().GetResourceProviders()) > 0 {
 		t.Fatal("the ACL hides nothing")
 	}
 	if result := m.Try(m.args()...); result.Code == 0 || !strings.Contains(result.Stderr, "still running") {
@@ -261,7 +309,8 @@ func TestTakeOverSeesABuiltinThatTheAgentHides(t *testing.T) {
 	m.must(err)
 	info := m.node.Providers()[0].GetResourceProviderInfo()
 	m.call(m.node.URL, &agentpb.Call{
-		Type: agentpb.Call_REMOVE_RESOURCE_PROVIDER_CONFIG.Enum(), RemoveResourceProviderConfig: &agentpb.Call_RemoveResourceProviderConfig{Type: info.Type, Name: info.Name},
+		Type:                         agentpb.Call_REMOVE_RESOURCE_PROVIDER_CONFIG.Enum(),
+		RemoveResourceProviderConfig: &agentpb.Call_RemoveResourceProviderConfig{Type: info.Type, Name: info.Name},
 	}, nil)
 	m.Eventually("the built-in to leave", func() bool { return len(m.node.Providers()) == 0 })
 	m.WriteFile(name, string(config))
@@ -279,7 +328,8 @@ func TestMigrateBothWaysInMidCreate(t *testing.T) {
 	const name = "host1-config/providers/local.json"
 	config, err := os.ReadFile(filepath.Join(m.Dir, name))
 	m.must(err)
-	m.WriteFile(name, strings.Replace(string(config), `"storage": {`, `"storage": {"reconciliation_interval_seconds": 0, `, 1))
+	m.WriteFile(name,
+		strings.Replace(string(config), `"storage": {`, `"storage": {"reconciliation_interval_seconds": 0, `, 1))
 	m.node.RestartAgent()
 	signalPlugin := func(signal syscall.Signal) {
 		for _, pid := range m.Processes() {
@@ -293,12 +343,16 @@ func TestMigrateBothWaysInMidCreate(t *testing.T) {
 		m.Eventually("a pending CREATE_DISK", func() bool {
 			reply := &agentpb.Response{}
 			m.call(m.node.URL, &agentpb.Call{Type: agentpb.Call_GET_OPERATIONS.Enum()}, reply)
-			return slices.ContainsFunc(reply.GetGetOperations().GetOperations(), func(op *mesos.Operation) bool { return op.GetInfo().CreateDisk != nil })
+			return slices.ContainsFunc(reply.GetGetOperations().GetOperations(), func(op *mesos.Operation) bool {
+				return op.GetInfo().CreateDisk != nil
+			})
 		})
 		stop()
 		var plans []migrate.Plan
 		m.JSON(&plans, m.args(planArgs...)...)
-		if !slices.ContainsFunc(plans[0].Operations, func(op migrate.PlanOperation) bool { return op.Type == "CREATE_DISK" && op.State == "PENDING" }) {
+		if !slices.ContainsFunc(plans[0].Operations, func(op migrate.PlanOperation) bool {
+			return op.Type == "CREATE_DISK" && op.State == "PENDING"
+		}) {
 			t.Fatalf("the plan is %+v", plans[0])
 		}
 		signalPlugin(syscall.SIGCONT)

@@ -102,7 +102,8 @@ func TestAVolumeIsSharedOverNFS(t *testing.T) {
 	}
 	apply()
 	export := firstExport(t, c)
-	if want := fmt.Sprintf("mount -t nfs4 -o port=%d 127.0.0.1:/media /mnt/media", export.Port); export.Mount != want || export.Status != "running" {
+	if want := fmt.Sprintf("mount -t nfs4 -o port=%d 127.0.0.1:/media /mnt/media", export.Port); export.Mount != want ||
+		export.Status != "running" {
 		t.Errorf("export ls shows %+v", export)
 	}
 	client := nfsClient(export.Port)
@@ -124,7 +125,8 @@ func TestAVolumeIsSharedOverNFS(t *testing.T) {
 		t.Fatal(err)
 	}
 	apply("access: rw", "access: ro")
-	if err := client.put(small, "/media/refused"); err == nil || !strings.Contains(err.Error(), "ROFS") || !client.has("/media/small", smallData) {
+	if err := client.put(small, "/media/refused"); err == nil || !strings.Contains(err.Error(), "ROFS") ||
+		!client.has("/media/small", smallData) {
 		t.Errorf("under a read-only rule a write gives %v, or a read fails", err)
 	}
 	apply("[127.0.0.1]", "[10.1.2.0/24]")
@@ -150,7 +152,9 @@ func TestAVolumeIsSharedOverNFS(t *testing.T) {
 	if conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", export.Port)); err == nil {
 		t.Errorf("after rm, %s still listens", conn.RemoteAddr())
 	}
-	if listed := c.Stowage("run", "--volume", "media:v", "--", "ls", "v"); !strings.Contains(listed, "big") || strings.Contains(listed, "refused") {
+	if listed := c.Stowage("run",
+		"--volume", "media:v", "--", "ls", "v"); !strings.Contains(listed, "big") ||
+		strings.Contains(listed, "refused") {
 		t.Errorf("after rm, the volume holds:\n%s", listed)
 	}
 	c.Stowage("volume", "rm", "--yes", "media")
@@ -166,11 +170,13 @@ EXPORT { Export_Id = 1; Path = "%s"; Pseudo = "/source"; Access_Type = RO; MaxRe
 // largeSource returns the URL of a file of 64 MiB, and its bytes.
 func largeSource(t *testing.T, c *testcluster.Cluster) (string, []byte) {
 	c.Stowage("volume", "create", "source", "--size", "128MiB")
-	c.Stowage("run", "--volume", "source:v", "--", "dd", "if=/dev/urandom", "of=v/big", "bs=1M", "count=64", "iflag=fullblock")
+	c.Stowage("run",
+		"--volume", "source:v", "--", "dd", "if=/dev/urandom", "of=v/big", "bs=1M", "count=64", "iflag=fullblock")
 	var volumes []cluster.Volume
 	c.JSON(&volumes, "volume", "ls")
 	// Ganesha exports no path that leads through a link.
-	path, err := filepath.EvalSymlinks(volumes[slices.IndexFunc(volumes, func(v cluster.Volume) bool { return v.Name == "source" })].Path)
+	path, err := filepath.EvalSymlinks(
+		volumes[slices.IndexFunc(volumes, func(v cluster.Volume) bool { return v.Name == "source" })].Path)
 	if err != nil {
 		t.Fatal(err)
 	}

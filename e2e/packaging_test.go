@@ -36,7 +36,8 @@ func (p packager) run(argv ...string) string {
 	p.t.Helper()
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir = ".."
-	cmd.Env = append(os.Environ(), "STOWAGE_BIN="+testcluster.Binary(p.t), "GO="+p.dir+"/go", "PATH="+p.dir+":"+os.Getenv("PATH"), "DPKG_ROOT=")
+	cmd.Env = append(os.Environ(), "STOWAGE_BIN="+testcluster.Binary(p.t), "GO="+p.dir+"/go",
+		"PATH="+p.dir+":"+os.Getenv("PATH"), "DPKG_ROOT=")
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		p.t.Fatalf("%q: %v\n%s", argv, err, output)
@@ -54,11 +55,13 @@ func TestThePackageReloadsOnUpgrade(t *testing.T) {
 	listing := p.run("tar", "-tzf", name+"linux_"+runtime.GOARCH+".tar.gz")
 	for _, file := range []string{"bin/stowage", "lib/systemd/system/stowage.service", "share/stowage/examples/local.json", "share/bash-completion/completions/stowage",
 		"share/man/man1/stowage.1.gz", "share/man/man1/stowage-volume-create.1.gz"} {
-		if info, err := os.Stat(root + "/usr/" + file); err != nil || info.Size() == 0 || !strings.Contains(listing, "/"+file+"\n") {
+		if info, err := os.Stat(root + "/usr/" + file); err != nil || info.Size() == 0 ||
+			!strings.Contains(listing, "/"+file+"\n") {
 			t.Errorf("the package or the tarball lacks %s: %v", file, err)
 		}
 	}
-	p.run(root+"/usr/bin/stowage", "check", "--strict", root+"/usr/share/stowage/examples/local.json", root+"/usr/share/stowage/examples/profiles.json")
+	p.run(root+"/usr/bin/stowage", "check", "--strict", root+"/usr/share/stowage/examples/local.json",
+		root+"/usr/share/stowage/examples/profiles.json")
 
 	for _, step := range []struct{ scripts, want string }{
 		{"postinst configure", "daemon-reload"},
@@ -69,14 +72,16 @@ func TestThePackageReloadsOnUpgrade(t *testing.T) {
 			p.run(strings.Fields(root + "/DEBIAN/" + script)...)
 		}
 		log, _ := os.ReadFile(p.dir + "/systemctl.log")
-		if got := strings.ReplaceAll(strings.TrimSpace(string(log)), "\n", ", "); got != step.want || os.Remove(p.dir+"/systemctl.log") != nil {
+		if got := strings.ReplaceAll(strings.TrimSpace(string(log)), "\n", ", "); got != step.want ||
+			os.Remove(p.dir+"/systemctl.log") != nil {
 			t.Errorf("%s ran systemctl %s", step.scripts, got)
 		}
 	}
 }
 
 // Any of these would give the service a mount namespace of its own.
-var mountNamespaceSetting = regexp.MustCompile(`(?m)^\s*(Private|Protect|ReadOnly|ReadWrite|Inaccessible|Bind|Mount|TemporaryFileSystem|Root|DynamicUser|NoExecPaths|ExecPaths|ProcSubset|LogNamespace)\w*=`)
+var mountNamespaceSetting = regexp.MustCompile(
+	`(?m)^\s*(Private|Protect|ReadOnly|ReadWrite|Inaccessible|Bind|Mount|TemporaryFileSystem|Root|DynamicUser|NoExecPaths|ExecPaths|ProcSubset|LogNamespace)\w*=`)
 
 func TestInstalledUnitsAreValidAndShareTheAgentsMounts(t *testing.T) {
 	t.Parallel()
@@ -95,7 +100,10 @@ func TestInstalledUnitsAreValidAndShareTheAgentsMounts(t *testing.T) {
 		}
 		// With --help, the program refuses an unknown command or flag, and starts nothing.
 		line := regexp.MustCompile(`(?m)^ExecStart=(.*)$`).FindSubmatch(text)[1]
-		if help := p.run("sh", "-c", strings.NewReplacer("${", `"${`, "}", `}"`).Replace(string(line))+" --help"); !strings.HasPrefix(string(line), `"`+prefix) || !strings.Contains(help, "--work-dir") {
+		if help := p.run("sh",
+			"-c",
+			strings.NewReplacer("${", `"${`, "}", `}"`).Replace(string(line))+" --help"); !strings.HasPrefix(string(line), `"`+prefix) ||
+			!strings.Contains(help, "--work-dir") {
 			t.Errorf("%s starts %s", unit, line)
 		}
 	}

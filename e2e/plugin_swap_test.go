@@ -16,7 +16,8 @@ import (
 func (h host) assign(plugins map[string]string) {
 	for name, plugin := range plugins {
 		capacity := map[bool]string{true: "256MiB", false: "64MiB"}[plugin == "large"]
-		command := fmt.Sprintf("exec %s plugin --pool %s/%s-pool --capacity %s", testcluster.Binary(h.t), h.Dir, plugin, capacity)
+		command := fmt.Sprintf("exec %s plugin --pool %s/%s-pool --capacity %s",
+			testcluster.Binary(h.t), h.Dir, plugin, capacity)
 		config := fmt.Sprintf(`{"type": "org.apache.mesos.rp.local.storage", "name": %q, "storage": {"plugin": {
 			"type": "io.stowage.local", "name": %q, "containers": [{
 				"services": ["CONTROLLER_SERVICE", "NODE_SERVICE"], "command": {"value": %q},
@@ -34,7 +35,10 @@ func (h host) awaitPlugins(want map[string]string) {
 			ready[p.Name] = p.Ready && p.Plugin.Name == want[p.Name]
 		}
 		for _, p := range h.Nodes[0].Providers() {
-			if name, resources := p.GetResourceProviderInfo().GetName(), p.GetTotalResources(); ready[name] && len(resources) > 0 {
+			if name, resources := p.GetResourceProviderInfo().
+				GetName(),
+				p.GetTotalResources(); ready[name] &&
+				len(resources) > 0 {
 				got[name] = strings.TrimPrefix(resources[0].Source().GetVendor(), "io.stowage.local.")
 			}
 		}

@@ -37,10 +37,15 @@ func startConfigRig(t *testing.T) configRig {
 }
 
 func (r configRig) extra(plugin string) string {
-	command := fmt.Sprintf("echo $$ > %s/plugin.pid; exec %s plugin --pool %[1]s/extra-pool --capacity 256MiB", r.Dir, testcluster.Binary(r.t))
-	return fmt.Sprintf(`{"type": "org.apache.mesos.rp.local.storage", "name": "extra", "storage": {"plugin": {"type": "io.stowage.local", "name": %q,
+	command := fmt.Sprintf("echo $$ > %s/plugin.pid; exec %s plugin --pool %[1]s/extra-pool --capacity 256MiB",
+		r.Dir, testcluster.Binary(r.t))
+	return fmt.Sprintf(
+		`{"type": "org.apache.mesos.rp.local.storage", "name": "extra", "storage": {"plugin": {"type": "io.stowage.local", "name": %q,
 		"containers": [{"services": ["CONTROLLER_SERVICE", "NODE_SERVICE"], "command": {"value": %q},
-		"resources": [{"name": "cpus", "type": "SCALAR", "scalar": {"value": 0.1}}]}]}}}`, plugin, command)
+		"resources": [{"name": "cpus", "type": "SCALAR", "scalar": {"value": 0.1}}]}]}}}`,
+		plugin,
+		command,
+	)
 }
 
 func (r configRig) pluginPID() (pid int) {
@@ -145,7 +150,9 @@ func TestProviderConfigsAreAddedUpdatedAndRemoved(t *testing.T) {
 		ID    string
 		Ready bool
 	}
-	if r.JSON(&listed, "provider", "ls"); len(added) != 2 || len(listed) != 2 || listed[0].ID != id || !listed[0].Ready || !strings.Contains(added[filepath.Base(listed[0].File)], `"first"`) {
+	if r.JSON(&listed, "provider",
+		"ls"); len(added) != 2 || len(listed) != 2 || listed[0].ID != id || !listed[0].Ready ||
+		!strings.Contains(added[filepath.Base(listed[0].File)], `"first"`) {
 		t.Fatalf("the files are %v, and the list is %+v", added, listed)
 	}
 	r.changesNothing(200, http.MethodPost, "", r.extra("first"))  // B92
@@ -157,7 +164,8 @@ func TestProviderConfigsAreAddedUpdatedAndRemoved(t *testing.T) {
 	// B95, B96
 	firstPlugin := r.pluginPID()
 	r.Stowage("provider", "update", r.WriteFile("second.json", r.extra("second")))
-	if now := r.awaitVendor("io.stowage.local.second"); now != id || len(r.files()) != 2 || !strings.Contains(r.files()[filepath.Base(listed[0].File)], `"second"`) {
+	if now := r.awaitVendor("io.stowage.local.second"); now != id || len(r.files()) != 2 ||
+		!strings.Contains(r.files()[filepath.Base(listed[0].File)], `"second"`) {
 		t.Errorf("the ID went from %s to %s, and the files are %v", id, now, r.files())
 	}
 	r.awaitMetrics(`provider_subscriptions_total{provider="extra"} 2`, `provider_disconnections_total{provider="extra"} 1`)
@@ -165,7 +173,8 @@ func TestProviderConfigsAreAddedUpdatedAndRemoved(t *testing.T) {
 	// B100
 	r.Stowage("provider", "rm", "extra")
 	r.Eventually("the provider and its plugins to go", func() bool {
-		return r.resources() == nil && !slices.Contains(r.Processes(), r.pluginPID()) && !slices.Contains(r.Processes(), firstPlugin)
+		return r.resources() == nil && !slices.Contains(r.Processes(), r.pluginPID()) &&
+			!slices.Contains(r.Processes(), firstPlugin)
 	})
 	if len(r.files()) != 1 {
 		t.Errorf("the files are %v", r.files())
@@ -184,7 +193,9 @@ func TestAProviderInUseOutlastsSlipsAndRemoval(t *testing.T) {
 	write(r.extra("first"))
 	id := r.awaitVendor("io.stowage.local.first")
 	r.Stowage("volume", "create", "v", "--size", "160MiB") // only this provider has the room
-	task := r.Command("run", "--volume", "v:data", "--", "sh", "-c", fmt.Sprintf("echo kept > data/f; touch %s/up; until [ -e %[1]s/done ]; do sleep 0.1; done", r.Dir))
+	task := r.Command("run",
+		"--volume", "v:data", "--", "sh", "-c",
+		fmt.Sprintf("echo kept > data/f; touch %s/up; until [ -e %[1]s/done ]; do sleep 0.1; done", r.Dir))
 	if err := task.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -200,17 +211,23 @@ func TestAProviderInUseOutlastsSlipsAndRemoval(t *testing.T) {
 	})
 
 	write(strings.Replace(r.extra("first"), `"name": "extra"`, `"name": "renamed"`, 1))
-	r.Eventually("the new name to wait", func() bool { return strings.Contains(r.Try("status").Stdout, "still serves the plugin") })
+	r.Eventually("the new name to wait", func() bool {
+		return strings.Contains(r.Try("status").Stdout, "still serves the plugin")
+	})
 	if providers := r.node.Providers(); len(providers) != 2 {
 		t.Fatalf("a second provider offers the volume that is in use: %v", providers)
 	}
 
 	write("{")
-	r.Eventually("the slip to be reported", func() bool { return strings.Contains(r.Try("provider", "ls").Stderr, "extra.json:1:2: bad JSON") })
+	r.Eventually("the slip to be reported", func() bool {
+		return strings.Contains(r.Try("provider", "ls").Stderr, "extra.json:1:2: bad JSON")
+	})
 	if err := os.Remove(path); err != nil {
 		t.Fatal(err)
 	}
-	r.Eventually("the removal to be put off", func() bool { return strings.Contains(r.Try("status").Stdout, "tasks still use its volumes") })
+	r.Eventually("the removal to be put off", func() bool {
+		return strings.Contains(r.Try("status").Stdout, "tasks still use its volumes")
+	})
 	if r.resources() == nil {
 		t.Fatal("the provider left while a task used it")
 	}
@@ -221,7 +238,9 @@ func TestAProviderInUseOutlastsSlipsAndRemoval(t *testing.T) {
 	r.Eventually("the provider to go", func() bool { return r.resources() == nil })
 
 	r.Stowage("provider", "add", r.WriteFile("again.json", r.extra("first")))
-	if now, data := r.awaitVendor("io.stowage.local.first"), r.Stowage("run", "--volume", "v:data", "--", "cat", "data/f"); now != id || data != "kept\n" {
+	if now, data := r.awaitVendor("io.stowage.local.first"), r.Stowage("run",
+		"--volume", "v:data", "--", "cat", "data/f"); now != id ||
+		data != "kept\n" {
 		t.Errorf("the ID went from %s to %s, and the data is %q", id, now, data)
 	}
 	r.Stowage("volume", "rm", "v")
@@ -233,20 +252,24 @@ func TestMetricsFollowTheProvider(t *testing.T) {
 	r := startConfigRig(t)
 	r.Stowage("provider", "add", r.WriteFile("extra.json", r.extra("first")))
 	r.awaitVendor("io.stowage.local.first")
-	r.awaitMetrics(`operations_total{operation="create_disk",provider="extra",result="finished"} 0`, `csi_rpcs_total{provider="extra",result="failed"} 0`,
-		`plugin_container_terminations_total{provider="extra"} 0`, `provider_ready{provider="extra"} 1`)
+	r.awaitMetrics(`operations_total{operation="create_disk",provider="extra",result="finished"} 0`,
+		`csi_rpcs_total{provider="extra",result="failed"} 0`, `plugin_container_terminations_total{provider="extra"} 0`,
+		`provider_ready{provider="extra"} 1`)
 	if err := syscall.Kill(r.pluginPID(), syscall.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
 	r.Stowage("volume", "create", "v", "--size", "160MiB")
-	r.awaitMetrics(`operations_total{operation="create_disk",provider="extra",result="finished"} 1`, `volumes{provider="extra",state="CREATED"} 1`,
-		`operation_duration_seconds_count{operation="create_disk",provider="extra"} 1`, `plugin_container_terminations_total{provider="extra"} 1`)
+	r.awaitMetrics(`operations_total{operation="create_disk",provider="extra",result="finished"} 1`,
+		`volumes{provider="extra",state="CREATED"} 1`,
+		`operation_duration_seconds_count{operation="create_disk",provider="extra"} 1`,
+		`plugin_container_terminations_total{provider="extra"} 1`)
 }
 
 func TestAPluginThatCannotStartSaysWhy(t *testing.T) {
 	t.Parallel()
 	r := startConfigRig(t)
-	r.Stowage("provider", "add", "--no-wait", r.WriteFile("bad.json", strings.Replace(r.extra("first"), "--capacity", "--capcity", 1)))
+	r.Stowage("provider",
+		"add", "--no-wait", r.WriteFile("bad.json", strings.Replace(r.extra("first"), "--capacity", "--capcity", 1)))
 	r.Eventually("the plugin's own complaint", func() bool {
 		result := r.Try("status")
 		return result.Code != 0 && strings.Contains(result.Stdout+result.Stderr, "unknown flag: --capcity")

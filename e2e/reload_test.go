@@ -34,7 +34,8 @@ func TestAReloadRunsTheNewBinaryOrKeepsTheOld(t *testing.T) {
 	systemd, err := net.ListenPacket("unixgram", filepath.Join(h.Dir, "notify"))
 	h.check(err)
 	defer systemd.Close()
-	serve := exec.CommandContext(t.Context(), binary, "serve", "--agent", h.Nodes[0].URL, "--work-dir", h.dir.Work(), "--config-dir", t.TempDir())
+	serve := exec.CommandContext(t.Context(), binary, "serve", "--agent", h.Nodes[0].URL, "--work-dir", h.dir.Work(),
+		"--config-dir", t.TempDir())
 	serve.Env = append(os.Environ(), "NOTIFY_SOCKET="+systemd.LocalAddr().String(), "WATCHDOG_USEC=4000000")
 	h.check(serve.Start())
 	for _, want := range []string{"READY=1", "WATCHDOG=1"} {
@@ -48,7 +49,9 @@ func TestAReloadRunsTheNewBinaryOrKeepsTheOld(t *testing.T) {
 	pid := h.workerAfter(0)
 
 	install("#!/bin/sh\nexit 3\n")
-	if result := h.Try("reload", "--work-dir", h.dir.Work()); result.Code == 0 || !strings.Contains(result.Stderr, "exit status 3") {
+	if result := h.Try("reload",
+		"--work-dir", h.dir.Work()); result.Code == 0 ||
+		!strings.Contains(result.Stderr, "exit status 3") {
 		t.Errorf("a reload into a broken binary gave %+v", result)
 	}
 	pid = h.workerAfter(pid)

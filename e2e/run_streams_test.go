@@ -100,17 +100,22 @@ func (r runs) awaitNoTask() {
 func (r runs) wantNoCopyOf(secret string) {
 	r.t.Helper()
 	files := 0
-	r.must(filepath.WalkDir(filepath.Join(r.Nodes[0].WorkDir, "slaves"), func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return err
-		}
-		files++
-		data, err := os.ReadFile(path)
-		if bytes.Contains(data, []byte(secret)) {
-			r.t.Errorf("%s has a copy of the data", path)
-		}
-		return err
-	}))
+	r.must(
+		filepath.WalkDir(
+			filepath.Join(r.Nodes[0].WorkDir, "slaves"),
+			func(path string, entry fs.DirEntry, err error) error {
+				if err != nil || !entry.Type().IsRegular() {
+					return err
+				}
+				files++
+				data, err := os.ReadFile(path)
+				if bytes.Contains(data, []byte(secret)) {
+					r.t.Errorf("%s has a copy of the data", path)
+				}
+				return err
+			},
+		),
+	)
 	if files == 0 {
 		r.t.Fatal("found no sandbox")
 	}
@@ -120,7 +125,10 @@ func (r runs) wantNoCopyOf(secret string) {
 func (r runs) killSessions(streams ...string) {
 	r.t.Helper()
 	for _, stream := range streams {
-		files, err := filepath.Glob(filepath.Join(r.Nodes[0].WorkDir, "slaves/*/frameworks/*/executors", r.Tasks()[0].GetName(), "runs/latest/.stowage-run", stream+".pid"))
+		files, err := filepath.Glob(
+			filepath.Join(r.Nodes[0].WorkDir, "slaves/*/frameworks/*/executors", r.Tasks()[0].GetName(),
+				"runs/latest/.stowage-run", stream+".pid"),
+		)
 		if err != nil || len(files) == 0 {
 			r.t.Fatalf("found no session for %s: %v", stream, err)
 		}
@@ -263,7 +271,8 @@ func TestRunCarriesOnAfterABreakBetweenData(t *testing.T) {
 	// A whole run through the same agent lets the last mark of a round, or the news of a break, arrive.
 	settle := func() { r.Stowage("run", "-v", "other", "true") }
 	secret := rand.Text()
-	c := r.converse(`echo up >&2; head -n 1; until [ -e "$0/away" ]; do sleep 0.05; done; echo meanwhile; touch "$0/said"; cat; echo down >&2`)
+	c := r.converse(
+		`echo up >&2; head -n 1; until [ -e "$0/away" ]; do sleep 0.05; done; echo meanwhile; touch "$0/said"; cat; echo down >&2`)
 	breakSessions := func(meanwhile func()) {
 		settle()
 		if r.Real {
@@ -284,7 +293,10 @@ func TestRunCarriesOnAfterABreakBetweenData(t *testing.T) {
 	c.say("between\n")
 	breakSessions(func() {
 		r.WriteFile("away", "")
-		r.Eventually("the command to write", func() bool { _, err := os.Stat(filepath.Join(r.Dir, "said")); return err == nil })
+		r.Eventually("the command to write", func() bool {
+			_, err := os.Stat(filepath.Join(r.Dir, "said"))
+			return err == nil
+		})
 	})
 	c.hear("meanwhile\n")
 	c.hear("between\n")
@@ -300,7 +312,9 @@ func TestRunOnAVolumeThatGoesByTheNameContainers(t *testing.T) {
 	t.Parallel()
 	r := startRuns(t)
 	r.Stowage("volume", "create", "containers", "--size", "16MiB")
-	got := r.Stowage("run", "-v", "containers", "-v", "v:.d", "-e", "PATH=/nowhere", "--", "/bin/sh", "-c", "echo a >.d/f; echo b >containers/f; echo containers/*")
+	got := r.Stowage("run",
+		"-v", "containers", "-v", "v:.d", "-e", "PATH=/nowhere", "--", "/bin/sh", "-c",
+		"echo a >.d/f; echo b >containers/f; echo containers/*")
 	if strings.ReplaceAll(got, " containers/lost+found", "") != "containers/f\n" || r.output(nil, "cat d/f") != "a\n" {
 		t.Errorf("the volume holds %q", got)
 	}

@@ -22,7 +22,9 @@ func TestASecuredCluster(t *testing.T) {
 				t.Errorf("the data is %q", data)
 			}
 			for flag, want := range map[string]string{"--credential-file=": "401", "--ca-file=": "unknown authority", "--admin-token-file=": "needs its admin token"} {
-				if result := c.Try("provider", "ls", flag); !strings.Contains(result.Stderr, want) || strings.Contains(result.Stdout, "local") {
+				if result := c.Try("provider",
+					"ls", flag); !strings.Contains(result.Stderr, want) ||
+					strings.Contains(result.Stdout, "local") {
 					t.Errorf("with %s: %+v", flag, result)
 				}
 			}

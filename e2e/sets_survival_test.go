@@ -89,7 +89,8 @@ func (l ledgers) awaitRecords(member string, count, notFrom int) (pid int) {
 func (l ledgers) outlive(member string, old int, reason string) {
 	l.t.Helper()
 	l.Eventually(member+" to wait for its old task", func() bool {
-		return strings.Contains(l.Try("ps", "--service", "log").Stdout, reason) && strings.Contains(daemonsOf(l.Cluster, "log")[member].Reason, reason)
+		return strings.Contains(l.Try("ps", "--service", "log").Stdout, reason) &&
+			strings.Contains(daemonsOf(l.Cluster, "log")[member].Reason, reason)
 	})
 	if writer := l.awaitRecords(member, 30, 0); writer != old {
 		l.t.Fatalf("process %d writes as %s while process %d lives", writer, member, old)
@@ -115,7 +116,8 @@ func (l ledgers) check(members ...string) {
 			}
 		}
 		for i, record := range acknowledged {
-			if record.number > len(stored) || stored[record.number-1] != record || i > 0 && record.number <= acknowledged[i-1].number {
+			if record.number > len(stored) || stored[record.number-1] != record ||
+				i > 0 && record.number <= acknowledged[i-1].number {
 				l.t.Fatalf("%s acknowledged %+v, which its volume of %d records has lost", member, record, len(stored))
 			}
 		}
@@ -247,7 +249,8 @@ func TestAReplacedSchedulerStartsOnlyWhenToldAndThenChangesNothing(t *testing.T)
 		}
 	}
 	apply := func(replicas string) {
-		set := strings.Replace(namesSet, "replicas: 3", "replicas: "+replicas, 1) + "persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}\n"
+		set := strings.Replace(namesSet, "replicas: 3", "replicas: "+replicas,
+			1) + "persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}\n"
 		c.Stowage("apply", "--role", "team", "-f", c.WriteFile("db.yaml", set), "--wait")
 	}
 
@@ -270,13 +273,16 @@ func TestAReplacedSchedulerStartsOnlyWhenToldAndThenChangesNothing(t *testing.T)
 	first = start("first", "--take-over")
 	c.Eventually("db-1 to be adopted", func() bool {
 		listed := c.Try("ps", "--role", "team", "--service", "db")
-		return strings.Count(listed.Stdout, "running") == 2 && strings.Count(listed.Stdout, "until you apply") == 2 && strings.Contains(listed.Stderr, "until you apply")
+		return strings.Count(listed.Stdout, "running") == 2 && strings.Count(listed.Stdout, "until you apply") == 2 &&
+			strings.Contains(listed.Stderr, "until you apply")
 	})
 	wantRefusal(t, c.Try("scale", "--role", "team", "db", "1"), "stowage apply")
 	stop(first)
 	first = start("first")
 	apply("2")
-	if tasks, trash := c.Tasks(), c.Stowage("volume", "ls", "--role", "team", "--trash"); len(tasks) != 2 || strings.Contains(trash, "data-db") {
+	if tasks, trash := c.Tasks(), c.Stowage("volume",
+		"ls", "--role", "team", "--trash"); len(tasks) != 2 ||
+		strings.Contains(trash, "data-db") {
 		t.Errorf("the tasks are %v, and the trash is:\n%s", tasks, trash)
 	}
 	stop(first)
@@ -295,7 +301,8 @@ func TestAfterALostStoreNoMemberStartsEmptyWhileAProviderIsDown(t *testing.T) {
 	l.Stowage("apply", "-f", l.WriteFile("log.yaml", fmt.Sprintf(ledgerSet, 2, l.outside)))
 	l.Eventually("both members to wait", func() bool {
 		daemons := daemonsOf(l.Cluster, "log")
-		return strings.Contains(daemons["log-0"].Reason, "whose provider is down") && strings.Contains(daemons["log-1"].Reason, "may exist out of sight: "+node.Hostname)
+		return strings.Contains(daemons["log-0"].Reason, "whose provider is down") &&
+			strings.Contains(daemons["log-1"].Reason, "may exist out of sight: "+node.Hostname)
 	})
 	l.Stowage("scale", "log", "2", "--force")
 	l.check("log-1")

@@ -145,7 +145,9 @@ func TestMembersKeepTheirNamesAndVolumes(t *testing.T) {
 	c.JSON(&services, "ls")
 	for _, kind := range []string{"Provider", "Plugin", "Scheduler", "StatefulSet"} {
 		want := map[string]int{"Provider": len(c.Nodes), "Plugin": len(c.Nodes), "Scheduler": 1, "StatefulSet": 3}[kind]
-		if !slices.ContainsFunc(services, func(s status.Service) bool { return s.Kind == kind && s.Running == want && s.Size == want }) {
+		if !slices.ContainsFunc(services, func(s status.Service) bool {
+			return s.Kind == kind && s.Running == want && s.Size == want
+		}) {
 			t.Errorf("ls has no %s with %d running: %+v", kind, want, services)
 		}
 	}
@@ -166,7 +168,8 @@ func TestASchedulerThatLostItsStateAdoptsTasksAndVolumes(t *testing.T) {
 	tasks, volumes := taskIDsOf(c, "db"), volumeIDsByName(t, c)
 
 	loseSchedulerState(t, c)
-	if daemon := daemonsOf(c, "db")["db-0"]; daemon.Status != "running" || !strings.Contains(daemon.Reason, "spec is lost") {
+	if daemon := daemonsOf(c, "db")["db-0"]; daemon.Status != "running" ||
+		!strings.Contains(daemon.Reason, "spec is lost") {
 		t.Errorf("before the spec is applied again, db-0 is %+v", daemon)
 	}
 	c.Stowage("apply", "-f", file, "--wait")
@@ -200,12 +203,14 @@ func TestARevertUnblocksARolloutAndDeleteDeletes(t *testing.T) {
 
 	c.Stowage("apply", "-f", c.WriteFile("bad.yaml", strings.Replace(good, "touch up", "exit 3", 1)))
 	c.Eventually("db-2 to fail", func() bool { return strings.Contains(daemonsOf(c, "db")["db-2"].Reason, "status 3") })
-	if exported := c.Stowage("ls", "--export"); !strings.Contains(c.Stowage("apply", "-f", c.WriteFile("same.yaml", exported)), "db unchanged") {
+	if exported := c.Stowage("ls",
+		"--export"); !strings.Contains(c.Stowage("apply", "-f", c.WriteFile("same.yaml", exported)), "db unchanged") {
 		t.Errorf("the exported spec is not the stored one:\n%s", exported)
 	}
 	c.Stowage("apply", "-f", c.WriteFile("db.yaml", good), "--wait")
 	awaitLog(c, "db-2", "kept db-2\n")
-	if after := daemonsOf(c, "db"); after["db-0"].TaskID != before["db-0"].TaskID || after["db-1"].TaskID != before["db-1"].TaskID {
+	if after := daemonsOf(c, "db"); after["db-0"].TaskID != before["db-0"].TaskID ||
+		after["db-1"].TaskID != before["db-1"].TaskID {
 		t.Errorf("the bad revision got past db-2: %+v", after)
 	}
 
@@ -215,7 +220,8 @@ func TestARevertUnblocksARolloutAndDeleteDeletes(t *testing.T) {
 	if volumes := volumeIDsByName(t, c); len(volumes) != 2 || volumes["data-db-2"] != "" {
 		t.Errorf("after scaling down, the volumes are %v", volumes)
 	}
-	if said, volumes := c.Stowage("rm", "db"), volumeIDsByName(t, c); len(volumes) > 0 || !strings.Contains(said, "trash: data-db-0, data-db-1\n") {
+	if said, volumes := c.Stowage("rm", "db"), volumeIDsByName(t, c); len(volumes) > 0 ||
+		!strings.Contains(said, "trash: data-db-0, data-db-1\n") {
 		t.Errorf("rm said %q, and the volumes are %v", said, volumes)
 	}
 	c.Stowage("volume", "undelete", "data-db-0")
@@ -231,7 +237,9 @@ func TestBadSpecsAreRefusedWholeAndWaitsAreExplained(t *testing.T) {
 	c := testcluster.Start(t, testcluster.Options{})
 	const waits = "kind: StatefulSet\nname: a-b\ncommand: sleep 3600\nvolumeClaimTemplates:\n  - {name: c, size: 64MiB, profile: fast}\n"
 	const other = "kind: StatefulSet\nname: other\ncommand: sleep 3600\n---\n"
-	if said := c.Stowage("apply", "--dry-run", "-f", c.WriteFile("a.yaml", waits)); !strings.Contains(said, "a-b would be created") || len(daemonsOf(c, "a-b")) > 0 {
+	if said := c.Stowage("apply",
+		"--dry-run", "-f", c.WriteFile("a.yaml", waits)); !strings.Contains(said, "a-b would be created") ||
+		len(daemonsOf(c, "a-b")) > 0 {
 		t.Errorf("a dry run said %q, or did something", said)
 	}
 	apply := c.Command("apply", "-f", "-")
@@ -239,14 +247,16 @@ func TestBadSpecsAreRefusedWholeAndWaitsAreExplained(t *testing.T) {
 	if output, err := apply.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	if member := daemonsOf(c, "a-b")["a-b-0"]; member.Status != "waiting" || !strings.Contains(member.Reason, "no host has 64 MiB of profile fast") {
+	if member := daemonsOf(c, "a-b")["a-b-0"]; member.Status != "waiting" ||
+		!strings.Contains(member.Reason, "no host has 64 MiB of profile fast") {
 		t.Errorf("the member is %+v", member)
 	}
 	wantRefusal(t, c.Try("apply", "-f", c.WriteFile("a.yaml", waits), "--wait", "--timeout", "2s"), "timed out")
 
 	collides := strings.NewReplacer("name: a-b", "name: b", "name: c,", "name: c-a,").Replace(waits)
 	wantRefusal(t, c.Try("apply", "-f", c.WriteFile("b.yaml", other+collides)), "b.yaml:9:", "c-a-b-0", "collide")
-	wantRefusal(t, c.Try("apply", "-f", c.WriteFile("c.yaml", other+strings.Replace(waits, "64MiB", "1GiB", 1))), "c.yaml:9:", "from 64MiB to 1GiB")
+	wantRefusal(t, c.Try("apply", "-f", c.WriteFile("c.yaml", other+strings.Replace(waits, "64MiB", "1GiB", 1))),
+		"c.yaml:9:", "from 64MiB to 1GiB")
 	wantRefusal(t, c.Try("apply", "-f", c.WriteFile("d.yaml", other+waits+"replica: 2\n")), "d.yaml:10:", "replicas")
 	if len(daemonsOf(c, "other")) > 0 {
 		t.Error("a refused file was applied in part")
@@ -282,7 +292,9 @@ func TestAMemberOnALostHostWaitsUntilItIsReplaced(t *testing.T) {
 		// The listing has the scheduler look.
 		daemonsOf(c, "db")
 		c.JSON(&volumes, "volume", "ls")
-		return slices.ContainsFunc(volumes, func(v cluster.Volume) bool { return v.Host == before.Host && v.State == cluster.StateSuperseded })
+		return slices.ContainsFunc(volumes, func(v cluster.Volume) bool {
+			return v.Host == before.Host && v.State == cluster.StateSuperseded
+		})
 	})
 	if now := daemonsOf(c, "db")["db-0"]; now.TaskID != after.TaskID || now.Host == before.Host {
 		t.Errorf("after the host's return, db-0 is %+v", now)
@@ -341,13 +353,18 @@ func TestAMembersVolumeCannotBeRemovedBetweenItsTasks(t *testing.T) {
 	c := testcluster.Start(t, testcluster.Options{})
 	// The member gets its volume, and then waits for CPUs that no host has.
 	set := func(cpus string) string {
-		return c.WriteFile("db.yaml", "kind: StatefulSet\nname: db\nreplicas: 1\nminReadySeconds: 0\ncommand: sleep 1000\ncpus: "+cpus+
-			"\nmem: 32MiB\nvolumeClaimTemplates: [{name: data, size: 16MiB, path: data}]\n")
+		return c.WriteFile(
+			"db.yaml",
+			"kind: StatefulSet\nname: db\nreplicas: 1\nminReadySeconds: 0\ncommand: sleep 1000\ncpus: "+cpus+
+				"\nmem: 32MiB\nvolumeClaimTemplates: [{name: data, size: 16MiB, path: data}]\n",
+		)
 	}
 	c.Stowage("apply", "-f", set("0.1"), "--wait")
 	c.Stowage("apply", "-f", set("900"))
 	c.Eventually("the task to end", func() bool { return len(c.Tasks()) == 0 })
 	wantRefusal(t, c.Try("volume", "rm", "--yes", "data-db-0"), "stateful set db")
 	c.Stowage("scale", "db", "0")
-	c.Eventually("the volume to be free", func() bool { return c.Try("volume", "rm", "--yes", "--force", "data-db-0").Code == 0 })
+	c.Eventually("the volume to be free", func() bool {
+		return c.Try("volume", "rm", "--yes", "--force", "data-db-0").Code == 0
+	})
 }

@@ -13,8 +13,11 @@ func TestStatusAndDoctorFailUntilASetIsMended(t *testing.T) {
 	t.Parallel()
 	c := testcluster.Start(t, testcluster.Options{})
 	set := func(command string) string {
-		return c.WriteFile("db.yaml", fmt.Sprintf("kind: StatefulSet\nname: db\nreplicas: 2\ncommand: %s\nminReadySeconds: 2\n"+
-			"terminationGracePeriod: 0\nhealthCheck: {command: 'true', interval: 100ms}\n", command))
+		return c.WriteFile(
+			"db.yaml",
+			fmt.Sprintf("kind: StatefulSet\nname: db\nreplicas: 2\ncommand: %s\nminReadySeconds: 2\n"+
+				"terminationGracePeriod: 0\nhealthCheck: {command: 'true', interval: 100ms}\n", command),
+		)
 	}
 	wantErrors := func(member, details string) {
 		t.Helper()
@@ -43,7 +46,8 @@ func TestStatusAndDoctorFailUntilASetIsMended(t *testing.T) {
 	c.Stowage("apply", "-f", c.WriteFile("bad.yaml", fmt.Sprintf("kind: StatefulSet\nname: db\nreplicas: 2\n"+
 		"command: mkdir %s && exit 3; exec sleep 600\nterminationGracePeriod: 0\nhealthCheck: {command: 'false'}\n", marker)))
 	wantErrors("db-1", "failed with the new revision")
-	if result := c.Try("apply", "--wait", "--timeout", "1s", "-f", filepath.Join(filepath.Dir(marker), "bad.yaml")); result.Code == 0 {
+	if result := c.Try("apply",
+		"--wait", "--timeout", "1s", "-f", filepath.Join(filepath.Dir(marker), "bad.yaml")); result.Code == 0 {
 		t.Errorf("apply --wait succeeded for a stuck update: %+v", result)
 	}
 	if now := daemonsOf(c, "db")["db-0"]; now.TaskID != before.TaskID {

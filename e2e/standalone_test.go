@@ -22,8 +22,10 @@ func TestStandaloneSurvivesSIGKILL(t *testing.T) {
 	c.Stowage("volume", "create", "v", "--size", "64MiB")
 	// The task and a daemon that it starts hold a lock on the volume, and ignore SIGTERM.
 	started := filepath.Join(c.Dir, "started")
-	run := c.Command("run", "--volume", "v:data", "--", "sh", "-c",
-		`trap '' TERM; exec 9> data/lock; flock 9; echo ran >> data/runs; setsid sleep 600 & touch "$0"; sleep 600`, started)
+	run := c.Command("run",
+		"--volume", "v:data", "--", "sh", "-c",
+		`trap '' TERM; exec 9> data/lock; flock 9; echo ran >> data/runs; setsid sleep 600 & touch "$0"; sleep 600`,
+		started)
 	if err := run.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -31,7 +33,8 @@ func TestStandaloneSurvivesSIGKILL(t *testing.T) {
 	before := c.Processes()
 
 	c.RestartStandalone(syscall.SIGKILL)
-	if got := c.Stowage("run", "--volume", "v:data", "--", "flock", "--nonblock", "data/lock", "cat", "data/runs"); got != "ran\n" {
+	if got := c.Stowage("run",
+		"--volume", "v:data", "--", "flock", "--nonblock", "data/lock", "cat", "data/runs"); got != "ran\n" {
 		t.Errorf("the first task's runs: %q", got)
 	}
 	if err := run.Wait(); err == nil {
@@ -131,7 +134,9 @@ func TestDemo(t *testing.T) {
 				t.Fatal("cannot make a directory: ", err)
 			}
 			demo := exec.Command("sh", "-c", string(script), "demo.sh", testcluster.Binary(t))
-			demo.Dir, demo.Env, demo.SysProcAttr = "/", append(os.Environ(), "TMPDIR="+dir), &syscall.SysProcAttr{Credential: user}
+			demo.Dir, demo.Env, demo.SysProcAttr = "/", append(os.Environ(), "TMPDIR="+dir), &syscall.SysProcAttr{
+				Credential: user,
+			}
 			if output, err := demo.CombinedOutput(); err != nil || !strings.Contains(string(output), "\nwritten at ") {
 				t.Errorf("%v\n%s", err, output)
 			}

@@ -60,7 +60,9 @@ func (h host) handOver(role, name string) {
 		},
 		{Type: masterpb.Call_CREATE_VOLUMES.Enum(), CreateVolumes: &masterpb.Call_CreateVolumes{AgentId: id, Volumes: []*mesos.Resource{volume}}},
 	} {
-		h.Eventually("the master to take "+call.GetType().String(), func() bool { return master.Call(h.t.Context(), call, nil) == nil })
+		h.Eventually("the master to take "+call.GetType().String(), func() bool {
+			return master.Call(h.t.Context(), call, nil) == nil
+		})
 	}
 }
 
@@ -68,7 +70,9 @@ func TestEveryStoreIsBackedUpWhileItRunsAndRestored(t *testing.T) {
 	testcluster.NeedStandalone(t)
 	t.Parallel()
 	h := startHostWithData(t)
-	h.Stowage("apply", "--wait", "-f", h.WriteFile("db.yaml", "kind: StatefulSet\nname: db\nterminationGracePeriod: 1s\ncommand: exec sleep 600\n"))
+	h.Stowage("apply",
+		"--wait", "-f",
+		h.WriteFile("db.yaml", "kind: StatefulSet\nname: db\nterminationGracePeriod: 1s\ncommand: exec sleep 600\n"))
 	type store struct{ Path string }
 	var stores []store
 	h.JSON(&stores, "state", "verify", "--work-dir", h.dir.Work())
@@ -83,7 +87,9 @@ func TestEveryStoreIsBackedUpWhileItRunsAndRestored(t *testing.T) {
 		for _, store := range stores {
 			h.check(os.WriteFile(store.Path, []byte("damaged"), 0o600))
 		}
-		if got := h.Try("state", "verify", "--work-dir", h.dir.Work()); got.Code != 1 || strings.Contains(got.Stdout, "sound") {
+		if got := h.Try("state",
+			"verify", "--work-dir", h.dir.Work()); got.Code != 1 ||
+			strings.Contains(got.Stdout, "sound") {
 			t.Errorf("verify gave %+v", got)
 		}
 		h.state("restore", "backup.tar")
@@ -109,10 +115,13 @@ func TestARestoreDoesNotGiveAVolumeToItsEarlierOwner(t *testing.T) {
 				h.whileStopped(func() {})
 			}
 			h.handOver("newcomer", "theirs")
-			h.Stowage("run", "--role", "newcomer", "-v", "theirs", "--", "sh", "-c", "echo secret >theirs/f && sync theirs/f")
+			h.Stowage("run",
+				"--role", "newcomer", "-v", "theirs", "--", "sh", "-c", "echo secret >theirs/f && sync theirs/f")
 
 			h.whileStopped(func() { h.state("restore", "backup.tar", "--all") })
-			if got := h.Try("run", "--timeout", "20s", "-v", "v", "--", "cat", "v/f"); got.Code == 0 || strings.Contains(got.Stdout, "secret") {
+			if got := h.Try("run",
+				"--timeout", "20s", "-v", "v", "--", "cat", "v/f"); got.Code == 0 ||
+				strings.Contains(got.Stdout, "secret") {
 				t.Errorf("the earlier owner got %+v", got)
 			}
 			if got := h.Stowage("run", "--role", "newcomer", "-v", "theirs", "--", "cat", "theirs/f"); got != "secret\n" {
@@ -141,7 +150,9 @@ persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}
 
 	h.whileStopped(func() { h.state("restore", "backup.tar", "--all") })
 	// A service that is applied later gets its turn after the scheduler has looked at the restored one.
-	h.Stowage("apply", "--wait", "-f", h.WriteFile("other.yaml", "kind: StatefulSet\nname: other\nterminationGracePeriod: 1s\ncommand: exec sleep 600\n"))
+	h.Stowage("apply",
+		"--wait", "-f",
+		h.WriteFile("other.yaml", "kind: StatefulSet\nname: other\nterminationGracePeriod: 1s\ncommand: exec sleep 600\n"))
 	if volumes := h.listVolumes(); len(volumes) != 2 {
 		t.Fatalf("the volumes are %+v", volumes)
 	}
@@ -163,11 +174,15 @@ func TestASeparateSchedulersStoreIsBackedUpWhileItRuns(t *testing.T) {
 	}
 	h.Stowage("apply", "-f", h.WriteFile("db.yaml", "kind: StatefulSet\nname: db\nreplicas: 0\ncommand: exec sleep 600\n"))
 	h.Stowage("state", "backup", "backup.tar", "--work-dir", dir)
-	if got := h.Try("state", "restore", "backup.tar", "--all", "--work-dir", dir); got.Code != 1 || !strings.Contains(got.Stderr, "stop the scheduler") {
+	if got := h.Try("state",
+		"restore", "backup.tar", "--all", "--work-dir", dir); got.Code != 1 ||
+		!strings.Contains(got.Stderr, "stop the scheduler") {
 		t.Errorf("beside the running scheduler, restore gave %+v", got)
 	}
 	h.Stowage("state", "restore", "backup.tar", "--work-dir", "elsewhere")
-	if got := h.Stowage("state", "dump", "--work-dir", "elsewhere"); !strings.Contains(got, "exec sleep 600") || !strings.Contains(got, `"restored":true`) {
+	if got := h.Stowage("state",
+		"dump", "--work-dir", "elsewhere"); !strings.Contains(got, "exec sleep 600") ||
+		!strings.Contains(got, `"restored":true`) {
 		t.Errorf("the restored store holds\n%s", got)
 	}
 }

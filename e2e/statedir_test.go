@@ -53,7 +53,9 @@ func (h host) resetAgent() {
 	for _, pid := range h.Processes() {
 		if proc, err := procfs.NewProc(pid); err == nil {
 			environment, _ := proc.Environ()
-			if !slices.ContainsFunc(environment, func(variable string) bool { return strings.HasPrefix(variable, "CSI_ENDPOINT=") }) {
+			if !slices.ContainsFunc(environment, func(variable string) bool {
+				return strings.HasPrefix(variable, "CSI_ENDPOINT=")
+			}) {
 				_ = syscall.Kill(pid, syscall.SIGKILL) // It may have ended already.
 			}
 		}
@@ -120,9 +122,12 @@ func TestServeRefusesBadDirectoriesAndDurations(t *testing.T) {
 		"is in " + node.WorkDir + ".stowage": "--state-dir=" + c.Dir + "/elsewhere",
 		"--keep-trash 0s must be more":       "--keep-trash=0",
 	} {
-		wantRefusal(t, c.Try("serve", "--agent", node.URL, "--work-dir", node.WorkDir, "--config-dir", node.ConfigDir, flag), reason)
+		wantRefusal(t,
+			c.Try("serve", "--agent", node.URL, "--work-dir", node.WorkDir, "--config-dir", node.ConfigDir, flag),
+			reason)
 	}
-	wantRefusal(t, c.Try("standalone", "--listen", "127.0.0.1:0", "--work-dir", c.Dir+"/other", "--keep-trash=-1h"), "must be more")
+	wantRefusal(t, c.Try("standalone", "--listen", "127.0.0.1:0", "--work-dir", c.Dir+"/other", "--keep-trash=-1h"),
+		"must be more")
 }
 
 func TestKeepTrashReachesTheProvider(t *testing.T) {
@@ -146,7 +151,8 @@ func TestStandaloneStartsAfreshOnceItsWorkDirIsDeleted(t *testing.T) {
 	// The plugin outlives each kill, with its pool open.
 	startWithPoolElsewhere := func() {
 		node.DeleteWorkDir()
-		h.WriteFile("host/config/providers/local.json", strings.Replace(string(config), "$STOWAGE_POOL", h.Dir+"/elsewhere", 1))
+		h.WriteFile("host/config/providers/local.json",
+			strings.Replace(string(config), "$STOWAGE_POOL", h.Dir+"/elsewhere", 1))
 		h.StartStandalone()
 	}
 

@@ -28,13 +28,21 @@ func startWard(t *testing.T) ward {
 	looptest.Need(t)
 	testenv.NeedProgram(t, "mkfs.xfs", "xfsprogs")
 	w := ward{startHost(t, "512MiB")}
-	mounts := map[string]string{"default": `{"fs_type": "ext4"}`, "xfs": `{"fs_type": "xfs"}`, "ro": `{"mount_flags": ["noexec,ro"]}`, "bad": `{"mount_flags": ["nonsense"]}`}
+	mounts := map[string]string{
+		"default": `{"fs_type": "ext4"}`,
+		"xfs":     `{"fs_type": "xfs"}`,
+		"ro":      `{"mount_flags": ["noexec,ro"]}`,
+		"bad":     `{"mount_flags": ["nonsense"]}`,
+	}
 	var profiles []string
 	for name, mount := range mounts {
 		profiles = append(profiles, fmt.Sprintf(`%q: {"csi_plugin_type_selector": {"plugin_type": "io.stowage.local"},
 			"volume_capabilities": {"mount": %s, "access_mode": {"mode": "SINGLE_NODE_WRITER"}}}`, name, mount))
 	}
-	w.check(os.Rename(w.WriteFile("profiles.new", `{"profile_matrix": {`+strings.Join(profiles, ",")+"}}"), w.Nodes[0].ProfilesFile))
+	w.check(
+		os.Rename(w.WriteFile("profiles.new", `{"profile_matrix": {`+strings.Join(profiles, ",")+"}}"),
+			w.Nodes[0].ProfilesFile),
+	)
 	w.Eventually("the new profiles", func() bool { return strings.Contains(w.Stowage("pool", "ls"), "xfs") })
 	return w
 }
@@ -46,7 +54,9 @@ func (w ward) volume(name string) (v cluster.Volume) {
 
 func (w ward) create(name, profile string) {
 	size := map[bool]string{true: "300MiB", false: "16MiB"}[profile == "xfs"]
-	w.Eventually("room for "+name, func() bool { return w.Try("volume", "create", name, "--size", size, "--profile", profile).Code == 0 })
+	w.Eventually("room for "+name, func() bool {
+		return w.Try("volume", "create", name, "--size", size, "--profile", profile).Code == 0
+	})
 }
 
 func (w ward) image(v cluster.Volume) string {
@@ -55,7 +65,9 @@ func (w ward) image(v cluster.Volume) string {
 
 func (w ward) unmount(v cluster.Volume) {
 	w.Eventually("the volume to be let go", func() bool { return unix.Unmount(v.Path, 0) == nil })
-	w.Eventually("its loop device to go", func() bool { return !strings.Contains(looptest.Run(w.t, "losetup", "-j", w.image(v)), "loop") })
+	w.Eventually("its loop device to go", func() bool {
+		return !strings.Contains(looptest.Run(w.t, "losetup", "-j", w.image(v)), "loop")
+	})
 }
 
 func (w ward) shutDown(v cluster.Volume) { looptest.CutPower(w.t, v.Path) }
@@ -73,7 +85,9 @@ func (w ward) loseImage(v cluster.Volume) {
 // occupy starts a task that has a file of the volume open. The function ends it, and fails if it had ended by itself.
 func (w ward) occupy(name string) (end func()) {
 	stop := filepath.Join(w.Dir, "stop-"+name)
-	task := w.Command("run", "--volume", name+":data", "--", "sh", "-c", "exec 3>data/open; echo up; until [ -e "+stop+" ]; do sleep 0.1; done")
+	task := w.Command("run",
+		"--volume", name+":data", "--", "sh", "-c",
+		"exec 3>data/open; echo up; until [ -e "+stop+" ]; do sleep 0.1; done")
 	out, err := task.StdoutPipe()
 	w.check(err)
 	w.check(task.Start())
@@ -95,7 +109,9 @@ func (w ward) expect(code int, part string, args ...string) {
 
 func (w ward) expectNoLaunch(name string) {
 	w.t.Helper()
-	if got := w.Try("run", "--volume", name+":data", "--", "echo", "launched"); got.Code == 0 || got.Stdout != "" || !strings.Contains(got.Stderr, name) {
+	if got := w.Try("run",
+		"--volume", name+":data", "--", "echo", "launched"); got.Code == 0 || got.Stdout != "" ||
+		!strings.Contains(got.Stderr, name) {
 		w.t.Fatalf("a launch on %s gave %+v", name, got)
 	}
 }
@@ -113,8 +129,12 @@ func (w ward) retreat(id string, want mesos.Offer_Operation_Type) {
 	for event := range session.Events() {
 		for _, offer := range event.GetOffers().GetOffers() {
 			var ops []*mesos.Offer_Operation
-			if i := slices.IndexFunc(offer.GetResources(), func(r *mesos.Resource) bool { return r.VolumeID() == id }); i >= 0 && !sent {
-				if ops, sent = append(ops, framework.WithID(framework.Retreat(offer.GetResources()[i]))), true; ops[0].GetType() != want {
+			if i := slices.IndexFunc(offer.GetResources(), func(r *mesos.Resource) bool {
+				return r.VolumeID() == id
+			}); i >= 0 &&
+				!sent {
+				if ops, sent = append(ops,
+					framework.WithID(framework.Retreat(offer.GetResources()[i]))), true; ops[0].GetType() != want {
 					w.t.Fatalf("the next step is %v, want %v", ops[0].GetType(), want)
 				}
 			}
@@ -135,7 +155,8 @@ func (w ward) retreat(id string, want mesos.Offer_Operation_Type) {
 func TestEveryVolumeCanBeRemoved(t *testing.T) {
 	t.Parallel()
 	lockFiles := func(w ward, v cluster.Volume) {
-		looptest.Run(w.t, "sh", "-ec", `cd "$0"; mkdir -p a/b; touch a/b/log; chmod 0 a/b; chattr +a a/b/log; chattr +i f a/b a .`, v.Path)
+		looptest.Run(w.t, "sh", "-ec",
+			`cd "$0"; mkdir -p a/b; touch a/b/log; chmod 0 a/b; chattr +a a/b/log; chattr +i f a/b a .`, v.Path)
 	}
 	breakInode := func(w ward, v cluster.Volume) {
 		w.unmount(v)
@@ -187,7 +208,9 @@ func TestEveryVolumeCanBeRemoved(t *testing.T) {
 			w.retreat(v.ID, mesos.Offer_Operation_DESTROY)
 			if !c.lost {
 				w.create("v", c.profile)
-				if left := w.Stowage("run", "--volume", "v:data", "--", "ls", "-AIlost+found", "data/"); left != "" || w.volume("v").ID != v.ID {
+				if left := w.Stowage("run",
+					"--volume", "v:data", "--", "ls", "-AIlost+found", "data/"); left != "" ||
+					w.volume("v").ID != v.ID {
 					t.Fatalf("the disk's next user finds %q, or got another disk", left)
 				}
 				w.retreat(v.ID, mesos.Offer_Operation_DESTROY)
@@ -308,7 +331,8 @@ func TestVolumeRepair(t *testing.T) {
 	w.loseSuperblock(v)
 	w.expectNoLaunch("v")
 	var repair node.Repair
-	if w.JSON(&repair, "volume", "repair", "v"); repair.Outcome != node.Repaired || !repair.Mounted || !strings.Contains(repair.Output, "superblock") {
+	if w.JSON(&repair, "volume", "repair", "v"); repair.Outcome != node.Repaired || !repair.Mounted ||
+		!strings.Contains(repair.Output, "superblock") {
 		t.Errorf("got %+v", repair)
 	}
 	w.expectData("v", "precious")

@@ -62,7 +62,8 @@ func TestTheTutorialRunsAsPrinted(t *testing.T) {
 	output, err := shell.Output()
 	outputs := strings.Split(string(output), separator)
 	if err != nil || len(outputs) != len(commands)+1 {
-		t.Fatalf("%s failed with %v:\n%s%s", commands[min(len(outputs), len(commands))-1].text, err, outputs[len(outputs)-1], &problems)
+		t.Fatalf("%s failed with %v:\n%s%s",
+			commands[min(len(outputs), len(commands))-1].text, err, outputs[len(outputs)-1], &problems)
 	}
 	for i, command := range commands {
 		if !command.matches(outputs[i]) {

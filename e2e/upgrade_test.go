@@ -42,7 +42,11 @@ var filledVolumes = []string{"plain", "pooled", "whole"}
 func startEstate(t *testing.T, options testcluster.Options) estate {
 	looptest.Need(t)
 	needGanesha(t)
-	s := shelf{t: t, dir: looptest.Dir(t), slots: map[string]*looptest.Slot{"pool": looptest.NewSlot(t), "raw": looptest.NewSlot(t)}}
+	s := shelf{
+		t:     t,
+		dir:   looptest.Dir(t),
+		slots: map[string]*looptest.Slot{"pool": looptest.NewSlot(t), "raw": looptest.NewSlot(t)},
+	}
 	options.ServeArgs = []string{"--device-scope", looptest.Scope(s.slots["pool"], s.slots["raw"])}
 	s.Cluster = testcluster.Start(t, options)
 	for use, slot := range s.slots {
@@ -86,7 +90,8 @@ func (e estate) tasks() []string {
 
 // read reads a volume's file at the documented path. It gives nothing while the volume is not mounted.
 func (e estate) read(volume, file string) string {
-	text, _ := os.ReadFile(filepath.Join(e.Nodes[0].WorkDir, "csi/io.stowage.local/local/mounts", e.volumes[volume], "target", file))
+	text, _ := os.ReadFile(
+		filepath.Join(e.Nodes[0].WorkDir, "csi/io.stowage.local/local/mounts", e.volumes[volume], "target", file))
 	return string(text)
 }
 

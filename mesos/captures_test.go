@@ -35,7 +35,8 @@ func TestEveryFieldOfRecordedProviderEventsIsKnown(t *testing.T) {
 			break
 		}
 		var event resourceprovider.Event
-		if err := errors.Join(err, proto.UnmarshalOptions{DiscardUnknown: true, AllowPartial: true}.Unmarshal(encoded, &event)); err != nil {
+		if err := errors.Join(err,
+			proto.UnmarshalOptions{DiscardUnknown: true, AllowPartial: true}.Unmarshal(encoded, &event)); err != nil {
 			t.Fatal(err)
 		}
 		if size := proto.Size(&event); size != len(encoded) {

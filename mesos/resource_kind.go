@@ -16,7 +16,10 @@ func (r *Resource) Kind() Kind {
 	k = k.text(r.Name).number(int(r.GetType())).flag(r.Shared != nil).flag(r.Revocable != nil)
 	k = k.text(new(r.GetProviderId().GetValue())).number(len(r.Reservations))
 	for _, reservation := range r.Reservations {
-		k = k.number(int(reservation.GetType())).text(reservation.Role).text(reservation.Principal).labels(reservation.Labels)
+		k = k.number(int(reservation.GetType())).
+			text(reservation.Role).
+			text(reservation.Principal).
+			labels(reservation.Labels)
 	}
 	if k = k.flag(r.IsPersistent()); r.IsPersistent() {
 		k = k.text(r.Disk.Persistence.Id)

@@ -92,7 +92,8 @@ func (s *ResourceSet) remainders(resources []*Resource) (map[Kind]Quantity, erro
 
 func (r *Resource) indivisible() bool {
 	source := r.Source().GetType()
-	return r.IsPersistent() || r.VolumeID() != "" || source == Resource_DiskInfo_Source_MOUNT || source == Resource_DiskInfo_Source_BLOCK
+	return r.IsPersistent() || r.VolumeID() != "" || source == Resource_DiskInfo_Source_MOUNT ||
+		source == Resource_DiskInfo_Source_BLOCK
 }
 
 // Describe names a resource for a message to a person. The wording may change.

@@ -46,7 +46,8 @@ func TestKindComparesWhatMesosCompares(t *testing.T) {
 }
 
 func TestPoolsSplitAndVolumesDoNot(t *testing.T) {
-	pool, volume := parse(t, `"disk":{"source":{"type":"RAW","profile":"p"}}`), parse(t, `"disk":{"source":{"type":"RAW","id":"v"}}`)
+	pool, volume := parse(t,
+		`"disk":{"source":{"type":"RAW","profile":"p"}}`), parse(t, `"disk":{"source":{"type":"RAW","id":"v"}}`)
 	var set ResourceSet
 	set.Add(pool, pool.AllocatedTo("role"), volume, volume, pool.WithQuantity(0))
 	if set.Len() != 2 || set.Get(pool.Kind()).Quantity() != 128_000 || set.Get(volume.Kind()).Quantity() != 64_000 {
@@ -61,7 +62,8 @@ func TestPoolsSplitAndVolumesDoNot(t *testing.T) {
 			t.Errorf("subtracting %s gave %v, and left %v", name, err, set.List())
 		}
 	}
-	if err := set.Subtract(pool.WithQuantity(1), volume); err != nil || set.Len() != 1 || set.Get(pool.Kind()).Quantity() != 127_999 {
+	if err := set.Subtract(pool.WithQuantity(1), volume); err != nil || set.Len() != 1 ||
+		set.Get(pool.Kind()).Quantity() != 127_999 {
 		t.Errorf("%v; the set is %v", err, set.List())
 	}
 }
@@ -112,7 +114,8 @@ func FuzzVolumeDirName(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, id string) {
 		name, err := VolumeDirName(id)
-		if err == nil && (filepath.Dir(filepath.Join("/mounts", name)) != "/mounts" || strings.Contains(name, "\x00") || len(name) > 255) {
+		if err == nil &&
+			(filepath.Dir(filepath.Join("/mounts", name)) != "/mounts" || strings.Contains(name, "\x00") || len(name) > 255) {
 			t.Errorf("%q leaves its directory as %q", id, name)
 		}
 	})

@@ -25,7 +25,8 @@ func VolumeDirName(id string) (string, error) {
 		}
 	}
 	if name.Len() > maxFileName {
-		return "", fmt.Errorf("the volume ID %.40q... needs a directory name of %d bytes, and the limit is %d", id, name.Len(), maxFileName)
+		return "", fmt.Errorf("the volume ID %.40q... needs a directory name of %d bytes, and the limit is %d",
+			id, name.Len(), maxFileName)
 	}
 	return name.String(), nil
 }

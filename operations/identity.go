@@ -36,7 +36,11 @@ func (l *Ledger) StartOver(agentID string) {
 	}
 	l.claimed = mesos.ResourceSet{}
 	l.keepVolumesOf(kept)
-	l.head = &record.Head{AgentId: agentID, Vendor: l.head.GetVendor(), DefaultReservations: l.head.GetDefaultReservations()}
+	l.head = &record.Head{
+		AgentId:             agentID,
+		Vendor:              l.head.GetVendor(),
+		DefaultReservations: l.head.GetDefaultReservations(),
+	}
 	l.saveHead()
 }
 

@@ -12,7 +12,9 @@ import (
 // No speculative operation may be pending.
 func (l *Ledger) Announce() *resourceprovider.Call_UpdateState {
 	state := &resourceprovider.Call_UpdateState{ResourceVersionUuid: l.newUUID()}
-	l.head.ResourceVersion, l.head.UpdateOwed, l.head.DoubtfulVolumes = state.GetResourceVersionUuid().GetValue(), false, nil
+	l.head.ResourceVersion, l.head.UpdateOwed, l.head.DoubtfulVolumes = state.GetResourceVersionUuid().
+		GetValue(),
+		false, nil
 	l.saveHead()
 
 	providerID := &mesos.ResourceProviderID{Value: new(l.ProviderID())}

@@ -105,7 +105,8 @@ func (l *Ledger) PlanUnlisted(revision *Revision, id string) (stays bool) {
 
 // isPlain reports whether r is still as the provider first offered it.
 func (l *Ledger) isPlain(r *mesos.Resource) bool {
-	return r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW && sameReservations(r.GetReservations(), l.head.GetDefaultReservations())
+	return r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW &&
+		sameReservations(r.GetReservations(), l.head.GetDefaultReservations())
 }
 
 func (l *Ledger) plain(megabytes float64) *mesos.Resource {

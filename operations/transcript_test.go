@@ -87,17 +87,26 @@ func play(t *testing.T, l *Ledger, command *datadriven.TestData) error {
 	case "unlisted":
 		l.PlanUnlisted(revision, volume)
 	case "create-disk":
-		return begin(l, &mesos.Offer_Operation{Type: mesos.Offer_Operation_CREATE_DISK.Enum(), CreateDisk: &mesos.Offer_Operation_CreateDisk{
-			Source: l.Pools()[0].WithQuantity(size), TargetType: mesos.Resource_DiskInfo_Source_MOUNT.Enum(),
-		}})
+		return begin(
+			l,
+			&mesos.Offer_Operation{
+				Type: mesos.Offer_Operation_CREATE_DISK.Enum(),
+				CreateDisk: &mesos.Offer_Operation_CreateDisk{
+					Source: l.Pools()[0].WithQuantity(size), TargetType: mesos.Resource_DiskInfo_Source_MOUNT.Enum(),
+				},
+			},
+		)
 	case "reserve":
 		reserved := l.Volume(volume).Clone()
-		reserved.Reservations = []*mesos.Resource_ReservationInfo{{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new("team")}}
+		reserved.Reservations = []*mesos.Resource_ReservationInfo{
+			{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new("team")},
+		}
 		if called != "" {
 			reserved.Reservations[0].Labels = naming.Labels(called, l.run.Now())
 		}
 		return begin(l, &mesos.Offer_Operation{
-			Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{reserved}},
+			Type:    mesos.Offer_Operation_RESERVE.Enum(),
+			Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{reserved}},
 		})
 	case "finish":
 		converted := op.GetInfo().Converted()
@@ -109,7 +118,12 @@ func play(t *testing.T, l *Ledger, command *datadriven.TestData) error {
 	case "fail":
 		l.Fail(op, errors.New("it went wrong"))
 	case "acknowledge":
-		l.Acknowledge(&resourceprovider.Event_AcknowledgeOperationStatus{OperationUuid: op.GetUuid(), StatusUuid: op.GetStatus().GetUuid()})
+		l.Acknowledge(
+			&resourceprovider.Event_AcknowledgeOperationStatus{
+				OperationUuid: op.GetUuid(),
+				StatusUuid:    op.GetStatus().GetUuid(),
+			},
+		)
 	case "announce":
 		l.Announce()
 	case "start-over":
@@ -136,7 +150,8 @@ func describe(l *Ledger) string {
 		fmt.Fprintln(&text, r.Describe())
 	}
 	for _, op := range slices.Concat(l.Unacknowledged(), l.Pending()) {
-		fmt.Fprintf(&text, "op %d: %s %s\n", op.GetSequence(), op.GetInfo().GetType(), mesos.OperationState(op.Summary().GetState()))
+		fmt.Fprintf(&text, "op %d: %s %s\n", op.GetSequence(), op.GetInfo().GetType(),
+			mesos.OperationState(op.Summary().GetState()))
 	}
 	if l.UpdateOwed() {
 		fmt.Fprintln(&text, "an update is owed")

@@ -22,7 +22,9 @@ import (
 )
 
 var provider = &mesos.ResourceProviderInfo{
-	Type: new("t"), Name: new("n"), Storage: &mesos.ResourceProviderInfo_Storage{Plugin: &mesos.CSIPluginInfo{Type: new("p")}},
+	Type:    new("t"),
+	Name:    new("n"),
+	Storage: &mesos.ResourceProviderInfo_Storage{Plugin: &mesos.CSIPluginInfo{Type: new("p")}},
 }
 
 // rig is a catalog that can be restarted over its store.
@@ -105,7 +107,8 @@ func TestFetchFromFile(t *testing.T) {
 			r.write(one("a", selecting(`{"type": "t", "name": "n"}`), blockRead))
 			<-changed
 			synctest.Wait()
-			if got := r.expect("a", "")["a"].Capability; got.GetBlock() == nil || got.GetAccessMode().GetMode() != mesos.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY {
+			if got := r.expect("a", "")["a"].Capability; got.GetBlock() == nil ||
+				got.GetAccessMode().GetMode() != mesos.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY {
 				t.Errorf("got %v", got)
 			}
 

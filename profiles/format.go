@@ -68,7 +68,8 @@ func fromDocument(doc *document.Document) (Matrix, []string, error) {
 	if f.Matrix == nil && len(doc.Keys()) > 0 {
 		// Refuse a missing or empty key. Reading the wrong file, or a misspelt key, as an empty set would withdraw
 		// every pool.
-		return nil, warnings, doc.Errorf(matrixKey, `this key is missing or empty; to have no profiles, write {"%s": {}}`, matrixKey)
+		return nil, warnings, doc.Errorf(matrixKey,
+			`this key is missing or empty; to have no profiles, write {"%s": {}}`, matrixKey)
 	}
 	matrix := Matrix{}
 	for _, name := range slices.Sorted(maps.Keys(f.Matrix)) {
@@ -80,7 +81,11 @@ func fromDocument(doc *document.Document) (Matrix, []string, error) {
 			return nil, warnings, doc.Errorf(path+key, "%s", fault)
 		}
 		if m.Capability.AccessType == nil {
-			warnings = append(warnings, doc.Errorf(path+".volume_capabilities", "with neither mount nor block, no disk can be made from this profile").Error())
+			warnings = append(
+				warnings,
+				doc.Errorf(path+".volume_capabilities", "with neither mount nor block, no disk can be made from this profile").
+					Error(),
+			)
 		}
 		if fs := m.Capability.GetMount().GetFsType(); fs != "" && !filesystemName.MatchString(fs) {
 			warnings = append(warnings, doc.Errorf(path+".volume_capabilities.mount.fs_type",
@@ -119,7 +124,8 @@ func faultOf(m manifest[*mesos.VolumeCapability]) (key, fault string) {
 		bytes += len(flag)
 	}
 	if bytes > maxMountFlagBytes {
-		return ".volume_capabilities.mount.mount_flags", fmt.Sprintf("the flags take %d bytes, and the limit is %d", bytes, maxMountFlagBytes)
+		return ".volume_capabilities.mount.mount_flags", fmt.Sprintf("the flags take %d bytes, and the limit is %d",
+			bytes, maxMountFlagBytes)
 	}
 	return "", ""
 }

@@ -36,7 +36,8 @@ func TestParseExample(t *testing.T) {
 		a := matrix["a"]
 		if err != nil || warnings != nil || len(matrix) != 1 || a.PluginType != "p" || a.Capability.GetBlock() == nil ||
 			a.Capability.GetAccessMode().GetMode() != mesos.VolumeCapability_AccessMode_SINGLE_NODE_WRITER ||
-			!maps.Equal(a.Parameters, map[string]string{"tier": "fast", "iops": "100", "ratio": "1.10", "thin_pool": "no"}) {
+			!maps.Equal(a.Parameters,
+				map[string]string{"tier": "fast", "iops": "100", "ratio": "1.10", "thin_pool": "no"}) {
 			t.Errorf("got %+v, %q, %v", matrix, warnings, err)
 		}
 	}
@@ -57,7 +58,11 @@ var invalid = []struct{ behaviour, text, want string }{
 	{"B77", one("a", blockWrite), "needs a csi_plugin_type_selector or"},
 	{"B77", one("a", byPlugin, selecting(""), blockWrite), "not both"},
 	{"B78", one("a", `"resource_provider_selector": "x"`, blockWrite), "resource_provider_selector: expected a mapping"},
-	{"B78", one("a", `"resource_provider_selector": {"resource_providers": "x"}`, blockWrite), "resource_providers[0]: expected a mapping"},
+	{
+		"B78",
+		one("a", `"resource_provider_selector": {"resource_providers": "x"}`, blockWrite),
+		"resource_providers[0]: expected a mapping",
+	},
 	{"B78", one("a", selecting(`{"name": "n"}`), blockWrite), `resource_providers[0]: the key "type" is missing`},
 	{"B78", one("a", selecting(`{"type": "t"}`), blockWrite), `resource_providers[0]: the key "name" is missing`},
 	{"B79", one("a", `"csi_plugin_type_selector": "p"`, blockWrite), "csi_plugin_type_selector: expected a mapping"},
@@ -70,7 +75,11 @@ var invalid = []struct{ behaviour, text, want string }{
 	{"B81", one("a", byPlugin, strings.Replace(blockWrite, "SINGLE_NODE_WRITER", "UNKNOWN", 1)), "name a mode"},
 	{"B82", one("a", byPlugin, blockWrite, `"create_parameters": "x"`), "create_parameters: expected a mapping"},
 	{"B82", one("a", byPlugin, blockWrite, `"create_parameters": {"k": ["v"]}`), "create_parameters.k: expected a string"},
-	{"B83", `{"profile_matrix": {"good": {` + byPlugin + `,` + blockWrite + "},\n" + `"bad": {` + byPlugin + `}}}`, "f:2:1: profile_matrix.bad:"},
+	{
+		"B83",
+		`{"profile_matrix": {"good": {` + byPlugin + `,` + blockWrite + "},\n" + `"bad": {` + byPlugin + `}}}`,
+		"f:2:1: profile_matrix.bad:",
+	},
 	{"", one("a", byPlugin, mounting(`{}, "block": {}`)), "give mount or block, not both"},
 	{"", one("a", byPlugin, mounting(`{"mount_flags": ["`+strings.Repeat("x", 4096)+`", "y"]}`)), "take 4097 bytes"},
 	{"", one("", byPlugin, blockWrite), "an empty name"},
@@ -91,12 +100,22 @@ func TestParseInvalids(t *testing.T) {
 }
 
 func TestParseWarns(t *testing.T) {
-	_, warnings, err := Parse("f", []byte(one("a", byPlugin, `"create_parametres": {}`, `"volume_capabilities": {"access_mode": {"mode": "SINGLE_NODE_WRITER"}}`)))
-	if err != nil || len(warnings) != 2 || !strings.Contains(warnings[0], `did you mean "create_parameters"`) || !strings.Contains(warnings[1], "neither mount nor block") {
+	_, warnings, err := Parse(
+		"f",
+		[]byte(
+			one("a",
+				byPlugin, `"create_parametres": {}`,
+				`"volume_capabilities": {"access_mode": {"mode": "SINGLE_NODE_WRITER"}}`),
+		),
+	)
+	if err != nil || len(warnings) != 2 || !strings.Contains(warnings[0], `did you mean "create_parameters"`) ||
+		!strings.Contains(warnings[1], "neither mount nor block") {
 		t.Errorf("got %q, %v", warnings, err)
 	}
 	for fs, want := range map[string]int{"XFS": 1, "xfs.": 1, "ext 4": 1, "fuse.sshfs": 0, "ntfs-3g": 0} {
-		if _, warnings, err := Parse("f", []byte(one("a", byPlugin, mounting(`{"fs_type": "`+fs+`"}`)))); len(warnings) != want || err != nil {
+		if _, warnings, err := Parse("f",
+			[]byte(one("a", byPlugin, mounting(`{"fs_type": "`+fs+`"}`)))); len(warnings) != want ||
+			err != nil {
 			t.Errorf("%q: got %q, %v", fs, warnings, err)
 		}
 	}
@@ -104,7 +123,11 @@ func TestParseWarns(t *testing.T) {
 
 // FuzzParse checks that the normal form means the same, to Parse and to the store.
 func FuzzParse(f *testing.F) {
-	f.Add(one("a.b", selecting(`{"type": "t", "name": "n"}`), mounting(`{"fs_type": "", "mount_flags": ["ro"]}`), `"revision": 2`, `"create_parameters": {"<": ""}`))
+	f.Add(
+		one("a.b",
+			selecting(`{"type": "t", "name": "n"}`), mounting(`{"fs_type": "", "mount_flags": ["ro"]}`),
+			`"revision": 2`, `"create_parameters": {"<": ""}`),
+	)
 	f.Add(one("a", byPlugin, blockWrite))
 	for _, c := range invalid {
 		f.Add(c.text)
@@ -124,7 +147,8 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("%s: %v", normal, err)
 		}
 		same := func(a, b Definition) bool {
-			return a.Equal(b.Profile) && fmt.Sprint(a.PluginType, a.Providers, a.Revision) == fmt.Sprint(b.PluginType, b.Providers, b.Revision)
+			return a.Equal(b.Profile) &&
+				fmt.Sprint(a.PluginType, a.Providers, a.Revision) == fmt.Sprint(b.PluginType, b.Providers, b.Revision)
 		}
 		if !maps.EqualFunc(matrix, reread, same) || !maps.EqualFunc(matrix, stored, same) {
 			t.Errorf("%v became %v and %v", matrix, reread, stored)

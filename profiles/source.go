@@ -51,7 +51,10 @@ func newSource(location string, transport http.RoundTripper) (source, error) {
 	client := &http.Client{Transport: transport, Timeout: fetchTimeout, CheckRedirect: checkRedirect}
 	address.RawQuery, address.Fragment = "", ""
 	name := address.String()
-	return source{name: name, fetch: func(ctx context.Context) ([]byte, error) { return download(ctx, client, location, name) }}, nil
+	return source{
+		name:  name,
+		fetch: func(ctx context.Context) ([]byte, error) { return download(ctx, client, location, name) },
+	}, nil
 }
 
 func readFile(path string) ([]byte, error) {

@@ -41,7 +41,8 @@ func loadState(store *checkpoint.Store) (state, error) {
 		return state{}, err
 	}
 	if format := string(records[formatKey]); len(records) > 0 && format != formatVersion {
-		return state{}, fmt.Errorf("the stored profiles have format %q, and this version reads only format %s", format, formatVersion)
+		return state{}, fmt.Errorf("the stored profiles have format %q, and this version reads only format %s",
+			format, formatVersion)
 	}
 	delete(records, formatKey)
 	s := state{sets: map[string]Matrix{}, seen: Matrix{}}
@@ -62,8 +63,10 @@ func loadState(store *checkpoint.Store) (state, error) {
 // redefinition returns the first name to which a matrix gives another meaning without a higher revision.
 func (s state) redefinition(matrix Matrix) (name, complaint string) {
 	for _, name := range slices.Sorted(maps.Keys(matrix)) {
-		if before, seen := s.seen[name]; seen && !before.Equal(matrix[name].Profile) && matrix[name].Revision <= before.Revision {
-			return name, fmt.Sprintf(`this name was first defined as %s and may not change: restore that, use a new name, or add "revision": %d to change it for new volumes`,
+		if before, seen := s.seen[name]; seen && !before.Equal(matrix[name].Profile) &&
+			matrix[name].Revision <= before.Revision {
+			return name, fmt.Sprintf(
+				`this name was first defined as %s and may not change: restore that, use a new name, or add "revision": %d to change it for new volumes`,
 				describe(before.Profile), uint64(before.Revision)+1)
 		}
 	}
@@ -108,7 +111,8 @@ func (c *change) remember(name string, d Definition) {
 		return
 	}
 	c.seen[name] = Definition{Profile: d.Profile, Revision: d.Revision}
-	c.writes = append(c.writes, checkpoint.Write{Bucket: bucket, Key: seenKey(name), Value: c.encode(Matrix{name: c.seen[name]})})
+	c.writes = append(c.writes,
+		checkpoint.Write{Bucket: bucket, Key: seenKey(name), Value: c.encode(Matrix{name: c.seen[name]})})
 }
 
 // seenKey hashes the name, so that the key is short however long the name is.

@@ -59,7 +59,8 @@ func (a AgentAPI) ID(ctx context.Context, dir workdir.Dir) (string, error) {
 func (a AgentAPI) CheckAbsent(ctx context.Context, info *mesos.ResourceProviderInfo) error {
 	reply, err := a.get(ctx, agentpb.Call_GET_RESOURCE_PROVIDERS)
 	for _, other := range reply.GetGetResourceProviders().GetResourceProviders() {
-		if theirs := other.GetResourceProviderInfo(); theirs.GetType() == info.GetType() && theirs.GetName() == info.GetName() {
+		if theirs := other.GetResourceProviderInfo(); theirs.GetType() == info.GetType() &&
+			theirs.GetName() == info.GetName() {
 			return errors.New("the agent still has a provider of this type and name; if that is Mesos' built-in one, " +
 				"take its config out of the agent's --resource_provider_config_dir and restart the agent")
 		}
@@ -71,7 +72,8 @@ func (a AgentAPI) CheckAbsent(ctx context.Context, info *mesos.ResourceProviderI
 // The stream lasts as long as ctx.
 func (a AgentAPI) OpenStream(ctx context.Context, info *mesos.ResourceProviderInfo) (*mesos.Stream, error) {
 	stream, err := a.Client.Subscribe(ctx, mesos.ProviderAPI, &resourceprovider.Call{
-		Type: resourceprovider.Call_SUBSCRIBE.Enum(), Subscribe: &resourceprovider.Call_Subscribe{ResourceProviderInfo: info},
+		Type:      resourceprovider.Call_SUBSCRIBE.Enum(),
+		Subscribe: &resourceprovider.Call_Subscribe{ResourceProviderInfo: info},
 	})
 	if err != nil {
 		return nil, err
@@ -95,7 +97,10 @@ type executorKey struct{ framework, executor string }
 
 // executorOf gives a task without an executor the one that the agent makes for it, which has the task's ID.
 func executorOf(task *mesos.Task) executorKey {
-	return executorKey{task.GetFrameworkId().GetValue(), cmp.Or(task.GetExecutorId().GetValue(), task.GetTaskId().GetValue())}
+	return executorKey{
+		task.GetFrameworkId().GetValue(),
+		cmp.Or(task.GetExecutorId().GetValue(), task.GetTaskId().GetValue()),
+	}
 }
 
 // Launches returns the executors that have a queued task. The agent keeps a task queued until its volumes are
@@ -127,7 +132,9 @@ func (a AgentAPI) Launches(ctx context.Context) ([]Launch, error) {
 }
 
 // Workload returns the agent's tasks and executors.
-func (a AgentAPI) Workload(ctx context.Context) (*agentpb.Response_GetTasks, []*agentpb.Response_GetExecutors_Executor, error) {
+func (a AgentAPI) Workload(
+	ctx context.Context,
+) (*agentpb.Response_GetTasks, []*agentpb.Response_GetExecutors_Executor, error) {
 	tasks, err := a.get(ctx, agentpb.Call_GET_TASKS)
 	if err != nil {
 		return nil, nil, err

@@ -78,7 +78,9 @@ func (p *Provider) announce(s *session) {
 	p.send(s, &resourceprovider.Call{Type: resourceprovider.Call_UPDATE_STATE.Enum(), UpdateState: state}, 0)
 	s.version = state.GetResourceVersionUuid().GetValue()
 	p.endDispute(s)
-	p.log.WithField("resources", len(state.GetResources())).WithField("operations", len(state.GetOperations())).Info("Sent the provider's state")
+	p.log.WithField("resources", len(state.GetResources())).
+		WithField("operations", len(state.GetOperations())).
+		Info("Sent the provider's state")
 }
 
 // announceAgain makes a new UPDATE_STATE due, unless one has already followed the state that got no answer.

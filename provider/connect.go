@@ -145,7 +145,10 @@ func (p *Provider) adoptID(id string) error {
 // outdated reports whether the config differs from the subscription in something that Mesos acts on.
 func (p *Provider) outdated(subscribed *mesos.ResourceProviderInfo) bool {
 	visible := func(info *mesos.ResourceProviderInfo) *mesos.ResourceProviderInfo {
-		return &mesos.ResourceProviderInfo{Attributes: info.GetAttributes(), DefaultReservations: info.GetDefaultReservations()}
+		return &mesos.ResourceProviderInfo{
+			Attributes:          info.GetAttributes(),
+			DefaultReservations: info.GetDefaultReservations(),
+		}
 	}
 	return vendor(subscribed) != vendor(p.config.Info) || !proto.Equal(visible(subscribed), visible(p.config.Info))
 }

@@ -69,8 +69,11 @@ func operationOf(s *record.Summary) Operation {
 func (p *Provider) Status() Status {
 	volumes := p.ledger.Volumes()
 	status := Status{
-		ID: p.ledger.ProviderID(), Subscribed: p.session != nil,
-		Volumes: len(volumes), PendingOperations: len(p.ledger.Pending()), MaxVolumeBytes: maps.Clone(p.survey.maxVolumeBytes),
+		ID:                p.ledger.ProviderID(),
+		Subscribed:        p.session != nil,
+		Volumes:           len(volumes),
+		PendingOperations: len(p.ledger.Pending()),
+		MaxVolumeBytes:    maps.Clone(p.survey.maxVolumeBytes),
 	}
 	warn := func(format string, args ...any) {
 		status.Warnings = append(status.Warnings, fmt.Sprintf(format, args...))

@@ -65,7 +65,9 @@ func (p *Provider) createDisk(op *record.Operation, resumed bool) ([]*mesos.Reso
 // mountRoot tells the agent where, below its work directory, it finds this provider's volumes.
 func (p *Provider) mountRoot() *mesos.Resource_DiskInfo_Source_Mount {
 	plugin := p.config.Info.GetStorage().GetPlugin()
-	return &mesos.Resource_DiskInfo_Source_Mount{Root: new("./" + path.Join("csi", plugin.GetType(), plugin.GetName(), "mounts"))}
+	return &mesos.Resource_DiskInfo_Source_Mount{
+		Root: new("./" + path.Join("csi", plugin.GetType(), plugin.GetName(), "mounts")),
+	}
 }
 
 // taken reports whether a volume ID is in use. It first waits for any work on that ID, which may be a deletion that
@@ -86,14 +88,17 @@ func (p *Provider) checkSize(op *record.Operation) error {
 	}
 	capacity, err := p.getCapacity(op.GetClass())
 	if err == nil && exceeds(capacity.MaxVolumeBytes) {
-		return fmt.Errorf("the plugin makes no volume of more than %d bytes, and %d were asked for", capacity.MaxVolumeBytes, source.Bytes())
+		return fmt.Errorf("the plugin makes no volume of more than %d bytes, and %d were asked for",
+			capacity.MaxVolumeBytes, source.Bytes())
 	}
 	return nil
 }
 
 func (p *Provider) getCapacity(class *record.Class) (csiclient.Capacity, error) {
 	wanted := class.CSI()
-	return turn.Call(p.run, func(ctx context.Context) (csiclient.Capacity, error) { return p.config.Plugin.GetCapacity(ctx, wanted) })
+	return turn.Call(p.run, func(ctx context.Context) (csiclient.Capacity, error) {
+		return p.config.Plugin.GetCapacity(ctx, wanted)
+	})
 }
 
 func (p *Provider) destroyDisk(op *record.Operation) ([]*mesos.Resource, error) {

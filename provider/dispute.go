@@ -21,9 +21,10 @@ type dispute struct {
 }
 
 func (d *dispute) add(info *mesos.Offer_Operation) {
-	d.urgent = d.urgent || slices.ContainsFunc(slices.Concat(info.Consumed(), info.Converted()), func(r *mesos.Resource) bool {
-		return slices.ContainsFunc(r.GetReservations(), naming.IsStowages)
-	})
+	d.urgent = d.urgent ||
+		slices.ContainsFunc(slices.Concat(info.Consumed(), info.Converted()), func(r *mesos.Resource) bool {
+			return slices.ContainsFunc(r.GetReservations(), naming.IsStowages)
+		})
 	if d.lanes == nil {
 		d.lanes = map[lane]bool{}
 	}

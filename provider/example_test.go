@@ -37,7 +37,9 @@ func ExampleRun() {
 		},
 		Profiles: map[string]profiles.Profile{"default": {Capability: &mesos.VolumeCapability{
 			AccessType: &mesos.VolumeCapability_Mount{Mount: &mesos.VolumeCapability_MountVolume{}},
-			AccessMode: &mesos.VolumeCapability_AccessMode{Mode: mesos.VolumeCapability_AccessMode_SINGLE_NODE_WRITER.Enum()},
+			AccessMode: &mesos.VolumeCapability_AccessMode{
+				Mode: mesos.VolumeCapability_AccessMode_SINGLE_NODE_WRITER.Enum(),
+			},
 		}}},
 	})
 	log.Print("the provider stopped: ", err)

@@ -35,18 +35,30 @@ func TestAStoreOfFormat1OpensWhole(t *testing.T) {
 	var got []string
 	for _, resource := range r.state.GetResources() {
 		if !resource.IsPool() || len(resource.GetReservations()) > 1 {
-			got = append(got, fmt.Sprint(resource.Describe(), resource.Source().GetMetadata().Map(), resource.Source().GetMount().GetRoot()))
+			got = append(
+				got,
+				fmt.Sprint(resource.Describe(), resource.Source().GetMetadata().Map(),
+					resource.Source().GetMount().GetRoot()),
+			)
 		}
 	}
 	var volumes []volume.Description
 	var operations []Operation
 	r.must(r.runner.Enter(t.Context(), func() { volumes, operations = r.provider.Volumes(false), r.provider.Operations() }))
 	for _, op := range operations {
-		got = append(got, fmt.Sprintf("%s %s %s %d %s", op.Type, strings.TrimPrefix(op.State.String(), "OPERATION_"), op.VolumeID, op.Bytes>>20, op.Message))
+		got = append(
+			got,
+			fmt.Sprintf("%s %s %s %d %s",
+				op.Type, strings.TrimPrefix(op.State.String(), "OPERATION_"), op.VolumeID, op.Bytes>>20, op.Message),
+		)
 	}
 	for _, v := range volumes {
 		// The used volume is being published again, so its state is on the move.
-		got = append(got, fmt.Sprint(v.ID, " of ", r.state.GetResources()[0].GetProviderId().GetValue(), " created:", v.State == "CREATED", " tracked:", v.State != ""))
+		got = append(
+			got,
+			fmt.Sprint(v.ID, " of ", r.state.GetResources()[0].GetProviderId().GetValue(), " created:",
+				v.State == "CREATED", " tracked:", v.State != ""),
+		)
 	}
 	const mounts = "./csi/test.plugin/default/mounts"
 	want := []string{

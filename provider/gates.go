@@ -67,7 +67,8 @@ func (g *Gates) Open(ctx context.Context, listed []*mesos.Resource) error {
 		}
 		if err := g.Mounts.Admit(id, g.usersOf(id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			// A bind mount needs no way through the gate, so the launch may still work.
-			g.Log.WithError(err).Error("The volume stays closed to its task, unless that runs as root or has it bind-mounted")
+			g.Log.WithError(err).
+				Error("The volume stays closed to its task, unless that runs as root or has it bind-mounted")
 			failure = errors.Join(failure, g.Mounts.Admit(id, nil))
 		}
 	}
@@ -148,7 +149,8 @@ func (g *Gates) ask(ctx context.Context) {
 		}
 	}
 	for key, resources := range held {
-		sandbox := filepath.Join(g.WorkDir, "slaves", agentID, "frameworks", key.framework, "executors", key.executor, "runs", "latest")
+		sandbox := filepath.Join(g.WorkDir, "slaves", agentID, "frameworks", key.framework, "executors", key.executor,
+			"runs", "latest")
 		for _, r := range resources {
 			if id := r.VolumeID(); id != "" {
 				u := g.uses[id]

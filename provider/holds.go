@@ -73,7 +73,8 @@ func (p *Provider) tendHolds() (next time.Time) {
 func (p *Provider) findUsers(held []*mesos.Resource) map[string]string {
 	var ids []string
 	for _, r := range held {
-		if reason := naming.HoldOf(r).Reason; reason == naming.Withheld || reason == naming.Undelete || reason == naming.Purge {
+		if reason := naming.HoldOf(r).Reason; reason == naming.Withheld || reason == naming.Undelete ||
+			reason == naming.Purge {
 			ids = append(ids, r.VolumeID())
 		}
 	}
@@ -97,7 +98,11 @@ func (p *Provider) tend(r *mesos.Resource, obstacle string) time.Duration {
 	id, hold, now := r.VolumeID(), naming.HoldOf(r), p.run.Now()
 	switch {
 	case hold.Reason == naming.Delete || hold.Reason == naming.Trash && hold.Until.IsZero():
-		p.replace(id, p.ledger.Hold(r, naming.Hold{Reason: naming.Trash, Until: now.Add(cmp.Or(p.config.KeepTrash, DefaultKeepTrash))}))
+		p.replace(
+			id,
+			p.ledger.Hold(r,
+				naming.Hold{Reason: naming.Trash, Until: now.Add(cmp.Or(p.config.KeepTrash, DefaultKeepTrash))}),
+		)
 	case hold.Reason == naming.Trash:
 		if left := hold.Until.Add(trashGrace).Sub(now); left > 0 {
 			return min(left, clockPoll)
@@ -118,7 +123,9 @@ func (p *Provider) tend(r *mesos.Resource, obstacle string) time.Duration {
 
 func (p *Provider) undeleted(r *mesos.Resource, name string, open bool) *mesos.Resource {
 	if name != naming.Of(r) && naming.CheckName(name) != nil {
-		p.log.WithField("volume", r.VolumeID()).WithField("name", name).Warn("Cannot undelete the volume under a name that is not valid")
+		p.log.WithField("volume", r.VolumeID()).
+			WithField("name", name).
+			Warn("Cannot undelete the volume under a name that is not valid")
 		refused := r.Clone()
 		refused.Reservations = refused.Reservations[:len(refused.Reservations)-1]
 		return refused

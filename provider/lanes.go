@@ -83,7 +83,9 @@ func (l *lanes) abort(t *ticket, cause error) {
 
 func (l *lanes) remove(t *ticket) {
 	for _, key := range t.lanes {
-		if l.queues[key] = slices.DeleteFunc(l.queues[key], func(other *ticket) bool { return other == t }); len(l.queues[key]) == 0 {
+		if l.queues[key] = slices.DeleteFunc(l.queues[key], func(other *ticket) bool {
+			return other == t
+		}); len(l.queues[key]) == 0 {
 			delete(l.queues, key)
 		}
 	}

@@ -108,7 +108,12 @@ func (p *Provider) begin(op *record.Operation) (err error) {
 func checkConversion(info *mesos.Offer_Operation) error {
 	var taken, given mesos.ResourceSet
 	essence := func(r *mesos.Resource) *mesos.Resource {
-		return &mesos.Resource{Name: r.Name, Type: r.Type, Scalar: r.Scalar, Disk: &mesos.Resource_DiskInfo{Source: r.Source()}}
+		return &mesos.Resource{
+			Name:   r.Name,
+			Type:   r.Type,
+			Scalar: r.Scalar,
+			Disk:   &mesos.Resource_DiskInfo{Source: r.Source()},
+		}
 	}
 	for _, r := range info.Consumed() {
 		if info.GetType() == mesos.Offer_Operation_DESTROY && !r.IsPersistent() {
@@ -159,7 +164,13 @@ func (p *Provider) conclude(op *record.Operation, t *ticket, converted []*mesos.
 // ended follows up on the terminal status that the ledger has just recorded.
 func (p *Provider) ended(op *record.Operation) {
 	summary, state := op.Summary(), op.GetStatus().GetState()
-	log := p.log.WithFields(logrus.Fields{"operation": op.GetUuid().Text(), "type": op.GetInfo().GetType().String(), "volume": string(summary.GetVolumeId())})
+	log := p.log.WithFields(
+		logrus.Fields{
+			"operation": op.GetUuid().Text(),
+			"type":      op.GetInfo().GetType().String(),
+			"volume":    string(summary.GetVolumeId()),
+		},
+	)
 	if state == mesos.OperationState_OPERATION_FINISHED {
 		log.Info("Operation finished")
 	} else {

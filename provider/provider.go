@@ -83,7 +83,13 @@ type Provider struct {
 
 // Start recovers the provider's state, and sets it to work.
 func Start(config Parts) (*Provider, error) {
-	p := &Provider{config: config, run: config.Runner, log: config.Log, profiles: config.Profiles, throttle: newThrottle(config.Runner)}
+	p := &Provider{
+		config:   config,
+		run:      config.Runner,
+		log:      config.Log,
+		profiles: config.Profiles,
+		throttle: newThrottle(config.Runner),
+	}
 	p.holds = holds{problems: map[string]string{}, purges: map[string]*purge{}}
 	p.queued = map[*record.Operation]*ticket{}
 	p.journal = journal.New(p.run, config.Store)

@@ -44,7 +44,11 @@ func (p *Provider) publish(s *session, event *resourceprovider.Event_PublishReso
 		p.send(s, nil, number)
 		return
 	}
-	pub := &publication{deadline: p.run.Now().Add(publishPatience), outcomes: map[string]error{}, waiting: len(event.GetResources())}
+	pub := &publication{
+		deadline: p.run.Now().Add(publishPatience),
+		outcomes: map[string]error{},
+		waiting:  len(event.GetResources()),
+	}
 	for _, r := range event.GetResources() {
 		p.lanes.enter(&ticket{
 			lanes:  lanesOf(r),
@@ -64,8 +68,11 @@ func (p *Provider) publish(s *session, event *resourceprovider.Event_PublishReso
 			p.log.WithError(err).Error("Cannot publish volumes; the agent will fail the launch")
 		}
 		p.send(s, &resourceprovider.Call{
-			Type:                         resourceprovider.Call_UPDATE_PUBLISH_RESOURCES_STATUS.Enum(),
-			UpdatePublishResourcesStatus: &resourceprovider.Call_UpdatePublishResourcesStatus{Uuid: event.GetUuid(), Status: &status},
+			Type: resourceprovider.Call_UPDATE_PUBLISH_RESOURCES_STATUS.Enum(),
+			UpdatePublishResourcesStatus: &resourceprovider.Call_UpdatePublishResourcesStatus{
+				Uuid:   event.GetUuid(),
+				Status: &status,
+			},
 		}, number)
 	})
 }
@@ -112,7 +119,9 @@ func (p *Provider) neededOf(listed []*mesos.Resource) []*mesos.Resource {
 			return r.VolumeID() == wanted.VolumeID() && r.GetProviderId().GetValue() == wanted.GetProviderId().GetValue()
 		})
 	}
-	candidates := slices.DeleteFunc(launches, func(l Launch) bool { return !among(l.Needed, listed[0]) && !among(l.Running, listed[0]) })
+	candidates := slices.DeleteFunc(launches, func(l Launch) bool {
+		return !among(l.Needed, listed[0]) && !among(l.Running, listed[0])
+	})
 	if len(candidates) == 0 {
 		return listed
 	}

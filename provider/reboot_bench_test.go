@@ -52,7 +52,9 @@ func BenchmarkRebootWith500UsedVolumes(b *testing.B) {
 			v := &record.Volume{
 				Id: fmt.Sprint(n), State: record.State_PUBLISHED, BootId: "before", PublishRequired: true,
 				Class: &record.Class{Capability: &mesos.VolumeCapability{
-					AccessMode: &mesos.VolumeCapability_AccessMode{Mode: mesos.VolumeCapability_AccessMode_SINGLE_NODE_WRITER.Enum()},
+					AccessMode: &mesos.VolumeCapability_AccessMode{
+						Mode: mesos.VolumeCapability_AccessMode_SINGLE_NODE_WRITER.Enum(),
+					},
 				}},
 			}
 			value, err := proto.Marshal(v)

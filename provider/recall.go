@@ -51,7 +51,8 @@ func (p *Provider) recallStrangers(can csiclient.Capabilities) {
 // recalledDisk is the form in which a listed volume with a known recollection joins the total.
 func (p *Provider) recalledDisk(v csiclient.Volume, recalled recollection) *mesos.Resource {
 	if recalled.damaged {
-		return p.ledger.Hold(p.ledger.PreExisting(v.ID, mesos.QuantityOfBytes(v.Bytes), v.Context), naming.Hold{Reason: naming.Unconfirmed})
+		return p.ledger.Hold(p.ledger.PreExisting(v.ID, mesos.QuantityOfBytes(v.Bytes), v.Context),
+			naming.Hold{Reason: naming.Unconfirmed})
 	}
 	return p.ledger.Returned(p.diskOf(recalled.identity, v.ID, mesos.LabelsOf(v.Context)))
 }

@@ -64,7 +64,9 @@ func startWithOneVolume(t *testing.T, plugin *linkingPlugin) *rig {
 	value, err := proto.Marshal(&record.Volume{
 		Id: "v", State: record.State_CREATED, MayHoldData: true,
 		Class: &record.Class{Capability: &mesos.VolumeCapability{
-			AccessMode: &mesos.VolumeCapability_AccessMode{Mode: mesos.VolumeCapability_AccessMode_SINGLE_NODE_WRITER.Enum()},
+			AccessMode: &mesos.VolumeCapability_AccessMode{
+				Mode: mesos.VolumeCapability_AccessMode_SINGLE_NODE_WRITER.Enum(),
+			},
 		}},
 	})
 	r.must(err)
@@ -88,7 +90,8 @@ func TestRepairWithOnlyCSIMountsAfresh(t *testing.T) {
 	r := startWithOneVolume(t, plugin)
 	r.repair()
 	plugin.calls = nil
-	if done := r.repair(); done.Check != nil || !done.Mounted || !slices.Equal(plugin.calls, []string{"unpublish", "unstage", "stage", "publish"}) {
+	if done := r.repair(); done.Check != nil || !done.Mounted ||
+		!slices.Equal(plugin.calls, []string{"unpublish", "unstage", "stage", "publish"}) {
 		t.Errorf("got %+v after the calls %q", done, plugin.calls)
 	}
 }

@@ -37,7 +37,12 @@ func (p *instantPlugin) Capabilities(context.Context) (csiclient.Capabilities, e
 	return csiclient.Capabilities{CreateDelete: true, ListVolumes: !p.unlisted, GetCapacity: true}, nil
 }
 
-func (p *instantPlugin) CreateVolume(_ context.Context, name string, bytes int64, _ csiclient.Class) (csiclient.Volume, error) {
+func (p *instantPlugin) CreateVolume(
+	_ context.Context,
+	name string,
+	bytes int64,
+	_ csiclient.Class,
+) (csiclient.Volume, error) {
 	if p.gate != nil {
 		<-p.gate
 	}
@@ -133,7 +138,9 @@ func (r *rig) start() {
 	r.must(err)
 	const room = 1 << 15
 	r.agent = &instantAgent{
-		events: make(chan []Delivery, room), statuses: make(chan *mesos.OperationStatus, room), states: make(chan *resourceprovider.Call_UpdateState, 10),
+		events:   make(chan []Delivery, room),
+		statuses: make(chan *mesos.OperationStatus, room),
+		states:   make(chan *resourceprovider.Call_UpdateState, 10),
 	}
 	r.runner = turn.NewLive(r.Context())
 	r.stop = func() {
@@ -147,11 +154,22 @@ func (r *rig) start() {
 	}}
 	entered := r.runner.Enter(r.Context(), func() {
 		r.provider, err = Start(Parts{
-			Runner: r.runner, Store: store, Agent: r.agent, Plugin: cmp.Or[Plugin](r.wrapped, r.plugin), Host: mountdir.Dir(r.dir), BootID: "boot-0",
-			Log: &logrus.Logger{Out: io.Discard}, Profiles: map[string]*record.Class{"fast": class},
+			Runner:   r.runner,
+			Store:    store,
+			Agent:    r.agent,
+			Plugin:   cmp.Or[Plugin](r.wrapped, r.plugin),
+			Host:     mountdir.Dir(r.dir),
+			BootID:   "boot-0",
+			Log:      &logrus.Logger{Out: io.Discard},
+			Profiles: map[string]*record.Class{"fast": class},
 			Info: &mesos.ResourceProviderInfo{
-				DefaultReservations: []*mesos.Resource_ReservationInfo{{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new("storage")}},
-				Storage:             &mesos.ResourceProviderInfo_Storage{Plugin: &mesos.CSIPluginInfo{Type: new("test.plugin")}, ReconciliationIntervalSeconds: new(0.0)},
+				DefaultReservations: []*mesos.Resource_ReservationInfo{
+					{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new("storage")},
+				},
+				Storage: &mesos.ResourceProviderInfo_Storage{
+					Plugin:                        &mesos.CSIPluginInfo{Type: new("test.plugin")},
+					ReconciliationIntervalSeconds: new(0.0),
+				},
 			},
 		})
 	})

@@ -72,7 +72,12 @@ func Run(ctx context.Context, config Config) error {
 		KeepTrash: config.KeepTrash, Log: cmp.Or[logrus.FieldLogger](config.Log, logrus.StandardLogger()),
 	}
 	parts.Gates = &Gates{
-		Agent: AgentAPI{config.Agent}, WorkDir: dir.Work(), Mounts: mountdir.Of(dir, info.GetStorage().GetPlugin()).Dir, Log: parts.Log,
+		Agent: AgentAPI{
+			config.Agent,
+		},
+		WorkDir: dir.Work(),
+		Mounts:  mountdir.Of(dir, info.GetStorage().GetPlugin()).Dir,
+		Log:     parts.Log,
 	}
 	// Enter's error can be ignored, because Wait returns the same one.
 	_ = runner.Enter(ctx, func() {

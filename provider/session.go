@@ -44,7 +44,12 @@ func (p *Provider) serve(subscription Subscription) error {
 		p.run.Block(subscription.Close)
 		return err
 	}
-	s := &session{subscription: subscription, version: opening.Version, lastTraffic: p.run.Now(), outdated: p.outdated(opening.Info)}
+	s := &session{
+		subscription: subscription,
+		version:      opening.Version,
+		lastTraffic:  p.run.Now(),
+		outdated:     p.outdated(opening.Info),
+	}
 	p.session, p.trouble = s, nil
 	// Drop the cache of listings, since a new ID or new default reservations may have changed every volume.
 	p.survey.roll = roll{}

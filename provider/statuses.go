@@ -37,7 +37,10 @@ func (p *Provider) report(op *record.Operation) {
 	p.send(s, &resourceprovider.Call{
 		Type: resourceprovider.Call_UPDATE_OPERATION_STATUS.Enum(),
 		UpdateOperationStatus: &resourceprovider.Call_UpdateOperationStatus{
-			FrameworkId: op.GetFrameworkId(), OperationUuid: op.GetUuid(), Status: op.GetStatus(), LatestStatus: op.GetStatus(),
+			FrameworkId:   op.GetFrameworkId(),
+			OperationUuid: op.GetUuid(),
+			Status:        op.GetStatus(),
+			LatestStatus:  op.GetStatus(),
 		},
 	}, 0)
 	if s.retries.byOperation == nil {

@@ -63,7 +63,8 @@ func TestCallsThatWouldAbortMesosAreRefused(t *testing.T) {
 		{stateCall, `{"value":64}`, `{"value":16}`, "is pending, but"},
 		{stateCall, pool, pool + `,{` + ours + volume32, "listed twice"},
 	} {
-		if err := check(strings.Replace(c.call, c.old, c.changed, 1), true); err == nil || !strings.Contains(err.Error(), c.want) {
+		if err := check(strings.Replace(c.call, c.old, c.changed, 1), true); err == nil ||
+			!strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s as %s gave %v, want %q", c.old, c.changed, err, c.want)
 		}
 	}

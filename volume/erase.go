@@ -33,7 +33,8 @@ func (m *Manager) Wipe(id string) error {
 // are erased first. It reports whether the plugin could delete the volume too.
 func (m *Manager) Destroy(id string) (deleted bool, err error) {
 	return m.remove(id, func(v *tracked, can csiclient.Capabilities) (*record.Identity, error) {
-		if v.GetClass().IsBlock() && can.CreateDelete || !v.GetClass().IsBlock() && !v.GetPublishRequired() || can.CreateDelete && can.DeleteErases {
+		if v.GetClass().IsBlock() && can.CreateDelete || !v.GetClass().IsBlock() && !v.GetPublishRequired() ||
+			can.CreateDelete && can.DeleteErases {
 			return nil, nil
 		}
 		return nil, m.wipeForGood(v, turn.Never)
@@ -44,21 +45,27 @@ func (m *Manager) Destroy(id string) (deleted bool, err error) {
 // It also deletes a volume that cannot be erased. Should the plugin list that again, it comes back as ifUnerased.
 func (m *Manager) Purge(ifUnerased *mesos.Resource) (deleted bool, err error) {
 	return m.remove(ifUnerased.VolumeID(), func(v *tracked, can csiclient.Capabilities) (*record.Identity, error) {
-		if v.GetClass().IsBlock() && can.CreateDelete || !v.GetClass().IsBlock() && !v.GetMayHoldData() || can.CreateDelete && can.DeleteErases {
+		if v.GetClass().IsBlock() && can.CreateDelete || !v.GetClass().IsBlock() && !v.GetMayHoldData() ||
+			can.CreateDelete && can.DeleteErases {
 			return nil, nil
 		}
 		err := m.wipeForGood(v, m.run.Now().Add(wipePatience))
 		if err == nil || !can.CreateDelete || outcomeUnknown(err) || errors.Is(err, errChangedHands) {
 			return nil, err
 		}
-		m.config.Log.WithError(err).WithField("volume", v.GetId()).Warn("The volume's files cannot be erased; deleting it as it is")
+		m.config.Log.WithError(err).
+			WithField("volume", v.GetId()).
+			Warn("The volume's files cannot be erased; deleting it as it is")
 		return record.IdentityOf(ifUnerased, v.Volume), nil
 	})
 }
 
 // remove is the common part of Destroy and Purge. It calls empty to erase the volume, which returns the identity to
 // leave behind if some data could not be erased.
-func (m *Manager) remove(id string, empty func(*tracked, csiclient.Capabilities) (*record.Identity, error)) (deleted bool, err error) {
+func (m *Manager) remove(
+	id string,
+	empty func(*tracked, csiclient.Capabilities) (*record.Identity, error),
+) (deleted bool, err error) {
 	can, err := m.capabilities(turn.Never)
 	if err != nil {
 		return false, err
@@ -123,7 +130,8 @@ func (m *Manager) letGo(id string, can csiclient.Capabilities, tombstone *record
 	if can.CreateDelete {
 		err = m.delete(id)
 	} else if can.KeepsIdentity {
-		err = goneIsDone(m.repeat(turn.Never, func(ctx context.Context) error { return m.config.Plugin.SetIdentity(ctx, id, nil) }))
+		err = goneIsDone(
+			m.repeat(turn.Never, func(ctx context.Context) error { return m.config.Plugin.SetIdentity(ctx, id, nil) }))
 	}
 	if err != nil {
 		return err
@@ -155,7 +163,8 @@ func (m *Manager) wipe(v *tracked, deadline time.Time) error {
 		}
 	default:
 		err = turn.Do(m.run, func(ctx context.Context) error { return erase(ctx, id, device, inode) })
-		if v.GetClass().IsReadOnly() && (errors.Is(err, syscall.EROFS) || v.GetClass().IsBlock() && errors.Is(err, syscall.EPERM)) {
+		if v.GetClass().IsReadOnly() &&
+			(errors.Is(err, syscall.EROFS) || v.GetClass().IsBlock() && errors.Is(err, syscall.EPERM)) {
 			// A read-only volume needs no wipe, since no task can have written to it.
 			err = nil
 		} else if err != nil {

@@ -73,7 +73,9 @@ func (m *Manager) Adopt(id string, identity *record.Identity, volumeContext map[
 	}
 	v := m.volumes[id]
 	v.Class, v.Imported = identity.GetClass(), identity.GetImported()
-	v.Identity, v.IdentityPlace, v.EarlierIdentities = identity.Encode(), record.IdentityPlace_NOWHERE, [][]byte{identity.Encode()}
+	v.Identity, v.IdentityPlace, v.EarlierIdentities = identity.Encode(), record.IdentityPlace_NOWHERE, [][]byte{
+		identity.Encode(),
+	}
 	v.MayHoldData, v.PublishRequired = true, v.GetPublishRequired() || !v.GetClass().IsBlock()
 	m.Doubt(id)
 }
@@ -146,7 +148,9 @@ func hasCopy(v *tracked) bool {
 }
 
 func isEarlier(v *tracked, identity []byte) bool {
-	return slices.ContainsFunc(v.GetEarlierIdentities(), func(earlier []byte) bool { return bytes.Equal(earlier, identity) })
+	return slices.ContainsFunc(v.GetEarlierIdentities(), func(earlier []byte) bool {
+		return bytes.Equal(earlier, identity)
+	})
 }
 
 func owesCopy(v *tracked) bool {
@@ -207,11 +211,18 @@ func (m *Manager) copyIdentity(v *tracked, deadline time.Time) error {
 	return nil
 }
 
-func (m *Manager) writeCopy(id string, identity []byte, can csiclient.Capabilities, deadline time.Time) (record.IdentityPlace, error) {
+func (m *Manager) writeCopy(
+	id string,
+	identity []byte,
+	can csiclient.Capabilities,
+	deadline time.Time,
+) (record.IdentityPlace, error) {
 	place, onHost := record.IdentityPlace_ON_HOST, identity
 	if can.KeepsIdentity {
 		place, onHost = record.IdentityPlace_IN_PLUGIN, nil
-		if err := m.repeat(deadline, func(ctx context.Context) error { return m.config.Plugin.SetIdentity(ctx, id, identity) }); err != nil {
+		if err := m.repeat(deadline, func(ctx context.Context) error {
+			return m.config.Plugin.SetIdentity(ctx, id, identity)
+		}); err != nil {
 			return place, err
 		}
 	}

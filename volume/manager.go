@@ -64,7 +64,12 @@ type tracked struct {
 
 // Load reads the volumes' records, and tidies the mount directories. It makes no call to the plugin.
 func Load(config Config) (*Manager, error) {
-	m := &Manager{config: config, run: config.Runner, volumes: map[string]*tracked{}, creating: map[string]map[string]bool{}}
+	m := &Manager{
+		config:   config,
+		run:      config.Runner,
+		volumes:  map[string]*tracked{},
+		creating: map[string]map[string]bool{},
+	}
 	err := journal.Load(config.Store, record.Volumes, func(v *record.Volume) {
 		if v.GetBootId() != config.BootID {
 			v.State = afterReboot(v.GetState())
@@ -76,7 +81,8 @@ func Load(config Config) (*Manager, error) {
 	}
 	for id, v := range m.volumes {
 		_, err := mesos.VolumeDirName(id)
-		if err != nil || v.GetState() < record.State_CREATED || v.GetState() > record.State_NODE_UNSTAGE || v.GetClass().GetCapability() == nil {
+		if err != nil || v.GetState() < record.State_CREATED || v.GetState() > record.State_NODE_UNSTAGE ||
+			v.GetClass().GetCapability() == nil {
 			return nil, fmt.Errorf("%w: volume %q has no valid ID, state or capability", checkpoint.ErrDamaged, id)
 		}
 	}

@@ -19,7 +19,9 @@ func (m *Manager) mount(v *tracked, deadline time.Time) error {
 	if !errors.Is(err, mountdir.ErrFailed) {
 		return err
 	}
-	m.config.Log.WithError(err).WithField("volume", v.GetId()).Warn("The volume's filesystem has failed; mounting it afresh if it is idle")
+	m.config.Log.WithError(err).
+		WithField("volume", v.GetId()).
+		Warn("The volume's filesystem has failed; mounting it afresh if it is idle")
 	if refusal := m.unmountIfIdle(v, deadline); refusal != nil {
 		return fmt.Errorf("%w, and cannot be mounted afresh: %w", err, refusal)
 	}

@@ -13,7 +13,12 @@ import (
 
 // Create has the plugin make a volume. Repeating it with the same name makes no second one.
 // taken reports whether an ID belongs to a volume that the caller knows already. It may block.
-func (m *Manager) Create(name string, bytes int64, class *record.Class, taken func(id string) bool) (made csiclient.Volume, err error) {
+func (m *Manager) Create(
+	name string,
+	bytes int64,
+	class *record.Class,
+	taken func(id string) bool,
+) (made csiclient.Volume, err error) {
 	can, err := m.capabilities(turn.Never)
 	if err != nil {
 		return made, err
@@ -37,7 +42,12 @@ func (m *Manager) Create(name string, bytes int64, class *record.Class, taken fu
 
 // create asks again if the ID was deleted meanwhile: with a plugin that reuses
 // IDs, a repeat of that DeleteVolume may have taken the new volume.
-func (m *Manager) create(name string, bytes int64, class csiclient.Class, taken func(id string) bool) (made csiclient.Volume, err error) {
+func (m *Manager) create(
+	name string,
+	bytes int64,
+	class csiclient.Class,
+	taken func(id string) bool,
+) (made csiclient.Volume, err error) {
 	deleted := map[string]bool{}
 	m.creating[name] = deleted
 	defer delete(m.creating, name)
@@ -62,7 +72,8 @@ func (m *Manager) create(name string, bytes int64, class csiclient.Class, taken 
 func (m *Manager) Import(id string, volumeContext map[string]string, class *record.Class) error {
 	if v := m.volumes[id]; v != nil {
 		if !v.GetClass().Equal(class) {
-			return fmt.Errorf("volume %q was made with another capability or other parameters: use a profile like its first", id)
+			return fmt.Errorf(
+				"volume %q was made with another capability or other parameters: use a profile like its first", id)
 		}
 		v.MayHoldData = true
 		m.save(v)
@@ -78,7 +89,16 @@ func (m *Manager) Import(id string, volumeContext map[string]string, class *reco
 	if err != nil {
 		return err
 	}
-	m.track(&record.Volume{Id: id, State: record.State_CREATED, Class: class, Context: volumeContext, MayHoldData: true, Imported: true})
+	m.track(
+		&record.Volume{
+			Id:          id,
+			State:       record.State_CREATED,
+			Class:       class,
+			Context:     volumeContext,
+			MayHoldData: true,
+			Imported:    true,
+		},
+	)
 	return nil
 }
 

@@ -20,7 +20,8 @@ const (
 func (m *Manager) Publish(disk *mesos.Resource, deadline time.Time) error {
 	return m.inSequence(disk.VolumeID(), func(v *tracked) error {
 		if v.GetWrittenOff() {
-			return errors.New("its storage was lost, and it was deleted in place of a wipe: destroy the disk, and make a new one")
+			return errors.New(
+				"its storage was lost, and it was deleted in place of a wipe: destroy the disk, and make a new one")
 		}
 		// Copy the identity before a task can write. Otherwise its data could later be given to the volume's earlier
 		// owner.

@@ -101,7 +101,9 @@ func (m *Manager) eraseUnmounted(v *tracked, failure error) error {
 	if err := m.checkIdentity(v, deadline); err != nil {
 		return err
 	}
-	m.config.Log.WithError(failure).WithField("volume", v.GetId()).Warn("The volume's files cannot be erased; the plugin will empty it")
+	m.config.Log.WithError(failure).
+		WithField("volume", v.GetId()).
+		Warn("The volume's files cannot be erased; the plugin will empty it")
 	if err := m.unmountIfIdle(v, deadline); err != nil {
 		return fmt.Errorf("%w, and it cannot be unmounted: %w", failure, err)
 	}

@@ -34,7 +34,11 @@ type step struct {
 // down is finished before the volume goes up again; one on the way up is undone.
 func nextStep(state record.State, towards goal, can csiclient.Capabilities) (step, bool) {
 	attach := step{only(can.ControllerPublish, controllerPublish), record.State_CONTROLLER_PUBLISH, record.State_NODE_READY}
-	detach := step{only(can.ControllerPublish, controllerUnpublish), record.State_CONTROLLER_UNPUBLISH, record.State_CREATED}
+	detach := step{
+		only(can.ControllerPublish, controllerUnpublish),
+		record.State_CONTROLLER_UNPUBLISH,
+		record.State_CREATED,
+	}
 	stage := step{only(can.Stage, nodeStage), record.State_NODE_STAGE, record.State_VOL_READY}
 	unstage := step{only(can.Stage, nodeUnstage), record.State_NODE_UNSTAGE, record.State_NODE_READY}
 	publish := step{nodePublish, record.State_NODE_PUBLISH, record.State_PUBLISHED}
@@ -81,7 +85,11 @@ func only(supported bool, c call) call {
 // afterReboot is what remains of a state when all mounts are gone.
 func afterReboot(state record.State) record.State {
 	switch state {
-	case record.State_NODE_UNSTAGE, record.State_VOL_READY, record.State_NODE_PUBLISH, record.State_NODE_UNPUBLISH, record.State_PUBLISHED:
+	case record.State_NODE_UNSTAGE,
+		record.State_VOL_READY,
+		record.State_NODE_PUBLISH,
+		record.State_NODE_UNPUBLISH,
+		record.State_PUBLISHED:
 		return record.State_NODE_READY
 	default:
 		return state

@@ -96,7 +96,13 @@ func (s *stage) play(t *testing.T, command *datadriven.TestData) {
 func (s *stage) manage(t *testing.T, command *datadriven.TestData) (outcome string) {
 	log := journal.New(s.runner, s)
 	m, err := Load(Config{
-		Runner: s.runner, Store: s, Journal: log, Plugin: s, Host: host{s}, BootID: fmt.Sprint(s.boots), Log: &logrus.Logger{Out: io.Discard},
+		Runner:  s.runner,
+		Store:   s,
+		Journal: log,
+		Plugin:  s,
+		Host:    host{s},
+		BootID:  fmt.Sprint(s.boots),
+		Log:     &logrus.Logger{Out: io.Discard},
 	})
 	if err != nil {
 		return err.Error()
@@ -109,7 +115,9 @@ func (s *stage) manage(t *testing.T, command *datadriven.TestData) (outcome stri
 		class.Capability.AccessType = &mesos.VolumeCapability_Block{Block: &mesos.VolumeCapability_BlockVolume{}}
 	}
 	disk := mesos.Scalar("disk", 1)
-	disk.Disk = &mesos.Resource_DiskInfo{Source: &mesos.Resource_DiskInfo_Source{Type: mesos.Resource_DiskInfo_Source_MOUNT.Enum(), Id: new("v")}}
+	disk.Disk = &mesos.Resource_DiskInfo{
+		Source: &mesos.Resource_DiskInfo_Source{Type: mesos.Resource_DiskInfo_Source_MOUNT.Enum(), Id: new("v")},
+	}
 	switch command.Cmd {
 	case "create":
 		_, err = m.Create("name", 1<<20, class, func(string) bool { return false })

@@ -121,7 +121,8 @@ func (m *Manager) confirmMounted(v *tracked) error {
 func (m *Manager) confirmUnmounted(v *tracked) error {
 	_, inode, err := m.inspect(v)
 	if err == nil && inode != 0 {
-		return fmt.Errorf("the plugin reports volume %q as unpublished, but something is still mounted at its target", v.GetId())
+		return fmt.Errorf("the plugin reports volume %q as unpublished, but something is still mounted at its target",
+			v.GetId())
 	}
 	return err
 }

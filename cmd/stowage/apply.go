@@ -48,7 +48,8 @@ terminal it asks first.
 		Args:    argsLike(0, 0),
 	}
 	cmd.Flags().StringArrayVarP(&files, "file", "f", nil, "`file` of specs, or - for standard input; may be repeated")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check the specs against the cluster and say what would change, but change nothing")
+	cmd.Flags().
+		BoolVar(&dryRun, "dry-run", false, "check the specs against the cluster and say what would change, but change nothing")
 	bindWait(cmd, &wait)
 	bindYes(cmd, &yes)
 	bindVouch(cmd, &force)
@@ -61,7 +62,9 @@ terminal it asks first.
 			return err
 		}
 		ctx, client := call.restartTimeout(), call.services()
-		ctx, err = call.confirmDeletes(ctx, yes || dryRun, func() ([]string, error) { return client.ApplyDeletes(ctx, specs) })
+		ctx, err = call.confirmDeletes(ctx, yes || dryRun, func() ([]string, error) {
+			return client.ApplyDeletes(ctx, specs)
+		})
 		if err != nil {
 			return err
 		}

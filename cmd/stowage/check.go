@@ -68,7 +68,10 @@ func reportVerdicts(p *printer, verdicts []*check.Verdict, strict bool) (err err
 	} else {
 		err = p.encode(verdicts)
 	}
-	if err == nil && slices.ContainsFunc(verdicts, func(v *check.Verdict) bool { return v.Error != "" || strict && len(v.Warnings) > 0 }) {
+	if err == nil &&
+		slices.ContainsFunc(verdicts, func(v *check.Verdict) bool {
+			return v.Error != "" || strict && len(v.Warnings) > 0
+		}) {
 		return exitStatus(1)
 	}
 	return err

@@ -22,14 +22,16 @@ func runCheck(t *testing.T, stdin string, args ...string) (code int, stdout, std
 func TestCheckPrintsANormalFormThatIsItsOwn(t *testing.T) {
 	for _, name := range []string{"local.json", "external.yaml", "profiles.json"} {
 		code, normal, stderr := runCheck(t, "", "--strict", packagedExamples+name)
-		if _, again, _ := runCheck(t, normal, "-"); code != 0 || stderr != "" || !json.Valid([]byte(normal)) || again != normal {
+		if _, again, _ := runCheck(t, normal, "-"); code != 0 || stderr != "" || !json.Valid([]byte(normal)) ||
+			again != normal {
 			t.Errorf("%s: status %d, %s\n%s\n%s", name, code, stderr, normal, again)
 		}
 	}
 	const command = `a && b > '\u0026'`
 	config, _ := os.ReadFile(packagedExamples + "local.json")
 	quoted := `"` + strings.ReplaceAll(command, `\`, `\\`) + `"`
-	if _, normal, _ := runCheck(t, strings.Replace(string(config), `"/usr/bin/stowage"`, quoted, 1), "-"); !strings.Contains(normal, quoted) {
+	if _, normal, _ := runCheck(t, strings.Replace(string(config), `"/usr/bin/stowage"`, quoted, 1),
+		"-"); !strings.Contains(normal, quoted) {
 		t.Errorf("the command is garbled in %s", normal)
 	}
 }
@@ -66,7 +68,9 @@ func TestCheckVerdicts(t *testing.T) {
 
 	var verdicts []check.Verdict
 	code, stdout, _ := runCheck(t, "", "-o", "json", dir, packagedExamples+"profiles.json")
-	if err := json.Unmarshal([]byte(stdout), &verdicts); err != nil || code != 1 || len(verdicts) != 2 || verdicts[0].Error == "" || verdicts[1].Kind != "Profiles" {
+	if err := json.Unmarshal([]byte(stdout),
+		&verdicts); err != nil || code != 1 || len(verdicts) != 2 || verdicts[0].Error == "" ||
+		verdicts[1].Kind != "Profiles" {
 		t.Errorf("status %d, %v: %s", code, err, stdout)
 	}
 }
@@ -88,7 +92,8 @@ func TestAnEmptyValueIsAnErrorInEveryKindOfSpec(t *testing.T) {
 	} {
 		for _, empty := range []string{"", "null", "~", "NULL", `""`, `' '`} {
 			text := strings.Replace(form, "%", empty, 1)
-			if code, _, stderr := runCheck(t, text, "-"); code == 0 || !strings.Contains(stderr, "stdin:4:") || !strings.Contains(stderr, path+": is empty") {
+			if code, _, stderr := runCheck(t, text, "-"); code == 0 || !strings.Contains(stderr, "stdin:4:") ||
+				!strings.Contains(stderr, path+": is empty") {
 				t.Errorf("%q gave status %d and %s", text, code, stderr)
 			}
 		}

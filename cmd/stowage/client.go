@@ -35,9 +35,12 @@ type clientFlags struct {
 
 func (f *clientFlags) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.master, "master", cmp.Or(os.Getenv("STOWAGE_MASTER"), defaultMaster), "`URL` of any Mesos master, or of stowage standalone (env STOWAGE_MASTER)")
-	flags.StringVar(&f.role, "role", cmp.Or(os.Getenv("STOWAGE_ROLE"), framework.DefaultRole), "Mesos `role` that holds the volumes (env STOWAGE_ROLE)")
-	flags.StringVar(&f.admin, "admin", os.Getenv("STOWAGE_ADMIN"), "`URL` of the admin API of a host that advertises none (env STOWAGE_ADMIN)")
+	flags.StringVar(&f.master, "master", cmp.Or(os.Getenv("STOWAGE_MASTER"), defaultMaster),
+		"`URL` of any Mesos master, or of stowage standalone (env STOWAGE_MASTER)")
+	flags.StringVar(&f.role, "role", cmp.Or(os.Getenv("STOWAGE_ROLE"), framework.DefaultRole),
+		"Mesos `role` that holds the volumes (env STOWAGE_ROLE)")
+	flags.StringVar(&f.admin, "admin", os.Getenv("STOWAGE_ADMIN"),
+		"`URL` of the admin API of a host that advertises none (env STOWAGE_ADMIN)")
 	flags.DurationVar(&f.timeout, "timeout", defaultTimeout, "how long to wait; 0 means for ever")
 	f.output.bind(cmd)
 	f.access.BindMesos(cmd)
@@ -52,7 +55,12 @@ func (f *clientFlags) connect() (*cluster.Cluster, error) {
 	if f.timeout < 0 {
 		return nil, fmt.Errorf("--timeout %s is negative; 0 means for ever", f.timeout)
 	}
-	options := cluster.Options{Master: f.master, Admin: f.admin, Owner: framework.Owner{Role: f.role}, StartPatience: startPatience}
+	options := cluster.Options{
+		Master:        f.master,
+		Admin:         f.admin,
+		Owner:         framework.Owner{Role: f.role},
+		StartPatience: startPatience,
+	}
 	var err error
 	if options.Owner.Principal, err = f.access.Principal(); err != nil {
 		return nil, err

@@ -51,7 +51,8 @@ func TestClientCommandsExplainBadInput(t *testing.T) {
 	} {
 		var stdout, stderr bytes.Buffer
 		args := strings.Fields(strings.Replace(line, "@", master.URL+"/slow", 1))
-		if status := execute(t.Context(), args, nil, &stdout, &stderr); status != 1 || stdout.Len() > 0 || !strings.Contains(stderr.String(), want) {
+		if status := execute(t.Context(), args, nil, &stdout, &stderr); status != 1 || stdout.Len() > 0 ||
+			!strings.Contains(stderr.String(), want) {
 			t.Errorf("stowage %s: status %d, %q and %q, want %q", line, status, &stdout, &stderr, want)
 		}
 	}
@@ -59,7 +60,8 @@ func TestClientCommandsExplainBadInput(t *testing.T) {
 
 func TestATableSurvivesAnyText(t *testing.T) {
 	var out bytes.Buffer
-	err := printList(&printer{format: formatTable, stdout: &out}, []string{"a\tb\n\x1b", ""}, []string{"ONE", "TWO"}, func(s string) []string { return []string{s, "x"} })
+	err := printList(&printer{format: formatTable, stdout: &out}, []string{"a\tb\n\x1b", ""}, []string{"ONE", "TWO"},
+		func(s string) []string { return []string{s, "x"} })
 	if want := "ONE    TWO\na b    x\n-      x\n"; err != nil || out.String() != want {
 		t.Fatalf("got %q and %v, want %q", &out, err, want)
 	}
@@ -92,7 +94,8 @@ func TestOnATerminalOnlyYesConfirms(t *testing.T) {
 
 func TestTheVersionFlag(t *testing.T) {
 	var out bytes.Buffer
-	if status := execute(t.Context(), []string{"--version"}, nil, &out, &out); status != 0 || !strings.Contains(out.String(), version.Version) {
+	if status := execute(t.Context(), []string{"--version"}, nil, &out, &out); status != 0 ||
+		!strings.Contains(out.String(), version.Version) {
 		t.Errorf("status %d, %q", status, &out)
 	}
 }

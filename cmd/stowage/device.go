@@ -16,8 +16,14 @@ import (
 )
 
 func newDeviceCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "device", Aliases: []string{"devices"}, Short: "List, adopt, release, wipe and locate the hosts' disks", GroupID: groupHosts}
-	cmd.AddCommand(newDeviceListCommand(), newDeviceAdoptCommand(), newDeviceReleaseCommand(), newDeviceZapCommand(), newDeviceLightCommand())
+	cmd := &cobra.Command{
+		Use:     "device",
+		Aliases: []string{"devices"},
+		Short:   "List, adopt, release, wipe and locate the hosts' disks",
+		GroupID: groupHosts,
+	}
+	cmd.AddCommand(newDeviceListCommand(), newDeviceAdoptCommand(), newDeviceReleaseCommand(), newDeviceZapCommand(),
+		newDeviceLightCommand())
 	return cmd
 }
 
@@ -85,7 +91,12 @@ func deviceType(d deviceapi.Device) string {
 }
 
 // commandDevice sends a request to a device's host, and prints the outcome.
-func commandDevice[Request devices.Request](ctx context.Context, call *clientCall, hostName, device, route string, request Request) error {
+func commandDevice[Request devices.Request](
+	ctx context.Context,
+	call *clientCall,
+	hostName, device, route string,
+	request Request,
+) error {
 	host, err := devices.HostOf(ctx, call.cluster, hostName, device)
 	if err != nil {
 		return err
@@ -109,8 +120,10 @@ machine that can reach the disk first. DEVICE is a kernel name, a path, a link o
 		Example: "  stowage device adopt node2 /dev/sdb",
 		Args:    argsLike(2, 2),
 	}
-	cmd.Flags().StringVar(&request.Group, "group", "", "the drive group to count it in, which is also a pool's profile (default: the one in its label)")
-	cmd.Flags().StringVar(&request.Provider, "provider", "", "the provider to offer it (default: the one in its label, else the first with the built-in plugin)")
+	cmd.Flags().
+		StringVar(&request.Group, "group", "", "the drive group to count it in, which is also a pool's profile (default: the one in its label)")
+	cmd.Flags().
+		StringVar(&request.Provider, "provider", "", "the provider to offer it (default: the one in its label, else the first with the built-in plugin)")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		host := call.args[0]
 		if host == "" {
@@ -135,13 +148,15 @@ Volumes in the trash count: stowage volume rm --purge erases them.`,
 		Args:    argsLike(1, 2),
 	}
 	flags.bindHost(cmd, &host, "the device's host")
-	cmd.Flags().BoolVar(&force, "force", false, "give up the volumes of a device that is missing or cannot serve; nothing is written to it")
+	cmd.Flags().
+		BoolVar(&force, "force", false, "give up the volumes of a device that is missing or cannot serve; nothing is written to it")
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		device := call.args[len(call.args)-1]
 		if len(call.args) == 2 {
 			host = call.args[0]
 		}
-		return commandDevice(ctx, call, host, device, deviceapi.ReleaseRoute, deviceapi.Target{Device: device, Force: force})
+		return commandDevice(ctx, call, host, device, deviceapi.ReleaseRoute,
+			deviceapi.Target{Device: device, Force: force})
 	})
 }
 

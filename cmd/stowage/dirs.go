@@ -11,7 +11,8 @@ type dirFlags struct{ work, state string }
 
 func (f *dirFlags) bind(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.work, "work-dir", "", "`DIR` that is the agent's own --work_dir")
-	cmd.Flags().StringVar(&f.state, "state-dir", "", "`DIR` with the state and mounts of stowage serve (default: the one last used, or WORK_DIR.stowage)")
+	cmd.Flags().
+		StringVar(&f.state, "state-dir", "", "`DIR` with the state and mounts of stowage serve (default: the one last used, or WORK_DIR.stowage)")
 }
 
 func (f *dirFlags) given() bool { return f.work != "" || f.state != "" }

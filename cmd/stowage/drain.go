@@ -36,12 +36,15 @@ can start a task there until "stowage resume". "stowage reload" needs no drain.`
 		}
 		err = call.cluster.Drain(ctx, host, call.progress)
 		if err != nil && call.lastProgress() != "" {
-			return fmt.Errorf("%s\nThe host gets no offers, but is not quiet yet. Drain it again, or run: stowage resume %s", call.explain(ctx, err).Error(), host.Name)
+			return fmt.Errorf(
+				"%s\nThe host gets no offers, but is not quiet yet. Drain it again, or run: stowage resume %s",
+				call.explain(ctx, err).Error(), host.Name)
 		}
 		if err != nil {
 			return err
 		}
-		return call.printResult(drainResult{host.Name, true}, "%s is drained and quiet; afterwards, run: stowage resume %[1]s", host.Name)
+		return call.printResult(drainResult{host.Name, true},
+			"%s is drained and quiet; afterwards, run: stowage resume %[1]s", host.Name)
 	})
 }
 

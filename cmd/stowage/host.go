@@ -11,7 +11,11 @@ import (
 )
 
 func newHostCommand() *cobra.Command {
-	label := &cobra.Command{Use: "label", Aliases: []string{"labels"}, Short: "Add and remove the labels that placements select"}
+	label := &cobra.Command{
+		Use:     "label",
+		Aliases: []string{"labels"},
+		Short:   "Add and remove the labels that placements select",
+	}
 	label.AddCommand(newHostLabelCommand("add", "Give a host labels"), newHostLabelCommand("rm", "Take labels off a host"))
 	cmd := &cobra.Command{Use: "host", Aliases: []string{"hosts"}, Short: "List and label hosts", GroupID: groupHosts}
 	cmd.AddCommand(newHostListCommand(), label)
@@ -31,9 +35,14 @@ func newHostListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printList(call.printer, rows, []string{"HOST", "AGENT ID", "STATUS", "LABELS"}, func(row devices.Host) []string {
-			return []string{row.Name, row.AgentID, row.Status, strings.Join(row.Labels, ",")}
-		})
+		return printList(
+			call.printer,
+			rows,
+			[]string{"HOST", "AGENT ID", "STATUS", "LABELS"},
+			func(row devices.Host) []string {
+				return []string{row.Name, row.AgentID, row.Status, strings.Join(row.Labels, ",")}
+			},
+		)
 	})
 }
 

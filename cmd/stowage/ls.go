@@ -37,13 +37,18 @@ func newListCommand() *cobra.Command {
 		if export {
 			return exportSpecs(call.printer, services)
 		}
-		return printList(call.printer, services, []string{"NAME", "KIND", "PORTS", "RUNNING", "AGE", "PLACEMENT"}, func(s status.Service) []string {
-			running := fmt.Sprintf("%d/%d", s.Running, s.Size)
-			if s.Removing {
-				running += " (removing)"
-			}
-			return []string{s.Name, s.Kind, portsText(s.Ports), running, age(s.Created), s.Placement}
-		})
+		return printList(
+			call.printer,
+			services,
+			[]string{"NAME", "KIND", "PORTS", "RUNNING", "AGE", "PLACEMENT"},
+			func(s status.Service) []string {
+				running := fmt.Sprintf("%d/%d", s.Running, s.Size)
+				if s.Removing {
+					running += " (removing)"
+				}
+				return []string{s.Name, s.Kind, portsText(s.Ports), running, age(s.Created), s.Placement}
+			},
+		)
 	})
 }
 

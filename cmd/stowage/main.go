@@ -26,17 +26,42 @@ const (
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		// Volumes
-		newVolumeCommand(), newRunCommand(), newPoolCommand(), newProfileCommand(), newOperationCommand(),
+		newVolumeCommand(),
+		newRunCommand(),
+		newPoolCommand(),
+		newProfileCommand(),
+		newOperationCommand(),
 		// Services
-		newApplyCommand(), newListCommand(), newPsCommand(), newLogsCommand(), newExportCommand(),
-		newScaleCommand(), newRestartCommand(), newReplaceCommand(), newRemoveCommand(),
+		newApplyCommand(),
+		newListCommand(),
+		newPsCommand(),
+		newLogsCommand(),
+		newExportCommand(),
+		newScaleCommand(),
+		newRestartCommand(),
+		newReplaceCommand(),
+		newRemoveCommand(),
 		// Hosts
-		newStatusCommand(), newDoctorCommand(), newCheckCommand(), newHostCommand(), newDeviceCommand(), newProviderCommand(),
-		newDrainCommand(), newResumeCommand(), newReloadCommand(), newStateCommand(), newMigrateCommand(),
+		newStatusCommand(),
+		newDoctorCommand(),
+		newCheckCommand(),
+		newHostCommand(),
+		newDeviceCommand(),
+		newProviderCommand(),
+		newDrainCommand(),
+		newResumeCommand(),
+		newReloadCommand(),
+		newStateCommand(),
+		newMigrateCommand(),
 		// Daemons
-		newServeCommand(), newSchedulerCommand(), newPluginCommand(), newStandaloneCommand(), newNFSServerCommand(),
+		newServeCommand(),
+		newSchedulerCommand(),
+		newPluginCommand(),
+		newStandaloneCommand(),
+		newNFSServerCommand(),
 
-		newVersionCommand(), newManCommand(),
+		newVersionCommand(),
+		newManCommand(),
 	}
 }
 

@@ -14,7 +14,8 @@ func newManCommand() *cobra.Command {
 		Args:  argsLike(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cmd.Root().DisableAutoGenTag = true
-			return doc.GenManTree(cmd.Root(), &doc.GenManHeader{Source: "Stowage " + version.Version, Manual: "Stowage"}, args[0])
+			return doc.GenManTree(cmd.Root(),
+				&doc.GenManHeader{Source: "Stowage " + version.Version, Manual: "Stowage"}, args[0])
 		},
 	}
 }

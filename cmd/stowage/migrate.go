@@ -42,10 +42,12 @@ is deleted, and a command that was interrupted can be run again.`,
 	flags.StringVar(&f.options.ConfigDir, "config-dir", "", "`DIR` with one provider config in each file")
 	flags.StringVar(&f.to, "to", "stowage", "`provider` that gets the state: stowage or builtin")
 	flags.BoolVar(&f.options.DryRun, "dry-run", false, "show the plan, and change nothing")
-	flags.StringVar(&f.options.JWTSecretKey, "jwt-secret-key", "", "`file` that is the agent's --jwt_secret_key, if there is no other credential")
+	flags.StringVar(&f.options.JWTSecretKey, "jwt-secret-key", "",
+		"`file` that is the agent's --jwt_secret_key, if there is no other credential")
 	_ = cmd.MarkFlagRequired("work-dir")
 	_ = cmd.MarkFlagRequired("config-dir")
-	_ = cmd.RegisterFlagCompletionFunc("to", cobra.FixedCompletions([]string{"stowage", "builtin"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("to",
+		cobra.FixedCompletions([]string{"stowage", "builtin"}, cobra.ShellCompDirectiveNoFileComp))
 	f.options.Access.BindMesos(cmd)
 	f.output.bind(cmd)
 	return cmd
@@ -76,7 +78,10 @@ func (f *migrateFlags) print(out *printer, plans []*migrate.Plan) error {
 		return printList(out, plans, nil, nil)
 	}
 	verbs := map[migrate.Action]string{
-		migrate.ActionTakeOver: "Took over", migrate.ActionHandBack: "Handed back", migrate.ActionTidy: "Tidied up after", migrate.ActionNone: "Nothing to do for",
+		migrate.ActionTakeOver: "Took over",
+		migrate.ActionHandBack: "Handed back",
+		migrate.ActionTidy:     "Tidied up after",
+		migrate.ActionNone:     "Nothing to do for",
 	}
 	if f.options.DryRun {
 		verbs[migrate.ActionTakeOver], verbs[migrate.ActionHandBack], verbs[migrate.ActionTidy] = "Would take over", "Would hand back", "Would tidy up after"
@@ -86,7 +91,8 @@ func (f *migrateFlags) print(out *printer, plans []*migrate.Plan) error {
 		if plan.ProviderID != "" {
 			detail = fmt.Sprintf("ID %s on agent %s", plan.ProviderID, plan.AgentID)
 		}
-		fmt.Fprintln(out.stdout, oneLine(strings.TrimSuffix(fmt.Sprintf("%s provider %s: %s", verbs[plan.Action], plan.Provider, detail), ": ")))
+		fmt.Fprintln(out.stdout,
+			oneLine(strings.TrimSuffix(fmt.Sprintf("%s provider %s: %s", verbs[plan.Action], plan.Provider, detail), ": ")))
 		if err := printMigrationPlan(out, plan); err != nil {
 			return err
 		}
@@ -96,13 +102,18 @@ func (f *migrateFlags) print(out *printer, plans []*migrate.Plan) error {
 
 func printMigrationPlan(out *printer, plan *migrate.Plan) error {
 	if len(plan.Disks) > 0 {
-		err := printList(out, plan.Disks, []string{"TYPE", "ID", "NAME", "PROFILE", "SIZE", "CSI STATE"}, func(d migrate.PlanDisk) []string {
-			row := []string{d.Type, d.ID, d.Name, d.Profile, "", d.CSIState}
-			if d.Size > 0 {
-				row[4] = size.Format(d.Size)
-			}
-			return row
-		})
+		err := printList(
+			out,
+			plan.Disks,
+			[]string{"TYPE", "ID", "NAME", "PROFILE", "SIZE", "CSI STATE"},
+			func(d migrate.PlanDisk) []string {
+				row := []string{d.Type, d.ID, d.Name, d.Profile, "", d.CSIState}
+				if d.Size > 0 {
+					row[4] = size.Format(d.Size)
+				}
+				return row
+			},
+		)
 		if err != nil {
 			return err
 		}

@@ -31,7 +31,8 @@ func newNFSServerCommand() *cobra.Command {
 		}
 		server := nfs.Server{Output: cmd.ErrOrStderr()}
 		if err := json.Unmarshal([]byte(os.Getenv(nfsspec.SettingsVariable)), &server.Settings); err != nil {
-			return fmt.Errorf("%s holds no settings (%w): the scheduler starts NFS servers, after stowage apply", nfsspec.SettingsVariable, err)
+			return fmt.Errorf("%s holds no settings (%w): the scheduler starts NFS servers, after stowage apply",
+				nfsspec.SettingsVariable, err)
 		}
 		if server.Log, err = logging.logger(cmd); err != nil {
 			return err

@@ -35,10 +35,25 @@ func newOperationCommand() *cobra.Command {
 			if !op.Ended.IsZero() {
 				took = op.Ended.Sub(op.Started).Round(time.Millisecond).String()
 			}
-			return []string{age(op.Started), op.Host, op.Provider, op.Type, op.State, size.Format(op.Bytes), took, op.VolumeID, op.Message}
+			return []string{
+				age(op.Started),
+				op.Host,
+				op.Provider,
+				op.Type,
+				op.State,
+				size.Format(op.Bytes),
+				took,
+				op.VolumeID,
+				op.Message,
+			}
 		})
 	})
-	cmd := &cobra.Command{Use: "operation", Aliases: []string{"operations"}, Short: "List operations on disks", GroupID: groupVolumes}
+	cmd := &cobra.Command{
+		Use:     "operation",
+		Aliases: []string{"operations"},
+		Short:   "List operations on disks",
+		GroupID: groupVolumes,
+	}
 	cmd.AddCommand(list)
 	return cmd
 }

@@ -36,11 +36,15 @@ directories and sizes are not enforced.`,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return flags.run(cmd) },
 	}
 	cmd.Flags().StringVar(&flags.pool, "pool", "", "directory for the volumes and their records")
-	cmd.Flags().Var(&flags.capacity, "capacity", "how much the volumes may take in all; it is remembered (default: four fifths of the space that is free at the first start)")
+	cmd.Flags().
+		Var(&flags.capacity, "capacity", "how much the volumes may take in all; it is remembered (default: four fifths of the space that is free at the first start)")
 	cmd.Flags().StringVar(&flags.endpoint, "endpoint", "", "socket to serve on, as unix://PATH (default: $CSI_ENDPOINT)")
-	cmd.Flags().StringVar(&flags.claims, "claims", "", "directory of the device claims to serve (default: $"+plugin.ClaimsVariable+", which stowage serve sets)")
-	cmd.Flags().StringVar(&flags.knownPools, "known-pools", "", "directory, on another disk than the pool, in which to note that the pool exists (default: $"+plugin.KnownPoolsVariable+", which stowage serve sets)")
-	cmd.Flags().BoolVar(&flags.directories, "directories", false, "make plain directories even as root, where loop devices are unusable; sizes are not enforced")
+	cmd.Flags().
+		StringVar(&flags.claims, "claims", "", "directory of the device claims to serve (default: $"+plugin.ClaimsVariable+", which stowage serve sets)")
+	cmd.Flags().
+		StringVar(&flags.knownPools, "known-pools", "", "directory, on another disk than the pool, in which to note that the pool exists (default: $"+plugin.KnownPoolsVariable+", which stowage serve sets)")
+	cmd.Flags().
+		BoolVar(&flags.directories, "directories", false, "make plain directories even as root, where loop devices are unusable; sizes are not enforced")
 	flags.log.bind(cmd)
 	return cmd
 }

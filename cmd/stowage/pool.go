@@ -32,7 +32,16 @@ TRASH is what removed volumes take until they expire or are purged.`,
 		warnOfHiddenDisks(ctx, call, hosts)
 		header := []string{"HOST", "PROVIDER", "PROFILE", "ROLE", "FREE", "PROVISIONED", "VOLUMES", "TRASH"}
 		return printList(call.printer, cluster.Pools(hosts), header, func(p cluster.Pool) []string {
-			return []string{p.Host, p.Provider, p.Profile, p.Role, size.Format(p.Free), size.Format(p.Provisioned), strconv.Itoa(p.Volumes), size.Format(p.Trash)}
+			return []string{
+				p.Host,
+				p.Provider,
+				p.Profile,
+				p.Role,
+				size.Format(p.Free),
+				size.Format(p.Provisioned),
+				strconv.Itoa(p.Volumes),
+				size.Format(p.Trash),
+			}
 		})
 	})
 	cmd := &cobra.Command{Use: "pool", Aliases: []string{"pools"}, Short: "List storage pools", GroupID: groupVolumes}

@@ -30,7 +30,8 @@ const (
 func (f *outputFormat) bind(cmd *cobra.Command) {
 	*f = formatTable
 	cmd.Flags().VarP(f, "output", "o", "table, json or yaml")
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"table", "json", "yaml"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("output",
+		cobra.FixedCompletions([]string{"table", "json", "yaml"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func (f *outputFormat) String() string { return string(*f) }

@@ -53,7 +53,8 @@ type saveConfig func(*node.Client, context.Context, json.RawMessage) (node.Confi
 
 // explainUnfinished is for a wait that ended before a saved change took effect.
 func explainUnfinished(ctx context.Context, call *clientCall, err error) error {
-	return fmt.Errorf("%s\nThe change is saved, and takes effect when it can: see stowage status", call.explain(ctx, err).Error())
+	return fmt.Errorf("%s\nThe change is saved, and takes effect when it can: see stowage status",
+		call.explain(ctx, err).Error())
 }
 
 func newProviderEditCommand(cmd *cobra.Command, save saveConfig, done string) *cobra.Command {
@@ -126,7 +127,8 @@ Its volumes, their data and its ID are kept: adding the config again brings them
 			return err
 		}
 		if p, listed := e.Before(); listed && !yes {
-			if err := call.confirm(ctx, fmt.Sprintf("Delete the config of %s on %s, and withdraw its %d volumes?", e.Name, e.Host.Name, p.Volumes)); err != nil {
+			if err := call.confirm(ctx,
+				fmt.Sprintf("Delete the config of %s on %s, and withdraw its %d volumes?", e.Name, e.Host.Name, p.Volumes)); err != nil {
 				return err
 			}
 			ctx = call.restartTimeout()
@@ -176,12 +178,17 @@ func newProviderListCommand() *cobra.Command {
 				items = append(items, providerItem{answer.Host.Name, item})
 			}
 		}
-		return printList(call.printer, items, []string{"NAME", "HOST", "PLUGIN", "STATE", "FILE"}, func(p providerItem) []string {
-			state := "not ready"
-			if p.Ready {
-				state = "ready"
-			}
-			return []string{p.Name, p.Host, p.Plugin, state, p.File}
-		})
+		return printList(
+			call.printer,
+			items,
+			[]string{"NAME", "HOST", "PLUGIN", "STATE", "FILE"},
+			func(p providerItem) []string {
+				state := "not ready"
+				if p.Ready {
+					state = "ready"
+				}
+				return []string{p.Name, p.Host, p.Plugin, state, p.File}
+			},
+		)
 	})
 }

@@ -37,7 +37,8 @@ With --work-dir or --state-dir it reaches this host's stowage serve without a ma
 		if err != nil {
 			return err
 		}
-		return call.printResult(reloadResult{status.Version, status.Worker.PID}, "reloaded; the providers run version %s", status.Version)
+		return call.printResult(reloadResult{status.Version, status.Worker.PID},
+			"reloaded; the providers run version %s", status.Version)
 	})
 	dirs.bind(cmd)
 	return cmd

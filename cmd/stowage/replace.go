@@ -30,9 +30,11 @@ volumes, and whose host is in reach, only restarts, and only if it can start aga
 		Args:              argsLike(1, 1),
 		ValidArgsFunction: flags.completeServices(false, true),
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "vouch that the member's old task is not running, and give up its volumes that are out of reach")
+	cmd.Flags().
+		BoolVar(&force, "force", false, "vouch that the member's old task is not running, and give up its volumes that are out of reach")
 	bindWait(cmd, &wait)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		return call.changeService(ctx, schedulerapi.ReplaceRoute, schedulerapi.Target{Name: call.args[0], Force: force}, wait)
+		return call.changeService(ctx, schedulerapi.ReplaceRoute, schedulerapi.Target{Name: call.args[0], Force: force},
+			wait)
 	})
 }

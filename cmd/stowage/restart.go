@@ -19,9 +19,11 @@ func newRestartCommand() *cobra.Command {
 		Args:              argsLike(1, 1),
 		ValidArgsFunction: flags.completeServices(true, true),
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "stop a member even if it may not start again, and give it the newest revision")
+	cmd.Flags().
+		BoolVar(&force, "force", false, "stop a member even if it may not start again, and give it the newest revision")
 	bindWait(cmd, &wait)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		return call.changeService(ctx, schedulerapi.RestartRoute, schedulerapi.Target{Name: call.args[0], Force: force}, wait)
+		return call.changeService(ctx, schedulerapi.RestartRoute, schedulerapi.Target{Name: call.args[0], Force: force},
+			wait)
 	})
 }

@@ -47,7 +47,8 @@ cut short, so is the command, and the status is not 0.
 		Args: argsLike(1, math.MaxInt),
 	}
 	cmd.Flags().SetInterspersed(false)
-	cmd.Flags().StringArrayVarP(&mounts, "volume", "v", nil, "a volume and where the task finds it, as `NAME:PATH`; may be repeated")
+	cmd.Flags().
+		StringArrayVarP(&mounts, "volume", "v", nil, "a volume and where the task finds it, as `NAME:PATH`; may be repeated")
 	_ = cmd.RegisterFlagCompletionFunc("volume", flags.completion(completeVolumes))
 	cmd.Flags().StringArrayVarP(&variables, "env", "e", nil, "an environment variable, as `NAME=VALUE`; may be repeated")
 	cmd.Flags().StringVar(&job.User, "user", "", "user that the task runs as; without this, your own name")

@@ -31,11 +31,15 @@ A scheduler that another one has replaced refuses to start, since its specs may 
 		Args:    cobra.NoArgs,
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&client.master, "master", cmp.Or(os.Getenv("STOWAGE_MASTER"), defaultMaster), "`URL` of any Mesos master (env STOWAGE_MASTER)")
-	flags.StringVar(&client.role, "role", cmp.Or(os.Getenv("STOWAGE_ROLE"), framework.DefaultRole), "Mesos `role` that holds the volumes (env STOWAGE_ROLE)")
+	flags.StringVar(&client.master, "master", cmp.Or(os.Getenv("STOWAGE_MASTER"), defaultMaster),
+		"`URL` of any Mesos master (env STOWAGE_MASTER)")
+	flags.StringVar(&client.role, "role", cmp.Or(os.Getenv("STOWAGE_ROLE"), framework.DefaultRole),
+		"Mesos `role` that holds the volumes (env STOWAGE_ROLE)")
 	flags.StringVar(&options.WorkDir, "work-dir", "", "`directory` under which the specs and the framework's ID are kept")
-	flags.StringVar(&options.Binary, "agent-binary", "", "`path` of stowage on the agents, which NFS servers run (default: the path of this program)")
-	flags.BoolVar(&options.TakeOver, "take-over", false, "start although another scheduler has replaced this one; nothing changes until the specs are applied again")
+	flags.StringVar(&options.Binary, "agent-binary", "",
+		"`path` of stowage on the agents, which NFS servers run (default: the path of this program)")
+	flags.BoolVar(&options.TakeOver, "take-over", false,
+		"start although another scheduler has replaced this one; nothing changes until the specs are applied again")
 	client.access.BindMesos(cmd)
 	client.access.BindAdmin(cmd)
 	options.Listen.Bind(cmd, "unix://WORK_DIR/stowage/scheduler.sock")

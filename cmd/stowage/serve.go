@@ -60,8 +60,10 @@ loses none of them.`,
 	f.dirs.bind(cmd)
 	flags.StringVar(&f.options.ConfigDir, "config-dir", "", "`DIR` with one provider config in each file")
 	flags.StringVar(&f.options.Profiles, "profiles", "", "`path or URL` of the disk profiles")
-	flags.DurationVar(&f.options.ProfilesPoll, "profiles-poll", 10*time.Second, "time between fetches of the profiles; 0 fetches them once")
-	flags.StringVar(&f.options.JWTSecretKey, "jwt-secret-key", "", "`file` that is the agent's --jwt_secret_key, for launching plugin containers")
+	flags.DurationVar(&f.options.ProfilesPoll, "profiles-poll", 10*time.Second,
+		"time between fetches of the profiles; 0 fetches them once")
+	flags.StringVar(&f.options.JWTSecretKey, "jwt-secret-key", "",
+		"`file` that is the agent's --jwt_secret_key, for launching plugin containers")
 	flags.BoolVar(&f.worker, workerFlag, false, "")
 	_ = flags.MarkHidden(workerFlag)
 	flags.BoolVar(&f.standalone, standalone.ServeFlag, false, "")
@@ -77,7 +79,8 @@ loses none of them.`,
 }
 
 func bindKeepTrash(cmd *cobra.Command, keep *time.Duration) {
-	cmd.Flags().DurationVar(keep, "keep-trash", provider.DefaultKeepTrash, "how long a deleted volume stays in the trash, from which it can be brought back")
+	cmd.Flags().
+		DurationVar(keep, "keep-trash", provider.DefaultKeepTrash, "how long a deleted volume stays in the trash, from which it can be brought back")
 }
 
 func (f *serveFlags) locate() (workdir.Dir, error) {

@@ -33,7 +33,8 @@ func bindYes(cmd *cobra.Command, yes *bool) {
 }
 
 func bindVouch(cmd *cobra.Command, force *bool) {
-	cmd.Flags().BoolVar(force, "force", false, "give members new, empty volumes although a host or provider that may have theirs is out of reach")
+	cmd.Flags().
+		BoolVar(force, "force", false, "give members new, empty volumes although a host or provider that may have theirs is out of reach")
 }
 
 // confirmDeletes asks, on a terminal, before volumes go to the trash. It returns the context in which to go on.

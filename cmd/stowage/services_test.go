@@ -18,9 +18,11 @@ func TestAnNFSTaskWithoutGaneshaEndsWithItsOwnStatus(t *testing.T) {
 	}
 	t.Chdir(sandbox)
 	t.Setenv("PATH", sandbox)
-	t.Setenv(nfsspec.SettingsVariable, `{"format":1,"name":"s","logLevel":"event","graceSeconds":90,"exports":[{"id":1,"volume":"v","path":"/v"}]}`)
+	t.Setenv(nfsspec.SettingsVariable,
+		`{"format":1,"name":"s","logLevel":"event","graceSeconds":90,"exports":[{"id":1,"volume":"v","path":"/v"}]}`)
 	var output bytes.Buffer
-	if status := execute(t.Context(), []string{"nfs-server"}, nil, &output, &output); status != nfs.ExitNotInstalled || !strings.Contains(output.String(), "nfs-ganesha-vfs") {
+	if status := execute(t.Context(), []string{"nfs-server"}, nil, &output, &output); status != nfs.ExitNotInstalled ||
+		!strings.Contains(output.String(), "nfs-ganesha-vfs") {
 		t.Errorf("got the status %d and %q", status, &output)
 	}
 }
@@ -33,7 +35,9 @@ func TestApplyNamesABadKindBeforeItCallsAnything(t *testing.T) {
 		"kind: NFS\nname: s\nexports: []": "stdin:3:1: exports: must list",
 	} {
 		var output bytes.Buffer
-		if status := execute(t.Context(), []string{"apply", "-f", "-", "--master", "127.0.0.1:0"}, strings.NewReader(input), &output, &output); status != 1 || !strings.Contains(output.String(), want) {
+		if status := execute(t.Context(), []string{"apply", "-f", "-", "--master", "127.0.0.1:0"},
+			strings.NewReader(input), &output, &output); status != 1 ||
+			!strings.Contains(output.String(), want) {
 			t.Errorf("got the status %d and %q, want %q", status, &output, want)
 		}
 	}

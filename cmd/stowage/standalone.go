@@ -73,8 +73,10 @@ commands as this user.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:5050", "loopback `address` to listen on; port 0 picks a free one")
-	flags.StringVar(&options.WorkDir, "work-dir", standalone.DefaultWorkDir(), "`directory` for state, sandboxes and volumes")
-	flags.StringSliceVar(&options.AllowUsers, "allow-user", nil, "also serve this local `user`, by name or number; may be repeated")
+	flags.StringVar(&options.WorkDir, "work-dir", standalone.DefaultWorkDir(),
+		"`directory` for state, sandboxes and volumes")
+	flags.StringSliceVar(&options.AllowUsers, "allow-user", nil,
+		"also serve this local `user`, by name or number; may be repeated")
 	flags.BoolVar(&options.AllowAllUsers, "allow-all-users", false, "serve every local user")
 	flags.BoolVar(&options.NoProvider, "no-provider", false, "run neither the provider nor the scheduler")
 	flags.Var(&capacity, "capacity", "most space that volumes may take, as a `size` such as 100GiB; it is remembered "+

@@ -25,13 +25,15 @@ type stateCall struct {
 func newStateCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "state", Short: "Check, show, back up and restore this host's stores", GroupID: groupHosts}
 	var all bool
-	restore := stateCommand("restore FILE", "Replace damaged or missing stores from a backup; serve and the scheduler must be stopped", 1,
+	restore := stateCommand("restore FILE",
+		"Replace damaged or missing stores from a backup; serve and the scheduler must be stopped", 1,
 		func(call stateCall) error { return restoreState(call, all) })
 	restore.Flags().BoolVar(&all, "all", false, "also replace stores that are sound, and so go back in time")
 	cmd.AddCommand(
 		stateCommand("verify", "Check every record of every store", 0, verifyState),
 		stateCommand("dump", "Print every record", 0, dumpState),
-		stateCommand("backup FILE", "Write a consistent copy of each store to a tar file; volumes' data is not in it", 1, backUpState),
+		stateCommand("backup FILE",
+			"Write a consistent copy of each store to a tar file; volumes' data is not in it", 1, backUpState),
 		restore,
 	)
 	return cmd

@@ -45,7 +45,8 @@ that host is asked even if the master is down or does not know it.`,
 		case masterErr != nil:
 			return masterErr
 		case len(rows) == 0:
-			return errors.New("no host has a provider: start stowage serve on one, or, if it runs, name its admin API with --admin to learn why")
+			return errors.New(
+				"no host has a provider: start stowage serve on one, or, if it runs, name its admin API with --admin to learn why")
 		case slices.ContainsFunc(rows, func(p status.Provider) bool { return !p.Ready }):
 			return exitStatus(1)
 		default:
@@ -62,7 +63,17 @@ func providerStatusRow(p status.Provider) []string {
 	if p.Plugin != nil {
 		plugin, version, csi = p.Plugin.Type, p.Plugin.Version, p.Plugin.CSIVersion
 	}
-	return []string{p.Host, p.Name, p.State, volumes, plugin, version, csi, trash, cmp.Or(p.Reason, strings.Join(p.Warnings, "; "))}
+	return []string{
+		p.Host,
+		p.Name,
+		p.State,
+		volumes,
+		plugin,
+		version,
+		csi,
+		trash,
+		cmp.Or(p.Reason, strings.Join(p.Warnings, "; ")),
+	}
 }
 
 // warnOfHiddenDisks keeps a listing from looking complete, or a volume lost, while a provider is down.

@@ -53,7 +53,8 @@ func noUnknownVerb(cmd *cobra.Command, args []string) error {
 // explainFlagError adds the way forward to an error in the flags.
 func explainFlagError(cmd *cobra.Command, err error) error {
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok && invalid.GetFlag().Value.Type() == "duration" {
-		return fmt.Errorf("--%s: %q is not a duration with a unit, such as 30s, 5m or 1h", invalid.GetFlag().Name, invalid.GetValue())
+		return fmt.Errorf("--%s: %q is not a duration with a unit, such as 30s, 5m or 1h",
+			invalid.GetFlag().Name, invalid.GetValue())
 	}
 	unknown, ok := errors.AsType[*pflag.NotExistError](err)
 	if !ok {

@@ -24,7 +24,11 @@ func newVersionCommand() *cobra.Command {
 		Short: "Print the version of this program",
 		Args:  argsLike(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			build := buildDescription{Version: version.Version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+			build := buildDescription{
+				Version:  version.Version,
+				Go:       runtime.Version(),
+				Platform: runtime.GOOS + "/" + runtime.GOARCH,
+			}
 			details := []string{build.Go, build.Platform}
 			if info, ok := debug.ReadBuildInfo(); ok {
 				for _, setting := range info.Settings {

@@ -15,8 +15,14 @@ import (
 )
 
 func newVolumeCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "volume", Aliases: []string{"volumes"}, Short: "Create, list, repair, remove and undelete volumes", GroupID: groupVolumes}
-	cmd.AddCommand(newVolumeCreateCommand(), newVolumeImportCommand(), newVolumeListCommand(), newVolumeInspectCommand(), newVolumeRemoveCommand(), newVolumeUndeleteCommand())
+	cmd := &cobra.Command{
+		Use:     "volume",
+		Aliases: []string{"volumes"},
+		Short:   "Create, list, repair, remove and undelete volumes",
+		GroupID: groupVolumes,
+	}
+	cmd.AddCommand(newVolumeCreateCommand(), newVolumeImportCommand(), newVolumeListCommand(),
+		newVolumeInspectCommand(), newVolumeRemoveCommand(), newVolumeUndeleteCommand())
 	cmd.AddCommand(newVolumeRepairCommand())
 	return cmd
 }

@@ -70,11 +70,13 @@ type volumeRequest struct {
 func bindVolumeRequest(cmd *cobra.Command, flags *clientFlags, request *volumeRequest) {
 	cmd.Flags().BoolVar(&request.Force, "force", false, forceNameUsage)
 	cmd.Flags().BoolVarP(&request.yes, "yes", "y", false, "do not ask before erasing trash, even on a terminal")
-	cmd.Flags().StringVar(&request.Profile, "profile", "", "disk profile; without this, the one called default, or the only one")
+	cmd.Flags().
+		StringVar(&request.Profile, "profile", "", "disk profile; without this, the one called default, or the only one")
 	_ = cmd.RegisterFlagCompletionFunc("profile", flags.completion(completeProfiles))
 	flags.bindHost(cmd, &request.Host, "use only this host")
 	cmd.Flags().StringVar(&request.Provider, "provider", "", "use only a provider of this name")
-	cmd.Flags().BoolVar(&request.Block, "block", false, "the profile is for raw devices; needed only if the host's admin API is out of reach")
+	cmd.Flags().
+		BoolVar(&request.Block, "block", false, "the profile is for raw devices; needed only if the host's admin API is out of reach")
 }
 
 func makeVolume(ctx context.Context, call *clientCall, request volumeRequest, verb string) error {
@@ -85,7 +87,8 @@ func makeVolume(ctx context.Context, call *clientCall, request volumeRequest, ve
 	disk, changed, err := call.oneshot().Create(ctx, request.Request)
 	for consent := new(volumes.ConsentError); errors.As(err, &consent); {
 		for _, d := range consent.Volumes {
-			question := fmt.Sprintf("To make room, erase %s (%s on %s) from the trash?", volumes.Title(d), size.Format(d.Bytes()), d.Host.Name)
+			question := fmt.Sprintf("To make room, erase %s (%s on %s) from the trash?",
+				volumes.Title(d), size.Format(d.Bytes()), d.Host.Name)
 			if err := call.confirm(call.cmd.Context(), question); err != nil {
 				return err
 			}
@@ -95,7 +98,8 @@ func makeVolume(ctx context.Context, call *clientCall, request volumeRequest, ve
 		disk, changed, err = call.oneshot().Create(ctx, request.Request)
 	}
 	if err != nil && ctx.Err() != nil && call.lastProgress() != "" {
-		return fmt.Errorf("%s\nRun the command again to finish, or undo it with: stowage volume rm %s", call.explain(ctx, err).Error(), request.Name)
+		return fmt.Errorf("%s\nRun the command again to finish, or undo it with: stowage volume rm %s",
+			call.explain(ctx, err).Error(), request.Name)
 	}
 	if err != nil {
 		return err

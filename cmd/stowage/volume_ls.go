@@ -47,20 +47,35 @@ USED, USE% and HEALTH come from each host's admin API, and are blank where that 
 		}
 		header := []string{"NAME", "HOST", "PROFILE", "SIZE", "USED", "USE%", "STATE", "TASK", "HEALTH"}
 		return printList(call.printer, volumes, header, func(v cluster.Volume) []string {
-			return []string{cmp.Or(v.Name, "("+v.ID+")"), v.Host, v.Profile, size.Format(v.Size), usedText(v), percentText(v.UsePercent()), v.State, v.Task, v.Health}
+			return []string{
+				cmp.Or(v.Name, "("+v.ID+")"),
+				v.Host,
+				v.Profile,
+				size.Format(v.Size),
+				usedText(v),
+				percentText(v.UsePercent()),
+				v.State,
+				v.Task,
+				v.Health,
+			}
 		})
 	})
 }
 
 func printTrash(p *printer, trash []cluster.Volume) error {
 	slices.SortStableFunc(trash, func(a, b cluster.Volume) int { return a.Deleted.Compare(b.Deleted) })
-	return printList(p, trash, []string{"NAME", "HOST", "SIZE", "DELETED", "EXPIRES", "ID"}, func(v cluster.Volume) []string {
-		expires := timeText(v.Expires)
-		if v.State != cluster.StateTrash {
-			expires = "(" + v.State + ")"
-		}
-		return []string{v.Name, v.Host, size.Format(v.Size), timeText(v.Deleted), expires, v.ID}
-	})
+	return printList(
+		p,
+		trash,
+		[]string{"NAME", "HOST", "SIZE", "DELETED", "EXPIRES", "ID"},
+		func(v cluster.Volume) []string {
+			expires := timeText(v.Expires)
+			if v.State != cluster.StateTrash {
+				expires = "(" + v.State + ")"
+			}
+			return []string{v.Name, v.Host, size.Format(v.Size), timeText(v.Deleted), expires, v.ID}
+		},
+	)
 }
 
 func timeText(t time.Time) string {
@@ -112,12 +127,26 @@ func newVolumeInspectCommand() *cobra.Command {
 			return call.encode(v)
 		}
 		rows := [][]string{
-			{"Name:", v.Name}, {"State:", v.State}, {"Health:", v.Health}, {"Task:", v.Task},
-			{"Size:", fmt.Sprintf("%s (%d bytes)", size.Format(v.Size), v.Size)}, {"Used:", usedText(v)},
-			{"Use:", percentText(v.UsePercent())}, {"Inode use:", percentText(v.InodePercent())},
-			{"Profile:", v.Profile}, {"Type:", v.Type}, {"Role:", v.Role},
-			{"Host:", fmt.Sprintf("%s (%s)", v.Host, v.AgentID)}, {"Provider:", fmt.Sprintf("%s (%s)", v.Provider, v.ProviderID)},
-			{"Plugin:", v.Plugin}, {"ID:", v.ID}, {"CSI state:", v.CSIState}, {"Path:", v.Path},
+			{"Name:", v.Name},
+			{"State:", v.State},
+			{"Health:", v.Health},
+			{"Task:", v.Task},
+			{"Size:", fmt.Sprintf("%s (%d bytes)", size.Format(v.Size), v.Size)},
+			{"Used:", usedText(v)},
+			{"Use:", percentText(v.UsePercent())},
+			{"Inode use:", percentText(v.InodePercent())},
+			{"Profile:", v.Profile},
+			{"Type:", v.Type},
+			{"Role:", v.Role},
+			{
+				"Host:",
+				fmt.Sprintf("%s (%s)", v.Host, v.AgentID),
+			},
+			{"Provider:", fmt.Sprintf("%s (%s)", v.Provider, v.ProviderID)},
+			{"Plugin:", v.Plugin},
+			{"ID:", v.ID},
+			{"CSI state:", v.CSIState},
+			{"Path:", v.Path},
 		}
 		if disk.InTrash() {
 			rows = append(rows, []string{"Deleted:", timeText(v.Deleted)}, []string{"Expires:", timeText(v.Expires)})

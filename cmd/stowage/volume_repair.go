@@ -25,7 +25,8 @@ Only the built-in plugin can run a checker: with another, the volume is just mou
 		Args:              argsLike(1, 1),
 		ValidArgsFunction: flags.completion(completeVolumes),
 	}
-	cmd.Flags().BoolVar(&request.DiscardLog, "discard-log", false, "drop an xfs log that cannot be replayed, and with it the latest changes")
+	cmd.Flags().
+		BoolVar(&request.DiscardLog, "discard-log", false, "drop an xfs log that cannot be replayed, and with it the latest changes")
 	flags.bindWhere(cmd, &request.Where)
 	flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		request.Word = call.args[0]

@@ -35,7 +35,8 @@ If the command is interrupted, run it again.`,
 	}
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask, even on a terminal")
 	cmd.Flags().BoolVar(&how.Purge, "purge", false, "erase now, and give the space back; this cannot be undone")
-	cmd.Flags().BoolVar(&how.Force, "force", false, "remove a scaled-down member's volume, or one of which the scheduler cannot be asked")
+	cmd.Flags().
+		BoolVar(&how.Force, "force", false, "remove a scaled-down member's volume, or one of which the scheduler cannot be asked")
 	flags.bindWhere(cmd, &how.Where)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		disks, err := call.oneshot().Removable(ctx, call.args, how)
@@ -93,8 +94,9 @@ func removeVolume(ctx context.Context, call *clientCall, d cluster.Disk, how vol
 	case call.format != formatTable:
 		return v, nil
 	case trashed:
-		return v, call.printResult(nil, "%s removed, and in the trash until %s; to bring it back: stowage volume undelete %s%s",
-			volumes.Title(d), volumes.FormatTime(v.Expires), cmp.Or(v.Name, v.ID), roleFlag(call))
+		return v, call.printResult(nil,
+			"%s removed, and in the trash until %s; to bring it back: stowage volume undelete %s%s", volumes.Title(d),
+			volumes.FormatTime(v.Expires), cmp.Or(v.Name, v.ID), roleFlag(call))
 	case volumes.MayHoldData(d):
 		return v, call.printResult(nil, "%s removed and erased", volumes.Title(d))
 	default:

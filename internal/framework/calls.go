@@ -16,7 +16,11 @@ func (s *Session) Send(ctx context.Context, call *schedulerpb.Call) error {
 	err := s.stream.Send(ctx, call)
 	if code := mesos.StatusOf(err); code == http.StatusBadRequest || code == http.StatusForbidden {
 		// The master answers so both for a bad call and for a framework that it has lost. A call that cannot be bad tells which.
-		probe := &schedulerpb.Call{Type: schedulerpb.Call_DECLINE.Enum(), FrameworkId: s.id, Decline: &schedulerpb.Call_Decline{}}
+		probe := &schedulerpb.Call{
+			Type:        schedulerpb.Call_DECLINE.Enum(),
+			FrameworkId: s.id,
+			Decline:     &schedulerpb.Call_Decline{},
+		}
 		if s.stream.Send(ctx, probe) != nil {
 			return fmt.Errorf("%w: %w", ErrDisconnected, err)
 		}
@@ -25,7 +29,12 @@ func (s *Session) Send(ctx context.Context, call *schedulerpb.Call) error {
 }
 
 // Accept applies operations to offers. What they leave unused is not offered again for refuse.
-func (s *Session) Accept(ctx context.Context, offers []*mesos.OfferID, refuse time.Duration, operations ...*mesos.Offer_Operation) error {
+func (s *Session) Accept(
+	ctx context.Context,
+	offers []*mesos.OfferID,
+	refuse time.Duration,
+	operations ...*mesos.Offer_Operation,
+) error {
 	return s.Send(ctx, &schedulerpb.Call{
 		Type:   schedulerpb.Call_ACCEPT.Enum(),
 		Accept: &schedulerpb.Call_Accept{OfferIds: offers, Operations: operations, Filters: refusal(refuse)},
@@ -47,7 +56,8 @@ func refusal(d time.Duration) *mesos.Filters { return &mesos.Filters{RefuseSecon
 
 // Revive asks for offers to the roles at once, or to all roles if none is named.
 func (s *Session) Revive(ctx context.Context, roles ...string) error {
-	return s.Send(ctx, &schedulerpb.Call{Type: schedulerpb.Call_REVIVE.Enum(), Revive: &schedulerpb.Call_Revive{Roles: roles}})
+	return s.Send(ctx,
+		&schedulerpb.Call{Type: schedulerpb.Call_REVIVE.Enum(), Revive: &schedulerpb.Call_Revive{Roles: roles}})
 }
 
 // Suppress stops offers until Revive.
@@ -57,7 +67,8 @@ func (s *Session) Suppress(ctx context.Context) error {
 
 // Kill asks for a task's end. The agent may be nil.
 func (s *Session) Kill(ctx context.Context, task *mesos.TaskID, agent *mesos.AgentID) error {
-	return s.Send(ctx, &schedulerpb.Call{Type: schedulerpb.Call_KILL.Enum(), Kill: &schedulerpb.Call_Kill{TaskId: task, AgentId: agent}})
+	return s.Send(ctx,
+		&schedulerpb.Call{Type: schedulerpb.Call_KILL.Enum(), Kill: &schedulerpb.Call_Kill{TaskId: task, AgentId: agent}})
 }
 
 // AcknowledgeTask acknowledges a status, if it is one that asks for that.
@@ -66,8 +77,12 @@ func (s *Session) AcknowledgeTask(ctx context.Context, status *mesos.TaskStatus)
 		return nil
 	}
 	return s.Send(ctx, &schedulerpb.Call{
-		Type:        schedulerpb.Call_ACKNOWLEDGE.Enum(),
-		Acknowledge: &schedulerpb.Call_Acknowledge{AgentId: status.GetAgentId(), TaskId: status.GetTaskId(), Uuid: status.GetUuid()},
+		Type: schedulerpb.Call_ACKNOWLEDGE.Enum(),
+		Acknowledge: &schedulerpb.Call_Acknowledge{
+			AgentId: status.GetAgentId(),
+			TaskId:  status.GetTaskId(),
+			Uuid:    status.GetUuid(),
+		},
 	})
 }
 
@@ -90,7 +105,8 @@ func (s *Session) AcknowledgeOperation(ctx context.Context, status *mesos.Operat
 
 // ReconcileTasks asks for the status of tasks, or of all that the master knows if none is named.
 func (s *Session) ReconcileTasks(ctx context.Context, tasks ...*schedulerpb.Call_Reconcile_Task) error {
-	return s.Send(ctx, &schedulerpb.Call{Type: schedulerpb.Call_RECONCILE.Enum(), Reconcile: &schedulerpb.Call_Reconcile{Tasks: tasks}})
+	return s.Send(ctx,
+		&schedulerpb.Call{Type: schedulerpb.Call_RECONCILE.Enum(), Reconcile: &schedulerpb.Call_Reconcile{Tasks: tasks}})
 }
 
 // ReconcileOperations asks for the status of every operation of the framework that the master knows.

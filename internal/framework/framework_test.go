@@ -65,7 +65,13 @@ func TestASilentMasterEndsTheSession(t *testing.T) {
 }
 
 func TestARefusalCarriesTheMastersWords(t *testing.T) {
-	master, _ := scriptedMaster(t, &schedulerpb.Event{Type: schedulerpb.Event_ERROR.Enum(), Error: &schedulerpb.Event_Error{Message: new("Not authorized")}})
+	master, _ := scriptedMaster(
+		t,
+		&schedulerpb.Event{
+			Type:  schedulerpb.Event_ERROR.Enum(),
+			Error: &schedulerpb.Event_Error{Message: new("Not authorized")},
+		},
+	)
 	_, err := Subscribe(t.Context(), master, testInfo)
 	if evicted, ok := errors.AsType[*EvictedError](err); !ok || evicted.Message != "Not authorized" {
 		t.Fatalf("got %v", err)
@@ -79,7 +85,10 @@ func TestAnAcknowledgementNamesTheProvider(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer session.Close()
-	status := &mesos.OperationStatus{OperationId: &mesos.OperationID{Value: new("o")}, ResourceProviderId: &mesos.ResourceProviderID{Value: new("p")}}
+	status := &mesos.OperationStatus{
+		OperationId:        &mesos.OperationID{Value: new("o")},
+		ResourceProviderId: &mesos.ResourceProviderID{Value: new("p")},
+	}
 	for _, status.Uuid = range []*mesos.UUID{nil, mesos.NewUUID()} {
 		if err := session.AcknowledgeOperation(t.Context(), status); err != nil {
 			t.Fatal(err)
@@ -94,9 +103,12 @@ func TestThePrincipalIsInEverythingThatMesosChecks(t *testing.T) {
 	owner := Owner{Role: "team/storage", Principal: "ops"}
 	disk := mesos.Scalar("disk", 1).AllocatedTo(owner.Role)
 	disk.ProviderId = &mesos.ResourceProviderID{Value: new("p")}
-	disk.Disk = &mesos.Resource_DiskInfo{Source: &mesos.Resource_DiskInfo_Source{Type: mesos.Resource_DiskInfo_Source_MOUNT.Enum()}}
+	disk.Disk = &mesos.Resource_DiskInfo{
+		Source: &mesos.Resource_DiskInfo_Source{Type: mesos.Resource_DiskInfo_Source_MOUNT.Enum()},
+	}
 	volume := owner.Advance(owner.Name(disk, "v", time.Now()).Converted()[0], Goal{}).Converted()[0]
-	if volume.LastReservation().GetPrincipal() != "ops" || volume.GetDisk().GetPersistence().GetPrincipal() != "ops" || owner.Info("", "").GetPrincipal() != "ops" {
+	if volume.LastReservation().GetPrincipal() != "ops" || volume.GetDisk().GetPersistence().GetPrincipal() != "ops" ||
+		owner.Info("", "").GetPrincipal() != "ops" {
 		t.Fatalf("the volume is %v", volume)
 	}
 	for role, want := range map[string]bool{"team": true, "team/storage": true, "tea": false, "team/storage/volumes": false} {

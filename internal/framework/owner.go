@@ -19,9 +19,12 @@ const (
 // CheckRole refuses a role to which Mesos would reserve nothing.
 func CheckRole(role string) error {
 	for part := range strings.SplitSeq(role, "/") {
-		unfit := strings.ContainsFunc(part, func(c rune) bool { return unicode.IsSpace(c) || unicode.IsControl(c) || c == '\\' })
+		unfit := strings.ContainsFunc(part, func(c rune) bool {
+			return unicode.IsSpace(c) || unicode.IsControl(c) || c == '\\'
+		})
 		if unfit || part == "" || part == "." || part == ".." || part == "*" || part[0] == '-' {
-			return fmt.Errorf("%q is not a role that can hold volumes: use a name such as %s or team/storage", role, DefaultRole)
+			return fmt.Errorf("%q is not a role that can hold volumes: use a name such as %s or team/storage",
+				role, DefaultRole)
 		}
 	}
 	return nil
@@ -41,7 +44,9 @@ func (o Owner) Info(name, user string, roles ...string) *mesos.FrameworkInfo {
 		OfferFilters: map[string]*mesos.OfferFilters{},
 	}
 	for _, role := range roles {
-		info.OfferFilters[role] = &mesos.OfferFilters{MinAllocatableResources: &mesos.OfferFilters_MinAllocatableResources{}}
+		info.OfferFilters[role] = &mesos.OfferFilters{
+			MinAllocatableResources: &mesos.OfferFilters_MinAllocatableResources{},
+		}
 	}
 	for _, capability := range []mesos.FrameworkInfo_Capability_Type{
 		mesos.FrameworkInfo_Capability_MULTI_ROLE,
@@ -99,7 +104,8 @@ func (o Owner) CanUse(r *mesos.Resource) bool {
 
 // CanName reports whether r is a pool, or a pre-existing volume, that the owner could give a name.
 func (o Owner) CanName(r *mesos.Resource) bool {
-	return r.GetProviderId() != nil && r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW && !Labelled(r) && o.CanUse(r)
+	return r.GetProviderId() != nil && r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW && !Labelled(r) &&
+		o.CanUse(r)
 }
 
 // NamingRole is the highest of the owner's two roles to which r can still be reserved.

@@ -37,7 +37,12 @@ type Session struct {
 
 // Subscribe returns once the master has admitted the framework. With an ID in info it takes that
 // framework over. ctx limits only the subscribing: the session lasts until Close, or until it breaks.
-func Subscribe(ctx context.Context, master *mesos.Client, info *mesos.FrameworkInfo, suppressedRoles ...string) (*Session, error) {
+func Subscribe(
+	ctx context.Context,
+	master *mesos.Client,
+	info *mesos.FrameworkInfo,
+	suppressedRoles ...string,
+) (*Session, error) {
 	s := &Session{events: make(chan *schedulerpb.Event)}
 	s.alive, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	detach := context.AfterFunc(ctx, func() { s.end(context.Cause(ctx)) })
@@ -91,7 +96,9 @@ func (s *Session) relay(patience time.Duration) {
 	defer close(s.events)
 	defer s.stream.Close()
 	for {
-		silence := time.AfterFunc(patience, func() { s.end(fmt.Errorf("%w: no heartbeat for %s", ErrDisconnected, patience)) })
+		silence := time.AfterFunc(patience, func() {
+			s.end(fmt.Errorf("%w: no heartbeat for %s", ErrDisconnected, patience))
+		})
 		event, err := s.receive()
 		silence.Stop()
 		if err != nil {

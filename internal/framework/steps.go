@@ -48,7 +48,8 @@ type Goal struct {
 // Cut a pool to size first, with WithQuantity.
 func (o Owner) Name(offered *mesos.Resource, name string, now time.Time) *mesos.Offer_Operation {
 	named := offered.Clone()
-	named.Reservations = append(named.Reservations, o.Reservation(offered.GetAllocationInfo().GetRole(), naming.Labels(name, now)))
+	named.Reservations = append(named.Reservations,
+		o.Reservation(offered.GetAllocationInfo().GetRole(), naming.Labels(name, now)))
 	return &mesos.Offer_Operation{
 		Type:    mesos.Offer_Operation_RESERVE.Enum(),
 		Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{named}},
@@ -69,7 +70,10 @@ func (o Owner) Reservation(role string, labels *mesos.Labels) *mesos.Resource_Re
 func (o Owner) Advance(offered *mesos.Resource, goal Goal) *mesos.Offer_Operation {
 	switch StageOf(offered) {
 	case Reserved:
-		create := &mesos.Offer_Operation_CreateDisk{Source: offered, TargetType: mesos.Resource_DiskInfo_Source_MOUNT.Enum()}
+		create := &mesos.Offer_Operation_CreateDisk{
+			Source:     offered,
+			TargetType: mesos.Resource_DiskInfo_Source_MOUNT.Enum(),
+		}
 		if goal.Block {
 			create.TargetType = mesos.Resource_DiskInfo_Source_BLOCK.Enum()
 		}

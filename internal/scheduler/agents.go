@@ -31,9 +31,12 @@ func (s *scheduler) askAgents(ctx context.Context, survey *core.Survey, question
 	for _, f := range reply.GetGetFrameworks().GetFrameworks() {
 		registered[f.GetFrameworkInfo().GetId().GetValue()] = true
 	}
-	survey.Teardown = slices.ContainsFunc(reply.GetGetFrameworks().GetCompletedFrameworks(), func(f *cluster.Framework) bool {
-		return schedulerapi.Schedules(f.GetFrameworkInfo(), s.Cluster.Owner)
-	})
+	survey.Teardown = slices.ContainsFunc(
+		reply.GetGetFrameworks().GetCompletedFrameworks(),
+		func(f *cluster.Framework) bool {
+			return schedulerapi.Schedules(f.GetFrameworkInfo(), s.Cluster.Owner)
+		},
+	)
 	survey.OnAgent = map[string]core.AgentTasks{}
 	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) (core.AgentTasks, error) { return s.askAgent(ctx, host, registered) }) {
 		answer.Value.Err = answer.Err
@@ -43,7 +46,11 @@ func (s *scheduler) askAgents(ctx context.Context, survey *core.Survey, question
 }
 
 // askAgent goes by containers, because an agent lists the tasks of a removed framework as launched even after they have ended.
-func (s *scheduler) askAgent(ctx context.Context, host *cluster.Host, registered map[string]bool) (found core.AgentTasks, _ error) {
+func (s *scheduler) askAgent(
+	ctx context.Context,
+	host *cluster.Host,
+	registered map[string]bool,
+) (found core.AgentTasks, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, agentLimit)
 	defer cancel()
 	agent, err := s.Cluster.Agent(host)
@@ -51,7 +58,9 @@ func (s *scheduler) askAgent(ctx context.Context, host *cluster.Host, registered
 		return found, err
 	}
 	containers, tasks := &agentpb.Response{}, &agentpb.Response{}
-	if err := agent.Call(ctx, &agentpb.Call{Type: agentpb.Call_GET_CONTAINERS.Enum(), GetContainers: &agentpb.Call_GetContainers{}}, containers); err != nil {
+	if err := agent.Call(ctx,
+		&agentpb.Call{Type: agentpb.Call_GET_CONTAINERS.Enum(), GetContainers: &agentpb.Call_GetContainers{}},
+		containers); err != nil {
 		return found, err
 	}
 	var orphans []string

@@ -59,7 +59,8 @@ func (s *scheduler) stayConnected(ctx context.Context, self state.Identity, addr
 		case evicted != nil && strings.Contains(evicted.Message, "failed over"):
 			return s.stepDown(&self, "one that has taken the framework over")
 		case evicted != nil && strings.Contains(evicted.Message, "removed"):
-			s.Log.Warn("the master has removed the framework and is killing its tasks; each member starts again, with the same volumes, once its task has ended")
+			s.Log.Warn(
+				"the master has removed the framework and is killing its tasks; each member starts again, with the same volumes, once its task has ended")
 			removed = self.FrameworkID
 		default:
 			s.Log.WithError(err).Warn("not subscribed to the master; trying again")
@@ -84,7 +85,11 @@ func (s *scheduler) keepID(ctx context.Context, self *state.Identity, id string)
 
 // subscribe takes over the role's framework even if its ID is lost, so that the tasks which still run can be adopted.
 // It does not ask for the ID that the master is known to have removed.
-func (s *scheduler) subscribe(ctx context.Context, self *state.Identity, address, removed string) (*framework.Session, error) {
+func (s *scheduler) subscribe(
+	ctx context.Context,
+	self *state.Identity,
+	address, removed string,
+) (*framework.Session, error) {
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
 	earlier, err := s.roleFramework(ctx, self.FrameworkID)
@@ -103,7 +108,8 @@ func (s *scheduler) subscribe(ctx context.Context, self *state.Identity, address
 	if err := s.claimRole(ctx, self, earlier, info); err != nil {
 		return nil, err
 	}
-	info.Labels = mesos.LabelsOf(map[string]string{schedulerapi.VersionLabel: version.Version, core.TermLabel: strconv.FormatInt(self.Term, 10)})
+	info.Labels = mesos.LabelsOf(
+		map[string]string{schedulerapi.VersionLabel: version.Version, core.TermLabel: strconv.FormatInt(self.Term, 10)})
 	if id := cmp.Or(earlier.GetFrameworkInfo().GetId().GetValue(), self.FrameworkID); id != "" && id != removed {
 		info.Id = &mesos.FrameworkID{Value: &id}
 	}

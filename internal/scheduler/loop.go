@@ -118,7 +118,11 @@ func (s *scheduler) sendHolds(ctx context.Context, holds []core.Hold) {
 		group.Go(func() error {
 			limited, cancel := context.WithTimeout(ctx, callLimit)
 			defer cancel()
-			_, err := s.Cluster.Call(limited, s.Cluster.Owner.Hold(hold.Disk.Host.ID, hold.Disk.Resource, naming.Hold{Reason: hold.Reason, Since: time.Now()}))
+			_, err := s.Cluster.Call(
+				limited,
+				s.Cluster.Owner.Hold(hold.Disk.Host.ID, hold.Disk.Resource,
+					naming.Hold{Reason: hold.Reason, Since: time.Now()}),
+			)
 			refusal, refused := errors.AsType[*mesos.StatusError](err)
 			s.post(ctx, func() { s.core.Held(hold, refused && refusal.Code == http.StatusConflict, err) })
 			return nil

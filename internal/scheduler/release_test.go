@@ -42,7 +42,8 @@ func TestAStoreOfTheFirstReleaseOpensWhole(t *testing.T) {
 	for _, service := range s.core.Services() {
 		got = append(got, fmt.Sprint(service.Spec, " has ", service.RemovalDeletes, " to delete"))
 		for _, m := range service.Members {
-			got = append(got, fmt.Sprint(m.Name, " on ", m.Host, " with ", m.Volumes, m.Ports, " and a task: ", m.TaskID != ""))
+			got = append(got,
+				fmt.Sprint(m.Name, " on ", m.Host, " with ", m.Volumes, m.Ports, " and a task: ", m.TaskID != ""))
 		}
 	}
 	want := []string{

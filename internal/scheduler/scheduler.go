@@ -72,7 +72,12 @@ func Run(ctx context.Context, options Options) error {
 	}
 	defer store.Close()
 
-	s := &scheduler{Options: options, store: store, jobs: make(chan func(), jobsAtOnce), surveyWaiters: map[chan error]uint64{}}
+	s := &scheduler{
+		Options:       options,
+		store:         store,
+		jobs:          make(chan func(), jobsAtOnce),
+		surveyWaiters: map[chan error]uint64{},
+	}
 	s.interlopers = make(chan error, 1)
 	self, err := s.load()
 	if err != nil {
@@ -95,7 +100,11 @@ func (s *scheduler) load() (state.Identity, error) {
 	}
 	s.key = ed25519.NewKeyFromSeed(self.Seed)
 	s.core, err = core.Load(core.Config{
-		Owner: s.Cluster.Owner, Now: time.Now, NewID: uuid.NewString, Binary: s.Binary, Key: s.key.Public().(ed25519.PublicKey),
+		Owner:  s.Cluster.Owner,
+		Now:    time.Now,
+		NewID:  uuid.NewString,
+		Binary: s.Binary,
+		Key:    s.key.Public().(ed25519.PublicKey),
 	}, s.store)
 	return self, err
 }

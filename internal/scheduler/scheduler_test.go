@@ -59,7 +59,8 @@ func TestWithoutAMasterTheAPIListsButChangesNothing(t *testing.T) {
 	if info, err := os.Stat(socket); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the socket is %v (%v)", info, err)
 	}
-	wantError(t, client.Do(ctx, http.MethodPost, schedulerapi.RemoveRoute, schedulerapi.Target{Name: "db"}, nil), "not connected to the master")
+	wantError(t, client.Do(ctx, http.MethodPost, schedulerapi.RemoveRoute, schedulerapi.Target{Name: "db"}, nil),
+		"not connected to the master")
 	wantError(t, client.Do(ctx, http.MethodPost, schedulerapi.ApplyRoute, "text", nil), "not the JSON")
 	wantError(t, Run(ctx, options), "another stowage scheduler")
 	stop()
@@ -80,7 +81,9 @@ func TestANewerOrDamagedStoreIsRefused(t *testing.T) {
 		dir := t.TempDir()
 		store, err := checkpoint.Open(filepath.Join(dir, "stowage/scheduler.db"))
 		if err == nil {
-			err = errors.Join(store.Commit(checkpoint.Write{Bucket: "scheduler", Key: "identity", Value: []byte(record)}), store.Close())
+			err = errors.Join(
+				store.Commit(checkpoint.Write{Bucket: "scheduler", Key: "identity", Value: []byte(record)}),
+				store.Close())
 		}
 		if err != nil {
 			t.Fatal(err)

@@ -21,7 +21,8 @@ const (
 func (s *scheduler) handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+schedulerapi.ServicesRoute, s.list)
-	mux.Handle("POST "+schedulerapi.ApplyRoute, command(s, func(request schedulerapi.Apply) (schedulerapi.Applied, error) { return s.core.Apply(request), nil }))
+	mux.Handle("POST "+schedulerapi.ApplyRoute,
+		command(s, func(request schedulerapi.Apply) (schedulerapi.Applied, error) { return s.core.Apply(request), nil }))
 	mux.Handle("POST "+schedulerapi.ScaleRoute, command(s, s.core.Scale))
 	mux.Handle("POST "+schedulerapi.RestartRoute, command(s, s.core.Restart))
 	mux.Handle("POST "+schedulerapi.ReplaceRoute, command(s, s.core.Replace))

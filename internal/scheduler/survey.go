@@ -64,7 +64,8 @@ func (s *scheduler) survey(ctx context.Context, frameworkID string, questions co
 		return nil, err
 	}
 	for _, op := range operations {
-		if op.GetFrameworkId().GetValue() == frameworkID && op.GetInfo().GetId() != nil && !op.GetLatestStatus().GetState().Terminal() {
+		if op.GetFrameworkId().GetValue() == frameworkID && op.GetInfo().GetId() != nil &&
+			!op.GetLatestStatus().GetState().Terminal() {
 			survey.Pending = append(survey.Pending, op.GetInfo())
 		}
 	}
@@ -108,9 +109,10 @@ func (s *scheduler) readTasks(ctx context.Context, survey *core.Survey, framewor
 }
 
 func (s *scheduler) launchedInRole(task *mesos.Task) bool {
-	return task.GetLabels().Get(spec.HashLabel) != "" && slices.ContainsFunc(task.GetResources(), func(r *mesos.Resource) bool {
-		return r.GetAllocationInfo().GetRole() == s.Cluster.Owner.ChildRole()
-	})
+	return task.GetLabels().Get(spec.HashLabel) != "" &&
+		slices.ContainsFunc(task.GetResources(), func(r *mesos.Resource) bool {
+			return r.GetAllocationInfo().GetRole() == s.Cluster.Owner.ChildRole()
+		})
 }
 
 func (s *scheduler) readLabels(ctx context.Context, hosts []*cluster.Host) map[string][]string {
@@ -127,7 +129,13 @@ func (s *scheduler) readLabels(ctx context.Context, hosts []*cluster.Host) map[s
 func (s *scheduler) readAbsences(ctx context.Context, hosts []*cluster.Host) []cluster.Absence {
 	absences, err := s.Cluster.OutOfReach(ctx, hosts)
 	if err != nil {
-		absences = append(absences, cluster.Absence{Host: "the scheduler", Reason: fmt.Sprintf("cannot tell whether every host is in reach (%v)", err)})
+		absences = append(
+			absences,
+			cluster.Absence{
+				Host:   "the scheduler",
+				Reason: fmt.Sprintf("cannot tell whether every host is in reach (%v)", err),
+			},
+		)
 	}
 	return absences
 }

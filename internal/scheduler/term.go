@@ -34,12 +34,15 @@ func (s *scheduler) replacedBy(successor string) error {
 // roleFramework returns the framework to subscribe as, if the master knows one: a connected one, or else the store's own.
 func (s *scheduler) roleFramework(ctx context.Context, own string) (*cluster.Framework, error) {
 	frameworks, err := s.Cluster.Frameworks(ctx)
-	frameworks = slices.DeleteFunc(frameworks, func(f *cluster.Framework) bool { return !schedulerapi.Schedules(f.GetFrameworkInfo(), s.Cluster.Owner) })
+	frameworks = slices.DeleteFunc(frameworks, func(f *cluster.Framework) bool {
+		return !schedulerapi.Schedules(f.GetFrameworkInfo(), s.Cluster.Owner)
+	})
 	var found *cluster.Framework
 	for _, f := range frameworks {
 		info := f.GetFrameworkInfo()
 		later := termOf(info.GetLabels()) - termOf(found.GetFrameworkInfo().GetLabels())
-		if found == nil || f.GetConnected() || !found.GetConnected() && (later > 0 || later == 0 && info.GetId().GetValue() == own) {
+		if found == nil || f.GetConnected() ||
+			!found.GetConnected() && (later > 0 || later == 0 && info.GetId().GetValue() == own) {
 			found = f
 		}
 	}
@@ -73,7 +76,12 @@ func judge(earlier *cluster.Framework, self state.Identity, next *mesos.Framewor
 }
 
 // claimRole makes sure that this scheduler may subscribe. The first time, it begins a term.
-func (s *scheduler) claimRole(ctx context.Context, self *state.Identity, earlier *cluster.Framework, next *mesos.FrameworkInfo) error {
+func (s *scheduler) claimRole(
+	ctx context.Context,
+	self *state.Identity,
+	earlier *cluster.Framework,
+	next *mesos.FrameworkInfo,
+) error {
 	info := earlier.GetFrameworkInfo()
 	where := fmt.Sprintf("on %s at %s", info.GetHostname(), info.GetWebuiUrl())
 	first := s.term.Load() == nil

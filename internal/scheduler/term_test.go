@@ -16,7 +16,10 @@ func termLabels(term int) *mesos.Labels {
 
 func TestWhoMayHaveTheRole(t *testing.T) {
 	earlier := func(term int, host string, connected bool) *cluster.Framework {
-		return &cluster.Framework{Connected: &connected, FrameworkInfo: &mesos.FrameworkInfo{Hostname: &host, Labels: termLabels(term)}}
+		return &cluster.Framework{
+			Connected:     &connected,
+			FrameworkInfo: &mesos.FrameworkInfo{Hostname: &host, Labels: termLabels(term)},
+		}
 	}
 	used, upgraded := state.Identity{FrameworkID: "f", Term: 5}, state.Identity{FrameworkID: "f"}
 	for name, c := range map[string]struct {

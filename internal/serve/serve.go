@@ -95,7 +95,8 @@ func (o Options) check() (*mesos.Client, error) {
 		mistakes = append(mistakes, fmt.Errorf("--config-dir: %w", err))
 	}
 	if o.ProfilesPoll < 0 {
-		mistakes = append(mistakes, fmt.Errorf("--profiles-poll %s is negative; 0 fetches the profiles once", o.ProfilesPoll))
+		mistakes = append(mistakes,
+			fmt.Errorf("--profiles-poll %s is negative; 0 fetches the profiles once", o.ProfilesPoll))
 	}
 	transport, err := o.Access.Mesos()
 	if err == nil && o.JWTSecretKey != "" {

@@ -80,7 +80,10 @@ func (h *HealthCheck) info(ports []Port, numbers []uint16) *mesos.HealthCheck {
 		check.Tcp = &mesos.HealthCheck_TCPCheckInfo{Port: new(uint32(numbers[h.TCP.index(ports)]))}
 	case h.HTTP != nil:
 		check.Type = mesos.HealthCheck_HTTP.Enum()
-		check.Http = &mesos.HealthCheck_HTTPCheckInfo{Port: new(uint32(numbers[h.HTTP.index(ports)])), Path: new(cmp.Or(h.HTTP.Path, "/"))}
+		check.Http = &mesos.HealthCheck_HTTPCheckInfo{
+			Port: new(uint32(numbers[h.HTTP.index(ports)])),
+			Path: new(cmp.Or(h.HTTP.Path, "/")),
+		}
 	}
 	return check
 }

@@ -29,13 +29,15 @@ func TestOtherSpellingsMeanTheSame(t *testing.T) {
 }
 
 func TestZeroIsNotTheDefault(t *testing.T) {
-	stored, _ := json.Marshal(mustDecode(t, db+"terminationGracePeriod: 0\nminReadySeconds: 0\nhealthCheck: {command: x, gracePeriod: 0s}"))
+	stored, _ := json.Marshal(
+		mustDecode(t, db+"terminationGracePeriod: 0\nminReadySeconds: 0\nhealthCheck: {command: x, gracePeriod: 0s}"))
 	var set Service
 	if err := json.Unmarshal(stored, &set); err != nil {
 		t.Fatal(err)
 	}
 	task := set.Task(Launch{})
-	if task.GetKillPolicy().GetGracePeriod().GetNanoseconds() != 0 || task.GetHealthCheck().GetGracePeriodSeconds() != 0 || set.Shape().MinReady != 0 {
+	if task.GetKillPolicy().GetGracePeriod().GetNanoseconds() != 0 || task.GetHealthCheck().GetGracePeriodSeconds() != 0 ||
+		set.Shape().MinReady != 0 {
 		t.Errorf("%s gives %v", stored, task)
 	}
 	if grace := mustDecode(t, shared+"gracePeriod: 0").NFS.Settings().GraceSeconds; grace != 0 {

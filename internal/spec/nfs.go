@@ -90,7 +90,12 @@ func (n *NFS) volumes() []Volume {
 func (n *NFS) exports() []nfsspec.Export {
 	exports := make([]nfsspec.Export, len(n.Exports))
 	for i, export := range n.Exports {
-		exports[i] = nfsspec.Export{ID: cmp.Or(export.ID, nfsspec.DefaultID(export.Volume)), Volume: export.Volume, Path: export.Path, Clients: export.Clients}
+		exports[i] = nfsspec.Export{
+			ID:      cmp.Or(export.ID, nfsspec.DefaultID(export.Volume)),
+			Volume:  export.Volume,
+			Path:    export.Path,
+			Clients: export.Clients,
+		}
 	}
 	return exports
 }
@@ -155,7 +160,11 @@ func (n *NFS) complete(task *mesos.TaskInfo, launch Launch) {
 	variables := identityVariables(n.Name, "", 0, nil, nil)
 	variables[nfsspec.SettingsVariable] = encode(settings)
 	run := func(args ...string) *mesos.CommandInfo {
-		return &mesos.CommandInfo{Shell: new(false), Value: &launch.Binary, Arguments: append([]string{launch.Binary, "nfs-server"}, args...)}
+		return &mesos.CommandInfo{
+			Shell:     new(false),
+			Value:     &launch.Binary,
+			Arguments: append([]string{launch.Binary, "nfs-server"}, args...),
+		}
 	}
 	task.Command = run()
 	task.Command.User, task.Command.Environment = new("root"), environment(variables)

@@ -142,8 +142,11 @@ func (s *StatefulSet) volumes(ordinal int) []Volume {
 	volumes := make([]Volume, len(s.Templates))
 	for i, template := range s.Templates {
 		volumes[i] = Volume{
-			Name: VolumeName(template.Name, s.Name, ordinal), Size: template.Size, Profile: template.Profile, Path: template.Path,
-			Field: fmt.Sprintf("volumeClaimTemplates[%d]", i),
+			Name:    VolumeName(template.Name, s.Name, ordinal),
+			Size:    template.Size,
+			Profile: template.Profile,
+			Path:    template.Path,
+			Field:   fmt.Sprintf("volumeClaimTemplates[%d]", i),
 		}
 	}
 	return volumes
@@ -244,7 +247,9 @@ func (s *StatefulSet) validateTemplates() error {
 			return Faultf(field+".size", "must be at most %s", maxBytes)
 		case !sandboxEntry.MatchString(template.Path) || len(template.Path) > 255 || template.Path == "stdout" || template.Path == "stderr":
 			// Mesos skips such a volume with only a line in its log, and the data would land in the sandbox.
-			return Faultf(field+".path", "%q must be one plain name, such as data: Mesos puts a volume directly in the sandbox, beside stdout and stderr", template.Path)
+			return Faultf(field+".path",
+				"%q must be one plain name, such as data: Mesos puts a volume directly in the sandbox, beside stdout and stderr",
+				template.Path)
 		}
 		for _, earlier := range s.Templates[:i] {
 			if earlier.Name == template.Name {

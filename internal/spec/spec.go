@@ -74,7 +74,8 @@ func Decode(doc *document.Document) (Service, error) {
 	switch {
 	case strings.EqualFold(doc.Kind(), KindStatefulSet):
 		if doc.Has("apiVersion") {
-			return Service{}, doc.Errorf("apiVersion", "this is a Kubernetes manifest: stowage apply --help shows the form that Stowage reads")
+			return Service{}, doc.Errorf("apiVersion",
+				"this is a Kubernetes manifest: stowage apply --help shows the form that Stowage reads")
 		}
 		service.StatefulSet = defaultStatefulSet()
 		err = cmp.Or(doc.RefuseEmpty("env"), doc.DecodeStrict(service.StatefulSet))

@@ -79,21 +79,39 @@ func TestAMembersIdentity(t *testing.T) {
 	maps.Copy(got, variablesOf(task.GetCommand()))
 	maps.Copy(got, task.GetLabels().Map())
 	want := map[string]string{
-		"name": "db-2", "hostname": "db-2", "discovery": "db-2.sql", "volume": "data-db-2", "command": "./serve.sh", "user": "postgres",
-		"image": "registry.example/db:1.2", "stowage.hash": "h", "stowage.service": "stateful set db",
-		"STOWAGE_SET": "db", "STOWAGE_ORDINAL": "2", "STOWAGE_NAME": "db-2", "STOWAGE_FQDN": "db-2.sql.stowage.mesos",
-		"PORT0": "31999", "PORT1": "31080", "PORT2": "31081", "PORT_SQL": "31999", "PORT_PEER_SYNC": "31081", "TOKEN": "$(reboot); x", "LIMIT": "5",
+		"name":            "db-2",
+		"hostname":        "db-2",
+		"discovery":       "db-2.sql",
+		"volume":          "data-db-2",
+		"command":         "./serve.sh",
+		"user":            "postgres",
+		"image":           "registry.example/db:1.2",
+		"stowage.hash":    "h",
+		"stowage.service": "stateful set db",
+		"STOWAGE_SET":     "db",
+		"STOWAGE_ORDINAL": "2",
+		"STOWAGE_NAME":    "db-2",
+		"STOWAGE_FQDN":    "db-2.sql.stowage.mesos",
+		"PORT0":           "31999",
+		"PORT1":           "31080",
+		"PORT2":           "31081",
+		"PORT_SQL":        "31999",
+		"PORT_PEER_SYNC":  "31081",
+		"TOKEN":           "$(reboot); x",
+		"LIMIT":           "5",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
-	if check := task.GetHealthCheck(); check.GetTcp().GetPort() != 31999 || check.GetIntervalSeconds() != 5 || len(task.GetDiscovery().GetPorts().GetPorts()) != 3 {
+	if check := task.GetHealthCheck(); check.GetTcp().GetPort() != 31999 || check.GetIntervalSeconds() != 5 ||
+		len(task.GetDiscovery().GetPorts().GetPorts()) != 3 {
 		t.Errorf("the check is %v, and the discovery %v", check, task.GetDiscovery())
 	}
 }
 
 func TestAnNFSServerRunsWithoutAShell(t *testing.T) {
-	task := mustDecode(t, shared).Task(Launch{Binary: "/opt/a b/stowage", Address: "10.0.0.1", PortNumbers: []uint16{31049, 31999}})
+	task := mustDecode(t,
+		shared).Task(Launch{Binary: "/opt/a b/stowage", Address: "10.0.0.1", PortNumbers: []uint16{31049, 31999}})
 	var settings nfsspec.Settings
 	err := json.Unmarshal([]byte(variablesOf(task.GetCommand())[nfsspec.SettingsVariable]), &settings)
 	if err != nil || settings.Validate() != nil || settings.Port != 31049 || settings.Control != "10.0.0.1:31999" {
@@ -105,14 +123,19 @@ func TestAnNFSServerRunsWithoutAShell(t *testing.T) {
 }
 
 func TestTheLongestNamesFit(t *testing.T) {
-	service := mustDecode(t, db, "name: db", "name: "+strings.Repeat("s", 58), "name: data", "name: "+strings.Repeat("t", 63))
+	service := mustDecode(t, db, "name: db", "name: "+strings.Repeat("s", 58), "name: data",
+		"name: "+strings.Repeat("t", 63))
 	if err := naming.CheckName(service.Volumes(MaxReplicas - 1)[0].Name); err != nil {
 		t.Error(err)
 	}
 }
 
 func TestHashesOutliveUpgrades(t *testing.T) {
-	got := []string{Hash("db-0", mustDecode(t, db).Revision()), mustDecode(t, everything).Revision(), mustDecode(t, shared).Revision()}
+	got := []string{
+		Hash("db-0", mustDecode(t, db).Revision()),
+		mustDecode(t, everything).Revision(),
+		mustDecode(t, shared).Revision(),
+	}
 	if diff := cmp.Diff([]string{"6673088736f13fb5", "81934de404ecf11d", "14a83caf9c7da5d9"}, got); diff != "" {
 		t.Errorf("an upgrade would restart every member: %s", diff)
 	}
@@ -139,7 +162,8 @@ func TestWhatRestartsAMember(t *testing.T) {
 		{shared, "path: /media", "path: /films", true},
 		{shared, "exports:", "port: 31049\nexports:", true},
 	} {
-		if restarts := mustDecode(t, test.text).Revision() != mustDecode(t, test.text, test.from, test.to).Revision(); restarts != test.restarts {
+		if restarts := mustDecode(t, test.text).Revision() !=
+			mustDecode(t, test.text, test.from, test.to).Revision(); restarts != test.restarts {
 			t.Errorf("from %q to %q restarts: %v", test.from, test.to, restarts)
 		}
 	}
@@ -180,7 +204,8 @@ func TestABadSpecNamesItsLineAndCause(t *testing.T) {
 		{shared + "gracePeriod: 10m\n", "8", "180 seconds"},
 		{shared + "labels: {stowage.hash: x}\n", "8", "own prefix"},
 	} {
-		if _, err := decode(test.text); err == nil || !strings.HasPrefix(err.Error(), "f.yaml:"+test.line+":") || !strings.Contains(err.Error(), test.cause) {
+		if _, err := decode(test.text); err == nil || !strings.HasPrefix(err.Error(), "f.yaml:"+test.line+":") ||
+			!strings.Contains(err.Error(), test.cause) {
 			t.Errorf("got %v, want line %s and %q", err, test.line, test.cause)
 		}
 	}
@@ -203,7 +228,8 @@ func TestNamesThatCouldCollide(t *testing.T) {
 		{set("db", "data"), set("db-07", "data"), false},
 		{set("db", "data"), export("data-db"), false},
 	} {
-		if one, other := test.a.Clash(test.b), test.b.Clash(test.a); (one != nil) != test.clash || (other != nil) != test.clash {
+		if one, other := test.a.Clash(test.b), test.b.Clash(test.a); (one != nil) != test.clash ||
+			(other != nil) != test.clash {
 			t.Errorf("%s and %s give %v and %v", test.a, test.b, one, other)
 		}
 	}
@@ -235,7 +261,8 @@ func FuzzDecode(f *testing.F) {
 		}
 		stored, _ := json.Marshal(service)
 		var loaded Service
-		if err := json.Unmarshal(stored, &loaded); err != nil || loaded.Validate() != nil || loaded.Revision() != service.Revision() {
+		if err := json.Unmarshal(stored, &loaded); err != nil || loaded.Validate() != nil ||
+			loaded.Revision() != service.Revision() {
 			t.Fatalf("%s loads as %+v (%v)", stored, loaded.Document(), err)
 		}
 	})

@@ -79,7 +79,10 @@ func (s *StatefulSet) complete(task *mesos.TaskInfo, launch Launch) {
 	if s.HealthCheck != nil {
 		task.HealthCheck = s.HealthCheck.info(s.Ports, launch.PortNumbers)
 		if s.HealthCheck.Command != "" {
-			task.HealthCheck.Command = &mesos.CommandInfo{Value: &s.HealthCheck.Command, Environment: task.Command.Environment}
+			task.HealthCheck.Command = &mesos.CommandInfo{
+				Value:       &s.HealthCheck.Command,
+				Environment: task.Command.Environment,
+			}
 		}
 	}
 	task.Discovery = discovery(discoveryName(s.Name, s.ServiceName, launch.Ordinal), Service{StatefulSet: s}.Revision()[:8])

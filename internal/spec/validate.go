@@ -28,7 +28,9 @@ func validateCommon(name string, cpus CPUs, mem size.Bytes, rule placement.Rule)
 	case name == "":
 		return Faultf("name", "is required")
 	case len(longest) > maxNameLength:
-		return Faultf("name", "is too long: it may have %d characters, so that each member's name is a host name", maxNameLength-len(longest)+len(name))
+		return Faultf("name",
+			"is too long: it may have %d characters, so that each member's name is a host name",
+			maxNameLength-len(longest)+len(name))
 	case !dnsLabel.MatchString(name):
 		return Faultf("name", "%q %s", name, notALabel)
 	case !(cpus >= 0.001 && cpus <= 1e6):
@@ -88,9 +90,12 @@ func (s Service) Follows(old Service) error {
 			switch {
 			case before.Name != volume.Name || before.Size == 0 || volume.Size == 0:
 			case before.Size != volume.Size:
-				return Faultf(volume.Field+".size", "cannot change from %s to %s: Mesos cannot resize these volumes%s", before.Size, volume.Size, afresh)
+				return Faultf(volume.Field+".size", "cannot change from %s to %s: Mesos cannot resize these volumes%s",
+					before.Size, volume.Size, afresh)
 			case before.Profile != volume.Profile:
-				return Faultf(volume.Field+".profile", "cannot change from %q to %q: a volume keeps the profile that it was made with%s", before.Profile, volume.Profile, afresh)
+				return Faultf(volume.Field+".profile",
+					"cannot change from %q to %q: a volume keeps the profile that it was made with%s", before.Profile,
+					volume.Profile, afresh)
 			}
 		}
 	}

@@ -39,7 +39,9 @@ func (h *host) serveArgs() []string {
 }
 
 func (h *host) schedulerArgs() []string {
-	return append([]string{"--master", h.earlyURL(), "--role", schedulerRole(), "--work-dir", filepath.Join(h.WorkDir, "scheduler")}, h.LogArgs...)
+	return append(
+		[]string{"--master", h.earlyURL(), "--role", schedulerRole(), "--work-dir", filepath.Join(h.WorkDir, "scheduler")},
+		h.LogArgs...)
 }
 
 func schedulerRole() string { return cmp.Or(os.Getenv("STOWAGE_ROLE"), framework.DefaultRole) }

@@ -64,7 +64,8 @@ func unmountBelow(dir string) error {
 			continue
 		}
 		// EINVAL and ENOENT mean that it went with a mount from which it had propagated.
-		if err := mounttable.Unmount(context.Background(), point, 0); !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+		if err := mounttable.Unmount(context.Background(), point, 0); !errors.Is(err, unix.EINVAL) &&
+			!errors.Is(err, unix.ENOENT) {
 			failures = append(failures, err)
 		}
 	}

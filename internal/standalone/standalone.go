@@ -119,7 +119,14 @@ func Run(ctx context.Context, options Options) error {
 	}
 	hostname, _ := os.Hostname() // Without one, the address serves.
 	h.engine, err = engine.New(engine.Config{
-		WorkDir: h.WorkDir, Hostname: hostname, Address: h.address, Resources: resources, Env: h.containerEnv(), Store: store, Runner: h.runner, Log: h.Log,
+		WorkDir:   h.WorkDir,
+		Hostname:  hostname,
+		Address:   h.address,
+		Resources: resources,
+		Env:       h.containerEnv(),
+		Store:     store,
+		Runner:    h.runner,
+		Log:       h.Log,
 	})
 	if err != nil {
 		return fmt.Errorf("%s: %w", storePath, err)
@@ -228,7 +235,11 @@ func hostResources() ([]*mesos.Resource, error) {
 		Range: []*mesos.Value_Range{{Begin: new(uint64(firstPort)), End: new(uint64(lastPort))}},
 	}}
 	memoryMB := float64(system.Totalram>>10) * float64(system.Unit) / (1 << 10)
-	return []*mesos.Resource{mesos.Scalar("cpus", float64(runtime.NumCPU())), mesos.Scalar("mem", float64(int64(memoryMB))), ports}, nil
+	return []*mesos.Resource{
+		mesos.Scalar("cpus", float64(runtime.NumCPU())),
+		mesos.Scalar("mem", float64(int64(memoryMB))),
+		ports,
+	}, nil
 }
 
 // containerEnv passes on none of the environment but PATH. The default config reads the other variables.

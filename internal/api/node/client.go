@@ -33,7 +33,11 @@ type Client struct {
 func NewClient(address string, transport http.RoundTripper) (*Client, error) {
 	if path, ok := socketPath(address); ok {
 		dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return unixsock.Dial(ctx, path) }
-		return &Client{address: address, base: "http://localhost", transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}, nil
+		return &Client{
+			address:   address,
+			base:      "http://localhost",
+			transport: &http.Transport{DialContext: dial, DisableKeepAlives: true},
+		}, nil
 	}
 	if !strings.Contains(address, "://") {
 		address = "http://" + address
@@ -58,7 +62,8 @@ func checkURL(address string) error {
 		return errors.New("an admin address must not hold credentials: put the token in a file")
 	}
 	u, err := url.Parse(address)
-	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.RawQuery != "" || u.Fragment != "" {
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.RawQuery != "" ||
+		u.Fragment != "" {
 		return fmt.Errorf("%q is not an address like unix:///PATH, http://HOST:PORT or https://HOST:PORT", address)
 	}
 	return nil
@@ -142,7 +147,8 @@ func (c *Client) Open(ctx context.Context, method, route string, request any) (i
 	text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes))
 	refusal := &StatusError{Code: response.StatusCode}
 	if json.Unmarshal(text, refusal) != nil || refusal.Message == "" {
-		refusal.Message = fmt.Sprintf("%s answered %s: %.500s", c.address, response.Status, cmp.Or(strings.TrimSpace(string(text)), "no reason given"))
+		refusal.Message = fmt.Sprintf("%s answered %s: %.500s",
+			c.address, response.Status, cmp.Or(strings.TrimSpace(string(text)), "no reason given"))
 	}
 	return nil, refusal
 }

@@ -31,7 +31,8 @@ func (g guard) wrap(next http.Handler) http.Handler {
 		switch {
 		case fromWebPage(r):
 			WriteError(w, Refusal(http.StatusForbidden,
-				"this API refuses requests that a web page could have sent: use no Origin header, and Content-Type: %s", jsonType))
+				"this API refuses requests that a web page could have sent: use no Origin header, and Content-Type: %s",
+				jsonType))
 		case r.URL.Path == access.ProofRoute:
 			g.prove(w, r)
 		case g.trusted || r.TLS != nil && len(r.TLS.VerifiedChains) > 0 || bears(r, g.token):
@@ -103,7 +104,8 @@ func fromWebPage(r *http.Request) bool {
 		return true
 	}
 	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
-	return mediaType == "text/plain" || mediaType == "application/x-www-form-urlencoded" || mediaType == "multipart/form-data"
+	return mediaType == "text/plain" || mediaType == "application/x-www-form-urlencoded" ||
+		mediaType == "multipart/form-data"
 }
 
 // isHealthCheck names the routes whose status code, and no more, a load balancer may see.

@@ -93,7 +93,8 @@ func TestTrustAdminWaivesTheProofOnlyForNamedAndCertifiedPeers(t *testing.T) {
 		}
 	}
 	if !namedGot.Load() || !certifiedGot.Load() || advertisedGot.Load() {
-		t.Errorf("got the token: named %t, certified %t, advertised %t", namedGot.Load(), certifiedGot.Load(), advertisedGot.Load())
+		t.Errorf("got the token: named %t, certified %t, advertised %t",
+			namedGot.Load(), certifiedGot.Load(), advertisedGot.Load())
 	}
 }
 

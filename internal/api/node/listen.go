@@ -42,7 +42,8 @@ func (o *ListenOptions) Bind(cmd *cobra.Command, defaultAddress string) {
 	flags.StringVar(&o.ReadTokenFile, "listen-read-token-file", "", "`file` with a second token, which can only read")
 	flags.StringVar(&o.CertFile, "listen-cert-file", "", "PEM `file` with the API's certificate; turns TLS on")
 	flags.StringVar(&o.KeyFile, "listen-key-file", "", "PEM `file` with that certificate's key")
-	flags.StringVar(&o.ClientCAFile, "listen-client-ca-file", "", "PEM `file` of the authorities whose client certificates are admitted")
+	flags.StringVar(&o.ClientCAFile, "listen-client-ca-file", "",
+		"PEM `file` of the authorities whose client certificates are admitted")
 }
 
 // Listener is an open API socket with its guard.
@@ -87,7 +88,8 @@ func (o ListenOptions) load() (guard, *tls.Config, error) {
 	}
 	if _, ok := socketPath(o.Address); ok {
 		if o.TokenFile+o.ReadTokenFile+o.CertFile+o.KeyFile+o.ClientCAFile != "" {
-			return guard{}, nil, errors.New("the --listen-*-file flags need --listen HOST:PORT: a unix socket is guarded by its file mode")
+			return guard{}, nil, errors.New(
+				"the --listen-*-file flags need --listen HOST:PORT: a unix socket is guarded by its file mode")
 		}
 		return guard{trusted: true}, nil, nil
 	}
@@ -101,7 +103,8 @@ func (o ListenOptions) load() (guard, *tls.Config, error) {
 		return guard{}, nil, err
 	}
 	if token != nil && readToken != nil && token().Equal(readToken()) {
-		return guard{}, nil, errors.New("--listen-read-token-file holds the admin token, which can change things: make another")
+		return guard{}, nil, errors.New(
+			"--listen-read-token-file holds the admin token, which can change things: make another")
 	}
 	return guard{token: token, readToken: readToken}, config, nil
 }
@@ -118,7 +121,9 @@ func (o ListenOptions) checkTCP() error {
 	case o.ClientCAFile != "" || o.KeyFile != "":
 		return errors.New("--listen-client-ca-file and --listen-key-file need --listen-cert-file")
 	case !access.IsLoopback(host):
-		return fmt.Errorf("--listen %s reaches beyond loopback, so it needs TLS: add --listen-cert-file and --listen-key-file", o.Address)
+		return fmt.Errorf(
+			"--listen %s reaches beyond loopback, so it needs TLS: add --listen-cert-file and --listen-key-file",
+			o.Address)
 	}
 	return nil
 }
@@ -131,7 +136,8 @@ func followToken(file string) (func() *access.Token, error) {
 	return access.FollowToken(func() (string, error) {
 		token, err := access.ReadToken(file)
 		if err == nil && len(token) < minTokenLength {
-			err = fmt.Errorf("the token in %s is shorter than %d characters: make one with `openssl rand -hex 32`", file, minTokenLength)
+			err = fmt.Errorf("the token in %s is shorter than %d characters: make one with `openssl rand -hex 32`",
+				file, minTokenLength)
 		}
 		return token, err
 	})

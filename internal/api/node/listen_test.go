@@ -29,7 +29,9 @@ func serve(t *testing.T, options ListenOptions) string {
 	t.Helper()
 	mux := http.NewServeMux()
 	mux.HandleFunc(StatusRoute, func(w http.ResponseWriter, _ *http.Request) { WriteJSON(w, Status{AgentID: "agent"}) })
-	mux.HandleFunc("/readyz", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "a reason", http.StatusServiceUnavailable) })
+	mux.HandleFunc("/readyz", func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "a reason", http.StatusServiceUnavailable)
+	})
 	mux.HandleFunc(HealthRoute, func(w http.ResponseWriter, _ *http.Request) {
 		// As the keeper's proxy does.
 		w.Header().Set("Content-Length", "3")
@@ -92,7 +94,9 @@ func codeOf(err error) int {
 }
 
 func TestCallsOverAUnixSocket(t *testing.T) {
-	c := client(t, serve(t, ListenOptions{Address: "unix://" + filepath.Join(t.TempDir(), strings.Repeat("d", 120), "admin.sock")}), access.Files{})
+	c := client(t,
+		serve(t, ListenOptions{Address: "unix://" + filepath.Join(t.TempDir(), strings.Repeat("d", 120), "admin.sock")}),
+		access.Files{})
 	if status, err := c.Status(t.Context()); status.AgentID != "agent" || err != nil {
 		t.Errorf("got %+v, %v", status, err)
 	}
@@ -118,8 +122,18 @@ func TestWhoIsAdmittedOverTCP(t *testing.T) {
 	foreignCert, foreignKey := otherCA.Issue("client")
 	token, wrong := tokenFile(t, testToken), tokenFile(t, testToken+"0")
 	plain := serve(t, ListenOptions{Address: "127.0.0.1:0", TokenFile: token})
-	mutual := serve(t, ListenOptions{Address: "127.0.0.1:0", CertFile: serverCert, KeyFile: serverKey, ClientCAFile: ca.File})
-	either := serve(t, ListenOptions{Address: "127.0.0.1:0", CertFile: serverCert, KeyFile: serverKey, ClientCAFile: ca.File, TokenFile: token})
+	mutual := serve(t,
+		ListenOptions{Address: "127.0.0.1:0", CertFile: serverCert, KeyFile: serverKey, ClientCAFile: ca.File})
+	either := serve(
+		t,
+		ListenOptions{
+			Address:      "127.0.0.1:0",
+			CertFile:     serverCert,
+			KeyFile:      serverKey,
+			ClientCAFile: ca.File,
+			TokenFile:    token,
+		},
+	)
 	for name, c := range map[string]struct {
 		address string
 		files   access.Files
@@ -170,7 +184,8 @@ func TestWebPagesAreRefusedEvenWithCredentials(t *testing.T) {
 		{"Origin", "null"}: 403, {"Sec-Fetch-Site", "cross-site"}: 403, {"Sec-Fetch-Site", "same-origin"}: 403,
 		{"Content-Type", "Text/Plain; charset=utf-8"}: 403, {"Sec-Fetch-Site", "none"}: 200, {"Content-Type", jsonType}: 200,
 	} {
-		if code, _ := send(t, address+StatusRoute, "Authorization", "Bearer "+testToken, header[0], header[1]); code != want {
+		if code, _ := send(t, address+StatusRoute, "Authorization", "Bearer "+testToken, header[0],
+			header[1]); code != want {
 			t.Errorf("%v: got %d; want %d", header, code, want)
 		}
 	}

@@ -47,7 +47,8 @@ func write(w http.ResponseWriter, code int, value any) {
 func ReadJSON(r *http.Request, value any) error {
 	err := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxRequestBytes)).Decode(value)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return Refusal(http.StatusRequestEntityTooLarge, "the request is larger than the limit of %d MiB", maxRequestBytes>>20)
+		return Refusal(http.StatusRequestEntityTooLarge, "the request is larger than the limit of %d MiB",
+			maxRequestBytes>>20)
 	}
 	if err != nil {
 		return Refusal(http.StatusBadRequest, "the request is not the JSON that this route takes: %w", err)

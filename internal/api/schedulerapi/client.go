@@ -62,7 +62,8 @@ func (c Client) Command(ctx context.Context, route string, target Target) (outco
 func (c Client) do(ctx context.Context, method, route string, request, reply any) error {
 	err := c.API.Do(ctx, method, route, request, reply)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w\nThe scheduler listens on a socket on %s: run this there as its user, or give stowage scheduler a TCP address with --listen",
+		return fmt.Errorf(
+			"%w\nThe scheduler listens on a socket on %s: run this there as its user, or give stowage scheduler a TCP address with --listen",
 			err, c.Framework.GetFrameworkInfo().GetHostname())
 	}
 	return err

@@ -36,7 +36,8 @@ func file(t *testing.T, text string) string {
 func headerAtLeader(t *testing.T, makeTransport func() (http.RoundTripper, error)) string {
 	t.Helper()
 	headers := make(chan string, 1)
-	leader := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { headers <- r.Header.Get("Authorization") }))
+	leader := httptest.NewServer(
+		http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { headers <- r.Header.Get("Authorization") }))
 	defer leader.Close()
 	follower := httptest.NewServer(http.RedirectHandler(leader.URL+"/api/v1", http.StatusTemporaryRedirect))
 	defer follower.Close()
@@ -55,8 +56,12 @@ func headerAtLeader(t *testing.T, makeTransport func() (http.RoundTripper, error
 }
 
 var credentialForms = []string{
-	`{"principal": "ops", "secret": "hunter:2"}`, `{"principal":"ops", "secret":"hunter:2"}`, "ops hunter:2\n", "\ufeffops\thunter:2\r\n",
-	`{"credentials": [{"principal": "ops", "secret": "hunter:2"}]}`, "principal: ops\nsecret: hunter:2\n",
+	`{"principal": "ops", "secret": "hunter:2"}`,
+	`{"principal":"ops", "secret":"hunter:2"}`,
+	"ops hunter:2\n",
+	"\ufeffops\thunter:2\r\n",
+	`{"credentials": [{"principal": "ops", "secret": "hunter:2"}]}`,
+	"principal: ops\nsecret: hunter:2\n",
 }
 
 func TestBasicCredentialsSurviveARedirect(t *testing.T) {
@@ -72,10 +77,13 @@ func TestBasicCredentialsSurviveARedirect(t *testing.T) {
 }
 
 func TestEachSecretGoesToItsOwnSide(t *testing.T) {
-	if got := headerAtLeader(t, Files{Token: file(t, "for-mesos\n"), AdminToken: file(t, "for-admin\r\n")}.Mesos); got != "Bearer for-mesos" {
+	if got := headerAtLeader(t,
+		Files{Token: file(t, "for-mesos\n"), AdminToken: file(t, "for-admin\r\n")}.Mesos); got != "Bearer for-mesos" {
 		t.Errorf("Mesos gets %q", got)
 	}
-	if got := headerAtLeader(t, func() (http.RoundTripper, error) { return Files{Credential: file(t, "ops hunter2")}.Admin("") }); got != "" {
+	if got := headerAtLeader(t, func() (http.RoundTripper, error) {
+		return Files{Credential: file(t, "ops hunter2")}.Admin("")
+	}); got != "" {
 		t.Errorf("the admin API gets %q", got)
 	}
 }
@@ -101,7 +109,11 @@ func TestOnlyMesosMayUseItsOldDefaultCiphers(t *testing.T) {
 	}
 	server := httptest.NewUnstartedServer(http.NotFoundHandler())
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	server.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, MaxVersion: tls.VersionTLS12, CipherSuites: []uint16{tls.TLS_RSA_WITH_AES_128_CBC_SHA}}
+	server.TLS = &tls.Config{
+		Certificates: []tls.Certificate{certificate},
+		MaxVersion:   tls.VersionTLS12,
+		CipherSuites: []uint16{tls.TLS_RSA_WITH_AES_128_CBC_SHA},
+	}
 	server.StartTLS()
 	defer server.Close()
 	for to, want := range map[peer]bool{toMesos: true, toAdmin: false} {
@@ -141,7 +153,9 @@ func TestAdminTokenNeverCrossesANetworkInTheClear(t *testing.T) {
 
 func TestContainerTokenIsSignedWithEveryByteOfTheKey(t *testing.T) {
 	const key = "key\x00\xff\n"
-	header := headerAtLeader(t, func() (http.RoundTripper, error) { return Files{}.Containers(file(t, key), "type-name--") })
+	header := headerAtLeader(t, func() (http.RoundTripper, error) {
+		return Files{}.Containers(file(t, key), "type-name--")
+	})
 	parts := strings.Split(strings.TrimPrefix(header, "Bearer "), ".")
 	mac := hmac.New(sha256.New, []byte(key))
 	mac.Write([]byte(parts[0] + "." + parts[1]))
@@ -169,7 +183,8 @@ func TestBadFilesAreNamedAndNeverQuoted(t *testing.T) {
 		"--key-file needs --cert-file": {Key: otherKey},
 		"does not match":               {Cert: cert, Key: otherKey},
 	} {
-		if _, err := files.Mesos(); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := files.Mesos(); err == nil || !strings.Contains(err.Error(), want) ||
+			strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v; want %q", err, want)
 		}
 	}
@@ -198,7 +213,8 @@ func FuzzParseCredential(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if c, err := parseCredential("f", text); err == nil && (c.Principal == "" || c.Secret == "" || strings.Contains(c.Principal, ":")) {
+		if c, err := parseCredential("f", text); err == nil &&
+			(c.Principal == "" || c.Secret == "" || strings.Contains(c.Principal, ":")) {
 			t.Errorf("accepted %+v", c)
 		}
 	})

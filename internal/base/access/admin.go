@@ -96,7 +96,8 @@ func (a *adminTransport) provingFor(token *Token) *http.Transport {
 	}
 	a.provedToken, a.proving = token, a.plain.Clone()
 	a.proving.DialContext = token.provingDialer(dialer.DialContext)
-	a.proving.DialTLSContext = token.provingDialer((&tls.Dialer{NetDialer: dialer, Config: a.proving.TLSClientConfig}).DialContext)
+	a.proving.DialTLSContext = token.provingDialer(
+		(&tls.Dialer{NetDialer: dialer, Config: a.proving.TLSClientConfig}).DialContext)
 	return a.proving
 }
 

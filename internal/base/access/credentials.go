@@ -50,7 +50,8 @@ func parseCredential(name, text string) (credential, error) {
 		return credential{}, fmt.Errorf("%s has a list of credentials and one beside it: keep just the one to use", name)
 	}
 	if len(file.Credentials) > 1 {
-		return credential{}, fmt.Errorf("%s holds %d credentials: give a file with just the one to use", name, len(file.Credentials))
+		return credential{}, fmt.Errorf("%s holds %d credentials: give a file with just the one to use",
+			name, len(file.Credentials))
 	}
 	if len(file.Credentials) == 1 {
 		file.credential = file.Credentials[0]

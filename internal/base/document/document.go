@@ -90,7 +90,8 @@ func ParseOne(name string, data []byte) (*Document, error) {
 		return nil, err
 	}
 	if len(roots) > 1 {
-		return nil, errorAt(name, positionOf(roots[1]), "", "a second document starts here, and this file may hold only one")
+		return nil, errorAt(name, positionOf(roots[1]), "",
+			"a second document starts here, and this file may hold only one")
 	}
 	return newDocument(name, roots[0])
 }

@@ -46,21 +46,24 @@ func utf16(text string, order unicode.Endianness, mark unicode.BOMPolicy) string
 }
 
 var spellings = map[string]string{
-	"JSON": cleanJSON, "YAML": cleanYAML,
-	"BOM":               "\ufeff" + cleanJSON,
-	"CRLF":              strings.ReplaceAll(cleanYAML, "\n", "\r\n"),
-	"CR":                strings.ReplaceAll(cleanYAML, "\n", "\r"),
-	"UTF-16LE":          utf16(cleanJSON, unicode.LittleEndian, unicode.UseBOM),
-	"UTF-16BE":          utf16(cleanYAML, unicode.BigEndian, unicode.UseBOM),
-	"x- keys":           "x-r: &r {type: dynamic, role: no}\n" + strings.Replace(cleanYAML, "{type: dynamic, role: no}", "*r", 1),
-	"one for a list":    strings.Replace(cleanYAML, "- {", "{", 1),
-	"!!str":             strings.Replace(cleanYAML, "1.10", "!!str 1.10", 1),
-	"JSON with #":       strings.Replace(cleanJSON, "}],", "}], # c", 1),
-	"camelCase":         strings.NewReplacer("default_r", "defaultR", "_path_e", "PathE").Replace(cleanJSON),
-	"tabs and escapes":  strings.NewReplacer("  ", "\t", "/é😀", `\/\u00e9\ud83d\ude00`).Replace(cleanJSON),
-	"comments, commas":  "// top\n" + strings.NewReplacer("}],", "},], /* a \"b\" */ // c", "true}}", "true,},},").Replace(cleanJSON),
-	"JSON after a ---":  "---\n" + cleanJSON,
-	"anchors and merge": strings.Replace(cleanYAML, "{type: dynamic, role: no}", "{<<: [&a {type: dynamic, role: x}, *a], role: no}", 1),
+	"JSON":             cleanJSON,
+	"YAML":             cleanYAML,
+	"BOM":              "\ufeff" + cleanJSON,
+	"CRLF":             strings.ReplaceAll(cleanYAML, "\n", "\r\n"),
+	"CR":               strings.ReplaceAll(cleanYAML, "\n", "\r"),
+	"UTF-16LE":         utf16(cleanJSON, unicode.LittleEndian, unicode.UseBOM),
+	"UTF-16BE":         utf16(cleanYAML, unicode.BigEndian, unicode.UseBOM),
+	"x- keys":          "x-r: &r {type: dynamic, role: no}\n" + strings.Replace(cleanYAML, "{type: dynamic, role: no}", "*r", 1),
+	"one for a list":   strings.Replace(cleanYAML, "- {", "{", 1),
+	"!!str":            strings.Replace(cleanYAML, "1.10", "!!str 1.10", 1),
+	"JSON with #":      strings.Replace(cleanJSON, "}],", "}], # c", 1),
+	"camelCase":        strings.NewReplacer("default_r", "defaultR", "_path_e", "PathE").Replace(cleanJSON),
+	"tabs and escapes": strings.NewReplacer("  ", "\t", "/é😀", `\/\u00e9\ud83d\ude00`).Replace(cleanJSON),
+	"comments, commas": "// top\n" + strings.NewReplacer("}],", "},], /* a \"b\" */ // c", "true}}", "true,},},").
+		Replace(cleanJSON),
+	"JSON after a ---": "---\n" + cleanJSON,
+	"anchors and merge": strings.Replace(cleanYAML, "{type: dynamic, role: no}",
+		"{<<: [&a {type: dynamic, role: x}, *a], role: no}", 1),
 }
 
 func decodeInfo(text string) (*mesos.ResourceProviderInfo, []string, error) {
@@ -152,7 +155,8 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestUnknownKeysSuggestTheNearest(t *testing.T) {
-	_, warnings, err := decodeInfo("type: t\nname: n\nreservations: []\nstorage:\n  plugin: {type: p, containrs: []}\n  zzz: 1")
+	_, warnings, err := decodeInfo(
+		"type: t\nname: n\nreservations: []\nstorage:\n  plugin: {type: p, containrs: []}\n  zzz: 1")
 	want := []string{
 		`f:3:1: unknown key "reservations"; did you mean "default_reservations"?`,
 		`f:5:21: storage.plugin: unknown key "containrs"; did you mean "containers"?`,
@@ -213,7 +217,8 @@ func decodeSample(text string) (sample, error) {
 }
 
 func TestDecodeStruct(t *testing.T) {
-	got, err := decodeSample("name: 007\ncount: 3.0\nport: '80'\nenabled: off\nsize: 1g\ngrace_period: 90s\nenv: {a_b: 1.10, aB: on}\nargs: [-v, 2]\nraw: {k: [1, '1', True, ~]}\ndefault:")
+	got, err := decodeSample(
+		"name: 007\ncount: 3.0\nport: '80'\nenabled: off\nsize: 1g\ngrace_period: 90s\nenv: {a_b: 1.10, aB: on}\nargs: [-v, 2]\nraw: {k: [1, '1', True, ~]}\ndefault:")
 	want := sample{
 		Common{"007"}, 3, 80, new(false), 1 << 30, 90 * time.Second, map[string]string{"a_b": "1.10", "aB": "on"},
 		[]string{"-v", "2"}, json.RawMessage(`{"k":[1,"1",true,null]}`), "kept",
@@ -238,7 +243,8 @@ func FuzzPrintedYAMLReadsBack(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		text = strings.ToValidUTF8(text, "")
-		printed, err := YAML(map[string]any{"args": []string{text}, "env": map[string]string{text: text}, "size": size.Bytes(1 << 30)})
+		printed, err := YAML(
+			map[string]any{"args": []string{text}, "env": map[string]string{text: text}, "size": size.Bytes(1 << 30)})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -88,7 +88,12 @@ func (d *decoder) field(n *yaml.Node, path string, m protoreflect.Message, field
 	}
 }
 
-func (d *decoder) protoValue(n *yaml.Node, path string, field protoreflect.FieldDescriptor, blank protoreflect.Value) (protoreflect.Value, error) {
+func (d *decoder) protoValue(
+	n *yaml.Node,
+	path string,
+	field protoreflect.FieldDescriptor,
+	blank protoreflect.Value,
+) (protoreflect.Value, error) {
 	switch field.Kind() {
 	case protoreflect.MessageKind:
 		return blank, d.message(n, path, blank.Message())
@@ -108,7 +113,11 @@ func (d *decoder) protoValue(n *yaml.Node, path string, field protoreflect.Field
 	}
 }
 
-func (d *decoder) enum(n *yaml.Node, path string, values protoreflect.EnumValueDescriptors) (protoreflect.EnumNumber, error) {
+func (d *decoder) enum(
+	n *yaml.Node,
+	path string,
+	values protoreflect.EnumValueDescriptors,
+) (protoreflect.EnumNumber, error) {
 	names := make([]string, values.Len())
 	for i := range names {
 		names[i] = string(values.Get(i).Name())

@@ -17,7 +17,8 @@ func Nearest(word string, known []string) string {
 	for _, name := range known {
 		folded := fold(name)
 		distance := levenshtein.ComputeDistance(word, folded)
-		if min(len(word), len(folded)) >= 4 && (strings.Contains(folded, strings.TrimSuffix(word, "s")) || strings.Contains(word, folded)) {
+		if min(len(word), len(folded)) >= 4 &&
+			(strings.Contains(folded, strings.TrimSuffix(word, "s")) || strings.Contains(word, folded)) {
 			distance = min(distance, 2)
 		}
 		if distance < least && distance < max(len(word), len(folded)) {

@@ -22,7 +22,8 @@ var (
 func parseYAML(name, text string) (roots []*yaml.Node, err error) {
 	if match := noBreakLayout.FindStringIndex(text); match != nil {
 		at := newCursor(text).at(match[1] - len("\u00a0"))
-		return nil, errorAt(name, at, "", "bad YAML: this is a no-break space (U+00A0), as web pages have them: type a plain one")
+		return nil, errorAt(name, at, "",
+			"bad YAML: this is a no-break space (U+00A0), as web pages have them: type a plain one")
 	}
 	if strings.HasPrefix(text, "```") {
 		return nil, errorAt(name, position{1, 1}, "", "this is a Markdown fence: remove the lines of backticks")

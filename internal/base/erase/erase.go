@@ -146,7 +146,8 @@ func openChild(parent int, name string) (*os.File, error) {
 // openEntry returns a handle that allows no I/O, so that opening a device or a pipe has no effect.
 func openEntry(parent int, name string, flags int) (int, error) {
 	flags |= unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC
-	handle, err := unix.Openat2(parent, name, &unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_SYMLINKS})
+	handle, err := unix.Openat2(parent, name,
+		&unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_SYMLINKS})
 	if errors.Is(err, unix.ENOSYS) {
 		// Before Linux 5.6 the caller's check for a mount point has to do.
 		handle, err = unix.Openat(parent, name, flags, 0)
@@ -179,7 +180,8 @@ func unprotectEntry(parent int, name string) {
 	}
 	defer unix.Close(handle)
 	var found unix.Stat_t
-	if unix.Fstat(handle, &found) != nil || found.Mode&unix.S_IFMT != unix.S_IFREG && found.Mode&unix.S_IFMT != unix.S_IFDIR {
+	if unix.Fstat(handle, &found) != nil ||
+		found.Mode&unix.S_IFMT != unix.S_IFREG && found.Mode&unix.S_IFMT != unix.S_IFDIR {
 		return
 	}
 	if opened, err := unix.Open(procPath(handle), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {

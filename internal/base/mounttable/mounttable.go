@@ -16,7 +16,8 @@ func Holder(table []*mountinfo.Info, path string) *mountinfo.Info {
 	found := &mountinfo.Info{}
 	for _, m := range table {
 		// Of two mounts on one point, the later hides the earlier.
-		if len(m.Mountpoint) >= len(found.Mountpoint) && strings.HasPrefix(path+"/", strings.TrimSuffix(m.Mountpoint, "/")+"/") {
+		if len(m.Mountpoint) >= len(found.Mountpoint) &&
+			strings.HasPrefix(path+"/", strings.TrimSuffix(m.Mountpoint, "/")+"/") {
 			found = m
 		}
 	}

@@ -32,15 +32,18 @@ func Parse(text string) (int64, error) {
 	case strings.HasPrefix(text, "-"):
 		return 0, fmt.Errorf("the size %q is negative", text)
 	case decimalComma.MatchString(text):
-		return 0, fmt.Errorf("the comma in the size %q is ambiguous: use a point for a fraction, and no separator for thousands", text)
+		return 0, fmt.Errorf(
+			"the comma in the size %q is ambiguous: use a point for a fraction, and no separator for thousands", text)
 	case parts == nil:
 		return 0, fmt.Errorf("%q is not a size: write a number and a unit, such as 512MiB or 1.5GB", text)
 	case parts[2] == "":
-		return 0, fmt.Errorf("the size %q is ambiguous without a unit: write %sMiB or %[2]sGiB, or %[2]sB for bytes", text, parts[1])
+		return 0, fmt.Errorf("the size %q is ambiguous without a unit: write %sMiB or %[2]sGiB, or %[2]sB for bytes",
+			text, parts[1])
 	}
 	unit, ok := unitBytes(parts[2])
 	if !ok {
-		return 0, fmt.Errorf("the size %q has the unknown unit %q: use B, KiB, MiB, GiB, TiB, or kB, MB, GB, TB", text, parts[2])
+		return 0, fmt.Errorf("the size %q has the unknown unit %q: use B, KiB, MiB, GiB, TiB, or kB, MB, GB, TB",
+			text, parts[2])
 	}
 	amount, ok := new(big.Rat).SetString(parts[1])
 	if !ok {

@@ -86,7 +86,8 @@ func (r *Run) Directory(path string) {
 		r.verdicts = append(r.verdicts, &Verdict{File: path, Kind: "Provider", Error: problem, Warnings: []string{}})
 	}
 	if len(snapshot.Configs)+len(snapshot.Problems) == 0 {
-		r.verdicts = append(r.verdicts, &Verdict{File: path, Warnings: []string{path + ": the directory holds no provider config"}})
+		r.verdicts = append(r.verdicts,
+			&Verdict{File: path, Warnings: []string{path + ": the directory holds no provider config"}})
 	}
 }
 
@@ -140,7 +141,9 @@ func (r *Run) compare() {
 			c.verdict.Error = c.Path + ": " + err.Error()
 		}
 		selected := slices.ContainsFunc(r.matrices, func(matrix profiles.Matrix) bool {
-			return slices.ContainsFunc(slices.Collect(maps.Values(matrix)), func(d profiles.Definition) bool { return d.Selects(c.Info) })
+			return slices.ContainsFunc(slices.Collect(maps.Values(matrix)), func(d profiles.Definition) bool {
+				return d.Selects(c.Info)
+			})
 		})
 		if len(r.matrices) > 0 && !selected {
 			warn("none of these profiles selects the provider, so it would offer no pool")

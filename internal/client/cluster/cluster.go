@@ -69,7 +69,8 @@ func (c *Cluster) Call(ctx context.Context, call *masterpb.Call) (*masterpb.Resp
 	case err == nil:
 		c.answered.Store(true)
 	case errors.Is(err, syscall.ECONNREFUSED):
-		return nil, fmt.Errorf("%w\nName your master with --master or STOWAGE_MASTER, or start one with: stowage standalone", err)
+		return nil, fmt.Errorf(
+			"%w\nName your master with --master or STOWAGE_MASTER, or start one with: stowage standalone", err)
 	case mesos.StatusOf(err) == http.StatusUnauthorized:
 		return nil, fmt.Errorf("%w\nThe master wants a principal and its secret: give them with --credential-file", err)
 	}
@@ -94,7 +95,8 @@ func (c *Cluster) worthRepeating(call *masterpb.Call, err error, waited time.Dur
 
 // Teardown removes a framework. See framework.Session.Teardown for when that is safe.
 func (c *Cluster) Teardown(ctx context.Context, id *mesos.FrameworkID) error {
-	_, err := c.Call(ctx, &masterpb.Call{Type: masterpb.Call_TEARDOWN.Enum(), Teardown: &masterpb.Call_Teardown{FrameworkId: id}})
+	_, err := c.Call(ctx,
+		&masterpb.Call{Type: masterpb.Call_TEARDOWN.Enum(), Teardown: &masterpb.Call_Teardown{FrameworkId: id}})
 	return err
 }
 

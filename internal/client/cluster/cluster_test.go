@@ -24,7 +24,13 @@ func (m lateMaster) RoundTrip(r *http.Request) (*http.Response, error) {
 func TestAMasterThatIsStartingGetsAMoment(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for delay, want := range map[time.Duration]error{500 * time.Millisecond: nil, 2 * time.Second: syscall.ECONNREFUSED} {
-			c, err := New(Options{Master: "master.example", StartPatience: time.Second, MesosTransport: lateMaster(time.Now().Add(delay))})
+			c, err := New(
+				Options{
+					Master:         "master.example",
+					StartPatience:  time.Second,
+					MesosTransport: lateMaster(time.Now().Add(delay)),
+				},
+			)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -34,13 +34,15 @@ func rankNamesakes(hosts []*Host) {
 	disks := Disks(hosts)
 	namesakes := map[roleAndName][]*mesos.Resource{}
 	for _, d := range disks {
-		if key := (roleAndName{d.OwnerRole(), framework.NameOf(d.Resource)}); key.name != "" && d.Hold().Reason != naming.Undelete {
+		if key := (roleAndName{d.OwnerRole(), framework.NameOf(d.Resource)}); key.name != "" &&
+			d.Hold().Reason != naming.Undelete {
 			namesakes[key] = append(namesakes[key], d.Resource)
 		}
 	}
 	for _, d := range disks {
 		// Another framework's volume is never set aside, and a bare reservation has no data to keep.
-		ours := framework.Labelled(d.Resource) && framework.StageOf(d.Resource) != framework.Reserved && d.Hold().Reason != naming.Undelete
+		ours := framework.Labelled(d.Resource) && framework.StageOf(d.Resource) != framework.Reserved &&
+			d.Hold().Reason != naming.Undelete
 		if ours && framework.Superseded(d.Resource, namesakes[roleAndName{d.OwnerRole(), framework.NameOf(d.Resource)}]) {
 			if d.Host.outranked == nil {
 				d.Host.outranked = map[VolumeKey]bool{}

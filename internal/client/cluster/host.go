@@ -46,11 +46,16 @@ func (c *Cluster) Hosts(ctx context.Context) ([]*Host, error) {
 	var hosts []*Host
 	for _, agent := range reply.GetGetAgents().GetAgents() {
 		host := &Host{
-			Info: agent.GetAgentInfo(), Connected: agent.GetActive() || agent.GetDeactivated(), Drained: agent.GetDeactivated(),
-			Total: upgraded(agent.GetTotalResources()), Allocated: upgraded(agent.GetAllocatedResources()), pid: agent.GetPid(),
+			Info:      agent.GetAgentInfo(),
+			Connected: agent.GetActive() || agent.GetDeactivated(),
+			Drained:   agent.GetDeactivated(),
+			Total:     upgraded(agent.GetTotalResources()),
+			Allocated: upgraded(agent.GetAllocatedResources()),
+			pid:       agent.GetPid(),
 		}
 		for _, p := range agent.GetResourceProviders() {
-			host.Providers = append(host.Providers, &Provider{Info: p.GetResourceProviderInfo(), Resources: upgraded(p.GetTotalResources())})
+			host.Providers = append(host.Providers,
+				&Provider{Info: p.GetResourceProviderInfo(), Resources: upgraded(p.GetTotalResources())})
 		}
 		slices.SortFunc(host.Providers, func(a, b *Provider) int { return cmp.Compare(a.Info.GetName(), b.Info.GetName()) })
 		hosts = append(hosts, host)

@@ -32,7 +32,8 @@ var (
 	// ErrNoAdmin means that nothing points to stowage serve on a host.
 	ErrNoAdmin = errors.New("no admin address is known")
 	// ErrAdminElsewhere means that a host's admin API can be reached only on that host.
-	ErrAdminElsewhere = errors.New("the admin API is a socket on another machine: run the command there, or give stowage serve a TCP address with --listen")
+	ErrAdminElsewhere = errors.New(
+		"the admin API is a socket on another machine: run the command there, or give stowage serve a TCP address with --listen")
 )
 
 // Node is a host's admin API, with the status that it gave when it was found.
@@ -192,7 +193,12 @@ func Answered[T any](answers []Answer[T], warn Warn) (good []Answer[T]) {
 }
 
 // Ask puts a question to the admin API of each host, in parallel. The answers are in the order of the hosts.
-func Ask[T any](ctx context.Context, c *Cluster, hosts []*Host, question func(context.Context, *node.Client) (T, error)) []Answer[T] {
+func Ask[T any](
+	ctx context.Context,
+	c *Cluster,
+	hosts []*Host,
+	question func(context.Context, *node.Client) (T, error),
+) []Answer[T] {
 	return Each(hosts, func(host *Host) (none T, _ error) {
 		client, err := c.Admin(ctx, host)
 		if err != nil {
@@ -220,7 +226,9 @@ func Each[T any](hosts []*Host, visit func(*Host) (T, error)) []Answer[T] {
 
 // MakesBlocks reports whether a profile is for raw devices. Only a host's admin API can tell; without it the answer is no.
 func (c *Cluster) MakesBlocks(ctx context.Context, host *Host, profile string) bool {
-	return slices.ContainsFunc(c.ProfilesOf(ctx, host), func(p node.Profile) bool { return p.Name == profile && p.Access == "block" })
+	return slices.ContainsFunc(c.ProfilesOf(ctx, host), func(p node.Profile) bool {
+		return p.Name == profile && p.Access == "block"
+	})
 }
 
 // ProfilesOf returns the profiles in force on a host, or none if its admin API is out of reach.

@@ -19,7 +19,11 @@ func serveStatus(t *testing.T, agentID string) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { node.WriteJSON(w, node.Status{AgentID: agentID}) })}
+	server := &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			node.WriteJSON(w, node.Status{AgentID: agentID})
+		}),
+	}
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { _ = server.Close() })
 	return socketScheme + path

@@ -86,13 +86,20 @@ func unlisted(host *Host, status node.Status) (absences []Absence) {
 		})
 		switch {
 		case i < 0:
-			absences = append(absences, Absence{Provider: p.Name, Reason: "is down (" + cmp.Or(p.Reason, "the master has not heard of it yet") + ")"})
+			absences = append(
+				absences,
+				Absence{
+					Provider: p.Name,
+					Reason:   "is down (" + cmp.Or(p.Reason, "the master has not heard of it yet") + ")",
+				},
+			)
 		case len(host.Providers[i].Resources) == 0 && (!p.Ready || p.Volumes > 0):
 			absences = append(absences, Absence{Provider: p.Name, Reason: "has not reported its disks"})
 		}
 	}
 	for _, key := range status.Unconfigured {
-		absences = append(absences, Absence{Provider: key, Reason: "is down, and its config may be one that cannot be read"})
+		absences = append(absences,
+			Absence{Provider: key, Reason: "is down, and its config may be one that cannot be read"})
 	}
 	if len(host.Providers) == 0 && len(status.Providers) == 0 && (status.Worker.CrashLoop || len(status.Problems) > 0) {
 		absences = append(absences, Absence{Reason: "has no provider running, because stowage serve cannot start one"})
@@ -105,13 +112,16 @@ func traces(host *Host, pluginContainers []string) (absences []Absence) {
 	listed := map[string]bool{}
 	for _, p := range host.Providers {
 		listed[p.Info.GetId().GetValue()] = true
-		pluginContainers = slices.DeleteFunc(pluginContainers, func(id string) bool { return strings.HasPrefix(id, p.Info.ContainerPrefix()) })
+		pluginContainers = slices.DeleteFunc(pluginContainers, func(id string) bool {
+			return strings.HasPrefix(id, p.Info.ContainerPrefix())
+		})
 		if len(p.Resources) == 0 {
 			absences = append(absences, Absence{Provider: p.Info.GetName(), Reason: "has not reported its disks"})
 		}
 	}
 	if len(pluginContainers) > 0 {
-		return append(absences, Absence{Reason: fmt.Sprintf("runs the plugin %s, whose provider is down", pluginContainers[0])})
+		return append(absences,
+			Absence{Reason: fmt.Sprintf("runs the plugin %s, whose provider is down", pluginContainers[0])})
 	}
 	for _, r := range host.Allocated {
 		if r.GetProviderId() != nil && !listed[r.GetProviderId().GetValue()] {
@@ -130,10 +140,19 @@ func (c *Cluster) pluginContainers(ctx context.Context, host *Host) (ids []strin
 		return nil
 	}
 	reply := &agentpb.Response{}
-	_ = agent.Call(ctx, &agentpb.Call{Type: agentpb.Call_GET_CONTAINERS.Enum(), GetContainers: &agentpb.Call_GetContainers{ShowStandalone: new(true)}}, reply)
+	_ = agent.Call(
+		ctx,
+		&agentpb.Call{
+			Type:          agentpb.Call_GET_CONTAINERS.Enum(),
+			GetContainers: &agentpb.Call_GetContainers{ShowStandalone: new(true)},
+		},
+		reply,
+	)
 	for _, container := range reply.GetGetContainers().GetContainers() {
 		// Such an ID ends with the CSI services that the container offers.
-		if id := container.GetContainerId().GetValue(); container.GetFrameworkId() == nil && strings.HasSuffix(id, "_SERVICE") {
+		if id := container.GetContainerId().
+			GetValue(); container.GetFrameworkId() == nil &&
+			strings.HasSuffix(id, "_SERVICE") {
 			ids = append(ids, id)
 		}
 	}

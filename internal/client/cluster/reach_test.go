@@ -18,8 +18,16 @@ func diskOf(provider, volumeID string) *mesos.Resource {
 }
 
 func hostWith(disks ...*mesos.Resource) *Host {
-	info := &mesos.ResourceProviderInfo{Id: &mesos.ResourceProviderID{Value: new("p1")}, Type: new("org.rp"), Name: new("local")}
-	return &Host{ID: &mesos.AgentID{Value: new("now")}, Connected: true, Providers: []*Provider{{Info: info, Resources: disks}}}
+	info := &mesos.ResourceProviderInfo{
+		Id:   &mesos.ResourceProviderID{Value: new("p1")},
+		Type: new("org.rp"),
+		Name: new("local"),
+	}
+	return &Host{
+		ID:        &mesos.AgentID{Value: new("now")},
+		Connected: true,
+		Providers: []*Provider{{Info: info, Resources: disks}},
+	}
 }
 
 func TestWhichProvidersAreOutOfReach(t *testing.T) {
@@ -47,7 +55,8 @@ func TestWhichProvidersAreOutOfReach(t *testing.T) {
 		"stray task":              {traces(busy, nil), "has a task on a disk"},
 		"starting":                {traces(hostWith(), nil), "has not reported its disks"},
 	} {
-		if (len(test.got) == 0) != (test.want == "") || len(test.got) > 1 || !strings.Contains(fmt.Sprint(test.got), test.want) {
+		if (len(test.got) == 0) != (test.want == "") || len(test.got) > 1 ||
+			!strings.Contains(fmt.Sprint(test.got), test.want) {
 			t.Errorf("%s: got %v, want %q", name, test.got, test.want)
 		}
 	}
@@ -55,9 +64,13 @@ func TestWhichProvidersAreOutOfReach(t *testing.T) {
 
 func TestAnAgentWhoseVolumesAreInSightHasReturned(t *testing.T) {
 	task := func(agent, volumeID string) *mesos.Task {
-		return &mesos.Task{AgentId: &mesos.AgentID{Value: &agent}, Resources: []*mesos.Resource{mesos.Scalar("cpus", 1), diskOf("p0", volumeID)}}
+		return &mesos.Task{
+			AgentId:   &mesos.AgentID{Value: &agent},
+			Resources: []*mesos.Resource{mesos.Scalar("cpus", 1), diskOf("p0", volumeID)},
+		}
 	}
-	got := returnedAgents([]*Host{hostWith(diskOf("p1", "a"))}, []*mesos.Task{task("before", "a"), task("lost", "b"), task("now", "a")})
+	got := returnedAgents([]*Host{hostWith(diskOf("p1", "a"))},
+		[]*mesos.Task{task("before", "a"), task("lost", "b"), task("now", "a")})
 	if len(got) != 1 || !got["before"] {
 		t.Errorf("got %v", got)
 	}

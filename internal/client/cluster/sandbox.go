@@ -40,7 +40,12 @@ type SandboxFile struct {
 }
 
 // SandboxFile returns a reader, at its start, for a file such as stdout.
-func (c *Cluster) SandboxFile(host *Host, frameworkID *mesos.FrameworkID, task *mesos.TaskID, name string) (*SandboxFile, error) {
+func (c *Cluster) SandboxFile(
+	host *Host,
+	frameworkID *mesos.FrameworkID,
+	task *mesos.TaskID,
+	name string,
+) (*SandboxFile, error) {
 	agent, err := c.Agent(host)
 	if err != nil {
 		return nil, err

@@ -26,8 +26,11 @@ const (
 // It leaves out one that is known to have come back, among hosts, under a new ID.
 func (c *Cluster) Unreachable(ctx context.Context, hosts []*Host) ([]Absence, error) {
 	// The registry is large and rarely has such an agent, so the count comes first.
-	reply, err := c.Call(ctx, &masterpb.Call{Type: masterpb.Call_GET_METRICS.Enum(), GetMetrics: &masterpb.Call_GetMetrics{}})
-	if !slices.ContainsFunc(reply.GetGetMetrics().GetMetrics(), func(m *mesos.Metric) bool { return m.GetName() == unreachableMetric && m.GetValue() > 0 }) {
+	reply, err := c.Call(ctx,
+		&masterpb.Call{Type: masterpb.Call_GET_METRICS.Enum(), GetMetrics: &masterpb.Call_GetMetrics{}})
+	if !slices.ContainsFunc(reply.GetGetMetrics().GetMetrics(), func(m *mesos.Metric) bool {
+		return m.GetName() == unreachableMetric && m.GetValue() > 0
+	}) {
 		return nil, err
 	}
 	ids, err := c.unreachableIDs(ctx)
@@ -37,7 +40,8 @@ func (c *Cluster) Unreachable(ctx context.Context, hosts []*Host) ([]Absence, er
 	if reply, err = c.get(ctx, masterpb.Call_GET_TASKS); err != nil {
 		return nil, err
 	}
-	returned := returnedAgents(hosts, slices.Concat(reply.GetGetTasks().GetUnreachableTasks(), reply.GetGetTasks().GetCompletedTasks()))
+	returned := returnedAgents(hosts,
+		slices.Concat(reply.GetGetTasks().GetUnreachableTasks(), reply.GetGetTasks().GetCompletedTasks()))
 	var absences []Absence
 	for _, id := range ids {
 		if !returned[id] {
@@ -59,7 +63,9 @@ func returnedAgents(hosts []*Host, tasks []*mesos.Task) map[string]bool {
 	returned := map[string]bool{}
 	for _, task := range tasks {
 		for _, r := range task.GetResources() {
-			if now, then := agentOf[volume{r.Source().GetVendor(), r.VolumeID(), naming.Of(r)}], task.GetAgentId().GetValue(); now != "" && now != then {
+			if now, then := agentOf[volume{r.Source().GetVendor(), r.VolumeID(), naming.Of(r)}], task.GetAgentId().
+				GetValue(); now != "" &&
+				now != then {
 				returned[then] = true
 			}
 		}
@@ -76,7 +82,8 @@ func (c *Cluster) unreachableIDs(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	response, err := cmp.Or[http.RoundTripper](c.options.MesosTransport, &http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	response, err := cmp.Or[http.RoundTripper](c.options.MesosTransport,
+		&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}
@@ -115,5 +122,7 @@ func (c *Cluster) leaderURL(ctx context.Context) (string, error) {
 
 // MarkGoneCommand is the shell command that tells the master that an agent will never come back under its ID.
 func (c *Cluster) MarkGoneCommand(agentID string) string {
-	return fmt.Sprintf(`curl -L %s/api/v1 -H 'Content-Type: application/json' -d '{"type":"MARK_AGENT_GONE","mark_agent_gone":{"agent_id":{"value":%q}}}'`, c.Master.URL(), agentID)
+	return fmt.Sprintf(
+		`curl -L %s/api/v1 -H 'Content-Type: application/json' -d '{"type":"MARK_AGENT_GONE","mark_agent_gone":{"agent_id":{"value":%q}}}'`,
+		c.Master.URL(), agentID)
 }

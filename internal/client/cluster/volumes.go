@@ -100,9 +100,19 @@ func percentUsed(used, free *int64) int {
 func Describe(d Disk) Volume {
 	source := d.Source()
 	v := Volume{
-		Name: cmp.Or(framework.NameOf(d.Resource), naming.Of(d.Resource)), Hold: d.Hold(), Host: d.Host.Name, Profile: source.GetProfile(), Size: d.Bytes(),
-		ID: d.VolumeID(), Type: source.GetType().String(), Role: naming.Reservation(d.Resource).GetRole(), AgentID: d.Host.ID.GetValue(),
-		Provider: d.Provider.Info.GetName(), ProviderID: d.GetProviderId().GetValue(), Plugin: source.GetVendor(), Metadata: source.GetMetadata().Map(),
+		Name:       cmp.Or(framework.NameOf(d.Resource), naming.Of(d.Resource)),
+		Hold:       d.Hold(),
+		Host:       d.Host.Name,
+		Profile:    source.GetProfile(),
+		Size:       d.Bytes(),
+		ID:         d.VolumeID(),
+		Type:       source.GetType().String(),
+		Role:       naming.Reservation(d.Resource).GetRole(),
+		AgentID:    d.Host.ID.GetValue(),
+		Provider:   d.Provider.Info.GetName(),
+		ProviderID: d.GetProviderId().GetValue(),
+		Plugin:     source.GetVendor(),
+		Metadata:   source.GetMetadata().Map(),
 	}
 	if d.InTrash() {
 		v.Deleted, v.Expires = v.Hold.Since, v.Hold.Until
@@ -126,7 +136,9 @@ func Describe(d Disk) Volume {
 
 // Volumes describes those of the disks that are volumes or have a name, sorted by name, the unnamed last.
 func (c *Cluster) Volumes(ctx context.Context, disks []Disk) ([]Volume, error) {
-	disks = slices.DeleteFunc(slices.Clone(disks), func(d Disk) bool { return d.VolumeID() == "" && !framework.Labelled(d.Resource) })
+	disks = slices.DeleteFunc(slices.Clone(disks), func(d Disk) bool {
+		return d.VolumeID() == "" && !framework.Labelled(d.Resource)
+	})
 	tasks, err := c.Tasks(ctx)
 	if err != nil {
 		return nil, err
@@ -154,7 +166,8 @@ func (c *Cluster) Volumes(ctx context.Context, disks []Disk) ([]Volume, error) {
 	}
 	const last = "\xff"
 	slices.SortFunc(volumes, func(a, b Volume) int {
-		return cmp.Or(cmp.Compare(cmp.Or(a.Name, last), cmp.Or(b.Name, last)), cmp.Compare(a.Host, b.Host), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(cmp.Or(a.Name, last), cmp.Or(b.Name, last)), cmp.Compare(a.Host, b.Host),
+			cmp.Compare(a.ID, b.ID))
 	})
 	return volumes, nil
 }
@@ -207,7 +220,9 @@ func (c *Cluster) volumesOn(ctx context.Context, host *Host) ([]node.Volume, err
 	}
 	volumes, err := admin.Volumes(ctx)
 	for i, v := range volumes {
-		if slices.ContainsFunc(admin.Greeting.Providers, func(p node.Provider) bool { return p.ID == v.ProviderID && !p.Plugin.Ready }) {
+		if slices.ContainsFunc(admin.Greeting.Providers, func(p node.Provider) bool {
+			return p.ID == v.ProviderID && !p.Plugin.Ready
+		}) {
 			volumes[i].Problem = cmp.Or(v.Problem, PluginNotReady)
 		}
 	}
@@ -264,7 +279,8 @@ func Pools(hosts []*Host) []Pool {
 		pools = append(pools, *pool)
 	}
 	slices.SortFunc(pools, func(a, b Pool) int {
-		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Profile, b.Profile), cmp.Compare(a.Role, b.Role))
+		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Provider, b.Provider),
+			cmp.Compare(a.Profile, b.Profile), cmp.Compare(a.Role, b.Role))
 	})
 	return pools
 }

@@ -14,19 +14,35 @@ import (
 )
 
 // ask returns what each host has, or why it did not say.
-func ask(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host, refresh bool) []cluster.Answer[[]deviceapi.Device] {
-	return cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (devices []deviceapi.Device, err error) {
-		if refresh {
-			err = client.Do(ctx, http.MethodPost, deviceapi.RefreshRoute, nil, &devices)
-		} else {
-			err = client.Get(ctx, deviceapi.DevicesRoute, &devices)
-		}
-		return devices, err
-	})
+func ask(
+	ctx context.Context,
+	c *cluster.Cluster,
+	hosts []*cluster.Host,
+	refresh bool,
+) []cluster.Answer[[]deviceapi.Device] {
+	return cluster.Ask(
+		ctx,
+		c,
+		hosts,
+		func(ctx context.Context, client *node.Client) (devices []deviceapi.Device, err error) {
+			if refresh {
+				err = client.Do(ctx, http.MethodPost, deviceapi.RefreshRoute, nil, &devices)
+			} else {
+				err = client.Get(ctx, deviceapi.DevicesRoute, &devices)
+			}
+			return devices, err
+		},
+	)
 }
 
 // List returns the devices of the named host, which must answer, or else of all hosts that do.
-func List(ctx context.Context, c *cluster.Cluster, host string, refresh bool, warn cluster.Warn) ([]deviceapi.Device, error) {
+func List(
+	ctx context.Context,
+	c *cluster.Cluster,
+	host string,
+	refresh bool,
+	warn cluster.Warn,
+) ([]deviceapi.Device, error) {
 	hosts, err := c.HostsNamed(ctx, host)
 	if err != nil {
 		return nil, err
@@ -79,14 +95,27 @@ type Request interface {
 }
 
 // Send makes a request to one of deviceapi's routes.
-func Send[R Request](ctx context.Context, c *cluster.Cluster, host *cluster.Host, route string, request R) (deviceapi.Outcome, error) {
+func Send[R Request](
+	ctx context.Context,
+	c *cluster.Cluster,
+	host *cluster.Host,
+	route string,
+	request R,
+) (deviceapi.Outcome, error) {
 	var outcome deviceapi.Outcome
 	err := post(ctx, c, host, route, request, &outcome)
 	return outcome, err
 }
 
 // post sends a request to one host. If the host refuses, the error is its message without the HTTP status.
-func post[Body, Reply any](ctx context.Context, c *cluster.Cluster, host *cluster.Host, route string, request Body, reply *Reply) error {
+func post[Body, Reply any](
+	ctx context.Context,
+	c *cluster.Cluster,
+	host *cluster.Host,
+	route string,
+	request Body,
+	reply *Reply,
+) error {
 	client, err := c.Admin(ctx, host)
 	if err == nil {
 		err = client.Do(ctx, http.MethodPost, route, request, reply)

@@ -44,13 +44,19 @@ func Apply(ctx context.Context, c *cluster.Cluster, specs []drivegroup.Spec, dry
 		return nil, err
 	}
 	send := func(dryRun bool) []cluster.Answer[[]deviceapi.Applied] {
-		return cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (applied []deviceapi.Applied, err error) {
-			err = client.Do(ctx, http.MethodPost, deviceapi.GroupsRoute, deviceapi.Application{Specs: specs, DryRun: dryRun}, &applied)
-			if err == nil && len(applied) != len(specs) {
-				err = fmt.Errorf("answered for %d of %d drive groups", len(applied), len(specs))
-			}
-			return applied, err
-		})
+		return cluster.Ask(
+			ctx,
+			c,
+			hosts,
+			func(ctx context.Context, client *node.Client) (applied []deviceapi.Applied, err error) {
+				err = client.Do(ctx, http.MethodPost, deviceapi.GroupsRoute,
+					deviceapi.Application{Specs: specs, DryRun: dryRun}, &applied)
+				if err == nil && len(applied) != len(specs) {
+					err = fmt.Errorf("answered for %d of %d drive groups", len(applied), len(specs))
+				}
+				return applied, err
+			},
+		)
 	}
 	answers := send(true)
 	reached := false
@@ -61,7 +67,8 @@ func Apply(ctx context.Context, c *cluster.Cluster, specs []drivegroup.Spec, dry
 		reached = reached || answer.Err == nil
 	}
 	if !reached {
-		return nil, errors.Join(errors.New("no host's admin API answered, and drive groups are kept there"), unanswered(answers))
+		return nil, errors.Join(errors.New("no host's admin API answered, and drive groups are kept there"),
+			unanswered(answers))
 	}
 	if !dryRun {
 		answers = send(false)
@@ -114,14 +121,21 @@ func gather(spec drivegroup.Spec, i int, answers []cluster.Answer[[]deviceapi.Ap
 // Groups returns the drive groups by name, with the devices of all hosts added up. The error names the hosts that
 // did not answer; the groups of the others come with it.
 func Groups(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host) ([]deviceapi.Group, error) {
-	answers := cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (groups []deviceapi.Group, err error) {
-		err = client.Get(ctx, deviceapi.GroupsRoute, &groups)
-		return groups, err
-	})
+	answers := cluster.Ask(
+		ctx,
+		c,
+		hosts,
+		func(ctx context.Context, client *node.Client) (groups []deviceapi.Group, err error) {
+			err = client.Get(ctx, deviceapi.GroupsRoute, &groups)
+			return groups, err
+		},
+	)
 	var groups []deviceapi.Group
 	for _, answer := range answers {
 		for _, group := range answer.Value {
-			i, found := slices.BinarySearchFunc(groups, group, func(a, b deviceapi.Group) int { return strings.Compare(a.Spec.Name, b.Spec.Name) })
+			i, found := slices.BinarySearchFunc(groups, group, func(a, b deviceapi.Group) int {
+				return strings.Compare(a.Spec.Name, b.Spec.Name)
+			})
 			if !found {
 				groups = slices.Insert(groups, i, group)
 				continue
@@ -135,13 +149,18 @@ func Groups(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host) ([]d
 
 // Remove takes a drive group off every host. Its claims and their data stay. The message is empty if no host had it.
 func Remove(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host, name string) (message string, err error) {
-	answers := cluster.Ask(ctx, c, hosts, func(ctx context.Context, client *node.Client) (removed *deviceapi.Group, err error) {
-		err = client.Do(ctx, http.MethodDelete, deviceapi.GroupsRoute+"/"+url.PathEscape(name), nil, &removed)
-		if refusal, ok := errors.AsType[*node.StatusError](err); ok && refusal.Code == http.StatusNotFound {
-			return nil, nil
-		}
-		return removed, err
-	})
+	answers := cluster.Ask(
+		ctx,
+		c,
+		hosts,
+		func(ctx context.Context, client *node.Client) (removed *deviceapi.Group, err error) {
+			err = client.Do(ctx, http.MethodDelete, deviceapi.GroupsRoute+"/"+url.PathEscape(name), nil, &removed)
+			if refusal, ok := errors.AsType[*node.StatusError](err); ok && refusal.Code == http.StatusNotFound {
+				return nil, nil
+			}
+			return removed, err
+		},
+	)
 	kept := 0
 	for _, answer := range answers {
 		if answer.Value != nil {

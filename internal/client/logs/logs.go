@@ -119,7 +119,8 @@ func (r *Reader) latestTask(ctx context.Context) (*mesos.Task, error) {
 		live = r.own(f, ended)
 	}
 	if len(live) == 0 {
-		return nil, fmt.Errorf("the master knows no such task of %s; stowage ps lists the members, and what each is waiting for", r.name)
+		return nil, fmt.Errorf(
+			"the master knows no such task of %s; stowage ps lists the members, and what each is waiting for", r.name)
 	}
 	return slices.MaxFunc(live, func(a, b *mesos.Task) int { return spec.StartOf(a).Compare(spec.StartOf(b)) }), nil
 }
@@ -127,6 +128,7 @@ func (r *Reader) latestTask(ctx context.Context) (*mesos.Task, error) {
 func (r *Reader) own(f *cluster.Framework, tasks []*mesos.Task) []*mesos.Task {
 	return slices.DeleteFunc(tasks, func(task *mesos.Task) bool {
 		service, _, _ := spec.SplitMember(task.GetName())
-		return task.GetFrameworkId().GetValue() != f.GetFrameworkInfo().GetId().GetValue() || task.GetName() != r.name && service != r.name
+		return task.GetFrameworkId().GetValue() != f.GetFrameworkInfo().GetId().GetValue() ||
+			task.GetName() != r.name && service != r.name
 	})
 }

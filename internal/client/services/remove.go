@@ -42,13 +42,16 @@ func (c Client) Find(ctx context.Context, name, kind string) (status.Service, er
 	}
 	switch {
 	case len(found) > 1:
-		return status.Service{}, fmt.Errorf("%s is both a %s and a %s: choose with --kind", name, found[0].Kind, found[1].Kind)
+		return status.Service{}, fmt.Errorf("%s is both a %s and a %s: choose with --kind",
+			name, found[0].Kind, found[1].Kind)
 	case schedulerErr != nil && len(found) == 1:
-		return status.Service{}, fmt.Errorf("%w\nIf the drive group %s is meant, add --kind %s", schedulerErr, name, status.KindDriveGroup)
+		return status.Service{}, fmt.Errorf("%w\nIf the drive group %s is meant, add --kind %s",
+			schedulerErr, name, status.KindDriveGroup)
 	case schedulerErr != nil:
 		return status.Service{}, schedulerErr
 	case len(found) == 0:
-		return status.Service{}, errlist.Of(fmt.Errorf("there is no service %q%s", name, document.Suggest(name, names)), hostsErr)
+		return status.Service{}, errlist.Of(fmt.Errorf("there is no service %q%s", name, document.Suggest(name, names)),
+			hostsErr)
 	}
 	return found[0], nil
 }

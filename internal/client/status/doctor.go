@@ -44,7 +44,8 @@ type examination struct {
 }
 
 func (e *examination) report(check string, level Level, message, remedy string) {
-	e.findings = append(e.findings, Finding{Host: e.Host.Name, Check: check, Level: level, Message: message, Remedy: remedy})
+	e.findings = append(e.findings,
+		Finding{Host: e.Host.Name, Check: check, Level: level, Message: message, Remedy: remedy})
 }
 
 // otherwise reports that all is well, unless the check has found something.
@@ -81,10 +82,14 @@ func Examine(ctx context.Context, c *cluster.Cluster, surveys []Survey) []Findin
 		}
 	}
 	if len(hosts) == 0 {
-		return []Finding{{
-			Check: "providers", Level: Error, Message: "no host has a provider",
-			Remedy: "start stowage serve beside an agent; if it runs, pass its admin address with --admin to learn why it has not subscribed",
-		}}
+		return []Finding{
+			{
+				Check:   "providers",
+				Level:   Error,
+				Message: "no host has a provider",
+				Remedy:  "start stowage serve beside an agent; if it runs, pass its admin address with --admin to learn why it has not subscribed",
+			},
+		}
 	}
 	findings := examineUnreachable(ctx, c)
 	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]Finding, error) {
@@ -107,26 +112,34 @@ func Examine(ctx context.Context, c *cluster.Cluster, surveys []Survey) []Findin
 func (e *examination) agent(ctx context.Context) {
 	const check = "agent"
 	if e.Unlisted {
-		e.report(check, Error, "the master lists no agent for this admin API, or could not be asked", "check that the agent runs and has registered with this master, and the --agent of stowage serve")
+		e.report(check, Error, "the master lists no agent for this admin API, or could not be asked",
+			"check that the agent runs and has registered with this master, and the --agent of stowage serve")
 		return
 	}
 	if !e.Host.Connected {
-		e.report(check, Error, "the agent is not connected to the master", "start the agent, or mend the network between it and the master")
+		e.report(check, Error, "the agent is not connected to the master",
+			"start the agent, or mend the network between it and the master")
 		return
 	}
 	if e.Host.Drained {
 		e.report(check, Warning, "the host is drained, so nothing on it is offered", "stowage resume "+e.Host.Name)
 	}
 	if disk := lostTrackOf(e.Host); disk != nil {
-		e.report(check, Error, "the master's records disagree about "+disk.Describe()+": a framework was removed while its operation on that was pending",
-			fmt.Sprintf("once the operation has ended: stowage drain %s, restart stowage serve, stowage resume %[1]s", e.Host.Name))
+		e.report(
+			check,
+			Error,
+			"the master's records disagree about "+disk.Describe()+": a framework was removed while its operation on that was pending",
+			fmt.Sprintf("once the operation has ended: stowage drain %s, restart stowage serve, stowage resume %[1]s",
+				e.Host.Name),
+		)
 	}
 	agent, err := e.cluster.Agent(e.Host)
 	if err == nil {
 		err = agent.Call(ctx, &agentpb.Call{Type: agentpb.Call_GET_HEALTH.Enum()}, nil)
 	}
 	if err != nil {
-		e.report(check, Warning, "the agent cannot be reached from here: "+err.Error(), "open the agent's port to this machine; run and logs read a task's output through it")
+		e.report(check, Warning, "the agent cannot be reached from here: "+err.Error(),
+			"open the agent's port to this machine; run and logs read a task's output through it")
 	}
 	e.otherwise(check, "connected to the master, and reachable")
 }
@@ -157,9 +170,11 @@ func (e *examination) providers() {
 		case p.Plugin != nil && repeats(p.Reason, *p.Plugin):
 			e.report(check, Error, subject+"it waits for its plugin", "mend the plugin first")
 		case p.State == Unknown:
-			e.report(check, Warning, subject+p.Reason, "open the host's admin port to this machine, or run this on the host; if it does not answer there either, "+readTheLog)
+			e.report(check, Warning, subject+p.Reason,
+				"open the host's admin port to this machine, or run this on the host; if it does not answer there either, "+readTheLog)
 		case !p.Ready && e.NodeErr != nil:
-			e.report(check, Error, subject+p.Reason, "start stowage serve on the host (systemctl start stowage); if it runs, "+readTheLog)
+			e.report(check, Error, subject+p.Reason,
+				"start stowage serve on the host (systemctl start stowage); if it runs, "+readTheLog)
 		case !p.Ready:
 			e.report(check, Error, subject+p.Reason, readTheLog)
 		case p.Plugin == nil:
@@ -176,7 +191,13 @@ func (e *examination) providers() {
 		}
 	}
 	if worker := e.Node.Greeting.Worker; worker.Crashes > 0 && !worker.CrashLoop {
-		e.report(check, Warning, fmt.Sprintf("the providers' process was restarted after %d crashes; the last: %s", worker.Crashes, worker.LastExit), readTheLog)
+		e.report(
+			check,
+			Warning,
+			fmt.Sprintf("the providers' process was restarted after %d crashes; the last: %s",
+				worker.Crashes, worker.LastExit),
+			readTheLog,
+		)
 	}
 }
 
@@ -196,7 +217,14 @@ func examineUnreachable(ctx context.Context, c *cluster.Cluster) (findings []Fin
 	}
 	absences, err := c.Unreachable(ctx, hosts)
 	if err != nil {
-		return []Finding{{Check: check, Level: Warning, Message: err.Error(), Remedy: "let this principal read the master's metrics and registry; until then a new name needs --force"}}
+		return []Finding{
+			{
+				Check:   check,
+				Level:   Warning,
+				Message: err.Error(),
+				Remedy:  "let this principal read the master's metrics and registry; until then a new name needs --force",
+			},
+		}
 	}
 	for _, absence := range absences {
 		findings = append(findings, Finding{
@@ -216,11 +244,17 @@ func (e *examination) node(ctx context.Context) {
 		e.profiles(ctx)
 		e.mounts(ctx)
 	case cluster.Denied(e.NodeErr):
-		e.report("admin", Skipped, "plugins, profiles and mounts were not checked: "+e.NodeErr.Error(), "run this as the user of stowage serve, or pass --admin-token-file")
+		e.report("admin",
+			Skipped, "plugins, profiles and mounts were not checked: "+e.NodeErr.Error(),
+			"run this as the user of stowage serve, or pass --admin-token-file")
 	case errors.Is(e.NodeErr, cluster.ErrAdminElsewhere):
-		e.report("admin", Skipped, "plugins, profiles and mounts were not checked: the admin API is a socket on that host", "run stowage doctor there, or give stowage serve a TCP address with --listen")
+		e.report("admin",
+			Skipped, "plugins, profiles and mounts were not checked: the admin API is a socket on that host",
+			"run stowage doctor there, or give stowage serve a TCP address with --listen")
 	default:
-		e.report("admin", Skipped, "plugins, profiles and mounts were not checked: "+e.NodeErr.Error(), "start stowage serve on the host, or name its admin API with --admin")
+		e.report("admin",
+			Skipped, "plugins, profiles and mounts were not checked: "+e.NodeErr.Error(),
+			"start stowage serve on the host, or name its admin API with --admin")
 	}
 }
 
@@ -233,7 +267,8 @@ func (e *examination) plugins() {
 		case p.Plugin.Unasked:
 			e.report("plugins", Skipped, subject+": "+p.Plugin.Reason, "mend the provider first")
 		default:
-			e.report("plugins", Error, subject+": "+cmp.Or(p.Plugin.Reason, "it is not ready"),
+			e.report("plugins",
+				Error, subject+": "+cmp.Or(p.Plugin.Reason, "it is not ready"),
 				"do what the plugin asks, such as mounting a missing pool's disk; if it does not answer, check the plugin's command or endpoint in the provider's config, and read stderr in its container's sandbox")
 		}
 	}
@@ -268,8 +303,13 @@ func (e *examination) profiles(ctx context.Context) {
 	}
 	for _, p := range e.Node.Greeting.Providers {
 		if !selected[p.Name] && !selected[p.Type+"."+p.Name] {
-			e.report(check, Warning, "no profile selects "+p.Name+", so it has no pool",
-				fmt.Sprintf("add a profile whose csi_plugin_type_selector is %s to the document that --profiles names", p.Plugin.Type))
+			e.report(
+				check,
+				Warning,
+				"no profile selects "+p.Name+", so it has no pool",
+				fmt.Sprintf("add a profile whose csi_plugin_type_selector is %s to the document that --profiles names",
+					p.Plugin.Type),
+			)
 		}
 	}
 	e.otherwise(check, fmt.Sprintf("%d in force", len(profiles)))

@@ -39,7 +39,8 @@ func Exports(services []schedulerapi.Service) []Export {
 			}
 			if len(server.Ports) > 0 && server.Host != "" {
 				export.Port = server.Ports[0]
-				export.Mount = fmt.Sprintf("mount -t nfs4 -o port=%d %s:%s /mnt/%s", export.Port, mountHost(settings.Bind, server.Host), export.Path, export.Volume)
+				export.Mount = fmt.Sprintf("mount -t nfs4 -o port=%d %s:%s /mnt/%s",
+					export.Port, mountHost(settings.Bind, server.Host), export.Path, export.Volume)
 			}
 			exports = append(exports, export)
 		}

@@ -23,12 +23,20 @@ import (
 )
 
 func soundSurvey() Survey {
-	info := &mesos.ResourceProviderInfo{Id: &mesos.ResourceProviderID{Value: new("id")}, Name: new("local"), Attributes: []*mesos.Attribute{
-		{Name: new(node.Attribute), Text: &mesos.Value_Text{Value: new("unix:///admin.sock")}},
-	}}
+	info := &mesos.ResourceProviderInfo{
+		Id:   &mesos.ResourceProviderID{Value: new("id")},
+		Name: new("local"),
+		Attributes: []*mesos.Attribute{
+			{Name: new(node.Attribute), Text: &mesos.Value_Text{Value: new("unix:///admin.sock")}},
+		},
+	}
 	return Survey{
 		Host: &cluster.Host{Name: "h", Connected: true, Providers: []*cluster.Provider{{Info: info}}},
-		Node: cluster.Node{Greeting: node.Status{Providers: []node.Provider{{Name: "local", ID: "id", Ready: true, Plugin: node.Plugin{Ready: true}}}}},
+		Node: cluster.Node{
+			Greeting: node.Status{
+				Providers: []node.Provider{{Name: "local", ID: "id", Ready: true, Plugin: node.Plugin{Ready: true}}},
+			},
+		},
 	}
 }
 
@@ -55,7 +63,8 @@ func TestWhyAProviderIsNotReady(t *testing.T) {
 	} {
 		s := soundSurvey()
 		test.change(&s)
-		if rows := s.Providers(); len(rows) != 1 || rows[0].Ready != (test.reason == "") || !strings.Contains(rows[0].Reason, test.reason) {
+		if rows := s.Providers(); len(rows) != 1 || rows[0].Ready != (test.reason == "") ||
+			!strings.Contains(rows[0].Reason, test.reason) {
 			t.Errorf("%s: got %+v, want the reason %q", name, rows, test.reason)
 		}
 	}
@@ -67,9 +76,26 @@ func TestWhyAProviderIsNotReady(t *testing.T) {
 func TestEachLeakHasItsRemedy(t *testing.T) {
 	now := time.Now()
 	earlier := now.Add(-time.Hour)
-	sound := cluster.Volume{Name: "v", Host: "h", ID: "1", Role: "storage", State: cluster.StateAvailable, Health: cluster.Healthy}
-	trashed := cluster.Volume{Name: "v", Role: "storage", State: cluster.StateTrash, Hold: naming.Hold{Reason: naming.Trash, Since: earlier, Until: now}}
-	deleting := cluster.Volume{Name: "v", Role: "storage", State: cluster.StateRemoving, Hold: naming.Hold{Reason: naming.Delete, Since: now}}
+	sound := cluster.Volume{
+		Name:   "v",
+		Host:   "h",
+		ID:     "1",
+		Role:   "storage",
+		State:  cluster.StateAvailable,
+		Health: cluster.Healthy,
+	}
+	trashed := cluster.Volume{
+		Name:  "v",
+		Role:  "storage",
+		State: cluster.StateTrash,
+		Hold:  naming.Hold{Reason: naming.Trash, Since: earlier, Until: now},
+	}
+	deleting := cluster.Volume{
+		Name:  "v",
+		Role:  "storage",
+		State: cluster.StateRemoving,
+		Hold:  naming.Hold{Reason: naming.Delete, Since: now},
+	}
 	for remedy, volume := range map[string]cluster.Volume{
 		"stowage volume rm half --role team":                         {Name: "half", Role: "team/volumes", State: cluster.StateIncomplete},
 		"stowage volume import old 2 --host h":                       {ID: "2", Host: "h", FormerName: "old", State: cluster.StateImportable},
@@ -88,7 +114,8 @@ func TestEachLeakHasItsRemedy(t *testing.T) {
 		"":                                                           {Name: "busy", State: cluster.StateCreating},
 	} {
 		findings := judgeVolumes(framework.Owner{Role: "storage"}, []cluster.Volume{sound, trashed, deleting, volume}, now)
-		if len(findings) != 1 || (findings[0].Level == OK) != (remedy == "") || !strings.Contains(findings[0].Remedy, remedy) {
+		if len(findings) != 1 || (findings[0].Level == OK) != (remedy == "") ||
+			!strings.Contains(findings[0].Remedy, remedy) {
 			t.Errorf("%+v gives %+v, want the remedy %q", volume, findings, remedy)
 		}
 	}
@@ -98,7 +125,9 @@ func TestAProblemGetsTheRemedyOfItsTopicWhateverItsText(t *testing.T) {
 	e := &examination{Survey: soundSurvey()}
 	e.Node.Greeting.AddProblems(node.TopicConfigs, "/etc/stowage/providers/high-profile.json:1:1: bad JSON")
 	e.Node.Greeting.Problems = append(e.Node.Greeting.Problems, "claimed device of an older host")
-	if e.problems(); len(e.findings) != 2 || e.findings[0].Check != "configs" || e.findings[0].Remedy != remedies[node.TopicConfigs] || e.findings[1].Remedy != readTheLog {
+	if e.problems(); len(e.findings) != 2 || e.findings[0].Check != "configs" ||
+		e.findings[0].Remedy != remedies[node.TopicConfigs] ||
+		e.findings[1].Remedy != readTheLog {
 		t.Errorf("got %+v", e.findings)
 	}
 }
@@ -126,10 +155,16 @@ func TestAVolumeIsJudgedByWhateverRunsOut(t *testing.T) {
 		"outgrown":             {3000, 0, 1, 99, Error, "outgrown"},
 	} {
 		v := cluster.Volume{
-			Name: "brim", Size: 1024, Used: &test.used, Available: &test.available, InodesUsed: &test.inodesUsed, InodesFree: &test.inodesFree,
+			Name:       "brim",
+			Size:       1024,
+			Used:       &test.used,
+			Available:  &test.available,
+			InodesUsed: &test.inodesUsed,
+			InodesFree: &test.inodesFree,
 		}
 		got := judgeVolumes(framework.Owner{}, []cluster.Volume{v}, time.Now())
-		if len(got) != 1 || got[0].Level != test.level || !strings.Contains(got[0].Message, test.says) || test.level != OK && !strings.Contains(got[0].Message, "brim") {
+		if len(got) != 1 || got[0].Level != test.level || !strings.Contains(got[0].Message, test.says) ||
+			test.level != OK && !strings.Contains(got[0].Message, "brim") {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
@@ -149,7 +184,8 @@ func TestOnlyAMemberThatIsStuckIsAnError(t *testing.T) {
 		levels = append(levels, f.Level)
 	}
 	rows := TroubleRows(findings)
-	if !slices.Equal(levels, []Level{OK, Error, Error, Warning}) || len(rows) != 2 || !strings.Contains(rows[0].Reason, "db-0 is in a crash loop: it exited with 1") {
+	if !slices.Equal(levels, []Level{OK, Error, Error, Warning}) || len(rows) != 2 ||
+		!strings.Contains(rows[0].Reason, "db-0 is in a crash loop: it exited with 1") {
 		t.Errorf("the findings are %+v, and the rows %+v", findings, rows)
 	}
 }
@@ -179,7 +215,8 @@ func TestAMountInAPrivateNamespaceIsFound(t *testing.T) {
 	testenv.NeedRoot(t)
 	workDir := t.TempDir()
 	hidden, plain := filepath.Join(workDir, "hidden"), filepath.Join(workDir, "plain")
-	provider := exec.CommandContext(t.Context(), "sh", "-c", `mkdir "$1" "$2" && mount -t tmpfs none "$1" && echo && exec sleep 600`, "sh", hidden, plain)
+	provider := exec.CommandContext(t.Context(), "sh", "-c",
+		`mkdir "$1" "$2" && mount -t tmpfs none "$1" && echo && exec sleep 600`, "sh", hidden, plain)
 	provider.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	output, err := provider.StdoutPipe()
 	if err = errors.Join(err, provider.Start()); err != nil {

@@ -72,7 +72,13 @@ func Daemons(ctx context.Context, c *cluster.Cluster, service, hostName string, 
 }
 
 // withDaemons lists every service but the drive groups.
-func withDaemons(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host, whole bool, warn cluster.Warn) ([]Service, error) {
+func withDaemons(
+	ctx context.Context,
+	c *cluster.Cluster,
+	hosts []*cluster.Host,
+	whole bool,
+	warn cluster.Warn,
+) ([]Service, error) {
 	nodes := Nodes(Take(ctx, c, hosts))
 	client, err := c.Scheduler(ctx)
 	var scheduled []schedulerapi.Service
@@ -86,7 +92,9 @@ func withDaemons(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host,
 	}
 	for _, service := range scheduled {
 		if service.Restored {
-			warn("the spec of %s comes from a backup or an old store: nothing of it is stopped, updated or deleted until you apply its current spec", service.Name)
+			warn(
+				"the spec of %s comes from a backup or an old store: nothing of it is stopped, updated or deleted until you apply its current spec",
+				service.Name)
 		}
 	}
 	own := append(Scheduled(scheduled), Scheduler(client.Framework, err))

@@ -27,12 +27,18 @@ func (e *examination) mounts(ctx context.Context) {
 	}
 	differences, err := e.compareViews(ctx)
 	if err != nil {
-		e.report(check, Skipped, "the agent's mounts could not be compared with the provider's: "+err.Error(), "run stowage doctor as root, outside any container")
+		e.report(check, Skipped, "the agent's mounts could not be compared with the provider's: "+err.Error(),
+			"run stowage doctor as root, outside any container")
 		return
 	}
 	for _, difference := range differences {
-		e.report(check, Error, difference, "run stowage serve in the agent's mount namespace (no PrivateMounts, PrivateTmp or ProtectSystem in its unit), "+
-			"or share the state directory between them with rshared propagation")
+		e.report(
+			check,
+			Error,
+			difference,
+			"run stowage serve in the agent's mount namespace (no PrivateMounts, PrivateTmp or ProtectSystem in its unit), "+
+				"or share the state directory between them with rshared propagation",
+		)
 	}
 	e.otherwise(check, "the agent sees the provider's mounts")
 }
@@ -109,7 +115,12 @@ func differences(agent, provider int, workDir string, volumes []string) ([]strin
 	var found []string
 	// Plugins mount in the agent's namespace or in the provider's; the other must receive what they do.
 	if !receives(agentTags, providerTags) && !receives(providerTags, agentTags) {
-		found = append(found, fmt.Sprintf("the agent and the provider are in different mount namespaces, and mounts under %s do not pass between them", mountDir))
+		found = append(
+			found,
+			fmt.Sprintf(
+				"the agent and the provider are in different mount namespaces, and mounts under %s do not pass between them",
+				mountDir),
+		)
 	}
 	for _, path := range volumes {
 		if same, _ := sameFile(agent, provider, filepath.Join("root", path)); !same {

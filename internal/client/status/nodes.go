@@ -44,7 +44,9 @@ func Nodes(surveys []Survey) []Service {
 func (n nodeServices) addProvider(survey Survey, row Provider) {
 	provider := Daemon{Host: row.Host, Status: schedulerapi.Running, Reason: row.Reason, Version: row.Version}
 	known := survey.Node.Greeting.Providers
-	if i := slices.IndexFunc(known, func(p node.Provider) bool { return p.Type == row.Type && p.Name == row.Name }); i >= 0 {
+	if i := slices.IndexFunc(known, func(p node.Provider) bool {
+		return p.Type == row.Type && p.Name == row.Name
+	}); i >= 0 {
 		provider.Started = known[i].Started
 	}
 	switch {
@@ -62,7 +64,9 @@ func (n nodeServices) addProvider(survey Survey, row Provider) {
 
 	plugin := Daemon{Host: row.Host, Status: Unknown, Reason: "only the host's admin API can tell"}
 	pluginType := ""
-	if i := slices.IndexFunc(survey.Host.Providers, func(p *cluster.Provider) bool { return p.Info.GetId().GetValue() == row.ID }); i >= 0 {
+	if i := slices.IndexFunc(survey.Host.Providers, func(p *cluster.Provider) bool {
+		return p.Info.GetId().GetValue() == row.ID
+	}); i >= 0 {
 		pluginType = survey.Host.Providers[i].Info.GetStorage().GetPlugin().GetType()
 	}
 	if p := row.Plugin; p != nil {

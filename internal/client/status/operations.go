@@ -16,7 +16,13 @@ type Operation struct {
 }
 
 // Operations returns the pending and recent operations of the named host, or of all hosts, oldest first.
-func Operations(ctx context.Context, c *cluster.Cluster, host string, onlyFailed bool, warn cluster.Warn) ([]Operation, error) {
+func Operations(
+	ctx context.Context,
+	c *cluster.Cluster,
+	host string,
+	onlyFailed bool,
+	warn cluster.Warn,
+) ([]Operation, error) {
 	hosts, err := c.HostsNamed(ctx, host)
 	if err != nil {
 		return nil, err
@@ -26,7 +32,8 @@ func Operations(ctx context.Context, c *cluster.Cluster, host string, onlyFailed
 	}
 	answers := cluster.Answered(cluster.Ask(ctx, c, hosts, ask), warn)
 	if len(answers) == 0 {
-		return nil, errors.New("only admin APIs know the history of operations, and none could be reached; name one with --admin")
+		return nil, errors.New(
+			"only admin APIs know the history of operations, and none could be reached; name one with --admin")
 	}
 	var items []Operation
 	for _, answer := range answers {

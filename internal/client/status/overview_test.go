@@ -26,24 +26,37 @@ func wantCounts(t *testing.T, services []Service, want ...string) {
 
 func TestRunningCountsOnlyWhatRunsNowForThatService(t *testing.T) {
 	set := func(name string, statuses ...string) schedulerapi.Service {
-		service := schedulerapi.Service{Name: name, Spec: &spec.Service{StatefulSet: &spec.StatefulSet{Name: name, Replicas: len(statuses)}}}
+		service := schedulerapi.Service{
+			Name: name,
+			Spec: &spec.Service{StatefulSet: &spec.StatefulSet{Name: name, Replicas: len(statuses)}},
+		}
 		for _, status := range statuses {
 			service.Members = append(service.Members, schedulerapi.Member{Status: status})
 		}
 		return service
 	}
 	wantCounts(t, Scheduled([]schedulerapi.Service{
-		set("db", schedulerapi.Running, schedulerapi.Starting, schedulerapi.Unhealthy, schedulerapi.Unreachable, schedulerapi.Stopping, schedulerapi.Waiting), set("db2", schedulerapi.Running, schedulerapi.Running),
+		set("db",
+			schedulerapi.Running, schedulerapi.Starting, schedulerapi.Unhealthy, schedulerapi.Unreachable,
+			schedulerapi.Stopping, schedulerapi.Waiting),
+		set("db2", schedulerapi.Running, schedulerapi.Running),
 	}), "StatefulSet db 1/6", "StatefulSet db2 2/2")
 }
 
 func TestProvidersAndPluginsAreCountedOverHosts(t *testing.T) {
 	host := func(name string, connected, pluginReady bool) Survey {
-		provider := node.Provider{Name: "local", ID: name, Ready: true, Plugin: node.Plugin{Type: "lvm", Ready: pluginReady}}
+		provider := node.Provider{
+			Name:   "local",
+			ID:     name,
+			Ready:  true,
+			Plugin: node.Plugin{Type: "lvm", Ready: pluginReady},
+		}
 		listed := &cluster.Provider{Info: &mesos.ResourceProviderInfo{Id: &mesos.ResourceProviderID{Value: &name}}}
 		return Survey{
 			Host: &cluster.Host{Name: name, Connected: connected, Providers: []*cluster.Provider{listed}},
-			Node: cluster.Node{Greeting: node.Status{Providers: []node.Provider{provider}, Problems: []string{"a bad file"}}},
+			Node: cluster.Node{
+				Greeting: node.Status{Providers: []node.Provider{provider}, Problems: []string{"a bad file"}},
+			},
 		}
 	}
 	down := Survey{Host: &cluster.Host{Name: "d", Connected: true}, NodeErr: fmt.Errorf("refused")}
@@ -55,12 +68,18 @@ func TestProvidersAndPluginsAreCountedOverHosts(t *testing.T) {
 func TestTheMasterAloneShowsMembersWithTasks(t *testing.T) {
 	task := func(name, frameworkID, agent, service string) *mesos.Task {
 		return &mesos.Task{
-			Name: &name, FrameworkId: &mesos.FrameworkID{Value: &frameworkID}, AgentId: &mesos.AgentID{Value: &agent},
-			State: mesos.TaskState_TASK_RUNNING.Enum(), Labels: mesos.LabelsOf(map[string]string{framework.ServiceLabel: service}),
+			Name:        &name,
+			FrameworkId: &mesos.FrameworkID{Value: &frameworkID},
+			AgentId:     &mesos.AgentID{Value: &agent},
+			State:       mesos.TaskState_TASK_RUNNING.Enum(),
+			Labels:      mesos.LabelsOf(map[string]string{framework.ServiceLabel: service}),
 		}
 	}
 	scheduler := &cluster.Framework{FrameworkInfo: &mesos.FrameworkInfo{Id: &mesos.FrameworkID{Value: new("ours")}}}
-	hosts := []*cluster.Host{{ID: &mesos.AgentID{Value: new("up")}, Connected: true}, {ID: &mesos.AgentID{Value: new("away")}}}
+	hosts := []*cluster.Host{
+		{ID: &mesos.AgentID{Value: new("up")}, Connected: true},
+		{ID: &mesos.AgentID{Value: new("away")}},
+	}
 	wantCounts(t, FromTasks(scheduler, []*mesos.Task{
 		task("db-0", "ours", "up", "stateful set db"), task("db-1", "ours", "away", "stateful set db"),
 		task("db-2", "theirs", "up", ""), task("shared-0", "ours", "up", "NFS server shared"),

@@ -40,7 +40,8 @@ func mergeProfiles(answers []cluster.Answer[[]node.Profile]) []Profile {
 		}
 		for _, p := range profiles {
 			i := slices.IndexFunc(items, func(item Profile) bool {
-				return item.Name == p.Name && item.Access == p.Access && item.FSType == p.FSType && item.Mode == p.Mode && maps.Equal(item.Parameters, p.Parameters)
+				return item.Name == p.Name && item.Access == p.Access && item.FSType == p.FSType && item.Mode == p.Mode &&
+					maps.Equal(item.Parameters, p.Parameters)
 			})
 			if i < 0 {
 				i, items = len(items), append(items, Profile{Profile: p})

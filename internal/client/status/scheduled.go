@@ -18,8 +18,19 @@ import (
 // Scheduler describes the scheduler itself. The error is why its API did not answer, if it did not.
 func Scheduler(f *cluster.Framework, err error) Service {
 	info := f.GetFrameworkInfo()
-	service := Service{Name: "stowage.scheduler", Kind: KindScheduler, Size: 1, Placement: info.GetHostname(), Created: timeOf(f.GetRegisteredTime())}
-	daemon := Daemon{Name: service.Name, Host: info.GetHostname(), Status: schedulerapi.Running, Version: info.GetLabels().Get(schedulerapi.VersionLabel)}
+	service := Service{
+		Name:      "stowage.scheduler",
+		Kind:      KindScheduler,
+		Size:      1,
+		Placement: info.GetHostname(),
+		Created:   timeOf(f.GetRegisteredTime()),
+	}
+	daemon := Daemon{
+		Name:    service.Name,
+		Host:    info.GetHostname(),
+		Status:  schedulerapi.Running,
+		Version: info.GetLabels().Get(schedulerapi.VersionLabel),
+	}
 	if errors.Is(err, schedulerapi.ErrSchedulerDown) {
 		daemon.Status, daemon.Reason = Down, err.Error()
 	} else {
@@ -71,13 +82,19 @@ func FromTasks(f *cluster.Framework, tasks []*mesos.Task, hosts []*cluster.Host)
 		service := byName[name]
 		service.Name, service.Kind = name, spec.KindStatefulSet
 		daemon := Daemon{
-			Name: task.GetName(), Status: schedulerapi.Unreachable, TaskID: task.GetTaskId().GetValue(), Version: task.GetDiscovery().GetVersion(),
-			Started: spec.StartOf(task), Ports: spec.PortsOf(task),
+			Name:    task.GetName(),
+			Status:  schedulerapi.Unreachable,
+			TaskID:  task.GetTaskId().GetValue(),
+			Version: task.GetDiscovery().GetVersion(),
+			Started: spec.StartOf(task),
+			Ports:   spec.PortsOf(task),
 		}
 		if strings.HasPrefix(task.GetLabels().Get(framework.ServiceLabel), spec.KindNFS) {
 			service.Kind, daemon.Ports = spec.KindNFS, daemon.Ports[:min(1, len(daemon.Ports))]
 		}
-		if i := slices.IndexFunc(hosts, func(h *cluster.Host) bool { return h.ID.GetValue() == task.GetAgentId().GetValue() }); i >= 0 {
+		if i := slices.IndexFunc(hosts, func(h *cluster.Host) bool {
+			return h.ID.GetValue() == task.GetAgentId().GetValue()
+		}); i >= 0 {
 			if daemon.Host = hosts[i].Name; hosts[i].Connected {
 				daemon.Status = statusOf(task)
 			}

@@ -43,8 +43,11 @@ func ExamineServices(ctx context.Context, c *cluster.Cluster, surveys []Survey, 
 // start again.
 func examineAbsentScheduler(ctx context.Context, c *cluster.Cluster, f *cluster.Framework) Finding {
 	finding := Finding{
-		Host: f.GetFrameworkInfo().GetHostname(), Check: servicesCheck, Level: Error,
-		Message: schedulerapi.ErrSchedulerDown.Error(), Remedy: "start stowage scheduler; until then no member is started again",
+		Host:    f.GetFrameworkInfo().GetHostname(),
+		Check:   servicesCheck,
+		Level:   Error,
+		Message: schedulerapi.ErrSchedulerDown.Error(),
+		Remedy:  "start stowage scheduler; until then no member is started again",
 	}
 	if tasks, err := c.Tasks(ctx); err == nil && len(FromTasks(f, tasks, nil)) == 0 {
 		finding.Level = Warning
@@ -64,7 +67,8 @@ func judgeServices(services []schedulerapi.Service) (findings []Finding) {
 		for _, m := range service.Members {
 			if level, message, remedy := judgeMember(service.Name, m); level != OK {
 				message = strings.TrimSuffix(fmt.Sprintf("%s %s: %s", m.Name, message, m.Reason), ": ")
-				findings = append(findings, Finding{Host: m.Host, Check: servicesCheck, Level: level, Message: message, Remedy: remedy})
+				findings = append(findings,
+					Finding{Host: m.Host, Check: servicesCheck, Level: level, Message: message, Remedy: remedy})
 			}
 		}
 		if len(findings) == before {

@@ -117,7 +117,9 @@ func (s Survey) Providers() []Provider {
 			Name: p.Name, Type: p.Type, ID: p.ID, Volumes: p.Volumes, Warnings: slices.Clone(p.Warnings),
 			Version: status.Version, Worker: &status.Worker, Plugin: &p.Plugin,
 		}
-		listed := slices.ContainsFunc(s.Host.Providers, func(m *cluster.Provider) bool { return m.Info.GetId().GetValue() == p.ID })
+		listed := slices.ContainsFunc(s.Host.Providers, func(m *cluster.Provider) bool {
+			return m.Info.GetId().GetValue() == p.ID
+		})
 		switch {
 		case !p.Ready:
 			row.Reason = cmp.Or(p.Reason, p.Plugin.Reason, "it is starting")
@@ -156,10 +158,12 @@ func (s Survey) Providers() []Provider {
 			}
 		}
 		if w := row.Worker; w != nil && w.Crashes > 0 && !w.CrashLoop {
-			row.Warnings = append(row.Warnings, fmt.Sprintf("its process was restarted after %d crashes; the last: %s", w.Crashes, w.LastExit))
+			row.Warnings = append(row.Warnings,
+				fmt.Sprintf("its process was restarted after %d crashes; the last: %s", w.Crashes, w.LastExit))
 		}
 		if s.Host.Drained {
-			row.Warnings = append(row.Warnings, "the host is drained, so nothing on it is offered until: stowage resume "+s.Host.Name)
+			row.Warnings = append(row.Warnings,
+				"the host is drained, so nothing on it is offered until: stowage resume "+s.Host.Name)
 		}
 	}
 	return rows
@@ -200,7 +204,8 @@ func (s Survey) whyNoProvider() string {
 func (s Survey) hostTrouble() string {
 	switch worker := s.Node.Greeting.Worker; {
 	case worker.CrashLoop:
-		return fmt.Sprintf("the providers' process is in a crash loop, after %d crashes; the last: %s", worker.Crashes, worker.LastExit)
+		return fmt.Sprintf("the providers' process is in a crash loop, after %d crashes; the last: %s",
+			worker.Crashes, worker.LastExit)
 	case !s.Unlisted && !s.Host.Connected:
 		return "the agent is not connected to the master"
 	default:

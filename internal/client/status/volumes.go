@@ -23,7 +23,14 @@ const (
 func examineVolumes(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host) []Finding {
 	volumes, err := c.Volumes(ctx, cluster.Disks(hosts))
 	if err != nil {
-		return []Finding{{Check: volumesCheck, Level: Skipped, Message: err.Error(), Remedy: "run stowage doctor again when the master answers"}}
+		return []Finding{
+			{
+				Check:   volumesCheck,
+				Level:   Skipped,
+				Message: err.Error(),
+				Remedy:  "run stowage doctor again when the master answers",
+			},
+		}
 	}
 	return judgeVolumes(c.Owner, volumes, time.Now())
 }
@@ -50,8 +57,16 @@ func judgeVolumes(owner framework.Owner, volumes []cluster.Volume, now time.Time
 		}
 		if v.Name != "" && v.Hold.Reason == "" && v.State != cluster.StateSuperseded {
 			if other, twice := placeOf[v.Name+j.roleFlag]; twice {
-				j.report(Warning, fmt.Sprintf("remove the one that you do not need: stowage volume rm %s --host HOST --provider PROVIDER%s", v.Name, j.roleFlag),
-					"%s of provider %s is also the name of a volume of %s", v.Name, v.Provider, other)
+				j.report(
+					Warning,
+					fmt.Sprintf(
+						"remove the one that you do not need: stowage volume rm %s --host HOST --provider PROVIDER%s",
+						v.Name, j.roleFlag),
+					"%s of provider %s is also the name of a volume of %s",
+					v.Name,
+					v.Provider,
+					other,
+				)
 			}
 			placeOf[v.Name+j.roleFlag] = "provider " + v.Provider + " on " + v.Host
 		}
@@ -59,7 +74,10 @@ func judgeVolumes(owner framework.Owner, volumes []cluster.Volume, now time.Time
 	}
 	if unchecked > 0 {
 		findings = append(findings, Finding{
-			Check: volumesCheck, Level: Skipped, Message: fmt.Sprintf("%d cannot be used or checked while their plugin is not ready", unchecked), Remedy: "mend the plugin first",
+			Check:   volumesCheck,
+			Level:   Skipped,
+			Message: fmt.Sprintf("%d cannot be used or checked while their plugin is not ready", unchecked),
+			Remedy:  "mend the plugin first",
 		})
 	}
 	if len(findings) > 0 {
@@ -81,7 +99,8 @@ type judgement struct {
 }
 
 func (j *judgement) report(level Level, remedy, format string, args ...any) {
-	j.findings = append(j.findings, Finding{Host: j.Host, Check: volumesCheck, Level: level, Message: fmt.Sprintf(format, args...), Remedy: remedy})
+	j.findings = append(j.findings,
+		Finding{Host: j.Host, Check: volumesCheck, Level: level, Message: fmt.Sprintf(format, args...), Remedy: remedy})
 }
 
 func (j *judgement) title() string { return strings.TrimSpace(j.Name + " (" + j.ID + ")") }
@@ -97,15 +116,19 @@ func (j *judgement) judgeHold(now time.Time) bool {
 	case hold.Reason == naming.Withheld && j.sick():
 		j.report(Error, "end that process; the volume then comes back by itself", "%s is withheld: %s", j.title(), j.Health)
 	case hold.Reason == naming.Withheld:
-		j.report(Warning, "if it stays so, run stowage doctor on the host, which names the process to end", "%s is withheld until no process from before has it open", j.title())
+		j.report(Warning, "if it stays so, run stowage doctor on the host, which names the process to end",
+			"%s is withheld until no process from before has it open", j.title())
 	case hold.Reason == naming.Purge && j.sick():
-		j.report(Error, "end the process or mend the fault that is named; the provider keeps trying", "%s cannot be erased: %s", j.title(), j.Health)
+		j.report(Error, "end the process or mend the fault that is named; the provider keeps trying",
+			"%s cannot be erased: %s", j.title(), j.Health)
 	case hold.Reason == naming.Purge && waited > erasePatience:
-		j.report(Warning, "zeroing a large disk can take hours; otherwise "+checkProvider, "%s is still being erased", j.title())
+		j.report(Warning, "zeroing a large disk can take hours; otherwise "+checkProvider, "%s is still being erased",
+			j.title())
 	case (hold.Reason == naming.Delete || hold.Reason == naming.Undelete) && waited > requestPatience:
 		j.report(Error, checkProvider, "the request to %s %s has not been carried out", hold.Reason, j.title())
 	case hold.Reason == naming.Trash && now.Sub(hold.Until) > erasePatience:
-		j.report(Warning, "check the host's clock, and "+checkProvider, "%s is still in the trash, though its time there is up", j.title())
+		j.report(Warning, "check the host's clock, and "+checkProvider,
+			"%s is still in the trash, though its time there is up", j.title())
 	default:
 		return false
 	}
@@ -124,7 +147,8 @@ func (j *judgement) judgeUse() {
 	case j.Hold.Reason != "":
 	case j.Used != nil && *j.Used > j.Size:
 		j.report(Error, remedy+"; nothing stops it from filling the host's disk",
-			"%s is a plain directory that has outgrown its size: it holds %s of %s", j.title(), size.Format(*j.Used), size.Format(j.Size))
+			"%s is a plain directory that has outgrown its size: it holds %s of %s", j.title(), size.Format(*j.Used),
+			size.Format(j.Size))
 	case percent >= 100:
 		j.report(Error, remedy, "%s is full: it has used all of %s", j.title(), of)
 	case percent >= nearlyFull:
@@ -137,24 +161,44 @@ func (j *judgement) judgeState() {
 		return fmt.Sprintf("stowage volume import %s %s --host %s%s", name, j.ID, j.Host, j.roleFlag)
 	}
 	keepOrRemove := func(newName string) string {
-		return fmt.Sprintf("keep it with stowage volume undelete %s%s%s, or remove it with stowage volume rm %[1]s%[3]s", j.ID, newName, j.roleFlag)
+		return fmt.Sprintf(
+			"keep it with stowage volume undelete %s%s%s, or remove it with stowage volume rm %[1]s%[3]s",
+			j.ID, newName, j.roleFlag)
 	}
 	switch holds := size.Format(j.Size); {
 	case j.State == cluster.StateSuperseded:
-		j.report(Warning, keepOrRemove(" NEW_NAME"), "%s is superseded by a later volume of that name; it keeps its data, holds %s and never expires", j.title(), holds)
+		j.report(Warning, keepOrRemove(" NEW_NAME"),
+			"%s is superseded by a later volume of that name; it keeps its data, holds %s and never expires", j.title(),
+			holds)
 	case j.State == cluster.StateUnconfirmed:
-		j.report(Warning, "find out whose it is; then "+keepOrRemove(""), "%s is unconfirmed: its provider cannot tell whose data it has; it holds %s and never expires", j.title(), holds)
+		j.report(Warning, "find out whose it is; then "+keepOrRemove(""),
+			"%s is unconfirmed: its provider cannot tell whose data it has; it holds %s and never expires", j.title(),
+			holds)
 	case j.State == cluster.StateIncomplete:
-		j.report(Warning, fmt.Sprintf("repeat the command that was interrupted, or undo it with: stowage volume rm %s%s", j.Name, j.roleFlag),
-			"%s is half made or half removed, and holds %s", j.Name, holds)
+		j.report(
+			Warning,
+			fmt.Sprintf("repeat the command that was interrupted, or undo it with: stowage volume rm %s%s",
+				j.Name, j.roleFlag),
+			"%s is half made or half removed, and holds %s",
+			j.Name,
+			holds,
+		)
 	case j.State == cluster.StateImportable && j.FormerName != "":
 		j.report(Warning, "let its framework import it, or name it with "+importing(j.FormerName),
-			"%s, another framework's volume, came back without its name when the provider's ID changed; its data is intact", j.FormerName)
+			"%s, another framework's volume, came back without its name when the provider's ID changed; its data is intact",
+			j.FormerName)
 	case j.State == cluster.StateImportable || j.State == cluster.StateUnnamed:
 		j.report(Warning, "if nothing else uses it, name it with "+importing("NAME")+", and then use it or remove it",
 			"the volume with the ID %s holds %s and has no name", j.ID, holds)
 	}
 	if j.sick() {
-		j.report(Error, "if its filesystem is damaged: stowage volume repair "+cmp.Or(j.Name, j.ID)+j.roleFlag+"; otherwise see stowage operation ls --failed, and "+readTheLog, "%s: %s", j.title(), j.Health)
+		j.report(
+			Error,
+			"if its filesystem is damaged: stowage volume repair "+cmp.Or(j.Name,
+				j.ID)+j.roleFlag+"; otherwise see stowage operation ls --failed, and "+readTheLog,
+			"%s: %s",
+			j.title(),
+			j.Health,
+		)
 	}
 }

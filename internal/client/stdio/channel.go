@@ -33,7 +33,8 @@ func (c *channel) open() error {
 		id, next := c.sessionID(c.launches), c.sessionID(c.launches+1)
 		c.launches++
 		container := &mesos.ContainerID{Value: &id, Parent: c.task.Container}
-		if c.session, err = launchSession(c.ctx, c.task.Agent, container, shell(sessionScript, c.name, id, next)); err != nil {
+		if c.session, err = launchSession(c.ctx, c.task.Agent, container,
+			shell(sessionScript, c.name, id, next)); err != nil {
 			return err
 		}
 		c.replies = bufio.NewReaderSize(c.session, pipeBytes)

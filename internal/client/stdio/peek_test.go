@@ -61,7 +61,8 @@ func TestPeekLeavesTheInputWhereItIs(t *testing.T) {
 						next = io.MultiReader(bytes.NewReader(sample), rest)
 					}
 					if got, err := io.ReadAll(next); err != nil || string(got) != text {
-						t.Errorf("of %d bytes, %d came through (the command reads: %t): %v", len(text), len(got), commandReads, err)
+						t.Errorf("of %d bytes, %d came through (the command reads: %t): %v",
+							len(text), len(got), commandReads, err)
 					}
 					must(t, stdin.Close())
 				}

@@ -95,7 +95,11 @@ func (r *Relay) Command(argv []string) *mesos.CommandInfo {
 }
 
 func shell(script string, args ...string) *mesos.CommandInfo {
-	return &mesos.CommandInfo{Shell: new(false), Value: new("/bin/sh"), Arguments: append([]string{"sh", "-c", logsScript + script, "stowage run"}, args...)}
+	return &mesos.CommandInfo{
+		Shell:     new(false),
+		Value:     new("/bin/sh"),
+		Arguments: append([]string{"sh", "-c", logsScript + script, "stowage run"}, args...),
+	}
 }
 
 // Complete reports whether the command has ended, and all its output has been written.
@@ -207,8 +211,11 @@ func persist(ctx context.Context, attempt func() error) error {
 
 func explainRefusal(err error) error {
 	if refusal, ok := errors.AsType[*mesos.StatusError](err); ok && refusal.Code == http.StatusForbidden {
-		return fmt.Errorf("%w\nThe agent's ACLs must allow access_sandboxes, launch_nested_container_sessions_under_parent_with_user, "+
-			"attach_containers_input and attach_containers_output", err)
+		return fmt.Errorf(
+			"%w\nThe agent's ACLs must allow access_sandboxes, launch_nested_container_sessions_under_parent_with_user, "+
+				"attach_containers_input and attach_containers_output",
+			err,
+		)
 	}
 	return err
 }

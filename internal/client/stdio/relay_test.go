@@ -12,7 +12,8 @@ import (
 )
 
 func TestAnAgentThatRefusesIsNotAskedAgainAndItsACLsAreNamed(t *testing.T) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }))
+	server := httptest.NewServer(
+		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }))
 	defer server.Close()
 	agent, err := mesos.NewClient(server.URL, nil)
 	must(t, err)

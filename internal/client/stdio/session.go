@@ -32,7 +32,12 @@ type session struct {
 	err   error
 }
 
-func launchSession(ctx context.Context, agent *mesos.Client, container *mesos.ContainerID, command *mesos.CommandInfo) (*session, error) {
+func launchSession(
+	ctx context.Context,
+	agent *mesos.Client,
+	container *mesos.ContainerID,
+	command *mesos.CommandInfo,
+) (*session, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	stream, err := agent.CallForRecords(ctx, &agentpb.Call{
 		Type:                         agentpb.Call_LAUNCH_NESTED_CONTAINER_SESSION.Enum(),
@@ -42,7 +47,13 @@ func launchSession(ctx context.Context, agent *mesos.Client, container *mesos.Co
 		cancel()
 		return nil, err
 	}
-	s := &session{agent: agent, container: container, close: cancel, output: make(chan []byte, backlog), ended: make(chan struct{})}
+	s := &session{
+		agent:     agent,
+		container: container,
+		close:     cancel,
+		output:    make(chan []byte, backlog),
+		ended:     make(chan struct{}),
+	}
 	go func() {
 		defer stream.Close()
 		s.err = s.receive(ctx, stream)
@@ -58,7 +69,8 @@ func (s *session) receive(ctx context.Context, stream *mesos.Stream) error {
 		record := &agentpb.ProcessIO{}
 		switch err := stream.Receive(record); {
 		case errors.Is(err, io.EOF):
-			return errors.New(strings.TrimSuffix("the agent ended the session: "+strings.TrimSpace(string(complaints)), ": "))
+			return errors.New(
+				strings.TrimSuffix("the agent ended the session: "+strings.TrimSpace(string(complaints)), ": "))
 		case err != nil:
 			return fmt.Errorf("the connection to %s broke: %w", s.agent.URL(), err)
 		case record.GetData().GetType() == agentpb.ProcessIO_Data_STDERR:
@@ -91,9 +103,22 @@ func (s *session) send(ctx context.Context, data []byte) error {
 	record := func(input *agentpb.Call_AttachContainerInput) *agentpb.Call {
 		return &agentpb.Call{Type: agentpb.Call_ATTACH_CONTAINER_INPUT.Enum(), AttachContainerInput: input}
 	}
-	return s.agent.CallWithRecords(ctx,
-		record(&agentpb.Call_AttachContainerInput{Type: agentpb.Call_AttachContainerInput_CONTAINER_ID.Enum(), ContainerId: s.container}),
-		record(&agentpb.Call_AttachContainerInput{Type: agentpb.Call_AttachContainerInput_PROCESS_IO.Enum(), ProcessIo: &agentpb.ProcessIO{
-			Type: agentpb.ProcessIO_DATA.Enum(), Data: &agentpb.ProcessIO_Data{Type: agentpb.ProcessIO_Data_STDIN.Enum(), Data: data},
-		}}))
+	return s.agent.CallWithRecords(
+		ctx,
+		record(
+			&agentpb.Call_AttachContainerInput{
+				Type:        agentpb.Call_AttachContainerInput_CONTAINER_ID.Enum(),
+				ContainerId: s.container,
+			},
+		),
+		record(
+			&agentpb.Call_AttachContainerInput{
+				Type: agentpb.Call_AttachContainerInput_PROCESS_IO.Enum(),
+				ProcessIo: &agentpb.ProcessIO{
+					Type: agentpb.ProcessIO_DATA.Enum(),
+					Data: &agentpb.ProcessIO_Data{Type: agentpb.ProcessIO_Data_STDIN.Enum(), Data: data},
+				},
+			},
+		),
+	)
 }

@@ -131,7 +131,8 @@ func (h *batch) round(ctx context.Context, offers holding, open bool) (*result, 
 	}
 	waiting = slices.DeleteFunc(waiting, func(f *cluster.Framework) bool { return !f.GetConnected() })
 	h.orders = slices.DeleteFunc(h.orders, func(o *order) bool {
-		return o.name != h.name && !slices.ContainsFunc(waiting, func(f *cluster.Framework) bool { return hasID(f, o.waiter) })
+		return o.name != h.name &&
+			!slices.ContainsFunc(waiting, func(f *cluster.Framework) bool { return hasID(f, o.waiter) })
 	})
 	if open {
 		h.admit(waiting, offers)
@@ -173,7 +174,8 @@ func (h *batch) admit(waiting []*cluster.Framework, offers holding) {
 		quantity, err := strconv.ParseInt(labels.Get(orderSize), 10, 64)
 		// The volume is made with this command's rights, so only for one that has the same.
 		peer := info.GetPrincipal() == h.Cluster.Owner.Principal && h.inRole(f)
-		fit := err == nil && quantity > 0 && naming.CheckName(name) == nil && labels.Get(orderProfile) == pool.Source().GetProfile()
+		fit := err == nil && quantity > 0 && naming.CheckName(name) == nil &&
+			labels.Get(orderProfile) == pool.Source().GetProfile()
 		if !peer || !fit || h.seen[name] || h.exists(name) {
 			continue
 		}

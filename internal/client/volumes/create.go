@@ -104,7 +104,8 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 	if i := slices.IndexFunc(v.named, p.fits); i >= 0 {
 		d = v.named[i]
 	} else {
-		return nil, fmt.Errorf("volume %q exists already and is not what was asked for: it is %s of profile %s on %s, with the ID %s",
+		return nil, fmt.Errorf(
+			"volume %q exists already and is not what was asked for: it is %s of profile %s on %s, with the ID %s",
 			p.Name, size.Format(d.Bytes()), d.Source().GetProfile(), d.Host.Name, d.VolumeID())
 	}
 	goal := framework.Goal{Profile: d.Source().GetProfile()}
@@ -244,12 +245,18 @@ func (p *creation) source(ctx context.Context, hosts []*cluster.Host) (cluster.D
 		return best, nil
 	}
 	if known := profilesOn(hosts); !slices.Contains(known, profile) && len(known) > 0 {
-		return best, shortageError{fmt.Errorf("there is no pool of profile %q; %s%s", profile, p.whyNoPool(ctx, hosts, profile, known), blindSpots(hosts))}
+		return best, shortageError{
+			fmt.Errorf("there is no pool of profile %q; %s%s",
+				profile, p.whyNoPool(ctx, hosts, profile, known), blindSpots(hosts)),
+		}
 	}
 	if most > 0 {
-		obstacle = fmt.Sprintf("; the most is %s, on %s%s", size.Format(best.WithQuantity(most).Bytes()), best.Host.Name, obstacle)
+		obstacle = fmt.Sprintf("; the most is %s, on %s%s",
+			size.Format(best.WithQuantity(most).Bytes()), best.Host.Name, obstacle)
 	}
-	return best, shortageError{fmt.Errorf("no pool of profile %q has %s free%s%s", profile, size.Format(p.Bytes), obstacle, blindSpots(hosts))}
+	return best, shortageError{
+		fmt.Errorf("no pool of profile %q has %s free%s%s", profile, size.Format(p.Bytes), obstacle, blindSpots(hosts)),
+	}
 }
 
 // whyNoPool tells a profile that does not exist from one that no plugin has room for.
@@ -258,21 +265,27 @@ func (p *creation) whyNoPool(ctx context.Context, hosts []*cluster.Host, profile
 	defer cancel()
 	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]node.Profile, error) { return p.Cluster.ProfilesOf(ctx, host), nil }) {
 		if slices.ContainsFunc(answer.Value, func(known node.Profile) bool { return known.Name == profile }) {
-			return fmt.Sprintf("%s has the profile, but no plugin reports room for it: check its selector, filesystem and parameters in stowage profile ls", answer.Host.Name)
+			return fmt.Sprintf(
+				"%s has the profile, but no plugin reports room for it: check its selector, filesystem and parameters in stowage profile ls",
+				answer.Host.Name)
 		}
 	}
 	return "the profiles are " + strings.Join(pooled, ", ")
 }
 
 func (p *creation) preExisting(ctx context.Context, hosts []*cluster.Host) (cluster.Disk, error) {
-	found := slices.DeleteFunc(cluster.Disks(hosts), func(d cluster.Disk) bool { return d.VolumeID() != p.VolumeID || !p.onProvider(d) })
+	found := slices.DeleteFunc(cluster.Disks(hosts), func(d cluster.Disk) bool {
+		return d.VolumeID() != p.VolumeID || !p.onProvider(d)
+	})
 	if len(found) == 0 {
-		return cluster.Disk{}, fmt.Errorf("%w %q; stowage volume ls shows those that can be imported%s", errUnknownID, p.VolumeID, blindSpots(hosts))
+		return cluster.Disk{}, fmt.Errorf("%w %q; stowage volume ls shows those that can be imported%s",
+			errUnknownID, p.VolumeID, blindSpots(hosts))
 	}
 	d := found[0]
 	switch name := framework.NameOf(d.Resource); {
 	case len(found) > 1:
-		return d, fmt.Errorf("%d providers have a volume with the ID %q: pick one with --host or --provider", len(found), p.VolumeID)
+		return d, fmt.Errorf("%d providers have a volume with the ID %q: pick one with --host or --provider",
+			len(found), p.VolumeID)
 	case d.SetAside() || d.InTrash():
 		return d, p.refuseHeld(ctx, d)
 	case name != "":
@@ -280,7 +293,8 @@ func (p *creation) preExisting(ctx context.Context, hosts []*cluster.Host) (clus
 	case !p.Cluster.Owner.CanUse(d.Resource):
 		return d, fmt.Errorf("the volume with the ID %q is reserved for role %s", p.VolumeID, d.LastReservation().GetRole())
 	case !p.fits(d):
-		return d, fmt.Errorf("the volume with the ID %q is a %s disk of profile %s already", p.VolumeID, d.Source().GetType(), d.Source().GetProfile())
+		return d, fmt.Errorf("the volume with the ID %q is a %s disk of profile %s already",
+			p.VolumeID, d.Source().GetType(), d.Source().GetProfile())
 	case d.Source().GetProfile() != "":
 		return d, nil
 	}

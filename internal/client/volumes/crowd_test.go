@@ -105,7 +105,9 @@ func TestTroubleWithOneOfABatchIsItsOwnCommands(t *testing.T) {
 	finished := mesos.OperationState_OPERATION_FINISHED
 	r.script(createDisk, finished, pending, failed, finished, failed)
 	r.script(mesos.Offer_Operation_CREATE, finished, dropped)
-	results := r.crowd(r.Client, append(requests("head", "slow", "bad", "last"), Request{Name: "large", Bytes: 1020 * mib})...)
+	results := r.crowd(
+		r.Client,
+		append(requests("head", "slow", "bad", "last"), Request{Name: "large", Bytes: 1020 * mib})...)
 	r.must(<-results[0])
 	r.refused(<-results[2], "the plugin says no")
 	r.must(<-results[3])
@@ -124,7 +126,8 @@ func TestTroubleWithOneOfABatchIsItsOwnCommands(t *testing.T) {
 func TestNothingIsMadeForACommandThatIsGoneOrHasOtherRights(t *testing.T) {
 	r := newRig(t, pool())
 	queue := diskQueue(cluster.VolumeKey{ProviderID: r.id.GetValue()})
-	stranger, err := cluster.New(cluster.Options{Master: r.url, Owner: framework.Owner{Role: owner.Role, Principal: "stranger"}})
+	stranger, err := cluster.New(
+		cluster.Options{Master: r.url, Owner: framework.Owner{Role: owner.Role, Principal: "stranger"}})
 	r.must(err)
 	enqueue := sync.OnceFunc(func() {
 		for name, c := range map[string]*Client{"killed": r.Client, "foreign": {Cluster: stranger}} {
@@ -157,7 +160,8 @@ func (r *rig) slowNeighbour() (c *Client, lost func() bool) {
 	var revived, rescinded atomic.Bool
 	var inquiries atomic.Int64
 	c = r.clientOver(tap(func(call string) int {
-		if revived.CompareAndSwap(false, call == "REVIVE"); call == "GET_FRAMEWORKS" && revived.Load() && inquiries.Add(1) == 1 {
+		if revived.CompareAndSwap(false, call == "REVIVE"); call == "GET_FRAMEWORKS" && revived.Load() &&
+			inquiries.Add(1) == 1 {
 			time.AfterFunc(100*time.Millisecond, func() { _ = session.Teardown(r.ctx) })
 		}
 		return 0
@@ -214,12 +218,14 @@ func TestACommandOutlastsATransientRefusalOfAnyCall(t *testing.T) {
 	codes := []int{http.StatusInternalServerError, http.StatusNotFound, http.StatusServiceUnavailable}
 	for victim, hit := int64(1), true; hit; victim++ {
 		var calls atomic.Int64
-		flaky, err := cluster.New(cluster.Options{Master: r.url, Owner: owner, StartPatience: time.Second, MesosTransport: tap(func(string) int {
-			if calls.Add(1) == victim {
-				return codes[victim%3]
-			}
-			return 0
-		})})
+		flaky, err := cluster.New(
+			cluster.Options{Master: r.url, Owner: owner, StartPatience: time.Second, MesosTransport: tap(func(string) int {
+				if calls.Add(1) == victim {
+					return codes[victim%3]
+				}
+				return 0
+			})},
+		)
 		r.must(err)
 		c := r.clientOver(nil)
 		c.Cluster = flaky
@@ -242,7 +248,10 @@ func TestARerunOfRemoveThatFindsNoVolumeStillRemovesTheKilledFramework(t *testin
 		}
 		return 0
 	})), "v")
-	r.eventually("a disconnected framework", func() bool { left := r.frameworks(); return len(left) == 1 && !left[0].GetConnected() })
+	r.eventually("a disconnected framework", func() bool {
+		left := r.frameworks()
+		return len(left) == 1 && !left[0].GetConnected()
+	})
 	r.refused(remove(r.ctx, r.Client, "v"), `there is no volume "v"`)
 	if left := r.frameworks(); len(left) > 0 {
 		t.Errorf("frameworks are left: %v", left)

@@ -33,7 +33,8 @@ func Named(owner framework.Owner, hosts []*cluster.Host, name string) []cluster.
 // formerlyNamed returns the owner's volumes that have lost a name, the last to lose it first.
 func formerlyNamed(owner framework.Owner, hosts []*cluster.Host, name string, where Where) []cluster.Disk {
 	former := slices.DeleteFunc(cluster.Disks(hosts), func(d cluster.Disk) bool {
-		return name == "" || naming.Of(d.Resource) != name || !owner.Keeps(d.Resource) || !where.admits(d) || !d.SetAside() && !d.InTrash()
+		return name == "" || naming.Of(d.Resource) != name || !owner.Keeps(d.Resource) || !where.admits(d) ||
+			!d.SetAside() && !d.InTrash()
 	})
 	slices.SortStableFunc(former, func(a, b cluster.Disk) int { return b.Hold().Since.Compare(a.Hold().Since) })
 	return former
@@ -75,7 +76,8 @@ func Lookup(owner framework.Owner, hosts []*cluster.Host, word string, where Whe
 	case 1:
 		return found[0], nil
 	default:
-		return d, fmt.Errorf("%d providers have a volume with the ID %q: pick one with --host or --provider", len(found), word)
+		return d, fmt.Errorf("%d providers have a volume with the ID %q: pick one with --host or --provider",
+			len(found), word)
 	}
 }
 
@@ -98,9 +100,12 @@ func within(hosts []*cluster.Host, hostName string) ([]*cluster.Host, error) {
 // checkUnique refuses two real disks under one name, when neither is known to be the later.
 // A spare reservation holds no data, and does not count.
 func checkUnique(named []cluster.Disk) error {
-	disks := slices.DeleteFunc(slices.Clone(named), func(d cluster.Disk) bool { return framework.StageOf(d.Resource) == framework.Reserved })
+	disks := slices.DeleteFunc(slices.Clone(named), func(d cluster.Disk) bool {
+		return framework.StageOf(d.Resource) == framework.Reserved
+	})
 	if len(disks) > 1 {
-		return fmt.Errorf("%d volumes are called %q: pick one with --host or --provider%s", len(disks), framework.NameOf(named[0].Resource), listing(disks))
+		return fmt.Errorf("%d volumes are called %q: pick one with --host or --provider%s",
+			len(disks), framework.NameOf(named[0].Resource), listing(disks))
 	}
 	return nil
 }
@@ -123,9 +128,12 @@ func onlyFormer(name string, d cluster.Disk) error {
 	case refuseExpired(d) != nil:
 		return fmt.Errorf("there is no volume %q: it was removed, and is being erased", name)
 	case d.InTrash():
-		return fmt.Errorf("there is no volume %q, but one in the trash: bring it back with stowage volume undelete %[1]s, or erase it with stowage volume rm --purge %[1]s", name)
+		return fmt.Errorf(
+			"there is no volume %q, but one in the trash: bring it back with stowage volume undelete %[1]s, or erase it with stowage volume rm --purge %[1]s",
+			name)
 	default:
-		return fmt.Errorf("the volume %q on %s is %s, so its name never means it: give it another with stowage volume undelete %s NEW_NAME, or remove it with stowage volume rm %[4]s",
+		return fmt.Errorf(
+			"the volume %q on %s is %s, so its name never means it: give it another with stowage volume undelete %s NEW_NAME, or remove it with stowage volume rm %[4]s",
 			name, d.Host.Name, cluster.Describe(d).State, d.VolumeID())
 	}
 }
@@ -141,7 +149,8 @@ func notFound(owner framework.Owner, hosts []*cluster.Host, name string) error {
 		case called != "":
 			return fmt.Errorf("there is no volume %q; that is the ID of the volume %q", name, called)
 		default:
-			return fmt.Errorf("there is no volume %q; that is an ID, so name it first: stowage volume import NAME %[1]s", name)
+			return fmt.Errorf(
+				"there is no volume %q; that is an ID, so name it first: stowage volume import NAME %[1]s", name)
 		}
 	}
 	return fmt.Errorf("there is no volume %q%s", name, blindSpots(hosts))

@@ -61,9 +61,11 @@ func (r *running) follow(ctx, starting context.Context) (int, error) {
 	code, exited := exitStatus(status)
 	switch {
 	case !exited:
-		return 0, fmt.Errorf("the task ended as %s on %s: %s%s", status.GetState(), r.host.Name, cmp.Or(status.GetMessage(), status.GetReason().String()), r.troubles(ctx))
+		return 0, fmt.Errorf("the task ended as %s on %s: %s%s",
+			status.GetState(), r.host.Name, cmp.Or(status.GetMessage(), status.GetReason().String()), r.troubles(ctx))
 	case !r.relay.Complete():
-		return 0, fmt.Errorf("the task ended with status %d, but its output is not all here: %w", code, cmp.Or(err, errSeeSandbox))
+		return 0, fmt.Errorf("the task ended with status %d, but its output is not all here: %w",
+			code, cmp.Or(err, errSeeSandbox))
 	case errors.Is(err, stdio.ErrCutShort):
 		return 0, err
 	default:
@@ -171,7 +173,9 @@ func (r *running) kill(ctx context.Context) *mesos.TaskStatus {
 // troubles adds what the host knows of the job's volumes, since Mesos does not say why one could not be published.
 func (r *running) troubles(ctx context.Context) (lines string) {
 	disks := slices.DeleteFunc(cluster.Disks([]*cluster.Host{r.host}), func(d cluster.Disk) bool {
-		return !slices.ContainsFunc(r.task.GetResources(), func(held *mesos.Resource) bool { return cluster.KeyOf(held) == cluster.KeyOf(d.Resource) })
+		return !slices.ContainsFunc(r.task.GetResources(), func(held *mesos.Resource) bool {
+			return cluster.KeyOf(held) == cluster.KeyOf(d.Resource)
+		})
 	})
 	ctx, cancel := farewell(ctx)
 	defer cancel()

@@ -31,7 +31,8 @@ func (g *nameGuard) check(ctx context.Context, c *Client, hosts []*cluster.Host,
 	c.say("checking that no provider is out of reach (--force skips this)")
 	absences, err := c.Cluster.OutOfReach(ctx, hosts)
 	if err != nil {
-		return fmt.Errorf("cannot tell whether the name %q is free: %w\nTo give it out all the same, add --force", name, err)
+		return fmt.Errorf("cannot tell whether the name %q is free: %w\nTo give it out all the same, add --force",
+			name, err)
 	}
 	if len(absences) == 0 {
 		return nil
@@ -53,7 +54,8 @@ func (g *nameGuard) check(ctx context.Context, c *Client, hosts []*cluster.Host,
 
 func allocated(d cluster.Disk) bool {
 	key := cluster.KeyOf(d.Resource)
-	return d.VolumeID() != "" && slices.ContainsFunc(d.Host.Allocated, func(r *mesos.Resource) bool { return cluster.KeyOf(r) == key })
+	return d.VolumeID() != "" &&
+		slices.ContainsFunc(d.Host.Allocated, func(r *mesos.Resource) bool { return cluster.KeyOf(r) == key })
 }
 
 // refuseInUse returns an error that names the task or process which holds a volume, if one does.
@@ -87,7 +89,10 @@ func (c *Client) refuseInUse(ctx context.Context, d cluster.Disk) error {
 func (c *Client) refuseWithheld(ctx context.Context, d cluster.Disk) error {
 	problem := c.Cluster.Detail(ctx, d).Problem
 	if problem == "" {
-		return c.wait("%s, which is withheld until no process from before has it open (stowage doctor on %s names them)", Title(d), d.Host.Name)
+		return c.wait(
+			"%s, which is withheld until no process from before has it open (stowage doctor on %s names them)",
+			Title(d), d.Host.Name)
 	}
-	return fmt.Errorf("%s on %s is withheld: %s\nIt can be used again as soon as no process from before has it open", Title(d), d.Host.Name, problem)
+	return fmt.Errorf("%s on %s is withheld: %s\nIt can be used again as soon as no process from before has it open",
+		Title(d), d.Host.Name, problem)
 }

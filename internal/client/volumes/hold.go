@@ -65,7 +65,8 @@ type UnansweredError struct {
 }
 
 func (e *UnansweredError) Error() string {
-	waiting := fmt.Sprintf("timed out: the provider %s on %s has the request for %s, and has not finished it", e.Volume.Provider.Info.GetName(), e.Volume.Host.Name, Title(e.Volume))
+	waiting := fmt.Sprintf("timed out: the provider %s on %s has the request for %s, and has not finished it",
+		e.Volume.Provider.Info.GetName(), e.Volume.Host.Name, Title(e.Volume))
 	if e.Problem != "" {
 		return waiting + ": " + e.Problem + "\nIt keeps trying"
 	}
@@ -155,7 +156,8 @@ func (r *holdRequest) fulfilled(d cluster.Disk) bool {
 	case naming.Delete:
 		return reason == naming.Trash || reason == naming.Purge
 	case naming.Undelete:
-		return (reason == "" || reason == naming.Withheld) && !d.Same(r.chosen.Resource) && cmp.Or(naming.Of(d.Resource), r.hold.Name) == r.hold.Name
+		return (reason == "" || reason == naming.Withheld) && !d.Same(r.chosen.Resource) &&
+			cmp.Or(naming.Of(d.Resource), r.hold.Name) == r.hold.Name
 	case naming.Purge:
 		// A disk that its plugin cannot delete comes back blank, and someone may have imported it already.
 		blank := reason == "" && naming.Of(d.Resource) == "" && framework.StageOf(d.Resource) == framework.Reserved
@@ -232,7 +234,8 @@ func refuseExpired(d cluster.Disk) error {
 	case hold.Reason == naming.Purge:
 		return fmt.Errorf("%s is being erased", Title(d))
 	case hold.Reason == naming.Trash && time.Now().After(hold.Until):
-		return fmt.Errorf("the time of %s in the trash was up at %s, and it is about to be erased", Title(d), FormatTime(hold.Until))
+		return fmt.Errorf("the time of %s in the trash was up at %s, and it is about to be erased",
+			Title(d), FormatTime(hold.Until))
 	default:
 		return nil
 	}

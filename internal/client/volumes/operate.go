@@ -35,7 +35,9 @@ func (r *result) verdict(op *mesos.Offer_Operation) error {
 	switch state := status.GetState(); {
 	case state == mesos.OperationState_OPERATION_FINISHED:
 		return nil
-	case status == nil, state == mesos.OperationState_OPERATION_DROPPED, state == mesos.OperationState_OPERATION_ERROR && r.rescinded:
+	case status == nil,
+		state == mesos.OperationState_OPERATION_DROPPED,
+		state == mesos.OperationState_OPERATION_ERROR && r.rescinded:
 		return errReplan
 	default:
 		return &OperationError{Type: op.GetType(), Host: r.host.Name, Message: cmp.Or(status.GetMessage(), state.String())}
@@ -74,7 +76,8 @@ func (e *errand) operate(
 	// The update that undoes the last lost operation undoes those before it too.
 	for _, op := range slices.Backward(ops) {
 		state := r.statuses[op].GetState()
-		if op.Speculative() && state != mesos.OperationState_OPERATION_FINISHED && state != mesos.OperationState_OPERATION_ERROR {
+		if op.Speculative() && state != mesos.OperationState_OPERATION_FINISHED &&
+			state != mesos.OperationState_OPERATION_ERROR {
 			return r, e.awaitUndo(ctx, op)
 		}
 	}
@@ -115,7 +118,9 @@ func (b *bidder) await(ctx context.Context, ops []*mesos.Offer_Operation, offers
 		if err != nil {
 			return err
 		}
-		known = slices.DeleteFunc(known, func(op *mesos.Operation) bool { return open[op.GetInfo().GetId().GetValue()] == nil })
+		known = slices.DeleteFunc(known, func(op *mesos.Operation) bool {
+			return open[op.GetInfo().GetId().GetValue()] == nil
+		})
 		speculating := slices.ContainsFunc(known, func(op *mesos.Operation) bool { return op.GetInfo().Speculative() })
 		for _, op := range known {
 			if status := op.GetLatestStatus(); status.GetState().Terminal() {

@@ -53,7 +53,9 @@ func (c *Client) removable(ctx context.Context, words []string, how Removal) ([]
 			return nil, err
 		}
 		if MayHoldData(d) && !how.Purge && !d.Provider.Advertises() {
-			return nil, fmt.Errorf("the provider %s on %s is not run by stowage serve, and has no trash: to erase %s now, add --purge", d.Provider.Info.GetName(), d.Host.Name, Title(d))
+			return nil, fmt.Errorf(
+				"the provider %s on %s is not run by stowage serve, and has no trash: to erase %s now, add --purge",
+				d.Provider.Info.GetName(), d.Host.Name, Title(d))
 		}
 		if MayHoldData(d) && !d.SetAside() && !d.InTrash() {
 			guard, err := askScheduler()
@@ -81,7 +83,9 @@ func (c *Client) toRemove(hosts []*cluster.Host, word string, how Removal) (clus
 	switch candidates := slices.Concat(live, trashed); {
 	case len(trashed) == 0:
 	case how.Purge && len(candidates) > 1 && MayHoldData(candidates[0]):
-		return cluster.Disk{}, fmt.Errorf("%q could mean any of %d volumes, and --purge cannot be undone: give the ID of one%s", word, len(candidates), listing(candidates))
+		return cluster.Disk{}, fmt.Errorf(
+			"%q could mean any of %d volumes, and --purge cannot be undone: give the ID of one%s",
+			word, len(candidates), listing(candidates))
 	case len(live) == 0 && (how.Purge || trashed[0].Hold().Reason == naming.Delete):
 		return trashed[0], nil
 	}
@@ -156,7 +160,8 @@ func (p *removal) discard(ctx context.Context, d cluster.Disk) error {
 		hold.Reason = naming.Purge
 	}
 	if !d.Provider.Advertises() {
-		return fmt.Errorf("%s is %s, which only a provider that stowage serve runs can end", Title(d), cluster.Describe(d).State)
+		return fmt.Errorf("%s is %s, which only a provider that stowage serve runs can end",
+			Title(d), cluster.Describe(d).State)
 	}
 	after, err := p.request(ctx, d, hold)
 	if err != nil && !errors.Is(err, errNoRegrowth) {

@@ -35,7 +35,8 @@ func (c *Client) Repair(ctx context.Context, request RepairRequest) (d cluster.D
 		}
 	}
 	c.say("repairing %s, which goes on if this command ends", Title(d))
-	repair, err = admin.Repair(ctx, node.RepairRequest{ProviderID: d.GetProviderId().GetValue(), ID: d.VolumeID(), DiscardLog: request.DiscardLog})
+	repair, err = admin.Repair(ctx,
+		node.RepairRequest{ProviderID: d.GetProviderId().GetValue(), ID: d.VolumeID(), DiscardLog: request.DiscardLog})
 	if err != nil {
 		err = fmt.Errorf("cannot repair %s: %w", Title(d), err)
 	}

@@ -73,11 +73,18 @@ func newRig(t *testing.T, total ...*mesos.Resource) *rig {
 	var running sync.WaitGroup
 	t.Cleanup(func() { cancel(); running.Wait() })
 	running.Go(func() {
-		if err := standalone.Run(ctx, standalone.Options{Listen: "127.0.0.1:0", WorkDir: dir, NoProvider: true, Log: log}); err != nil {
+		if err := standalone.Run(ctx,
+			standalone.Options{Listen: "127.0.0.1:0", WorkDir: dir, NoProvider: true, Log: log}); err != nil {
 			t.Error(err)
 		}
 	})
-	r := &rig{T: t, ctx: ctx, initial: total, verdicts: map[mesos.Offer_Operation_Type][]mesos.OperationState{}, finished: map[mesos.Offer_Operation_Type]int{}}
+	r := &rig{
+		T:        t,
+		ctx:      ctx,
+		initial:  total,
+		verdicts: map[mesos.Offer_Operation_Type][]mesos.OperationState{},
+		finished: map[mesos.Offer_Operation_Type]int{},
+	}
 	r.eventually("standalone listens", func() bool {
 		url, err := os.ReadFile(standalone.URLFile(dir))
 		r.url = strings.TrimSpace(string(url))
@@ -91,7 +98,13 @@ func newRig(t *testing.T, total ...*mesos.Resource) *rig {
 func (r *rig) clientOver(transport http.RoundTripper) *Client {
 	c, err := cluster.New(cluster.Options{Master: r.url, Owner: owner, MesosTransport: transport})
 	r.must(err)
-	return &Client{Cluster: c, Progress: func(string) {}, Notice: func(string) {}, testQuarantine: quarantine, testSitLimit: quarantine}
+	return &Client{
+		Cluster:        c,
+		Progress:       func(string) {},
+		Notice:         func(string) {},
+		testQuarantine: quarantine,
+		testSitLimit:   quarantine,
+	}
 }
 
 func (r *rig) must(err error) {
@@ -126,8 +139,10 @@ func (r *rig) hosts() []*cluster.Host {
 // connect subscribes the provider, under its old ID if it has one.
 func (r *rig) connect() {
 	stream, err := r.Cluster.Master.Subscribe(r.ctx, mesos.ProviderAPI, &rp.Call{
-		Type:      rp.Call_SUBSCRIBE.Enum(),
-		Subscribe: &rp.Call_Subscribe{ResourceProviderInfo: &mesos.ResourceProviderInfo{Id: r.id, Type: new("test"), Name: new("scripted")}},
+		Type: rp.Call_SUBSCRIBE.Enum(),
+		Subscribe: &rp.Call_Subscribe{
+			ResourceProviderInfo: &mesos.ResourceProviderInfo{Id: r.id, Type: new("test"), Name: new("scripted")},
+		},
 	})
 	r.must(err)
 	first := &rp.Event{}
@@ -144,8 +159,14 @@ func (r *rig) connect() {
 	var pending []*mesos.Operation
 	for _, op := range r.held {
 		pending = append(pending, &mesos.Operation{
-			FrameworkId: op.FrameworkId, AgentId: agent, Info: op.Info, Uuid: op.OperationUuid,
-			LatestStatus: &mesos.OperationStatus{State: mesos.OperationState_OPERATION_PENDING.Enum(), ResourceProviderId: r.id},
+			FrameworkId: op.FrameworkId,
+			AgentId:     agent,
+			Info:        op.Info,
+			Uuid:        op.OperationUuid,
+			LatestStatus: &mesos.OperationStatus{
+				State:              mesos.OperationState_OPERATION_PENDING.Enum(),
+				ResourceProviderId: r.id,
+			},
 		})
 	}
 	r.updateState(pending...)
@@ -227,7 +248,13 @@ func (r *rig) release() {
 
 func (r *rig) conclude(op *rp.Event_ApplyOperation, verdict mesos.OperationState) {
 	info := op.GetInfo()
-	status := &mesos.OperationStatus{OperationId: info.Id, State: &verdict, Uuid: mesos.NewUUID(), ResourceProviderId: r.id, Message: new("the plugin says no")}
+	status := &mesos.OperationStatus{
+		OperationId:        info.Id,
+		State:              &verdict,
+		Uuid:               mesos.NewUUID(),
+		ResourceProviderId: r.id,
+		Message:            new("the plugin says no"),
+	}
 	if verdict == mesos.OperationState_OPERATION_FINISHED {
 		if err := r.total.Subtract(info.Consumed()...); err != nil {
 			r.Errorf("%s builds on something that never happened: %v", info.GetType(), err)

@@ -59,7 +59,10 @@ func (p *creation) makeRoomOnOneDisk(ctx context.Context, v *view) error {
 	failure := fmt.Errorf("%w%s", p.failure, p.trashHint(v.hosts))
 	profile, wanted := p.attempted.Source().GetProfile(), p.attempted.Quantity()
 	trash := slices.DeleteFunc(p.trashOn(v.hosts), func(d cluster.Disk) bool {
-		return d.GetProviderId().GetValue() != p.attempted.GetProviderId().GetValue() || d.Source().GetProfile() != profile || d.Quantity() < wanted || wholeDevice(d)
+		return d.GetProviderId().GetValue() != p.attempted.GetProviderId().GetValue() ||
+			d.Source().GetProfile() != profile ||
+			d.Quantity() < wanted ||
+			wholeDevice(d)
 	})
 	if len(trash) == 0 || !p.attempted.IsPool() {
 		return failure
@@ -83,14 +86,19 @@ func (p *creation) eraseFirst(ctx context.Context, victims []cluster.Disk) error
 	}
 	d := victims[0]
 	if !doomed(d) {
-		p.Notice(fmt.Sprintf("erasing %s, %s in the trash on %s, to make room for %s", Title(d), size.Format(d.Bytes()), d.Host.Name, p.Name))
+		p.Notice(
+			fmt.Sprintf("erasing %s, %s in the trash on %s, to make room for %s",
+				Title(d), size.Format(d.Bytes()), d.Host.Name, p.Name),
+		)
 	}
 	_, err := p.request(ctx, d, naming.Hold{Reason: naming.Purge})
 	if errors.Is(err, errNoRegrowth) && doomed(d) || errors.Is(err, errChanged) {
 		return nil
 	}
 	if errors.Is(err, errNoRegrowth) {
-		return fmt.Errorf("%s: %w, so the rest of the trash was kept; try again, or erase more with stowage volume rm --purge", Title(d), err)
+		return fmt.Errorf(
+			"%s: %w, so the rest of the trash was kept; try again, or erase more with stowage volume rm --purge",
+			Title(d), err)
 	}
 	return err
 }
@@ -111,7 +119,8 @@ func (p *creation) victims(ctx context.Context, hosts []*cluster.Host) (best []c
 			if !usable || unfit(host) != "" || p.Provider != "" && p.Provider != provider.Info.GetName() {
 				continue
 			}
-			chosen := oldestThatSuffice(p.helpfulTrash(ctx, host, provider, profile), framework.SizeOf(p.Bytes)-p.roomIn(host, provider, profile))
+			chosen := oldestThatSuffice(p.helpfulTrash(ctx, host, provider, profile),
+				framework.SizeOf(p.Bytes)-p.roomIn(host, provider, profile))
 			if len(chosen) > 0 && (best == nil || byAge(chosen[len(chosen)-1], best[len(best)-1]) < 0) {
 				best = chosen
 			}
@@ -131,8 +140,15 @@ func (p *creation) roomIn(host *cluster.Host, provider *cluster.Provider, profil
 }
 
 // helpfulTrash returns the owner's trash whose space would go to a provider's pool of the profile.
-func (p *creation) helpfulTrash(ctx context.Context, host *cluster.Host, provider *cluster.Provider, profile string) []cluster.Disk {
-	trash := slices.DeleteFunc(p.trashOn([]*cluster.Host{host}), func(d cluster.Disk) bool { return d.Provider != provider || wholeDevice(d) })
+func (p *creation) helpfulTrash(
+	ctx context.Context,
+	host *cluster.Host,
+	provider *cluster.Provider,
+	profile string,
+) []cluster.Disk {
+	trash := slices.DeleteFunc(p.trashOn([]*cluster.Host{host}), func(d cluster.Disk) bool {
+		return d.Provider != provider || wholeDevice(d)
+	})
 	var profiles []node.Profile
 	if slices.ContainsFunc(trash, func(d cluster.Disk) bool { return d.Source().GetProfile() != profile }) {
 		profiles = p.Cluster.ProfilesOf(ctx, host)
@@ -140,7 +156,8 @@ func (p *creation) helpfulTrash(ctx context.Context, host *cluster.Host, provide
 	return slices.DeleteFunc(trash, func(d cluster.Disk) bool {
 		// Profiles that draw on the same storage each report all of it.
 		other := d.Source().GetProfile()
-		shared := sameParameters(profiles, provider.Info.GetName(), profile, other) && p.roomIn(host, provider, other) == p.roomIn(host, provider, profile)
+		shared := sameParameters(profiles, provider.Info.GetName(), profile, other) &&
+			p.roomIn(host, provider, other) == p.roomIn(host, provider, profile)
 		return other != profile && !shared
 	})
 }
@@ -154,7 +171,9 @@ func sameParameters(profiles []node.Profile, provider, a, b string) bool {
 }
 
 func (c *Client) trashOn(hosts []*cluster.Host) []cluster.Disk {
-	return slices.DeleteFunc(inTrash(cluster.Disks(hosts)), func(d cluster.Disk) bool { return !c.Cluster.Owner.Keeps(d.Resource) })
+	return slices.DeleteFunc(inTrash(cluster.Disks(hosts)), func(d cluster.Disk) bool {
+		return !c.Cluster.Owner.Keeps(d.Resource)
+	})
 }
 
 // wholeDevice reports whether the volume is a raw disk of the built-in plugin, which belongs to no pool.
@@ -207,7 +226,9 @@ func (c *Client) trashHint(hosts []*cluster.Host) string {
 	if own < all {
 		whose = ", of which other roles have " + size.Format(all-own)
 	}
-	return fmt.Sprintf("\nThe trash takes %s%s: see stowage volume ls --trash, and free it with stowage volume rm --purge", size.Format(all), whose)
+	return fmt.Sprintf(
+		"\nThe trash takes %s%s: see stowage volume ls --trash, and free it with stowage volume rm --purge",
+		size.Format(all), whose)
 }
 
 // refuseHeld says why a held volume cannot be imported. For a disk that erasing would free, that is a shortageError.
@@ -215,7 +236,9 @@ func (p *creation) refuseHeld(ctx context.Context, d cluster.Disk) error {
 	state := cluster.Describe(d).State
 	switch {
 	case !p.Cluster.Owner.Keeps(d.Resource) && d.OwnerRole() != "" && d.InTrash():
-		return fmt.Errorf("the volume with the ID %q is in the trash of role %s, which can free it with: stowage volume rm --purge %[1]s --role %[2]s", p.VolumeID, d.OwnerRole())
+		return fmt.Errorf(
+			"the volume with the ID %q is in the trash of role %s, which can free it with: stowage volume rm --purge %[1]s --role %[2]s",
+			p.VolumeID, d.OwnerRole())
 	case !p.Cluster.Owner.Keeps(d.Resource) && d.OwnerRole() != "":
 		return fmt.Errorf("the volume with the ID %q is %s, and belongs to role %s", p.VolumeID, state, d.OwnerRole())
 	case d.InTrash() && (wholeDevice(d) || p.Cluster.Detail(ctx, d).Undeletable):
@@ -224,13 +247,17 @@ func (p *creation) refuseHeld(ctx context.Context, d cluster.Disk) error {
 		if err != nil {
 			return err
 		}
-		if known := p.Cluster.ProfilesOf(ctx, d.Host); len(known) > 0 && !slices.ContainsFunc(known, func(k node.Profile) bool { return k.Name == profile }) {
+		if known := p.Cluster.ProfilesOf(ctx, d.Host); len(known) > 0 &&
+			!slices.ContainsFunc(known, func(k node.Profile) bool { return k.Name == profile }) {
 			return fmt.Errorf("%s has no profile %q: see stowage profile ls", d.Host.Name, profile)
 		}
 		return shortageError{fmt.Errorf("the disk %q is in the trash", p.VolumeID)}
 	case d.InTrash():
-		return fmt.Errorf("the volume with the ID %q is in the trash: bring it back with stowage volume undelete %[1]s %s, or erase it with stowage volume rm --purge %[1]s", p.VolumeID, p.Name)
+		return fmt.Errorf(
+			"the volume with the ID %q is in the trash: bring it back with stowage volume undelete %[1]s %s, or erase it with stowage volume rm --purge %[1]s",
+			p.VolumeID, p.Name)
 	default:
-		return fmt.Errorf("the volume with the ID %q is %s: bring it back with stowage volume undelete %[1]s %[3]s", p.VolumeID, state, p.Name)
+		return fmt.Errorf("the volume with the ID %q is %s: bring it back with stowage volume undelete %[1]s %[3]s",
+			p.VolumeID, state, p.Name)
 	}
 }

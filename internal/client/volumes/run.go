@@ -122,7 +122,8 @@ func (c *Client) place(ctx context.Context, job Job) (*cluster.Host, []*mesos.Re
 	for i, mount := range job.Mounts {
 		for _, earlier := range job.Mounts[:i] {
 			if earlier.Volume == mount.Volume || earlier.Path == mount.Path {
-				return nil, nil, fmt.Errorf("%s:%s and %s:%s clash: each volume and each path may be named once", earlier.Volume, earlier.Path, mount.Volume, mount.Path)
+				return nil, nil, fmt.Errorf("%s:%s and %s:%s clash: each volume and each path may be named once",
+					earlier.Volume, earlier.Path, mount.Volume, mount.Path)
 			}
 		}
 		d, err := c.findUsable(ctx, hosts, mount.Volume, job.Where)
@@ -132,9 +133,11 @@ func (c *Client) place(ctx context.Context, job Job) (*cluster.Host, []*mesos.Re
 		case d.Source().GetType() == mesos.Resource_DiskInfo_Source_BLOCK:
 			return nil, nil, fmt.Errorf("volume %q is a block device, which Mesos cannot hand to a task", mount.Volume)
 		case !d.IsPersistent():
-			return nil, nil, fmt.Errorf("volume %q is incomplete: repeat the command that was making or removing it", mount.Volume)
+			return nil, nil, fmt.Errorf("volume %q is incomplete: repeat the command that was making or removing it",
+				mount.Volume)
 		case host != nil && host != d.Host:
-			return nil, nil, fmt.Errorf("a task runs on one host, but %q is on %s and %q on %s", job.Mounts[0].Volume, host.Name, mount.Volume, d.Host.Name)
+			return nil, nil, fmt.Errorf("a task runs on one host, but %q is on %s and %q on %s",
+				job.Mounts[0].Volume, host.Name, mount.Volume, d.Host.Name)
 		}
 		if err := c.refuseInUse(ctx, d); err != nil {
 			return nil, nil, err
@@ -193,7 +196,12 @@ func (r *running) launch(ctx context.Context) error {
 	}
 	name := "run-" + uuid.NewString()[:8]
 	r.relay = stdio.NewRelay(r.job.Streams)
-	r.host, r.task = host, &mesos.TaskInfo{Name: &name, TaskId: &mesos.TaskID{Value: &name}, AgentId: host.ID, Command: r.relay.Command(r.job.Argv)}
+	r.host, r.task = host, &mesos.TaskInfo{
+		Name:    &name,
+		TaskId:  &mesos.TaskID{Value: &name},
+		AgentId: host.ID,
+		Command: r.relay.Command(r.job.Argv),
+	}
 	if len(r.job.Env) > 0 {
 		r.task.Command.Environment = &mesos.Environment{Variables: r.job.Env}
 	}

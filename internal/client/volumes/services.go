@@ -32,7 +32,8 @@ type serviceGuard struct {
 
 func (c *Client) askScheduler(ctx context.Context) (g serviceGuard, err error) {
 	c.say("asking the scheduler whether a service needs the volume")
-	asking, cancel := context.WithTimeoutCause(ctx, schedulerLimit, fmt.Errorf("it did not answer within %s", schedulerLimit))
+	asking, cancel := context.WithTimeoutCause(ctx, schedulerLimit,
+		fmt.Errorf("it did not answer within %s", schedulerLimit))
 	defer cancel()
 	client, err := c.Cluster.Scheduler(asking)
 	if err == nil {
@@ -52,18 +53,27 @@ func (g serviceGuard) check(d cluster.Disk, how Removal) error {
 	switch use, used := schedulerapi.UseOf(g.services, name); {
 	case !used:
 	case use.Kind == spec.KindNFS:
-		return fmt.Errorf("volume %s is exported by the NFS server %s: take it out of that spec first, or run: stowage rm %[2]s", name, use.Service)
+		return fmt.Errorf(
+			"volume %s is exported by the NFS server %s: take it out of that spec first, or run: stowage rm %[2]s",
+			name, use.Service)
 	case use.Host == d.Host.Name:
-		return fmt.Errorf("volume %s belongs to %s of the stateful set %s, which is between two tasks: scale that member away first, or run: stowage rm %[3]s",
+		return fmt.Errorf(
+			"volume %s belongs to %s of the stateful set %s, which is between two tasks: scale that member away first, or run: stowage rm %[3]s",
 			name, use.Member, use.Service)
 	case how.Force:
 	case use.Dormant:
-		return fmt.Errorf("volume %s is kept for %s, which returns to it when the stateful set %s is scaled up; to remove it all the same, add --force", name, use.Member, use.Service)
+		return fmt.Errorf(
+			"volume %s is kept for %s, which returns to it when the stateful set %s is scaled up; to remove it all the same, add --force",
+			name, use.Member, use.Service)
 	default:
-		return fmt.Errorf("volume %s may be needed by %s of the stateful set %s; to remove it all the same, add --force", name, use.Member, use.Service)
+		return fmt.Errorf(
+			"volume %s may be needed by %s of the stateful set %s; to remove it all the same, add --force",
+			name, use.Member, use.Service)
 	}
 	if doubt := g.doubt(d, how); doubt != "" && !how.Force {
-		return fmt.Errorf("volume %s %s, and the scheduler, which would know, is out of reach: %w\nTo remove it all the same, add --force", name, doubt, g.silence)
+		return fmt.Errorf(
+			"volume %s %s, and the scheduler, which would know, is out of reach: %w\nTo remove it all the same, add --force",
+			name, doubt, g.silence)
 	}
 	return nil
 }

@@ -51,7 +51,8 @@ func (c *Client) delays(ctx context.Context, hosts []*cluster.Host) (delays []de
 		for _, p := range answer.Value.Greeting.Providers {
 			if !p.Damaged && starting(host, p) {
 				what := "the provider " + p.Name + " on " + host.Name + " to start"
-				delays = append(delays, delay{what + " (" + cmp.Or(p.Reason, "it has not reported its disks") + ")", startLimit})
+				delays = append(delays,
+					delay{what + " (" + cmp.Or(p.Reason, "it has not reported its disks") + ")", startLimit})
 			}
 		}
 		// A provider may report its volumes first, and its pools when the plugin has answered.
@@ -73,7 +74,9 @@ func (c *Client) delays(ctx context.Context, hosts []*cluster.Host) (delays []de
 
 // starting tells a provider that is on its way from one that has run for long, and whose plugin has since failed.
 func starting(host *cluster.Host, p node.Provider) bool {
-	listed := slices.ContainsFunc(host.Providers, func(listed *cluster.Provider) bool { return listed.Info.GetId().GetValue() == p.ID })
+	listed := slices.ContainsFunc(host.Providers, func(listed *cluster.Provider) bool {
+		return listed.Info.GetId().GetValue() == p.ID
+	})
 	if p.Ready {
 		return !listed
 	}

@@ -26,13 +26,22 @@ type step struct {
 
 func (c *Client) naming(d cluster.Disk, name string) *step {
 	owner := c.Cluster.Owner
-	return &step{disk: d, role: owner.NamingRole(d.Resource), contested: true, build: func(r *mesos.Resource) *mesos.Offer_Operation {
-		return owner.Name(r, name, time.Now())
-	}}
+	return &step{
+		disk:      d,
+		role:      owner.NamingRole(d.Resource),
+		contested: true,
+		build: func(r *mesos.Resource) *mesos.Offer_Operation {
+			return owner.Name(r, name, time.Now())
+		},
+	}
 }
 
 func (c *Client) advancing(d cluster.Disk, goal framework.Goal) *step {
-	return &step{disk: d, role: d.LastReservation().GetRole(), build: func(r *mesos.Resource) *mesos.Offer_Operation { return c.Cluster.Owner.Advance(r, goal) }}
+	return &step{
+		disk:  d,
+		role:  d.LastReservation().GetRole(),
+		build: func(r *mesos.Resource) *mesos.Offer_Operation { return c.Cluster.Owner.Advance(r, goal) },
+	}
 }
 
 func retreating(d cluster.Disk) *step {

@@ -15,7 +15,9 @@ import (
 const markLimit = 10 * time.Second
 
 func (c *Client) outranked(hosts []*cluster.Host, name string) []cluster.Disk {
-	return slices.DeleteFunc(formerlyNamed(c.Cluster.Owner, hosts, name, Where{}), func(d cluster.Disk) bool { return !d.Outranked() })
+	return slices.DeleteFunc(formerlyNamed(c.Cluster.Owner, hosts, name, Where{}), func(d cluster.Disk) bool {
+		return !d.Outranked()
+	})
 }
 
 // supersede gives the earlier volumes of a name the hold that keeps them superseded when the latest goes.

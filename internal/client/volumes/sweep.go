@@ -84,7 +84,9 @@ func (c *Client) sweep(ctx context.Context, name, provider string) {
 		if err != nil {
 			return
 		}
-		busy := slices.ContainsFunc(v.unfinished, func(op *mesos.Operation) bool { return op.GetFrameworkId().GetValue() == id })
+		busy := slices.ContainsFunc(v.unfinished, func(op *mesos.Operation) bool {
+			return op.GetFrameworkId().GetValue() == id
+		})
 		// The master forgets the operations of a provider that is down, so none pending means little without it in sight.
 		inSight := len(l.operations) > 0 || len(v.named) > 0 || v.hasProvider(provider)
 		if !busy && (inSight || c.allInReach(ctx, v.hosts)) {

@@ -36,10 +36,17 @@ func (c *Client) Undelete(ctx context.Context, request Undeletion) (cluster.Disk
 	if err = cmp.Or(err, refuseExpired(d)); err != nil {
 		return d, err
 	}
-	p := &undeletion{Client: c, name: cmp.Or(request.NewName, naming.Of(d.Resource)), target: d, guard: nameGuard{force: request.Force}}
+	p := &undeletion{
+		Client: c,
+		name:   cmp.Or(request.NewName, naming.Of(d.Resource)),
+		target: d,
+		guard:  nameGuard{force: request.Force},
+	}
 	switch {
 	case naming.Of(d.Resource) == "" && p.name != "":
-		return d, fmt.Errorf("%s has no name or owner to go back to: undelete it without NEW_NAME, and then name it with stowage volume import", Title(d))
+		return d, fmt.Errorf(
+			"%s has no name or owner to go back to: undelete it without NEW_NAME, and then name it with stowage volume import",
+			Title(d))
 	case p.name == "":
 		return c.request(ctx, d, naming.Hold{Reason: naming.Undelete})
 	}
@@ -59,11 +66,14 @@ func (c *Client) toUndelete(hosts []*cluster.Host, word string, where Where) (cl
 	case len(former) == 1:
 		return former[0], nil
 	case len(former) > 1:
-		return cluster.Disk{}, fmt.Errorf("%d volumes were called %q: give the ID of one%s", len(former), word, listing(former))
+		return cluster.Disk{}, fmt.Errorf("%d volumes were called %q: give the ID of one%s",
+			len(former), word, listing(former))
 	}
 	d, err := Lookup(c.Cluster.Owner, hosts, word, where)
 	if err == nil && !d.SetAside() && !d.InTrash() && d.Hold().Reason != naming.Undelete {
-		return d, fmt.Errorf("%s is not in the trash, so there is nothing to undelete; stowage volume ls --trash lists what is", Title(d))
+		return d, fmt.Errorf(
+			"%s is not in the trash, so there is nothing to undelete; stowage volume ls --trash lists what is",
+			Title(d))
 	}
 	return d, err
 }
@@ -83,7 +93,8 @@ func (p *undeletion) plan(_ context.Context, v *view) (*step, error) {
 	}
 	for _, d := range v.named {
 		if cluster.KeyOf(d.Resource) != cluster.KeyOf(p.target.Resource) {
-			return nil, fmt.Errorf("the name %q is taken, by a volume on %s: remove that one, or choose another name with: stowage volume undelete %s NEW_NAME",
+			return nil, fmt.Errorf(
+				"the name %q is taken, by a volume on %s: remove that one, or choose another name with: stowage volume undelete %s NEW_NAME",
 				p.name, d.Host.Name, p.target.VolumeID())
 		}
 	}

@@ -45,7 +45,8 @@ func TestEveryKindOfPoolIsLeftAsItWasFound(t *testing.T) {
 			r.hoard("storage")
 			disk, changed, err := r.Create(r.ctx, Request{Name: "v", Bytes: 63*mib + 1})
 			r.must(err)
-			if !changed || disk.Bytes() != 64*mib || disk.GetDisk().GetPersistence().GetId() != "v" || disk.LastReservation().GetRole() != test.role {
+			if !changed || disk.Bytes() != 64*mib || disk.GetDisk().GetPersistence().GetId() != "v" ||
+				disk.LastReservation().GetRole() != test.role {
 				t.Fatalf("changed is %t, and the volume is %s", changed, disk.Describe())
 			}
 			r.wantNames("v")
@@ -105,7 +106,9 @@ func TestACommandKilledAtAnyCallIsFinishedByItsRerun(t *testing.T) {
 		r.wantNames("v")
 		removeDied := r.killedAfter(calls, removeV)
 		r.must(removeV(r.ctx, r.Client))
-		r.eventually("the last step of the removal has arrived", func() bool { return r.count(mesos.Offer_Operation_UNRESERVE) > calls })
+		r.eventually("the last step of the removal has arrived", func() bool {
+			return r.count(mesos.Offer_Operation_UNRESERVE) > calls
+		})
 		r.wantPristine()
 		if made := r.count(createDisk); made != calls+1 {
 			t.Fatalf("%d disks were made in %d rounds", made, calls+1)
@@ -381,7 +384,9 @@ func (s *secondLook) RoundTrip(request *http.Request) (*http.Response, error) {
 	body, _ := request.GetBody()
 	encoded, _ := io.ReadAll(body)
 	call := &masterpb.Call{}
-	if request.URL.Path == string(mesos.OperatorAPI) && proto.Unmarshal(encoded, call) == nil && call.GetType() == masterpb.Call_GET_AGENTS && s.looks.Add(1) == 2 {
+	if request.URL.Path == string(mesos.OperatorAPI) && proto.Unmarshal(encoded, call) == nil &&
+		call.GetType() == masterpb.Call_GET_AGENTS &&
+		s.looks.Add(1) == 2 {
 		s.then()
 	}
 	return http.DefaultTransport.RoundTrip(request)

@@ -56,7 +56,8 @@ func (d Dir) Admit(id string, uids []uint32) error {
 	for _, uid := range uids {
 		entries = append(entries, aclEntry{Tag: aclUser, Permissions: pass, ID: uid})
 	}
-	entries = append(entries, aclEntry{Tag: aclOwningGroup}, aclEntry{Tag: aclMask, Permissions: pass}, aclEntry{Tag: aclOthers})
+	entries = append(entries, aclEntry{Tag: aclOwningGroup}, aclEntry{Tag: aclMask, Permissions: pass},
+		aclEntry{Tag: aclOthers})
 	acl, err := binary.Append(binary.LittleEndian.AppendUint32(nil, aclVersion), binary.LittleEndian, entries)
 	if err == nil {
 		err = unix.Setxattr(gate, aclAttribute, acl, 0)

@@ -56,7 +56,8 @@ func TestAFailedFilesystemIsToldFromAHealthyOne(t *testing.T) {
 			test.change(t, staging, target)
 
 			_, _, err := d.Inspect(id)
-			if err = cmp.Or(err, d.CheckHealth(id)); errors.Is(err, ErrFailed) != test.failed || !test.failed && err != nil {
+			if err = cmp.Or(err, d.CheckHealth(id)); errors.Is(err, ErrFailed) != test.failed ||
+				!test.failed && err != nil {
 				t.Errorf("its health is %v", err)
 			}
 			if users, err := d.Users([]string{id}); err != nil || len(users[id]) != 1 {

@@ -22,7 +22,8 @@ func (d Dir) SetIdentity(id string, identity []byte) error {
 	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	return durable.WriteFile(path, append(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(identity)), identity...), 0o600)
+	return durable.WriteFile(path,
+		append(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(identity)), identity...), 0o600)
 }
 
 func (d Dir) Identity(id string) ([]byte, error) {

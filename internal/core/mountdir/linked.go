@@ -18,7 +18,11 @@ type Linked struct {
 
 // Of returns the directory of a plugin's mounts.
 func Of(dir workdir.Dir, plugin *mesos.CSIPluginInfo) Linked {
-	return Linked{Dir: Dir(dir.Plugin(plugin)), Link: Dir(dir.AgentPlugin(plugin)), Restore: func() error { return dir.LinkMounts(plugin) }}
+	return Linked{
+		Dir:     Dir(dir.Plugin(plugin)),
+		Link:    Dir(dir.AgentPlugin(plugin)),
+		Restore: func() error { return dir.LinkMounts(plugin) },
+	}
 }
 
 // Paths go through the link. A plugin knows a publication by its path, which must therefore be the

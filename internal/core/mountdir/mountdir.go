@@ -122,7 +122,8 @@ func (d Dir) Release(id string) error {
 	_, target := d.Paths(id)
 	dir := filepath.Dir(target)
 	// After a reboot, a link or the empty file on which a device was bound may be left.
-	if info, err := os.Lstat(target); err == nil && (info.Mode().Type() == fs.ModeSymlink || info.Mode().IsRegular() && info.Size() == 0) {
+	if info, err := os.Lstat(target); err == nil &&
+		(info.Mode().Type() == fs.ModeSymlink || info.Mode().IsRegular() && info.Size() == 0) {
 		if err := os.Remove(target); err != nil {
 			return err
 		}

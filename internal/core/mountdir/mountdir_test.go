@@ -62,7 +62,8 @@ func TestTheBuiltinsGuardComesFirstAndGoesLast(t *testing.T) {
 	must(t, err)
 	var state record.BuiltinVolume
 	must(t, proto.Unmarshal(content[4:], &state))
-	if int(binary.NativeEndian.Uint32(content)) != len(content)-4 || state.GetState() != record.State_NODE_READY || state.GetVolumeContext()["slot"] != "1" {
+	if int(binary.NativeEndian.Uint32(content)) != len(content)-4 || state.GetState() != record.State_NODE_READY ||
+		state.GetVolumeContext()["slot"] != "1" {
 		t.Errorf("the guard holds %v", &state)
 	}
 

@@ -29,7 +29,8 @@ func CheckName(name string) error {
 		return fmt.Errorf("the volume name %.20q... has %d characters, and the limit is %d", name, len(name), MaxNameLength)
 	}
 	if !namePattern.MatchString(name) {
-		return fmt.Errorf("the volume name %q must start with a letter or digit, and hold only those, '.', '_' and '-'", name)
+		return fmt.Errorf("the volume name %q must start with a letter or digit, and hold only those, '.', '_' and '-'",
+			name)
 	}
 	return nil
 }

@@ -43,7 +43,8 @@ func DecodeIdentity(encoded []byte) (*Identity, error) {
 	if err := proto.Unmarshal(encoded, identity); err != nil {
 		return nil, fmt.Errorf("%w: %w", checkpoint.ErrDamaged, err)
 	}
-	if disk := identity.GetDisk(); disk.GetName() != "disk" || disk.Source() == nil || disk.Quantity() <= 0 || identity.GetClass().GetCapability() == nil {
+	if disk := identity.GetDisk(); disk.GetName() != "disk" || disk.Source() == nil || disk.Quantity() <= 0 ||
+		identity.GetClass().GetCapability() == nil {
 		return nil, fmt.Errorf("%w: the identity has no disk, size or capability", checkpoint.ErrDamaged)
 	}
 	return identity, nil

@@ -69,5 +69,7 @@ func (v *Volume) Builtin() *BuiltinVolume {
 
 // BuiltinFile frames a message as Mesos does in its checkpoint files.
 func BuiltinFile(m proto.Message) ([]byte, error) {
-	return proto.MarshalOptions{Deterministic: true}.MarshalAppend(binary.NativeEndian.AppendUint32(nil, uint32(proto.Size(m))), m)
+	return proto.MarshalOptions{
+		Deterministic: true,
+	}.MarshalAppend(binary.NativeEndian.AppendUint32(nil, uint32(proto.Size(m))), m)
 }

@@ -62,8 +62,12 @@ func TestAWaitThatTimesOutLeavesNoWaiterBehind(t *testing.T) {
 	_ = inTask(t, func(l *Live) {
 		var never Signal
 		deadline := l.Now().Add(time.Minute)
-		if held := never.Await(l, deadline, func() bool { return false }); held || !l.Now().Equal(deadline) || len(never.waiters) > 0 {
-			t.Errorf("it returned %v, %s after its deadline, with %d waiters", held, l.Now().Sub(deadline), len(never.waiters))
+		if held := never.Await(l, deadline, func() bool {
+			return false
+		}); held || !l.Now().Equal(deadline) ||
+			len(never.waiters) > 0 {
+			t.Errorf("it returned %v, %s after its deadline, with %d waiters",
+				held, l.Now().Sub(deadline), len(never.waiters))
 		}
 	})
 }

@@ -126,7 +126,9 @@ func (c *copier) copyFile(from, to string, info fs.FileInfo) error {
 	// Refuse a locked file. It is an open store or an attached image, and the original would go on changing after the
 	// copy.
 	if err := unix.Flock(int(original.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		return fmt.Errorf("another process is using %s, so it cannot be copied: stop that process, or give a --state-dir on the same mount", from)
+		return fmt.Errorf(
+			"another process is using %s, so it cannot be copied: stop that process, or give a --state-dir on the same mount",
+			from)
 	}
 	draft, err := renameio.NewPendingFile(to, renameio.WithTempDir(filepath.Dir(to)), renameio.WithPermissions(0o600))
 	if err != nil {
@@ -165,7 +167,8 @@ func (c *copier) pinIfListening(from, to string) error {
 func (c *copier) pin(from, to string, kind fs.FileMode) error {
 	err := c.bind(from, to, kind)
 	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w; without root, the state moves to another filesystem only when stowage serve is restarted", err)
+		return fmt.Errorf(
+			"%w; without root, the state moves to another filesystem only when stowage serve is restarted", err)
 	}
 	return err
 }

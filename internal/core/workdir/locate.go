@@ -69,14 +69,20 @@ func isStateDir(dir string) bool { return exists(filepath.Join(dir, layoutName))
 
 func (d Dir) checkLayout() error {
 	if found, err := os.ReadFile(filepath.Join(d.root, layoutName)); err == nil && string(found) != layout {
-		return fmt.Errorf("the state directory %s has layout %.20q, and this Stowage reads layout %s", d.root, strings.TrimSpace(string(found)), strings.TrimSpace(layout))
+		return fmt.Errorf("the state directory %s has layout %.20q, and this Stowage reads layout %s",
+			d.root, strings.TrimSpace(string(found)), strings.TrimSpace(layout))
 	}
 	return nil
 }
 
 // siblings are the default state directory, under each spelling of the work directory.
 func (d Dir) siblings() []string {
-	return slices.Compact([]string{resolve(d.work) + siblingSuffix, filepath.Join(resolve(filepath.Dir(d.work)), filepath.Base(d.work)+siblingSuffix)})
+	return slices.Compact(
+		[]string{
+			resolve(d.work) + siblingSuffix,
+			filepath.Join(resolve(filepath.Dir(d.work)), filepath.Base(d.work)+siblingSuffix),
+		},
+	)
 }
 
 // traces returns the state directories that this work directory has used, and the links whose state is not there.
@@ -104,12 +110,15 @@ func (d *Dir) followTraces() error {
 	}
 	for _, root := range roots {
 		if !sameFile(root, d.root) {
-			return fmt.Errorf("the state of %s is in %s, not in %s: give --state-dir %[2]s, or stop stowage serve and move that directory", d.work, root, d.root)
+			return fmt.Errorf(
+				"the state of %s is in %s, not in %s: give --state-dir %[2]s, or stop stowage serve and move that directory",
+				d.work, root, d.root)
 		}
 	}
 	if len(broken) > 0 && !exists(filepath.Join(d.root, stateName)) {
 		target, _ := os.Readlink(broken[0])
-		return fmt.Errorf("the state of %s was in %s, and is not there now: mount its disk, or name its new place with --state-dir; if it is lost, delete the link %s",
+		return fmt.Errorf(
+			"the state of %s was in %s, and is not there now: mount its disk, or name its new place with --state-dir; if it is lost, delete the link %s",
 			d.work, filepath.Clean(target), strings.Join(broken, " and "))
 	}
 	return nil
@@ -124,7 +133,8 @@ func (d Dir) movedOut() Dir {
 // findParts leaves in the work directory each part that has yet to move.
 func (d Dir) findParts() (Dir, error) {
 	out := d.movedOut()
-	if !sameFile(d.state, out.state) && holdsStores(d.state) && isStateDir(d.root) && holdsStores(out.state) && !exists(filepath.Join(out.state, unfinishedName)) {
+	if !sameFile(d.state, out.state) && holdsStores(d.state) && isStateDir(d.root) && holdsStores(out.state) &&
+		!exists(filepath.Join(out.state, unfinishedName)) {
 		return Dir{}, twoStates(d.state, out.state)
 	}
 	if !isStateDir(d.root) && !d.chosen {
@@ -140,7 +150,9 @@ func (d Dir) findParts() (Dir, error) {
 }
 
 func holdsStores(dir string) bool {
-	return slices.ContainsFunc([]string{"profiles.db", "providers", "devices"}, func(name string) bool { return exists(filepath.Join(dir, name)) })
+	return slices.ContainsFunc([]string{"profiles.db", "providers", "devices"}, func(name string) bool {
+		return exists(filepath.Join(dir, name))
+	})
 }
 
 func twoStates(a, b string) error {

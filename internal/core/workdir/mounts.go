@@ -33,7 +33,8 @@ func (t mountTable) points() []string { return slices.Sorted(maps.Keys(t)) }
 
 func (t mountTable) hasFUSEBelow(dir string) bool {
 	for point, mounts := range t {
-		if hasPrefix(point, dir) && slices.ContainsFunc(mounts, func(m *mountinfo.Info) bool { return strings.HasPrefix(m.FSType, "fuse") }) {
+		if hasPrefix(point, dir) &&
+			slices.ContainsFunc(mounts, func(m *mountinfo.Info) bool { return strings.HasPrefix(m.FSType, "fuse") }) {
 			return true
 		}
 	}

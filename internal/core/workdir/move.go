@@ -64,7 +64,8 @@ func (p part) link() error {
 			return err
 		}
 	}
-	if err := errors.Join(durable.MkdirAll(filepath.Dir(p.from), 0o755), durable.MkdirAll(filepath.Dir(p.to), 0o755)); err != nil {
+	if err := errors.Join(durable.MkdirAll(filepath.Dir(p.from), 0o755),
+		durable.MkdirAll(filepath.Dir(p.to), 0o755)); err != nil {
 		return err
 	}
 	info, err := os.Lstat(p.from)

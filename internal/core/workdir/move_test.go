@@ -204,7 +204,9 @@ func TestACopyThatCannotBeMadeLeavesTheStateInUse(t *testing.T) {
 	defer s.fill()()
 	store := flock.New(s.path("work/stowage/providers/p/state.db"))
 	s.must(store.Lock())
-	if _, err := s.locate(s.work, "").MoveOut(); err == nil || !strings.Contains(err.Error(), "another process is using "+store.Path()) {
+	if _, err := s.locate(s.work, "").
+		MoveOut(); err == nil ||
+		!strings.Contains(err.Error(), "another process is using "+store.Path()) {
 		t.Fatal("a store that is open was copied: ", err)
 	}
 	s.expectWhole()

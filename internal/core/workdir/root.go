@@ -59,8 +59,11 @@ func setLink(link, target string) error {
 // directory would stay. That is so in a container that has only the work directory from its host.
 func (d Dir) checkRootLasts() error {
 	if !d.chosen && !d.standalone && !isStateDir(d.root) && isVolatile(d.root) && !isVolatile(resolve(d.work)) {
-		return fmt.Errorf("the default state directory %s would be in memory or in a container's own layer, and the work directory is not: "+
-			"give a --state-dir on a disk, or make that path a link to an empty directory on one", d.root)
+		return fmt.Errorf(
+			"the default state directory %s would be in memory or in a container's own layer, and the work directory is not: "+
+				"give a --state-dir on a disk, or make that path a link to an empty directory on one",
+			d.root,
+		)
 	}
 	return nil
 }

@@ -33,7 +33,11 @@ func (d Dir) Standalone() Dir {
 
 // mountsPart is the mounts directory of the plugin TYPE/NAME.
 func (d Dir) mountsPart(plugin string) part {
-	return part{from: filepath.Join(resolve(filepath.Join(d.work, csiName)), plugin, mountsName), to: filepath.Join(d.root, csiName, plugin, mountsName), mode: 0o755}
+	return part{
+		from: filepath.Join(resolve(filepath.Join(d.work, csiName)), plugin, mountsName),
+		to:   filepath.Join(d.root, csiName, plugin, mountsName),
+		mode: 0o755,
+	}
 }
 
 func (d Dir) mountsInWork() (parts []part) {

@@ -41,7 +41,12 @@ type Dir struct {
 
 // At gives the documented paths below a work directory, and does not look where they lead.
 func At(work string) Dir {
-	return Dir{work: work, root: resolve(work) + siblingSuffix, state: filepath.Join(work, stateName), csi: filepath.Join(work, csiName)}
+	return Dir{
+		work:  work,
+		root:  resolve(work) + siblingSuffix,
+		state: filepath.Join(work, stateName),
+		csi:   filepath.Join(work, csiName),
+	}
 }
 
 // Work is the agent's work directory. It is empty if only the state directory was named.

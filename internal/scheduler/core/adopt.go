@@ -84,7 +84,8 @@ func (c *Core) presumeVolumes(stray *mesos.Task) bool {
 			return false
 		}
 		claim := c.presume(stray, disk)
-		if claim.Basis != ownRecord && claim.VolumeID == disk.VolumeID() && claim.Agent != agent && (c.inTouch(agent) || !c.available(claim)) {
+		if claim.Basis != ownRecord && claim.VolumeID == disk.VolumeID() && claim.Agent != agent &&
+			(c.inTouch(agent) || !c.available(claim)) {
 			claim.Agent, claim.Host, claim.Provider = agent, c.hostName(agent), disk.GetProviderId().GetValue()
 			c.claimChanged(claim)
 		}
@@ -111,8 +112,15 @@ func (c *Core) adoptTask(m *member, stray *mesos.Task) {
 func (c *Core) recordOf(task *mesos.Task) taskRecord {
 	agent := task.GetAgentId().GetValue()
 	return taskRecord{
-		ID: task.GetTaskId().GetValue(), Agent: agent, Host: c.hostName(agent), Started: spec.StartOf(task), Checked: task.HealthCheck != nil,
-		Hash: task.GetLabels().Get(spec.HashLabel), Version: task.GetDiscovery().GetVersion(), Ports: spec.PortsOf(task),
+		ID: task.GetTaskId().
+			GetValue(),
+		Agent:   agent,
+		Host:    c.hostName(agent),
+		Started: spec.StartOf(task),
+		Checked: task.HealthCheck != nil,
+		Hash:    task.GetLabels().Get(spec.HashLabel),
+		Version: task.GetDiscovery().GetVersion(),
+		Ports:   spec.PortsOf(task),
 	}
 }
 
@@ -160,7 +168,9 @@ func (c *Core) noteDormantVolumes() {
 		}
 		ordinal, _ := s.Spec.Owner(name)
 		if disks := c.candidates(&member{}, name); ordinal >= s.shape.Replicas && len(disks) == 1 {
-			c.claimByName(claimRecord{Member: spec.MemberName(s.shape.Name, ordinal), Kind: s.shape.Kind, Dormant: true}, disks[0])
+			c.claimByName(
+				claimRecord{Member: spec.MemberName(s.shape.Name, ordinal), Kind: s.shape.Kind, Dormant: true},
+				disks[0])
 		}
 	}
 }

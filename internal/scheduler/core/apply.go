@@ -118,7 +118,8 @@ func (c *Core) admitClaims(next spec.Service) error {
 		case claim.Doomed:
 			return spec.Faultf(field, "the volume %s of %s is being deleted", name, claim.Member)
 		case next.StatefulSet != nil && claim.Kind == spec.KindStatefulSet:
-			return spec.Faultf(field, "the volume name %s would collide with the volume that was kept from %s", name, claim.Member)
+			return spec.Faultf(field, "the volume name %s would collide with the volume that was kept from %s", name,
+				claim.Member)
 		}
 	}
 	return nil
@@ -138,7 +139,8 @@ func (c *Core) admitVolumes(next spec.Service) error {
 				hosts[host], places = true, append(places, volume.Name+" is on "+host)
 			}
 			if len(hosts) > 1 {
-				return spec.Faultf(volume.Field, "one member's volumes must be on one host, but %s", strings.Join(places, " and "))
+				return spec.Faultf(volume.Field, "one member's volumes must be on one host, but %s",
+					strings.Join(places, " and "))
 			}
 		}
 	}
@@ -164,9 +166,11 @@ func (c *Core) admitVolume(next spec.Service, volume spec.Volume) (host string, 
 	case unfit(disk) != "":
 		err = spec.Faultf(volume.Field, "the volume %s %s", volume.Name, unfit(disk))
 	case volume.Profile != "" && volume.Profile != profile:
-		err = spec.Faultf(volume.Field+".profile", "is %s, but the volume %s exists with the profile %s", volume.Profile, volume.Name, profile)
+		err = spec.Faultf(volume.Field+".profile", "is %s, but the volume %s exists with the profile %s",
+			volume.Profile, volume.Name, profile)
 	case next.StatefulSet != nil && wholeMB(volume.Size) > disk.Quantity():
-		err = spec.Faultf(volume.Field+".size", "is %s, but the volume %s exists with %s, and Mesos cannot grow it", volume.Size, volume.Name, spaced(disk.Bytes()))
+		err = spec.Faultf(volume.Field+".size", "is %s, but the volume %s exists with %s, and Mesos cannot grow it",
+			volume.Size, volume.Name, spaced(disk.Bytes()))
 	}
 	return host, err
 }
@@ -182,7 +186,8 @@ func (c *Core) describe(next spec.Service) schedulerapi.Change {
 	}
 	for ordinal := range shape.Replicas {
 		for _, volume := range next.Volumes(ordinal) {
-			if s != nil && s.members[ordinal] != nil && s.members[ordinal].needs(volume.Name) || len(c.copies[volume.Name]) == 0 {
+			if s != nil && s.members[ordinal] != nil && s.members[ordinal].needs(volume.Name) ||
+				len(c.copies[volume.Name]) == 0 {
 				continue
 			}
 			disk := c.copies[volume.Name][0]
@@ -248,7 +253,8 @@ func (c *Core) scalingDeletes(next spec.Service) (names []string) {
 	}
 	for _, stray := range c.strays() {
 		for _, disk := range volumesOf(stray) {
-			if ordinal, owned := next.Owner(framework.NameOf(disk)); owned && ordinal >= shape.Replicas && stray.GetName() == spec.MemberName(shape.Name, ordinal) {
+			if ordinal, owned := next.Owner(framework.NameOf(disk)); owned && ordinal >= shape.Replicas &&
+				stray.GetName() == spec.MemberName(shape.Name, ordinal) {
 				names = append(names, framework.NameOf(disk))
 			}
 		}

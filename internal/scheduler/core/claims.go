@@ -141,7 +141,8 @@ func (c *Core) await(claim *claim, step *mesos.Offer_Operation) {
 
 func (c *Core) operationUpdated(status *mesos.OperationStatus) {
 	state := status.GetState()
-	if claim := c.byOperation[status.GetOperationId().GetValue()]; claim != nil && (state.Terminal() || state == mesos.OperationState_OPERATION_UNKNOWN) {
+	if claim := c.byOperation[status.GetOperationId().GetValue()]; claim != nil &&
+		(state.Terminal() || state == mesos.OperationState_OPERATION_UNKNOWN) {
 		c.operationEnded(claim, status)
 	}
 	// All of the scheduler's operations are a provider's, and an agent aborts on an acknowledgement that names none.

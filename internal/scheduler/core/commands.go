@@ -54,7 +54,11 @@ func (c *Core) Scale(target schedulerapi.Target) (schedulerapi.Outcome, error) {
 		return schedulerapi.Outcome{}, &applied.Refusal.Fault
 	}
 	deletes := applied.Changes[0].Deletes
-	return schedulerapi.Outcome{Service: target.Name, Message: target.Name + " " + describeScaling(before, s.shape.Replicas, deletes), Deletes: deletes}, nil
+	return schedulerapi.Outcome{
+		Service: target.Name,
+		Message: target.Name + " " + describeScaling(before, s.shape.Replicas, deletes),
+		Deletes: deletes,
+	}, nil
 }
 
 // Restart restarts one member now, or all of a service's members one at a time.
@@ -169,7 +173,9 @@ func describeDeletes(names []string) string {
 }
 
 func errRestored(s *service) error {
-	return fmt.Errorf("the spec of the %s comes from a backup or an old store, and may be out of date: run stowage apply with the current one first", s.Spec)
+	return fmt.Errorf(
+		"the spec of the %s comes from a backup or an old store, and may be out of date: run stowage apply with the current one first",
+		s.Spec)
 }
 
 func (c *Core) removeStrays(name string) (schedulerapi.Outcome, error) {

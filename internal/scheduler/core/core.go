@@ -174,7 +174,12 @@ func (c *Core) Drain() Output {
 
 func (c *Core) sendQueries() {
 	if len(c.queries.tasks) > 0 {
-		c.send(&schedulerpb.Call{Type: schedulerpb.Call_RECONCILE.Enum(), Reconcile: &schedulerpb.Call_Reconcile{Tasks: c.queries.tasks}})
+		c.send(
+			&schedulerpb.Call{
+				Type:      schedulerpb.Call_RECONCILE.Enum(),
+				Reconcile: &schedulerpb.Call_Reconcile{Tasks: c.queries.tasks},
+			},
+		)
 	}
 	if len(c.queries.operations) > 0 {
 		c.send(&schedulerpb.Call{

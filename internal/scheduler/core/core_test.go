@@ -147,7 +147,8 @@ func TestAClaimOnALostHostIsVisibleAndCanBeReleased(t *testing.T) {
 	w.setReachable(lost, true)
 	w.settle()
 	w.wantLog("kill db-0")
-	if len(lost.tasks) > 0 || w.hostOf("db-0") == lost || !slices.Equal(w.heldFor(naming.Superseded), []string{"data-db-0"}) {
+	if len(lost.tasks) > 0 || w.hostOf("db-0") == lost ||
+		!slices.Equal(w.heldFor(naming.Superseded), []string{"data-db-0"}) {
 		t.Errorf("the returned host has the tasks %v and the disks %v", lost.tasks, lost.disks.List())
 	}
 }
@@ -191,7 +192,9 @@ func TestNothingIsMadeWhileAHostMayYetReturnWithIt(t *testing.T) {
 	w.apply(db)
 	survey := w.survey()
 	survey.Hosts = append(survey.Hosts, &cluster.Host{ID: agentID("away"), Name: "away"})
-	survey.Absences = []cluster.Absence{{Host: "away", AgentID: "away", Reason: "has not come back since the master restarted"}}
+	survey.Absences = []cluster.Absence{
+		{Host: "away", AgentID: "away", Reason: "has not come back since the master restarted"},
+	}
 	w.core.Surveyed(survey)
 	w.roundWithoutSurvey()
 	if w.wantReason("db-0", schedulerapi.Waiting, "away has not come back"); len(w.namedDisks()) > 0 {
@@ -332,7 +335,8 @@ func TestNewClientRulesArePushedAndNewVolumesRestart(t *testing.T) {
 	w.settle()
 	w.wantLog("kill shared-0, launch shared-0")
 
-	w.apply(shared+"  - {volume: more, size: 64MiB}\n", db+"ports: [a, b]\nplacement: {hosts: ["+w.member("shared-0").Host+"]}\n")
+	w.apply(shared+"  - {volume: more, size: 64MiB}\n",
+		db+"ports: [a, b]\nplacement: {hosts: ["+w.member("shared-0").Host+"]}\n")
 	w.settle()
 	if now := w.member("shared-0"); !slices.Equal(now.Ports, port) || len(now.Volumes) != 2 {
 		t.Errorf("the server had the port %v, and is now %+v", port, now)
@@ -379,7 +383,8 @@ func BenchmarkThousandMembers(b *testing.B) {
 					w.handle = func(event *schedulerpb.Event) {
 						began := time.Now()
 						if w.core.Handle(event); event.GetOffers() != nil {
-							*stage.costs = append(*stage.costs, float64(time.Since(began))/float64(len(event.GetOffers().GetOffers())))
+							*stage.costs = append(*stage.costs,
+								float64(time.Since(began))/float64(len(event.GetOffers().GetOffers())))
 						}
 					}
 					w.apply(stage.spec)
@@ -410,13 +415,21 @@ func BenchmarkOffer(b *testing.B) {
 			w.deliverAndFlush()
 			w.pass(time.Minute)
 			w.allocate()
-			offer := &schedulerpb.Event{Type: schedulerpb.Event_OFFERS.Enum(), Offers: &schedulerpb.Event_Offers{Offers: []*mesos.Offer{victim.host.offer}}}
+			offer := &schedulerpb.Event{
+				Type:   schedulerpb.Event_OFFERS.Enum(),
+				Offers: &schedulerpb.Event_Offers{Offers: []*mesos.Offer{victim.host.offer}},
+			}
 			b.ReportAllocs()
 			for b.Loop() {
 				w.core.Handle(offer)
 				launch := w.core.Drain().Calls[0].GetAccept().GetOperations()[0].GetLaunch().GetTaskInfos()[0]
 				status := &mesos.TaskStatus{TaskId: launch.TaskId, State: mesos.TaskState_TASK_FAILED.Enum()}
-				w.core.Handle(&schedulerpb.Event{Type: schedulerpb.Event_UPDATE.Enum(), Update: &schedulerpb.Event_Update{Status: status}})
+				w.core.Handle(
+					&schedulerpb.Event{
+						Type:   schedulerpb.Event_UPDATE.Enum(),
+						Update: &schedulerpb.Event_Update{Status: status},
+					},
+				)
 				w.core.Drain()
 				w.now = w.now.Add(time.Minute)
 			}

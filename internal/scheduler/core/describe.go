@@ -45,11 +45,20 @@ func (c *Core) Services() []schedulerapi.Service {
 		member.Reason = "its spec is lost: apply it again, or remove the service"
 		byName[name] = schedulerapi.Service{Name: name, Members: append(byName[name].Members, member)}
 	}
-	return slices.SortedFunc(maps.Values(byName), func(a, b schedulerapi.Service) int { return cmp.Compare(a.Name, b.Name) })
+	return slices.SortedFunc(maps.Values(byName), func(a, b schedulerapi.Service) int {
+		return cmp.Compare(a.Name, b.Name)
+	})
 }
 
 func (c *Core) describeTask(name string, t *task) schedulerapi.Member {
-	described := schedulerapi.Member{Name: name, Host: t.Host, TaskID: t.ID, Started: t.Started, Ports: t.Ports, Version: t.Version}
+	described := schedulerapi.Member{
+		Name:    name,
+		Host:    t.Host,
+		TaskID:  t.ID,
+		Started: t.Started,
+		Ports:   t.Ports,
+		Version: t.Version,
+	}
 	switch host := c.hosts[t.Agent]; {
 	case t.outOfReach() || host != nil && !host.Connected:
 		described.Status = schedulerapi.Unreachable
@@ -144,7 +153,8 @@ func (c *Core) whyWaiting(m *member, free map[string]stock) string {
 	}
 	if home := c.home(m); home != nil {
 		if _, _, short := free[home.Agent].take(c.demandOf(m), c.portsToAvoid()); short != nil {
-			return fmt.Sprintf("%s, the host of its volumes, does not have %s%s", home.Host, short, c.remedy(m, short, c.hosts[home.Agent]))
+			return fmt.Sprintf("%s, the host of its volumes, does not have %s%s",
+				home.Host, short, c.remedy(m, short, c.hosts[home.Agent]))
 		}
 		return "it needs an offer from " + home.Host + ", on which its volumes are not in use"
 	}
@@ -185,7 +195,9 @@ func (c *Core) remedy(m *member, short *shortage, host *cluster.Host) string {
 	if total := newStock(c.Owner, host.Total); total.takePort(uint64(short.port)) != nil {
 		return ": another task holds it"
 	}
-	return fmt.Sprintf(": it is not among the agent's ports, so choose one that is (31000 to 32000 by default), or start the agent with --resources='ports:[%d-%[1]d,31000-32000]'", short.port)
+	return fmt.Sprintf(
+		": it is not among the agent's ports, so choose one that is (31000 to 32000 by default), or start the agent with --resources='ports:[%d-%[1]d,31000-32000]'",
+		short.port)
 }
 
 // roomSetAside names what could be purged to make room for a member. The scheduler never purges.
@@ -193,7 +205,8 @@ func (c *Core) roomSetAside(m *member, profile string) string {
 	home, bytes := c.home(m), int64(0)
 	for _, disks := range c.aside {
 		for _, disk := range disks {
-			usable := home == nil && c.admits(m.service.shape.Placement, disk.Host) || home != nil && home.Agent == disk.Host.ID.GetValue()
+			usable := home == nil && c.admits(m.service.shape.Placement, disk.Host) ||
+				home != nil && home.Agent == disk.Host.ID.GetValue()
 			if usable && disk.Host.Connected && disk.Source().GetProfile() == profile {
 				bytes += disk.Bytes()
 			}
@@ -202,7 +215,9 @@ func (c *Core) roomSetAside(m *member, profile string) string {
 	if bytes == 0 {
 		return ""
 	}
-	return fmt.Sprintf("; the trash holds %s of it: see stowage volume ls --trash, and free it with stowage volume rm --purge", spaced(bytes))
+	return fmt.Sprintf(
+		"; the trash holds %s of it: see stowage volume ls --trash, and free it with stowage volume rm --purge",
+		spaced(bytes))
 }
 
 // volumeWork says what is being done to a member's volumes, if anything.
@@ -217,7 +232,8 @@ func (c *Core) volumeWork(m *member) string {
 		case claim.Doomed || claim.Step == mesos.Offer_Operation_UNRESERVE:
 			verb = "deleting"
 		}
-		return strings.TrimSuffix(fmt.Sprintf("%s the volume %s on %s: %s", verb, claim.name, claim.Host, claim.problem), ": ")
+		return strings.TrimSuffix(
+			fmt.Sprintf("%s the volume %s on %s: %s", verb, claim.name, claim.Host, claim.problem), ": ")
 	}
 	return ""
 }

@@ -156,13 +156,16 @@ func (w *world) changeVolume(name string, change func(*mesos.Resource) *mesos.Re
 }
 
 func (w *world) trash(name string) {
-	w.changeVolume(name, func(disk *mesos.Resource) *mesos.Resource { return naming.Hold{Reason: naming.Trash}.On(disk, 1) })
+	w.changeVolume(name, func(disk *mesos.Resource) *mesos.Resource {
+		return naming.Hold{Reason: naming.Trash}.On(disk, 1)
+	})
 }
 
 // undelete brings back the last volume that a member had, if it is in the trash and nothing has its name.
 func (w *world) undelete(name string) {
 	for _, h := range w.hosts {
-		if h.unreachable || h.providerDown || len(h.operations) > 0 || slices.ContainsFunc(h.shown.List(), func(disk *mesos.Resource) bool { return framework.NameOf(disk) == name }) {
+		if h.unreachable || h.providerDown || len(h.operations) > 0 ||
+			slices.ContainsFunc(h.shown.List(), func(disk *mesos.Resource) bool { return framework.NameOf(disk) == name }) {
 			return
 		}
 	}
@@ -233,7 +236,8 @@ func (w *world) answer(survey *Survey, asked Questions) {
 		case h.unreachable:
 			survey.Absences = append(survey.Absences, cluster.Absence{AgentID: h.agent, Reason: "is unreachable"})
 		case h.providerDown:
-			survey.Absences = append(survey.Absences, cluster.Absence{Host: h.name, AgentID: h.agent, Provider: "local", Reason: "is down"})
+			survey.Absences = append(survey.Absences,
+				cluster.Absence{Host: h.name, AgentID: h.agent, Provider: "local", Reason: "is down"})
 		}
 		if h.unreachable || !asked.History && !slices.Contains(asked.Agents, h.agent) {
 			continue
@@ -255,7 +259,8 @@ func (w *world) answer(survey *Survey, asked Questions) {
 	for _, task := range w.orphans {
 		// Its tasks' volumes show that an unreachable agent has come back. Otherwise an operator says so, once they have ended.
 		if asked.Absences && task.orphan && !task.dead && (task.tornDown || !task.state.Terminal() && w.forgetful) {
-			survey.Absences = append(survey.Absences, cluster.Absence{AgentID: task.GetAgentId().GetValue(), Reason: "is unreachable"})
+			survey.Absences = append(survey.Absences,
+				cluster.Absence{AgentID: task.GetAgentId().GetValue(), Reason: "is unreachable"})
 		}
 	}
 	for _, task := range w.history {

@@ -43,7 +43,9 @@ func (c *Core) asideAs(claim *claim) naming.Reason {
 
 func (c *Core) forgetCopy(claim *claim) {
 	if c.copyOf(claim) != nil {
-		c.copies[claim.name] = slices.DeleteFunc(c.copies[claim.name], func(d cluster.Disk) bool { return claim.covers(d.Resource) })
+		c.copies[claim.name] = slices.DeleteFunc(c.copies[claim.name], func(d cluster.Disk) bool {
+			return claim.covers(d.Resource)
+		})
 	}
 }
 
@@ -60,7 +62,9 @@ func (c *Core) hostNow(claim *claim) *cluster.Host {
 	if c.inTouch(claim.Agent) {
 		return c.hosts[claim.Agent]
 	}
-	if i := slices.IndexFunc(c.Hosts, func(host *cluster.Host) bool { return host.Connected && host.Is(claim.Host) }); i >= 0 {
+	if i := slices.IndexFunc(c.Hosts, func(host *cluster.Host) bool {
+		return host.Connected && host.Is(claim.Host)
+	}); i >= 0 {
 		return c.Hosts[i]
 	}
 	return nil
@@ -85,7 +89,9 @@ func (c *Core) checkClaim(claim *claim) {
 		c.saveClaim(claim)
 	}
 	// The master forgets an operation while its provider is down, and then learns of it again.
-	if i := slices.IndexFunc(c.Pending, func(op *mesos.Offer_Operation) bool { return claim.Unsure && c.Owner.Concerns(op, claim.name) }); i >= 0 {
+	if i := slices.IndexFunc(c.Pending, func(op *mesos.Offer_Operation) bool {
+		return claim.Unsure && c.Owner.Concerns(op, claim.name)
+	}); i >= 0 {
 		c.await(claim, c.Pending[i])
 		c.claimChanged(claim)
 		return
@@ -165,7 +171,9 @@ func (c *Core) yields(claim *claim) bool {
 
 // laterThan reports whether a disk is another volume than the claim's, and got the name after it.
 func (c *Core) laterThan(claim *claim, disk *mesos.Resource) bool {
-	return disk.IsPersistent() && !claim.covers(disk) && disk.VolumeID() != claim.VolumeID && naming.NamedAt(disk).After(claim.Named) && c.forsakenAs(disk) == ""
+	return disk.IsPersistent() && !claim.covers(disk) && disk.VolumeID() != claim.VolumeID &&
+		naming.NamedAt(disk).After(claim.Named) &&
+		c.forsakenAs(disk) == ""
 }
 
 // twinOf finds a claim's volume under another provider ID, on an agent that is connected.

@@ -61,7 +61,9 @@ func (c *Core) forgetForsaken(disk *mesos.Resource) {
 // placeHolds acts on a survey that has just come.
 func (c *Core) placeHolds() {
 	c.holding = false
-	maps.DeleteFunc(c.sent, func(_ cluster.VolumeKey, told time.Time) bool { return !told.IsZero() && !c.takenAt.Before(told) })
+	maps.DeleteFunc(c.sent, func(_ cluster.VolumeKey, told time.Time) bool {
+		return !told.IsZero() && !c.takenAt.Before(told)
+	})
 	for _, disks := range c.aside {
 		for _, disk := range disks {
 			if naming.HoldOf(disk.Resource).Reason.SetAside() {
@@ -108,7 +110,8 @@ func (c *Core) hold(disk cluster.Disk, reason naming.Reason) {
 	c.holding = true
 	key := cluster.KeyOf(disk.Resource)
 	// The provider lifts the holds of a volume that keeps its name, and another must not cross that.
-	if _, sent := c.sent[key]; sent || naming.Held(disk.Resource) || c.quiet(disk.Resource) || c.takenAt.Before(c.holdsFrom) {
+	if _, sent := c.sent[key]; sent || naming.Held(disk.Resource) || c.quiet(disk.Resource) ||
+		c.takenAt.Before(c.holdsFrom) {
 		return
 	}
 	c.sent[key] = time.Time{}

@@ -98,7 +98,8 @@ func (c *Core) unasked(m *member) string {
 	}
 	home := c.home(m)
 	for _, agent := range c.recall.Unasked {
-		if c.OnAgent[agent].Err != nil && (len(m.volumes) == 0 || home != nil && home.Agent == agent && home.Basis != ownRecord) {
+		if c.OnAgent[agent].Err != nil &&
+			(len(m.volumes) == 0 || home != nil && home.Agent == agent && home.Basis != ownRecord) {
 			return agent
 		}
 	}
@@ -109,7 +110,8 @@ func (c *Core) unasked(m *member) string {
 func (c *Core) checkLingering() {
 	for _, task := range c.lingering {
 		answer, asked := c.OnAgent[task.Agent]
-		if task.framework = ""; asked && answer.Err == nil && !slices.Contains(answer.IDs, task.id) || c.partedFromVolumes(task) {
+		if task.framework = ""; asked && answer.Err == nil && !slices.Contains(answer.IDs, task.id) ||
+			c.partedFromVolumes(task) {
 			c.endLingering(task)
 		}
 	}
@@ -151,11 +153,15 @@ func (c *Core) describeLingering(m *member, task *lingeringTask) string {
 	answer := c.OnAgent[task.Agent]
 	switch {
 	case !c.inTouch(task.Agent):
-		return fmt.Sprintf("the task %s may still be running on %s, which is out of reach%s", task.id, task.Host, ifLost(m.name))
+		return fmt.Sprintf("the task %s may still be running on %s, which is out of reach%s",
+			task.id, task.Host, ifLost(m.name))
 	case task.framework != "":
-		return fmt.Sprintf("the task %s still runs on %s under an earlier framework, %s; if it does not stop, tear that down", task.id, task.Host, task.framework)
+		return fmt.Sprintf(
+			"the task %s still runs on %s under an earlier framework, %s; if it does not stop, tear that down",
+			task.id, task.Host, task.framework)
 	case answer.Err != nil:
-		return fmt.Sprintf("the task %s may still be stopping on %s, whose agent cannot be asked (%v); if it has ended: stowage replace %s --force, which keeps the volumes",
+		return fmt.Sprintf(
+			"the task %s may still be stopping on %s, whose agent cannot be asked (%v); if it has ended: stowage replace %s --force, which keeps the volumes",
 			task.id, task.Host, answer.Err, m.name)
 	default:
 		return fmt.Sprintf("the task %s is still stopping on %s", task.id, task.Host)

@@ -55,7 +55,9 @@ func (w *world) addHost(cpus, poolMB float64) {
 	h.agent = h.name
 	pool := mesos.Scalar("disk", poolMB)
 	pool.ProviderId = &mesos.ResourceProviderID{Value: new("provider-" + h.name)}
-	pool.Disk = &mesos.Resource_DiskInfo{Source: &mesos.Resource_DiskInfo_Source{Type: mesos.Resource_DiskInfo_Source_RAW.Enum(), Profile: new("default")}}
+	pool.Disk = &mesos.Resource_DiskInfo{
+		Source: &mesos.Resource_DiskInfo_Source{Type: mesos.Resource_DiskInfo_Source_RAW.Enum(), Profile: new("default")},
+	}
 	h.disks.Add(pool)
 	h.shown.Add(pool)
 	h.compute.Add(mesos.Scalar("cpus", cpus), mesos.Scalar("mem", 1<<20))
@@ -70,7 +72,11 @@ func (w *world) host(agent *mesos.AgentID) *simHost {
 }
 
 func portRange(first, last uint64) *mesos.Resource {
-	return &mesos.Resource{Name: new("ports"), Type: mesos.Value_RANGES.Enum(), Ranges: &mesos.Value_Ranges{Range: []*mesos.Value_Range{{Begin: &first, End: &last}}}}
+	return &mesos.Resource{
+		Name:   new("ports"),
+		Type:   mesos.Value_RANGES.Enum(),
+		Ranges: &mesos.Value_Ranges{Range: []*mesos.Value_Range{{Begin: &first, End: &last}}},
+	}
 }
 
 func (h *simHost) visibleDisks() []*mesos.Resource {
@@ -129,7 +135,8 @@ func (w *world) allocate() {
 		offers = append(offers, h.offer)
 	}
 	if len(offers) > 0 {
-		w.events = append(w.events, &schedulerpb.Event{Type: schedulerpb.Event_OFFERS.Enum(), Offers: &schedulerpb.Event_Offers{Offers: offers}})
+		w.events = append(w.events,
+			&schedulerpb.Event{Type: schedulerpb.Event_OFFERS.Enum(), Offers: &schedulerpb.Event_Offers{Offers: offers}})
 	}
 }
 
@@ -152,8 +159,12 @@ func (w *world) survey() *Survey {
 			continue
 		}
 		host := &cluster.Host{
-			ID: agentID(h.agent), Name: h.name, Info: &mesos.AgentInfo{Hostname: new(h.name)}, Connected: true,
-			Total: slices.Concat(h.compute.List(), h.visibleDisks(), []*mesos.Resource{portRange(31000, 31007)}), Allocated: h.allocated(),
+			ID:        agentID(h.agent),
+			Name:      h.name,
+			Info:      &mesos.AgentInfo{Hostname: new(h.name)},
+			Connected: true,
+			Total:     slices.Concat(h.compute.List(), h.visibleDisks(), []*mesos.Resource{portRange(31000, 31007)}),
+			Allocated: h.allocated(),
 		}
 		if !h.providerDown {
 			host.Providers = []*cluster.Provider{{Resources: h.visibleDisks()}}
@@ -169,8 +180,15 @@ func (w *world) survey() *Survey {
 func (t *simTask) listed() *mesos.Task {
 	status := &mesos.TaskStatus{Timestamp: new(float64(t.launched.UnixMilli()) / 1000)}
 	return &mesos.Task{
-		Name: t.Name, TaskId: t.TaskId, AgentId: t.AgentId, State: new(t.reported()), Resources: t.Resources, Labels: t.Labels, Discovery: t.Discovery,
-		HealthCheck: t.HealthCheck, Statuses: []*mesos.TaskStatus{status},
+		Name:        t.Name,
+		TaskId:      t.TaskId,
+		AgentId:     t.AgentId,
+		State:       new(t.reported()),
+		Resources:   t.Resources,
+		Labels:      t.Labels,
+		Discovery:   t.Discovery,
+		HealthCheck: t.HealthCheck,
+		Statuses:    []*mesos.TaskStatus{status},
 	}
 }
 
@@ -248,7 +266,9 @@ func (w *world) accept(accept *schedulerpb.Call_Accept) {
 			for _, r := range task.GetResources() {
 				for _, used := range r.GetRanges().GetRange() {
 					before := len(ports)
-					if ports = slices.DeleteFunc(ports, func(port uint64) bool { return port == used.GetBegin() }); len(ports) == before {
+					if ports = slices.DeleteFunc(ports, func(port uint64) bool {
+						return port == used.GetBegin()
+					}); len(ports) == before {
 						w.t.Fatalf("%s takes the port %d, which was not offered", task.GetName(), used.GetBegin())
 					}
 				}
@@ -256,7 +276,8 @@ func (w *world) accept(accept *schedulerpb.Call_Accept) {
 			w.must(free.Subtract(task.GetResources()...))
 			w.checkLaunch(h, task)
 			w.now = w.now.Add(2 * time.Millisecond)
-			h.tasks = append(h.tasks, &simTask{TaskInfo: task, host: h, state: mesos.TaskState_TASK_STAGING, launched: w.now})
+			h.tasks = append(h.tasks,
+				&simTask{TaskInfo: task, host: h, state: mesos.TaskState_TASK_STAGING, launched: w.now})
 		}
 		if op.GetLaunch() == nil {
 			w.must(free.Subtract(op.Consumed()...))
@@ -279,7 +300,12 @@ func (w *world) finishOperation(h *simHost, state mesos.OperationState) {
 	if !h.disks.Contains(op.Consumed()...) {
 		state = mesos.OperationState_OPERATION_FAILED
 	}
-	status := &mesos.OperationStatus{OperationId: op.Id, State: &state, Uuid: &mesos.UUID{Value: []byte(w.newID())}, ResourceProviderId: op.Consumed()[0].ProviderId}
+	status := &mesos.OperationStatus{
+		OperationId:        op.Id,
+		State:              &state,
+		Uuid:               &mesos.UUID{Value: []byte(w.newID())},
+		ResourceProviderId: op.Consumed()[0].ProviderId,
+	}
 	if state == mesos.OperationState_OPERATION_FINISHED {
 		status.ConvertedResources = w.convert(op.Offer_Operation)
 		w.must(h.disks.Subtract(op.Consumed()...))
@@ -291,7 +317,12 @@ func (w *world) finishOperation(h *simHost, state mesos.OperationState) {
 	} else {
 		h.misled, status.Message = h.misled || op.Speculative(), new("the model says no")
 	}
-	w.sendReliably(&schedulerpb.Event{Type: schedulerpb.Event_UPDATE_OPERATION_STATUS.Enum(), UpdateOperationStatus: &schedulerpb.Event_UpdateOperationStatus{Status: status}})
+	w.sendReliably(
+		&schedulerpb.Event{
+			Type:                  schedulerpb.Event_UPDATE_OPERATION_STATUS.Enum(),
+			UpdateOperationStatus: &schedulerpb.Event_UpdateOperationStatus{Status: status},
+		},
+	)
 }
 
 func (w *world) convert(op *mesos.Offer_Operation) []*mesos.Resource {
@@ -384,7 +415,8 @@ func (w *world) setProviderUp(h *simHost, up bool) {
 func (w *world) sendTaskStatus(id *mesos.TaskID, state mesos.TaskState, reliably bool) {
 	status := &mesos.TaskStatus{TaskId: id, State: &state}
 	if task := w.task(id); task != nil && task.HealthCheck != nil && state == mesos.TaskState_TASK_RUNNING {
-		status.Healthy = new(task.GetHealthCheck().GetCommand().GetValue() != "fail" && task.GetCommand().GetValue() != "sick")
+		status.Healthy = new(
+			task.GetHealthCheck().GetCommand().GetValue() != "fail" && task.GetCommand().GetValue() != "sick")
 	}
 	event := &schedulerpb.Event{Type: schedulerpb.Event_UPDATE.Enum(), Update: &schedulerpb.Event_Update{Status: status}}
 	if reliably {
@@ -401,7 +433,8 @@ func (w *world) sendReliably(event *schedulerpb.Event) {
 
 func (w *world) acknowledge(uuid []byte) {
 	w.unacknowledged = slices.DeleteFunc(w.unacknowledged, func(event *schedulerpb.Event) bool {
-		return slices.Equal(event.GetUpdate().GetStatus().GetUuid(), uuid) || slices.Equal(event.GetUpdateOperationStatus().GetStatus().GetUuid().GetValue(), uuid)
+		return slices.Equal(event.GetUpdate().GetStatus().GetUuid(), uuid) ||
+			slices.Equal(event.GetUpdateOperationStatus().GetStatus().GetUuid().GetValue(), uuid)
 	})
 }
 
@@ -431,5 +464,11 @@ func (w *world) reconcileOperation(asked *schedulerpb.Call_ReconcileOperations_O
 		state = mesos.OperationState_OPERATION_PENDING
 	}
 	status := &mesos.OperationStatus{OperationId: asked.GetOperationId(), State: &state}
-	w.events = append(w.events, &schedulerpb.Event{Type: schedulerpb.Event_UPDATE_OPERATION_STATUS.Enum(), UpdateOperationStatus: &schedulerpb.Event_UpdateOperationStatus{Status: status}})
+	w.events = append(
+		w.events,
+		&schedulerpb.Event{
+			Type:                  schedulerpb.Event_UPDATE_OPERATION_STATUS.Enum(),
+			UpdateOperationStatus: &schedulerpb.Event_UpdateOperationStatus{Status: status},
+		},
+	)
 }

@@ -18,7 +18,8 @@ func (c *Core) obstacle(m *member) string {
 		claim := c.claims[volume.Name]
 		switch {
 		case claim == nil && len(c.candidates(m, volume.Name)) > 0:
-			return fmt.Sprintf("several volumes are named %s: remove the wrong ones with stowage volume rm --host", volume.Name)
+			return fmt.Sprintf("several volumes are named %s: remove the wrong ones with stowage volume rm --host",
+				volume.Name)
 		case claim == nil && volume.Size == 0:
 			return "there is no volume " + volume.Name
 		case claim == nil:
@@ -28,7 +29,8 @@ func (c *Core) obstacle(m *member) string {
 		case c.whereabouts(claim) != "":
 			return c.whereabouts(claim)
 		case claim.Agent != home.Agent:
-			return fmt.Sprintf("its volumes are on different hosts: %s on %s, and %s on %s", home.name, home.Host, claim.name, claim.Host)
+			return fmt.Sprintf("its volumes are on different hosts: %s on %s, and %s on %s",
+				home.name, home.Host, claim.name, claim.Host)
 		case c.copyOf(claim) != nil && unfit(c.copyOf(claim)) != "":
 			return "the volume " + claim.name + " " + unfit(c.copyOf(claim))
 		}
@@ -50,7 +52,9 @@ func (c *Core) whyNotNew(m *member, name string) string {
 		}
 	}
 	if len(c.Absences) > 0 {
-		return fmt.Sprintf("the volume %s may exist out of sight: %s; if you know that it does not, stowage apply --force makes it", name, listAbsences(c.Absences))
+		return fmt.Sprintf(
+			"the volume %s may exist out of sight: %s; if you know that it does not, stowage apply --force makes it",
+			name, listAbsences(c.Absences))
 	}
 	return ""
 }
@@ -63,11 +67,13 @@ func (c *Core) rival(m *member) string {
 		}
 	}
 	if agent := c.unasked(m); agent != "" {
-		return fmt.Sprintf("a task from before a teardown may still be stopping on %s, whose agent cannot be asked (%v); if you know that none is, use stowage apply --force",
+		return fmt.Sprintf(
+			"a task from before a teardown may still be stopping on %s, whose agent cannot be asked (%v); if you know that none is, use stowage apply --force",
 			c.hostName(agent), c.OnAgent[agent].Err)
 	}
 	if unseen := c.unseenBy(m); len(unseen) > 0 {
-		return fmt.Sprintf("the scheduler's store is new or restored, and the member may have a task or newer data out of sight: %s; if you know that it has not, use stowage apply --force",
+		return fmt.Sprintf(
+			"the scheduler's store is new or restored, and the member may have a task or newer data out of sight: %s; if you know that it has not, use stowage apply --force",
 			listAbsences(unseen))
 	}
 	return ""
@@ -80,7 +86,8 @@ func (c *Core) unseenBy(m *member) (unseen []cluster.Absence) {
 	}
 	guessed := slices.ContainsFunc(c.claimsOf[m.name], func(claim *claim) bool { return claim.Basis == byName })
 	for _, absence := range c.Absences {
-		if slices.Contains(c.recall.Unseen, absence.AgentID) && (guessed || len(m.volumes) == 0 && !c.inTouch(absence.AgentID)) {
+		if slices.Contains(c.recall.Unseen, absence.AgentID) &&
+			(guessed || len(m.volumes) == 0 && !c.inTouch(absence.AgentID)) {
 			unseen = append(unseen, absence)
 		}
 	}
@@ -103,14 +110,17 @@ func listAbsences(absences []cluster.Absence) string {
 func (c *Core) whereabouts(claim *claim) string {
 	subject := "the volume " + claim.name
 	if disk, found := c.namelessCopy(claim); found {
-		return fmt.Sprintf("%s is on %s without its name: stowage volume import %s %s --host %[2]s", subject, disk.Host.Name, claim.name, claim.VolumeID)
+		return fmt.Sprintf("%s is on %s without its name: stowage volume import %s %s --host %[2]s",
+			subject, disk.Host.Name, claim.name, claim.VolumeID)
 	}
 	if !c.available(claim) {
 		return subject + " is on " + claim.Host + ", " + c.whyUnavailable(claim)
 	}
 	if disk := c.copyOf(claim); disk != nil {
 		if naming.HoldOf(disk).Reason == naming.Withheld {
-			return fmt.Sprintf("%s is back on %s, and is withheld until no process from before has it open: stowage doctor names that process", subject, claim.Host)
+			return fmt.Sprintf(
+				"%s is back on %s, and is withheld until no process from before has it open: stowage doctor names that process",
+				subject, claim.Host)
 		}
 		return ""
 	}
@@ -120,11 +130,15 @@ func (c *Core) whereabouts(claim *claim) string {
 	case hold == naming.Unconfirmed:
 		return unconfirmed(claim.name, claim.Host)
 	case hold == naming.Trash || hold == naming.Delete:
-		return fmt.Sprintf("%s is in the trash on %s: stowage volume undelete %s brings it back", subject, claim.Host, claim.name)
+		return fmt.Sprintf("%s is in the trash on %s: stowage volume undelete %s brings it back",
+			subject, claim.Host, claim.name)
 	case hold == naming.Superseded:
-		return fmt.Sprintf("%s on %s is superseded, and the one that took its name is out of sight; stowage volume undelete %s goes back to the older data", subject, claim.Host, claim.name)
+		return fmt.Sprintf(
+			"%s on %s is superseded, and the one that took its name is out of sight; stowage volume undelete %s goes back to the older data",
+			subject, claim.Host, claim.name)
 	default:
-		return fmt.Sprintf("%s is no longer on %s: it has been erased, or its pool is missing or on the move%s", subject, claim.Host, ifLost(claim.Member))
+		return fmt.Sprintf("%s is no longer on %s: it has been erased, or its pool is missing or on the move%s",
+			subject, claim.Host, ifLost(claim.Member))
 	}
 }
 
@@ -146,7 +160,9 @@ func (c *Core) namelessCopy(claim *claim) (cluster.Disk, bool) {
 }
 
 func unconfirmed(volume, host string) string {
-	return fmt.Sprintf("the provider on %s cannot tell whose data the volume %s holds: if it is this member's, stowage volume undelete %[2]s brings it back", host, volume)
+	return fmt.Sprintf(
+		"the provider on %s cannot tell whose data the volume %s holds: if it is this member's, stowage volume undelete %[2]s brings it back",
+		host, volume)
 }
 
 // ifLost names the override without the command itself, which would be the wrong one to paste while the data may return.

@@ -41,7 +41,11 @@ func (c *Core) offered(offers []*mesos.Offer) {
 		agent := offer.GetAgentId().GetValue()
 		d := byAgent[agent]
 		if d == nil {
-			d = &deal{agent: agent, host: c.hosts[agent], address: cmp.Or(offer.GetUrl().GetAddress().GetIp(), offer.GetHostname())}
+			d = &deal{
+				agent:   agent,
+				host:    c.hosts[agent],
+				address: cmp.Or(offer.GetUrl().GetAddress().GetIp(), offer.GetHostname()),
+			}
 			byAgent[agent], deals = d, append(deals, d)
 		}
 		d.offers, d.resources = append(d.offers, offer.GetId()), append(d.resources, offer.GetResources()...)
@@ -124,7 +128,8 @@ func (c *Core) place(s *service, deals []*deal) {
 		if !m.inTurn() {
 			return
 		}
-		if !m.mayStart(now) || m.Keeps != "" || c.obstacle(m) != "" || slices.ContainsFunc(deals, func(d *deal) bool { return c.surprise(m, d) }) {
+		if !m.mayStart(now) || m.Keeps != "" || c.obstacle(m) != "" ||
+			slices.ContainsFunc(deals, func(d *deal) bool { return c.surprise(m, d) }) {
 			i++
 			continue
 		}
@@ -228,7 +233,10 @@ func (c *Core) reserve(m *member, d *deal) bool {
 	}
 	d.stock = rest
 	for i, volume := range needs.volumes {
-		step, record := c.Owner.Name(taken.pools[i], volume.Name, c.Now()), claimRecord{Member: m.name, Kind: m.service.shape.Kind}
+		step, record := c.Owner.Name(taken.pools[i], volume.Name, c.Now()), claimRecord{
+			Member: m.name,
+			Kind:   m.service.shape.Kind,
+		}
 		record.place(d.agent, d.host.Name, step.Converted()[0])
 		d.operations = append(d.operations, c.begin(c.addClaim(volume.Name, record), step))
 	}
@@ -243,10 +251,18 @@ func (c *Core) launch(m *member, d *deal, resources []*mesos.Resource, ports []u
 		Ordinal: m.ordinal, TaskID: id, AgentID: d.agent, Hash: hash, Resources: resources, PortNumbers: ports,
 		Address: d.address, Role: c.Owner.Role, Binary: c.Binary, Key: c.Key, Generation: s.Generation,
 	})
-	info.Labels.Labels = append(info.Labels.Labels, &mesos.Label{Key: new(TermLabel), Value: new(strconv.FormatInt(c.Term, 10))})
+	info.Labels.Labels = append(info.Labels.Labels,
+		&mesos.Label{Key: new(TermLabel), Value: new(strconv.FormatInt(c.Term, 10))})
 	t := &task{state: mesos.TaskState_TASK_STAGING, confirmed: true, taskRecord: taskRecord{
-		ID: id, Agent: d.agent, Host: d.host.Name, Address: d.address, Hash: hash, Version: info.GetDiscovery().GetVersion(),
-		Ports: ports, Checked: info.HealthCheck != nil, Generation: s.Generation,
+		ID:         id,
+		Agent:      d.agent,
+		Host:       d.host.Name,
+		Address:    d.address,
+		Hash:       hash,
+		Version:    info.GetDiscovery().GetVersion(),
+		Ports:      ports,
+		Checked:    info.HealthCheck != nil,
+		Generation: s.Generation,
 	}}
 	t.poll.postpone(c.Now(), pollDelays)
 	c.attach(m, t)
@@ -258,7 +274,9 @@ func (c *Core) launch(m *member, d *deal, resources []*mesos.Resource, ports []u
 func mergePorts(resources []*mesos.Resource) []*mesos.Resource {
 	var merged []*mesos.Resource
 	for _, r := range resources {
-		if i := slices.IndexFunc(merged, func(earlier *mesos.Resource) bool { return r.Ranges != nil && earlier.Kind() == r.Kind() }); i >= 0 {
+		if i := slices.IndexFunc(merged, func(earlier *mesos.Resource) bool {
+			return r.Ranges != nil && earlier.Kind() == r.Kind()
+		}); i >= 0 {
 			merged[i].Ranges.Range = append(merged[i].Ranges.Range, r.Ranges.Range...)
 		} else {
 			merged = append(merged, r)
@@ -308,15 +326,26 @@ func (c *Core) answer(deals []*deal) {
 	for _, d := range deals {
 		if len(d.tasks) > 0 {
 			launch := &mesos.Offer_Operation_Launch{TaskInfos: d.tasks}
-			d.operations = append(d.operations, &mesos.Offer_Operation{Type: mesos.Offer_Operation_LAUNCH.Enum(), Launch: launch})
+			d.operations = append(d.operations,
+				&mesos.Offer_Operation{Type: mesos.Offer_Operation_LAUNCH.Enum(), Launch: launch})
 		}
 		if len(d.operations) == 0 {
 			unused = append(unused, d.offers...)
 			continue
 		}
-		c.send(&schedulerpb.Call{Type: schedulerpb.Call_ACCEPT.Enum(), Accept: &schedulerpb.Call_Accept{OfferIds: d.offers, Operations: d.operations, Filters: filters}})
+		c.send(
+			&schedulerpb.Call{
+				Type:   schedulerpb.Call_ACCEPT.Enum(),
+				Accept: &schedulerpb.Call_Accept{OfferIds: d.offers, Operations: d.operations, Filters: filters},
+			},
+		)
 	}
 	if len(unused) > 0 {
-		c.send(&schedulerpb.Call{Type: schedulerpb.Call_DECLINE.Enum(), Decline: &schedulerpb.Call_Decline{OfferIds: unused, Filters: filters}})
+		c.send(
+			&schedulerpb.Call{
+				Type:    schedulerpb.Call_DECLINE.Enum(),
+				Decline: &schedulerpb.Call_Decline{OfferIds: unused, Filters: filters},
+			},
+		)
 	}
 }

@@ -86,9 +86,16 @@ func (c *Core) tend(m *member, now time.Time) {
 			c.kill(t.ID, t.Agent)
 		}
 	}
-	if m.owesRules() && !m.service.Restored && !m.drifted() && t.state == mesos.TaskState_TASK_RUNNING && !t.Stopping && !t.pushing && t.push.due(now) {
+	if m.owesRules() && !m.service.Restored && !m.drifted() && t.state == mesos.TaskState_TASK_RUNNING && !t.Stopping &&
+		!t.pushing &&
+		t.push.due(now) {
 		t.pushing = true
-		update := nfs.Update{Format: nfsspec.Format, Task: t.ID, Generation: m.service.Generation, Exports: m.service.Spec.NFS.Settings().Exports}
+		update := nfs.Update{
+			Format:     nfsspec.Format,
+			Task:       t.ID,
+			Generation: m.service.Generation,
+			Exports:    m.service.Spec.NFS.Settings().Exports,
+		}
 		c.out.Pushes = append(c.out.Pushes, Push{Address: spec.ControlAddress(t.Address, t.Ports), Update: update})
 	}
 }

@@ -74,9 +74,12 @@ func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choic
 
 func (h *history) drawSet(name string) *drawnSet {
 	s := &drawnSet{name: name, command: "serve", replicas: 1 + h.IntN(4)}
-	s.fixed = pick(h.Rand, "", "podManagementPolicy: Parallel\n") + pick(h.Rand, "", "ports: [sql]\n") + pick(h.Rand, "", "healthCheck: {command: check}\n") +
-		pick(h.Rand, "", "volumeClaimTemplates: [{name: data, size: 64MiB}]\n", "volumeClaimTemplates: [{name: data, size: 64MiB}, {name: log, size: 64MiB}]\n") +
-		fmt.Sprintf("persistentVolumeClaimRetentionPolicy: {whenScaled: %s, whenDeleted: %s}\n", pick(h.Rand, "Retain", "Delete"), pick(h.Rand, "Retain", "Delete"))
+	s.fixed = pick(h.Rand, "",
+		"podManagementPolicy: Parallel\n") + pick(h.Rand, "", "ports: [sql]\n") + pick(h.Rand, "", "healthCheck: {command: check}\n") +
+		pick(h.Rand, "", "volumeClaimTemplates: [{name: data, size: 64MiB}]\n",
+			"volumeClaimTemplates: [{name: data, size: 64MiB}, {name: log, size: 64MiB}]\n") +
+		fmt.Sprintf("persistentVolumeClaimRetentionPolicy: {whenScaled: %s, whenDeleted: %s}\n",
+			pick(h.Rand, "Retain", "Delete"), pick(h.Rand, "Retain", "Delete"))
 	h.apply(s.text())
 	return s
 }
@@ -99,8 +102,11 @@ func (h *history) step() {
 	case n < 48:
 		h.advanceSurvey()
 	case n < 58:
-		h.finishOperation(host, pick(h.Rand, mesos.OperationState_OPERATION_FINISHED, mesos.OperationState_OPERATION_FINISHED,
-			mesos.OperationState_OPERATION_DROPPED, mesos.OperationState_OPERATION_FAILED))
+		h.finishOperation(
+			host,
+			pick(h.Rand, mesos.OperationState_OPERATION_FINISHED, mesos.OperationState_OPERATION_FINISHED,
+				mesos.OperationState_OPERATION_DROPPED, mesos.OperationState_OPERATION_FAILED),
+		)
 	case n < 65 && len(tasks) > 0:
 		h.advanceTask(pick(h.Rand, tasks...))
 	case n < 72:
@@ -352,7 +358,8 @@ func (h *history) finishForced() {
 	var stuck []schedulerapi.Member
 	for _, service := range h.core.Services() {
 		if slices.ContainsFunc(service.Members, func(m schedulerapi.Member) bool {
-			return h.forced[m.Name] && (strings.Contains(m.Reason, "several volumes") || strings.Contains(m.Reason, "different hosts"))
+			return h.forced[m.Name] &&
+				(strings.Contains(m.Reason, "several volumes") || strings.Contains(m.Reason, "different hosts"))
 		}) {
 			continue
 		}

@@ -106,7 +106,8 @@ func (c *Core) recollectLast(task *mesos.Task) {
 		c.presume(task, disk)
 	}
 	stopped := task.GetState() == mesos.TaskState_TASK_KILLED
-	if m := c.memberNamed(task.GetName()); m != nil && m.wanted() && (stopped || task.GetLabels().Get(spec.HashLabel) != m.hash) {
+	if m := c.memberNamed(task.GetName()); m != nil && m.wanted() &&
+		(stopped || task.GetLabels().Get(spec.HashLabel) != m.hash) {
 		c.noteOutdated(m.service)
 	}
 }

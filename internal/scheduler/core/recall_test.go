@@ -78,7 +78,8 @@ func TestARestoredStoreStopsDeletesAndRollsBackNothingUntilTheNextApply(t *testi
 	for _, member := range []string{"db-0", "db-2", "shared-0"} {
 		w.wantReason(member, schedulerapi.Running, "comes from a backup")
 	}
-	if _, err := w.command(w.core.Scale, schedulerapi.Target{Name: "db", Replicas: 2}); err == nil || !strings.Contains(err.Error(), "stowage apply") {
+	if _, err := w.command(w.core.Scale, schedulerapi.Target{Name: "db", Replicas: 2}); err == nil ||
+		!strings.Contains(err.Error(), "stowage apply") {
 		t.Errorf("scale gave %v", err)
 	}
 	for _, member := range []string{"db-0", "shared-0"} {

@@ -162,11 +162,19 @@ type Records interface {
 // Load returns a disconnected Core.
 func Load(config Config, records Records) (*Core, error) {
 	c := &Core{
-		Config: config, services: map[string]*service{}, claims: map[string]*claim{}, abandoned: map[string]*abandonedTask{},
-		claimsOf: map[string][]*claim{}, byTask: map[string]*member{}, byOperation: map[string]*claim{},
-		waitingOn: map[string]*sorted[string, *member]{}, unsaved: map[recordKey]any{},
-		quietUntil: map[string]time.Time{}, lingering: map[string]*lingeringTask{}, forsaken: map[string]forsakenVolume{},
-		holder: holder{holdsFrom: config.Now().Add(framework.HoldRetry), sent: map[cluster.VolumeKey]time.Time{}},
+		Config:      config,
+		services:    map[string]*service{},
+		claims:      map[string]*claim{},
+		abandoned:   map[string]*abandonedTask{},
+		claimsOf:    map[string][]*claim{},
+		byTask:      map[string]*member{},
+		byOperation: map[string]*claim{},
+		waitingOn:   map[string]*sorted[string, *member]{},
+		unsaved:     map[recordKey]any{},
+		quietUntil:  map[string]time.Time{},
+		lingering:   map[string]*lingeringTask{},
+		forsaken:    map[string]forsakenVolume{},
+		holder:      holder{holdsFrom: config.Now().Add(framework.HoldRetry), sent: map[cluster.VolumeKey]time.Time{}},
 	}
 	c.ended = map[string]uint64{}
 	err := scan(records, serviceBucket, func(name string, record serviceRecord) error {

@@ -19,7 +19,9 @@ func (c *Core) Replace(target schedulerapi.Target) (schedulerapi.Outcome, error)
 	case m.service.Restored:
 		return schedulerapi.Outcome{}, errRestored(m.service)
 	case !target.Force:
-		return schedulerapi.Outcome{}, fmt.Errorf("%s may still be running, and its volumes cannot follow it to another host: make sure that its host is off, then add --force", m.name)
+		return schedulerapi.Outcome{}, fmt.Errorf(
+			"%s may still be running, and its volumes cannot follow it to another host: make sure that its host is off, then add --force",
+			m.name)
 	}
 	service, old := m.service.shape.Name, c.lingerer(m.name, m.volumeNames()...)
 	taskInReach := m.Task != nil && c.inTouch(m.Task.Agent)
@@ -32,11 +34,14 @@ func (c *Core) Replace(target schedulerapi.Target) (schedulerapi.Outcome, error)
 		return schedulerapi.Outcome{}, fmt.Errorf("%s is not replaced, because %s", m.name, c.describeLingering(m, old))
 	case taskInReach && len(m.volumes) == 0:
 		if reason := c.whyNoReturn(m); reason != "" {
-			return schedulerapi.Outcome{}, fmt.Errorf("%s is not replaced, because it runs and could not start again: %s", m.name, reason)
+			return schedulerapi.Outcome{}, fmt.Errorf(
+				"%s is not replaced, because it runs and could not start again: %s",
+				m.name, reason)
 		}
 		c.restart(m)
 		return outcome(service, "the host of %s can be reached, so it only restarts", m.name)
-	case taskInReach, len(m.volumes) > 0 && m.Task == nil && old == nil && len(lost) == 0 && !unplaced && len(c.unseenBy(m)) == 0:
+	case taskInReach,
+		len(m.volumes) > 0 && m.Task == nil && old == nil && len(lost) == 0 && !unplaced && len(c.unseenBy(m)) == 0:
 		return schedulerapi.Outcome{}, c.errInReach(m)
 	}
 
@@ -62,7 +67,8 @@ func (c *Core) Replace(target schedulerapi.Target) (schedulerapi.Outcome, error)
 	c.report("released %s by force", m.name)
 	switch {
 	case len(places) > 0:
-		return outcome(service, "%s is free to start elsewhere, with new, empty volumes; nothing was deleted, and %s", m.name, strings.Join(places, " and "))
+		return outcome(service, "%s is free to start elsewhere, with new, empty volumes; nothing was deleted, and %s",
+			m.name, strings.Join(places, " and "))
 	case abandoned:
 		return outcome(service, "%s is free to start again; its old task is killed if its host returns", m.name)
 	case unplaced:
@@ -77,7 +83,9 @@ func (c *Core) lost(claim *claim) bool {
 	if _, found := c.namelessCopy(claim); found {
 		return false
 	}
-	return !c.available(claim) || claim.Made && !claim.Doomed && claim.touched < c.shown && c.copyOf(claim) == nil && c.asideAs(claim) != naming.Unconfirmed
+	return !c.available(claim) ||
+		claim.Made && !claim.Doomed && claim.touched < c.shown && c.copyOf(claim) == nil &&
+			c.asideAs(claim) != naming.Unconfirmed
 }
 
 func (c *Core) errInReach(m *member) error {

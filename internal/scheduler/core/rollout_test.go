@@ -27,7 +27,8 @@ func (w *world) runDying(span, lifetime time.Duration) {
 	for end := w.now.Add(span); w.now.Before(end); w.round() {
 		for _, task := range w.liveTasks() {
 			m := w.core.byTask[task.GetTaskId().GetValue()]
-			if task.GetCommand().GetValue() == "dies" && m != nil && m.Task.running() && w.now.Sub(m.Task.Started) >= lifetime {
+			if task.GetCommand().GetValue() == "dies" && m != nil && m.Task.running() &&
+				w.now.Sub(m.Task.Started) >= lifetime {
 				w.endTask(task, mesos.TaskState_TASK_FAILED)
 			}
 		}
@@ -45,7 +46,8 @@ func (w *world) wantCommands(command string, members ...string) {
 
 func (w *world) wantTrouble(member string, trouble schedulerapi.Trouble, reason string) {
 	w.t.Helper()
-	if got := w.member(member); got.Trouble != trouble || !strings.Contains(got.Reason, reason) || trouble != "" && got.Settled {
+	if got := w.member(member); got.Trouble != trouble || !strings.Contains(got.Reason, reason) ||
+		trouble != "" && got.Settled {
 		w.t.Fatalf("got %+v, want the trouble %q with %q", got, trouble, reason)
 	}
 }
@@ -181,7 +183,8 @@ func TestAMemberThatCouldNotStartAgainIsNotStopped(t *testing.T) {
 	w = settled(t, 1, web)
 	w.freshSurvey()
 	w.core.Hosts[0].Drained = true
-	if _, err := w.core.Replace(schedulerapi.Target{Name: "web-0", Force: true}); err == nil || !strings.Contains(err.Error(), "no available host") {
+	if _, err := w.core.Replace(schedulerapi.Target{Name: "web-0", Force: true}); err == nil ||
+		!strings.Contains(err.Error(), "no available host") {
 		t.Errorf("on a drained host, got %v", err)
 	}
 	if _, err := w.core.Restart(schedulerapi.Target{Name: "web"}); err == nil {

@@ -96,7 +96,9 @@ func newStock(owner framework.Owner, resources []*mesos.Resource) stock {
 			}
 		}
 	}
-	slices.SortStableFunc(s.scalars, func(a, b lot) int { return cmp.Compare(len(b.from.Reservations), len(a.from.Reservations)) })
+	slices.SortStableFunc(s.scalars, func(a, b lot) int {
+		return cmp.Compare(len(b.from.Reservations), len(a.from.Reservations))
+	})
 	return s
 }
 
@@ -129,7 +131,9 @@ func (s stock) take(d demand, avoid map[uint16]bool) (share, stock, *shortage) {
 			return share{}, s, &shortage{kind: noPort, port: port}
 		}
 		held := from.Clone()
-		held.Ranges = &mesos.Value_Ranges{Range: []*mesos.Value_Range{{Begin: new(uint64(number)), End: new(uint64(number))}}}
+		held.Ranges = &mesos.Value_Ranges{
+			Range: []*mesos.Value_Range{{Begin: new(uint64(number)), End: new(uint64(number))}},
+		}
 		taken.resources, taken.ports = append(taken.resources, held), append(taken.ports, number)
 	}
 	return taken, rest, nil

@@ -86,7 +86,10 @@ func (c *Core) hurry() { c.wanted, c.pace = true, retry{} }
 func (c *Core) SurveyAge() time.Duration { return c.Now().Sub(c.takenAt) }
 
 func (c *Core) questions() Questions {
-	q := Questions{History: c.recall.Pending || c.recall.TornDown, Absences: c.recall.Pending || len(c.recall.Unseen) > 0 || c.seeksVolumes()}
+	q := Questions{
+		History:  c.recall.Pending || c.recall.TornDown,
+		Absences: c.recall.Pending || len(c.recall.Unseen) > 0 || c.seeksVolumes(),
+	}
 	for _, s := range c.services {
 		q.Labels = q.Labels || s.shape.Placement.Label != ""
 	}
@@ -102,7 +105,8 @@ func (c *Core) questions() Questions {
 func (c *Core) seeksVolumes() bool {
 	for _, s := range c.active.values {
 		for _, m := range s.unsettled.values {
-			lacks := m.wanted() && m.Task == nil && slices.ContainsFunc(m.volumeNames(), func(name string) bool { return c.claims[name] == nil })
+			lacks := m.wanted() && m.Task == nil &&
+				slices.ContainsFunc(m.volumeNames(), func(name string) bool { return c.claims[name] == nil })
 			if lacks || slices.ContainsFunc(c.claimsOf[m.name], func(claim *claim) bool { return !c.available(claim) }) {
 				return true
 			}
@@ -119,13 +123,16 @@ func (c *Core) scheduleSurvey() {
 	if c.underWay || !c.pace.due(c.Now()) {
 		return
 	}
-	c.wanted = c.wanted || !c.surveyed || !c.suppressed || c.holding || c.awaitsHosts() || c.SurveyAge() >= idleSurveyInterval
+	c.wanted = c.wanted || !c.surveyed || !c.suppressed || c.holding || c.awaitsHosts() ||
+		c.SurveyAge() >= idleSurveyInterval
 }
 
 // awaitsHosts reports whether a member depends on something that only a survey shows: a volume's return, or its deletion.
 func (c *Core) awaitsHosts() bool {
 	return slices.ContainsFunc(c.active.values, func(s *service) bool {
-		return slices.ContainsFunc(s.unsettled.values, func(m *member) bool { return m.Task != nil && m.Task.outOfReach() || !c.tidy(m) })
+		return slices.ContainsFunc(s.unsettled.values, func(m *member) bool {
+			return m.Task != nil && m.Task.outOfReach() || !c.tidy(m)
+		})
 	})
 }
 

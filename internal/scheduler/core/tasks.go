@@ -36,8 +36,12 @@ func (c *Core) taskUpdated(status *mesos.TaskStatus) {
 	}
 	if len(status.GetUuid()) > 0 {
 		c.send(&schedulerpb.Call{
-			Type:        schedulerpb.Call_ACKNOWLEDGE.Enum(),
-			Acknowledge: &schedulerpb.Call_Acknowledge{AgentId: status.GetAgentId(), TaskId: status.GetTaskId(), Uuid: status.GetUuid()},
+			Type: schedulerpb.Call_ACKNOWLEDGE.Enum(),
+			Acknowledge: &schedulerpb.Call_Acknowledge{
+				AgentId: status.GetAgentId(),
+				TaskId:  status.GetTaskId(),
+				Uuid:    status.GetUuid(),
+			},
 		})
 	}
 }
@@ -100,7 +104,10 @@ func (c *Core) taskEnded(m *member, status *mesos.TaskStatus) {
 // ownFault tells the ends that a task brings on itself from those that the loss of an agent or an offer brings.
 func ownFault(state mesos.TaskState) bool {
 	switch state {
-	case mesos.TaskState_TASK_FINISHED, mesos.TaskState_TASK_FAILED, mesos.TaskState_TASK_ERROR, mesos.TaskState_TASK_KILLED:
+	case mesos.TaskState_TASK_FINISHED,
+		mesos.TaskState_TASK_FAILED,
+		mesos.TaskState_TASK_ERROR,
+		mesos.TaskState_TASK_KILLED:
 		return true
 	default:
 		return false
@@ -149,9 +156,15 @@ func (c *Core) abandon(id, agent string) {
 
 // kill also serves as a reconciliation: the master answers for a task that it does not know.
 func (c *Core) kill(id, agent string) {
-	c.send(&schedulerpb.Call{Type: schedulerpb.Call_KILL.Enum(), Kill: &schedulerpb.Call_Kill{TaskId: &mesos.TaskID{Value: &id}, AgentId: agentID(agent)}})
+	c.send(
+		&schedulerpb.Call{
+			Type: schedulerpb.Call_KILL.Enum(),
+			Kill: &schedulerpb.Call_Kill{TaskId: &mesos.TaskID{Value: &id}, AgentId: agentID(agent)},
+		},
+	)
 }
 
 func (c *Core) pollTask(t *task) {
-	c.queries.tasks = append(c.queries.tasks, &schedulerpb.Call_Reconcile_Task{TaskId: &mesos.TaskID{Value: new(t.ID)}, AgentId: agentID(t.Agent)})
+	c.queries.tasks = append(c.queries.tasks,
+		&schedulerpb.Call_Reconcile_Task{TaskId: &mesos.TaskID{Value: new(t.ID)}, AgentId: agentID(t.Agent)})
 }

@@ -68,7 +68,8 @@ func TestAMemberReturnsUnderANewAgentIDOnceItsOldTaskHasEnded(t *testing.T) {
 			w.addHost(4, 1024)
 			prepare(w)
 			for _, member := range []string{"db-0", "shared-0"} {
-				if w.wantWait(member, "stowage doctor names that process"); strings.Contains(w.member(member).Reason, "replace") {
+				if w.wantWait(member,
+					"stowage doctor names that process"); strings.Contains(w.member(member).Reason, "replace") {
 					t.Errorf("the advice is: %s", w.member(member).Reason)
 				}
 				w.wantNoReplacement(member, "its data is in reach")
@@ -183,7 +184,8 @@ func TestADeletePolicyUsesTheTrashAndSaysWhatGoes(t *testing.T) {
 	w := settled(t, 1, db+deleting)
 	before := w.volumeIDs["data-db-2"]
 	preview := w.core.Apply(schedulerapi.Apply{Specs: []spec.Service{w.decode(single + deleting)}, DryRun: true}).Changes[0]
-	if !slices.Equal(preview.Deletes, []string{"data-db-1", "data-db-2"}) || !strings.Contains(preview.Notes[0], "trash: data-db-1, data-db-2") {
+	if !slices.Equal(preview.Deletes, []string{"data-db-1", "data-db-2"}) ||
+		!strings.Contains(preview.Notes[0], "trash: data-db-1, data-db-2") {
 		t.Errorf("the preview is %+v", preview)
 	}
 	w.apply(single + deleting)
@@ -197,7 +199,8 @@ func TestADeletePolicyUsesTheTrashAndSaysWhatGoes(t *testing.T) {
 	if w.wantHeld(naming.Trash, "data-db-1"); w.volumeIDs["data-db-2"] != before {
 		t.Error("db-2 did not take up its undeleted volume")
 	}
-	if deletes := w.core.Services()[0].RemovalDeletes; !slices.Equal(deletes, []string{"data-db-0", "data-db-1", "data-db-2"}) {
+	if deletes := w.core.Services()[0].RemovalDeletes; !slices.Equal(deletes,
+		[]string{"data-db-0", "data-db-1", "data-db-2"}) {
 		t.Errorf("removal would delete %v", deletes)
 	}
 	w.remove("db")
@@ -240,7 +243,8 @@ func TestAFullHostNamesItsTrashAndPurgesNothing(t *testing.T) {
 	w.settle()
 	w.log = nil
 	w.apply(single)
-	w.wantWait("db-0", "the trash holds 64 MiB of it: see stowage volume ls --trash, and free it with stowage volume rm --purge")
+	w.wantWait("db-0",
+		"the trash holds 64 MiB of it: see stowage volume ls --trash, and free it with stowage volume rm --purge")
 	w.wantHeld(naming.Trash, "data-db-0")
 }
 

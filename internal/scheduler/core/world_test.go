@@ -91,9 +91,19 @@ func (s memoryStore) commit(writes []checkpoint.Write) {
 
 func newWorld(t failer, hosts int, cpus, poolMB float64) *world {
 	w := &world{
-		t: t, now: time.Unix(1e9, 0), store: memoryStore{}, specs: map[string]spec.Service{}, told: map[string]*mesos.TaskStatus{},
-		upset: map[string]bool{}, forced: map[string]bool{}, deletable: map[string]bool{}, volumeIDs: map[string]string{},
-		replaceable: map[string]bool{}, former: map[string]bool{}, frozen: map[string]bool{}, undeleted: map[string]bool{},
+		t:           t,
+		now:         time.Unix(1e9, 0),
+		store:       memoryStore{},
+		specs:       map[string]spec.Service{},
+		told:        map[string]*mesos.TaskStatus{},
+		upset:       map[string]bool{},
+		forced:      map[string]bool{},
+		deletable:   map[string]bool{},
+		volumeIDs:   map[string]string{},
+		replaceable: map[string]bool{},
+		former:      map[string]bool{},
+		frozen:      map[string]bool{},
+		undeleted:   map[string]bool{},
 	}
 	w.handle = func(event *schedulerpb.Event) { w.core.Handle(event) }
 	for range hosts {
@@ -130,7 +140,9 @@ func (w *world) restartScheduler() {
 
 func (w *world) load() {
 	var err error
-	w.core, err = Load(Config{Owner: testOwner, Now: func() time.Time { return w.now }, NewID: w.newID, Binary: "/bin/stowage"}, w.store)
+	w.core, err = Load(
+		Config{Owner: testOwner, Now: func() time.Time { return w.now }, NewID: w.newID, Binary: "/bin/stowage"},
+		w.store)
 	w.must(err)
 	w.pushes, w.holds = nil, nil
 }
@@ -326,7 +338,10 @@ func (w *world) apply(texts ...string) {
 	w.must(w.tryApply(texts...))
 }
 
-func (w *world) command(run func(schedulerapi.Target) (schedulerapi.Outcome, error), target schedulerapi.Target) (schedulerapi.Outcome, error) {
+func (w *world) command(
+	run func(schedulerapi.Target) (schedulerapi.Outcome, error),
+	target schedulerapi.Target,
+) (schedulerapi.Outcome, error) {
 	w.freshSurvey()
 	w.excuse()
 	outcome, err := run(target)
@@ -404,7 +419,8 @@ func (w *world) checkLaunch(h *simHost, info *mesos.TaskInfo) {
 	ready := map[string]bool{}
 	for id, status := range w.told {
 		member, _, _ := strings.Cut(id, ".")
-		ready[member] = ready[member] || status.GetState() == mesos.TaskState_TASK_RUNNING && (status.Healthy == nil || status.GetHealthy())
+		ready[member] = ready[member] ||
+			status.GetState() == mesos.TaskState_TASK_RUNNING && (status.Healthy == nil || status.GetHealthy())
 	}
 	for _, other := range w.processes() {
 		if other.GetName() == name && !other.forced {
@@ -417,8 +433,11 @@ func (w *world) checkLaunch(h *simHost, info *mesos.TaskInfo) {
 		}
 	}
 	for _, volume := range w.specs[set].Volumes(ordinal) {
-		i := slices.IndexFunc(info.GetResources(), func(r *mesos.Resource) bool { return r.GetDisk().GetPersistence().GetId() == volume.Name })
-		if i < 0 || info.Resources[i].GetDisk().GetVolume().GetContainerPath() != volume.Path || !h.disks.Contains(info.Resources[i]) {
+		i := slices.IndexFunc(info.GetResources(), func(r *mesos.Resource) bool {
+			return r.GetDisk().GetPersistence().GetId() == volume.Name
+		})
+		if i < 0 || info.Resources[i].GetDisk().GetVolume().GetContainerPath() != volume.Path ||
+			!h.disks.Contains(info.Resources[i]) {
 			w.t.Fatalf("%s is launched without a real %s at %s", name, volume.Name, volume.Path)
 		}
 		id := info.Resources[i].VolumeID()
@@ -440,7 +459,9 @@ func (w *world) checkKill(task *simTask) {
 	}
 	w.log = append(w.log, "kill "+task.GetName())
 	set, ordinal, _ := spec.SplitMember(task.GetName())
-	twice := slices.ContainsFunc(w.processes(), func(other *simTask) bool { return other != task && other.GetName() == task.GetName() })
+	twice := slices.ContainsFunc(w.processes(), func(other *simTask) bool {
+		return other != task && other.GetName() == task.GetName()
+	})
 	if w.frozen[set] && !task.forced && !twice {
 		w.t.Fatalf("%s is stopped on the word of a restored store", task.GetName())
 	}
@@ -456,7 +477,8 @@ func (w *world) checkKill(task *simTask) {
 
 func (w *world) checkOperation(op *mesos.Offer_Operation) {
 	disk := op.Consumed()[0]
-	if name := framework.NameOf(disk); op.GetDestroy() != nil || op.GetDestroyDisk() != nil && (!w.deletable[name] || w.volumeIDs[name] == disk.VolumeID()) {
+	if name := framework.NameOf(disk); op.GetDestroy() != nil ||
+		op.GetDestroyDisk() != nil && (!w.deletable[name] || w.volumeIDs[name] == disk.VolumeID()) {
 		w.t.Fatalf("%s of %s, which is kept or should go to the trash", op.GetType(), name)
 	}
 }

@@ -79,7 +79,8 @@ func (b *bus) verify(ctx context.Context, export nfsspec.Export) error {
 		Protocol                       int32
 		UID, GID, Expiry, Options, Set uint32
 	}
-	if err := b.manager.CallWithContext(ctx, exportManager+"DisplayExport", 0, export.ID).Store(&id, &path, &pseudo, &tag, &clients); err != nil {
+	if err := b.manager.CallWithContext(ctx, exportManager+"DisplayExport", 0, export.ID).
+		Store(&id, &path, &pseudo, &tag, &clients); err != nil {
 		return fmt.Errorf("reading the export %s back: %w", export.Path, err)
 	}
 	var shown []grant

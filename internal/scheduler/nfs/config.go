@@ -93,7 +93,8 @@ func configOf(s nfsspec.Settings, identity uuid.UUID) (string, error) {
 		bind = fmt.Sprintf("\n  Bind_Addr = %s;", address.Unmap())
 	}
 	// A client must notice a restart, which takes it up to one lease, and then reclaim within the grace period.
-	fmt.Fprintf(&b, serverBlocks, s.Port, bind, s.GraceSeconds == 0, s.GraceSeconds, max(shortestLease, s.GraceSeconds*2/3), identity)
+	fmt.Fprintf(&b, serverBlocks, s.Port, bind, s.GraceSeconds == 0, s.GraceSeconds,
+		max(shortestLease, s.GraceSeconds*2/3), identity)
 	for _, export := range s.Exports {
 		fmt.Fprintf(&b, exportKeys, export.ID, exportDir(export.ID), export.Path)
 		for _, rule := range export.Clients {

@@ -67,7 +67,9 @@ func wholeFilesystem(path string) (string, error) {
 	case err != nil:
 		return "", err
 	case len(mounts) == 0 || mounts[len(mounts)-1].Root != "/":
-		return "", fmt.Errorf("%s is a directory of a larger filesystem, all of which a client could reach with a forged file handle", path)
+		return "", fmt.Errorf(
+			"%s is a directory of a larger filesystem, all of which a client could reach with a forged file handle",
+			path)
 	case mounts[len(mounts)-1].FSType == "tmpfs":
 		return "", fmt.Errorf("%s is a tmpfs, which Ganesha does not serve", path)
 	}

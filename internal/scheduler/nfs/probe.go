@@ -68,9 +68,11 @@ func compound(conn io.ReadWriter, minor, count uint32, operations []byte) ([]byt
 	// A server answers a repeated ID from its cache.
 	id := rand.Uint32()
 	call := words(id, 0, rpcVersion, nfsProgram, nfsVersion, procCompound)
-	call = append(call, words(authSys, 20, 0, 0, nobody, nobody, 0)...) // a stamp, no machine name, a user, a group and no others
-	call = append(call, words(0, 0)...)                                 // no verifier
-	call = append(call, words(0, minor, count)...)                      // no tag
+	call = append(
+		call,
+		words(authSys, 20, 0, 0, nobody, nobody, 0)...) // a stamp, no machine name, a user, a group and no others
+	call = append(call, words(0, 0)...)            // no verifier
+	call = append(call, words(0, minor, count)...) // no tag
 	call = append(call, operations...)
 	if _, err := conn.Write(append(words(lastFragment|uint32(len(call))), call...)); err != nil {
 		return nil, err

@@ -16,7 +16,8 @@ import (
 const ExitNotInstalled = 69
 
 // ErrNotInstalled is in the chain of the error of a server that lacks a program.
-var ErrNotInstalled = errors.New("NFS-Ganesha is not installed on the host: install the packages nfs-ganesha, nfs-ganesha-vfs and dbus")
+var ErrNotInstalled = errors.New(
+	"NFS-Ganesha is not installed on the host: install the packages nfs-ganesha, nfs-ganesha-vfs and dbus")
 
 const stopPatience = 20 * time.Second
 

@@ -112,7 +112,8 @@ func (e startError) Unwrap() error { return e.error }
 // serve runs the bus and Ganesha until either ends. They restart together, as Ganesha never reconnects to a bus.
 func (s *Server) serve(ctx context.Context) error {
 	const busFile = privateDir + "/bus.conf"
-	if err := errors.Join(s.writeConfig(), os.WriteFile(busFile, []byte(busConfig), 0o600), durable.Remove(busSocket)); err != nil {
+	if err := errors.Join(s.writeConfig(), os.WriteFile(busFile, []byte(busConfig), 0o600),
+		durable.Remove(busSocket)); err != nil {
 		return startError{err}
 	}
 	busDaemon, err := startProcess(s.Output, s.busDaemon, "--nofork", "--nopidfile", "--nosyslog", "--config-file="+busFile)
@@ -121,11 +122,15 @@ func (s *Server) serve(ctx context.Context) error {
 	}
 	defer busDaemon.Stop(stopPatience)
 	var manager *bus
-	if err := await(ctx, busDaemon, func(context.Context) (err error) { manager, err = dialBus(); return err }); err != nil {
+	if err := await(ctx, busDaemon, func(context.Context) (err error) {
+		manager, err = dialBus()
+		return err
+	}); err != nil {
 		return startError{err}
 	}
 	defer manager.Close()
-	ganesha, err := startProcess(s.Output, s.ganesha, "-F", "-L", "STDERR", "-N", s.Settings.GaneshaLogLevel(), "-f", configFile, "-p", privateDir+"/ganesha.pid")
+	ganesha, err := startProcess(s.Output, s.ganesha, "-F", "-L", "STDERR", "-N", s.Settings.GaneshaLogLevel(), "-f",
+		configFile, "-p", privateDir+"/ganesha.pid")
 	if err != nil {
 		return startError{err}
 	}

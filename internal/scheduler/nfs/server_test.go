@@ -50,10 +50,15 @@ func newRig(t testing.TB, fsTypes ...string) *rig {
 	testenv.NeedProgram(t, "nfs-cp", "libnfs-utils")
 	public, private, _ := ed25519.GenerateKey(nil)
 	log, logs := test.NewNullLogger()
-	r := &rig{TB: t, key: private, logs: logs, Server: &Server{Sandbox: t.TempDir(), StateDir: t.TempDir(), Log: log, Settings: nfsspec.Settings{
-		Format: nfsspec.Format, Name: "test", Bind: "127.0.0.1", Port: freePort(t), LogLevel: "event", GraceSeconds: 2,
-		Control: fmt.Sprint("127.0.0.1:", freePort(t)), Key: public, Task: "task",
-	}}}
+	r := &rig{
+		TB:   t,
+		key:  private,
+		logs: logs,
+		Server: &Server{Sandbox: t.TempDir(), StateDir: t.TempDir(), Log: log, Settings: nfsspec.Settings{
+			Format: nfsspec.Format, Name: "test", Bind: "127.0.0.1", Port: freePort(t), LogLevel: "event", GraceSeconds: 2,
+			Control: fmt.Sprint("127.0.0.1:", freePort(t)), Key: public, Task: "task",
+		}},
+	}
 	output, err := os.Create(filepath.Join(t.TempDir(), "output"))
 	r.must(err)
 	r.Server.Output = output
@@ -64,9 +69,19 @@ func newRig(t testing.TB, fsTypes ...string) *rig {
 	})
 	for _, fsType := range fsTypes {
 		testenv.NeedProgram(t, "mkfs."+fsType, map[string]string{"ext4": "e2fsprogs", "xfs": "xfsprogs"}[fsType])
-		r.shell(`truncate -s 512M "$1.img" && mkfs.$2 -q "$1.img" && mkdir "$1" && mount -o loop "$1.img" "$1" && chmod 777 "$1" && echo "$2" > "$1/f"`, r.dir(fsType), fsType)
+		r.shell(
+			`truncate -s 512M "$1.img" && mkfs.$2 -q "$1.img" && mkdir "$1" && mount -o loop "$1.img" "$1" && chmod 777 "$1" && echo "$2" > "$1/f"`,
+			r.dir(fsType), fsType)
 		t.Cleanup(func() { r.shell(`umount "$1"`, r.dir(fsType)) })
-		r.Settings.Exports = append(r.Settings.Exports, nfsspec.Export{ID: nfsspec.DefaultID(fsType), Volume: fsType, Path: "/share/" + fsType, Clients: []nfsspec.Rule{rule("127.0.0.1", "rw", "none")}})
+		r.Settings.Exports = append(
+			r.Settings.Exports,
+			nfsspec.Export{
+				ID:      nfsspec.DefaultID(fsType),
+				Volume:  fsType,
+				Path:    "/share/" + fsType,
+				Clients: []nfsspec.Rule{rule("127.0.0.1", "rw", "none")},
+			},
+		)
 	}
 	return r
 }
@@ -161,7 +176,8 @@ func (r *rig) writer(volume string) int {
 func (r *rig) send(generation uint64, rules ...nfsspec.Rule) error {
 	exports := slices.Clone(r.Settings.Exports)
 	exports[0].Clients = rules
-	return Send(r.Context(), r.Settings.Control, r.key, Update{Format: nfsspec.Format, Task: "task", Generation: generation, Exports: exports})
+	return Send(r.Context(), r.Settings.Control, r.key,
+		Update{Format: nfsspec.Format, Task: "task", Generation: generation, Exports: exports})
 }
 
 func (r *rig) dial() net.Conn {
@@ -191,7 +207,8 @@ func (r *rig) handleOn(conn net.Conn, volume string) []byte {
 }
 
 func use(conn net.Conn, handle []byte) error {
-	_, err := compound(conn, 0, 2, slices.Concat(words(opPutHandle), opaque(handle), words(opGetAttributes, 1, sizeAttribute)))
+	_, err := compound(conn, 0, 2,
+		slices.Concat(words(opPutHandle), opaque(handle), words(opGetAttributes, 1, sizeAttribute)))
 	return err
 }
 
@@ -253,7 +270,9 @@ func TestHandlesAndIdentitySurviveKillsAndRenumbering(t *testing.T) {
 	}
 
 	r.must(syscall.Kill(r.pids()[0], syscall.SIGKILL))
-	r.eventually("Ganesha to restart", func() bool { return len(r.pids()) == 2 && Probe(t.Context(), r.Settings.LocalAddress()) == nil })
+	r.eventually("Ganesha to restart", func() bool {
+		return len(r.pids()) == 2 && Probe(t.Context(), r.Settings.LocalAddress()) == nil
+	})
 	check("a kill")
 
 	r.stop()
@@ -278,7 +297,8 @@ func TestHandlesAndIdentitySurviveKillsAndRenumbering(t *testing.T) {
 func (r *rig) open(client string, reclaimed []byte) error {
 	const opOpen, opSetClient, opConfirmClient, forReading, claimByName, claimPrevious = 18, 35, 36, 1, 0, 1
 	conn := r.dial()
-	callback := slices.Concat(words(0), opaque([]byte("tcp")), opaque([]byte(fmt.Sprintf("127.0.0.1.%d.%d", r.Settings.Port>>8, r.Settings.Port&0xff))), words(0))
+	callback := slices.Concat(words(0), opaque([]byte("tcp")),
+		opaque([]byte(fmt.Sprintf("127.0.0.1.%d.%d", r.Settings.Port>>8, r.Settings.Port&0xff))), words(0))
 	results, err := compound(conn, 0, 1, slices.Concat(words(opSetClient, 1, 1), opaque([]byte(client)), callback))
 	r.must(err)
 	idAndVerifier := results[8:24]
@@ -304,7 +324,8 @@ func TestAClientReclaimsItsOpenFileFromTheNextTask(t *testing.T) {
 	r.must(r.open("known", nil))
 	r.stop()
 	r.start()
-	if stranger, known := r.open("stranger", handle), r.open("known", handle); known != nil || !errors.Is(stranger, errNoGrace) {
+	if stranger, known := r.open("stranger", handle), r.open("known", handle); known != nil ||
+		!errors.Is(stranger, errNoGrace) {
 		t.Errorf("reclaiming gives the client %v, and a stranger %v", known, stranger)
 	}
 	for minor, want := range []error{nil, nil, nil, errMinorVersion} {
@@ -341,7 +362,8 @@ func TestWhatCannotBeServedIsRefused(t *testing.T) {
 func TestAMissingGaneshaNamesThePackages(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	server := Server{Settings: sampleSettings()}
-	if err := server.Run(t.Context()); !errors.Is(err, ErrNotInstalled) || !strings.Contains(err.Error(), "nfs-ganesha, nfs-ganesha-vfs and dbus") {
+	if err := server.Run(t.Context()); !errors.Is(err, ErrNotInstalled) ||
+		!strings.Contains(err.Error(), "nfs-ganesha, nfs-ganesha-vfs and dbus") {
 		t.Errorf("got %v", err)
 	}
 }

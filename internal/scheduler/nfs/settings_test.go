@@ -15,10 +15,19 @@ import (
 )
 
 func sampleSettings() nfsspec.Settings {
-	return nfsspec.Settings{Format: nfsspec.Format, Name: "shared", Port: 31049, LogLevel: "event", GraceSeconds: 90, Task: "task", Generation: 2, Exports: []nfsspec.Export{
-		{ID: 1, Volume: "media", Path: "/media", Clients: []nfsspec.Rule{rule("10.0.0.0/24", "rw", "")}},
-		{ID: 2, Volume: "home", Path: "/home"},
-	}}
+	return nfsspec.Settings{
+		Format:       nfsspec.Format,
+		Name:         "shared",
+		Port:         31049,
+		LogLevel:     "event",
+		GraceSeconds: 90,
+		Task:         "task",
+		Generation:   2,
+		Exports: []nfsspec.Export{
+			{ID: 1, Volume: "media", Path: "/media", Clients: []nfsspec.Rule{rule("10.0.0.0/24", "rw", "")}},
+			{ID: 2, Volume: "home", Path: "/home"},
+		},
+	}
 }
 
 func TestOneBadExportIsRefusedBeforeItReachesTheServer(t *testing.T) {
@@ -71,7 +80,8 @@ func FuzzNoTextAddsToTheConfiguration(f *testing.F) {
 	want, _ := skeleton(sampleSettings())
 	f.Fuzz(func(t *testing.T, path, address, access, squash, bind, volume string) {
 		s := sampleSettings()
-		s.Bind, s.Exports[0].Path, s.Exports[0].Volume, s.Exports[0].Clients[0] = bind, path, volume, rule(address, access, squash)
+		s.Bind, s.Exports[0].Path, s.Exports[0].Volume, s.Exports[0].Clients[0] = bind, path, volume, rule(address,
+			access, squash)
 		if got, err := skeleton(s); err == nil && got != want {
 			t.Errorf("the blocks and keys are now:\n%s", got)
 		}
@@ -101,11 +111,17 @@ func TestOnlyTheSchedulersOwnNewRulesAreTaken(t *testing.T) {
 		"older":             func(u *Update, _ *ed25519.PrivateKey) { u.Generation = 1 },
 		"only client rules": func(u *Update, _ *ed25519.PrivateKey) { u.Exports[1].Path = "/other" },
 	} {
-		update, signer := Update{Format: nfsspec.Format, Task: "task", Generation: 3, Exports: sampleSettings().Exports}, key
+		update, signer := Update{
+			Format:     nfsspec.Format,
+			Task:       "task",
+			Generation: 3,
+			Exports:    sampleSettings().Exports,
+		}, key
 		spoil(&update, &signer)
 		sealed, _ := seal(update, signer)
 		next, err := updated(s, sealed)
-		if want == "" && (err != nil || next.Exports[0].Clients != nil) || want != "" && (err == nil || !strings.Contains(err.Error(), want)) {
+		if want == "" && (err != nil || next.Exports[0].Clients != nil) ||
+			want != "" && (err == nil || !strings.Contains(err.Error(), want)) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -127,7 +143,8 @@ func TestADamagedOrNewerIdentityIsNotReplaced(t *testing.T) {
 }
 
 func TestAnIdentityOfFormatOneIsRead(t *testing.T) {
-	if identity, err := loadIdentity("testdata/format1"); err != nil || identity.String() != "6b1f0c1e-3a52-4d0b-9a57-0d6a1c2f7e44" {
+	if identity, err := loadIdentity("testdata/format1"); err != nil ||
+		identity.String() != "6b1f0c1e-3a52-4d0b-9a57-0d6a1c2f7e44" {
 		t.Errorf("got %s and %v", identity, err)
 	}
 }

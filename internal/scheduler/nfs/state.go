@@ -21,7 +21,9 @@ import (
 func StateDir(s nfsspec.Settings, sandbox string) (string, error) {
 	cut := strings.LastIndex(sandbox, "/slaves/")
 	if cut < 0 {
-		return "", fmt.Errorf("%s is not a sandbox under an agent's work directory: the scheduler starts NFS servers, after stowage apply", sandbox)
+		return "", fmt.Errorf(
+			"%s is not a sandbox under an agent's work directory: the scheduler starts NFS servers, after stowage apply",
+			sandbox)
 	}
 	return filepath.Join(sandbox[:cut]+"/", "stowage", "nfs", s.Name+"@"+url.PathEscape(s.Role)), nil
 }
@@ -49,9 +51,12 @@ func loadIdentity(dir string) (uuid.UUID, error) {
 	var record serverRecord
 	switch err := json.Unmarshal(data, &record); {
 	case record.Format > stateFormat:
-		return uuid.Nil, fmt.Errorf("%s has format %d, from a newer Stowage; this one reads format %d", path, record.Format, stateFormat)
+		return uuid.Nil, fmt.Errorf("%s has format %d, from a newer Stowage; this one reads format %d",
+			path, record.Format, stateFormat)
 	case err != nil || record.Identity == uuid.Nil:
-		return uuid.Nil, fmt.Errorf("%s is damaged: remove it to start with a new identity, under which clients cannot reclaim their locks", path)
+		return uuid.Nil, fmt.Errorf(
+			"%s is damaged: remove it to start with a new identity, under which clients cannot reclaim their locks",
+			path)
 	}
 	return record.Identity, nil
 }

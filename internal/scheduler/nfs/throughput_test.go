@@ -42,7 +42,13 @@ func (r *rig) overwrite(port uint16, block []byte) {
 	handle := r.handleOn(conn, "ext4")
 	for offset := uint32(0); offset < fileBytes; offset += uint32(len(block)) {
 		// The anonymous state, the offset, and no demand for stable storage.
-		_, err := compound(conn, 0, 2, slices.Concat(words(opPutHandle), opaque(handle), words(opWrite, 0, 0, 0, 0, 0, offset, 0, uint32(len(block))), block))
+		_, err := compound(
+			conn,
+			0,
+			2,
+			slices.Concat(words(opPutHandle), opaque(handle),
+				words(opWrite, 0, 0, 0, 0, 0, offset, 0, uint32(len(block))), block),
+		)
 		r.must(err)
 	}
 }

@@ -43,7 +43,9 @@ func LoadIdentity(store *checkpoint.Store, role string) (Identity, error) {
 		rand.Read(self.Seed)
 		return self, store.Commit(self.Write())
 	case self.Role != role:
-		return self, fmt.Errorf("it belongs to the role %s, not to %s: each role needs a scheduler with a --work-dir of its own", self.Role, role)
+		return self, fmt.Errorf(
+			"it belongs to the role %s, not to %s: each role needs a scheduler with a --work-dir of its own",
+			self.Role, role)
 	}
 	return self, nil
 }

@@ -16,7 +16,8 @@ func TestAnIdentityOfFormatOneIsReadAndCanBeMarkedAsRestored(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer store.Close()
-	if err := errors.Join(store.Commit(checkpoint.Write{Bucket: "scheduler", Key: "identity", Value: record}), MarkRestored(store)); err != nil {
+	if err := errors.Join(store.Commit(checkpoint.Write{Bucket: "scheduler", Key: "identity", Value: record}),
+		MarkRestored(store)); err != nil {
 		t.Fatal(err)
 	}
 	if self, err := LoadIdentity(store, "storage"); err != nil || self.FrameworkID != "a-framework-0000" || !self.Restored {

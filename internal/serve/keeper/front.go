@@ -61,6 +61,10 @@ func (k *Keeper) answerForWorker(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	node.WriteJSON(w, node.Status{
-		Version: version.Version, Started: k.started, Worker: worker, Providers: []node.Provider{}, Problems: []string{problem},
+		Version:   version.Version,
+		Started:   k.started,
+		Worker:    worker,
+		Providers: []node.Provider{},
+		Problems:  []string{problem},
 	})
 }

@@ -51,7 +51,12 @@ type heldEvent struct {
 }
 
 func newHold() *hold {
-	return &hold{calls: newQueue[[]byte](), opened: make(chan struct{}), done: make(chan struct{}), unsettled: map[uint64]heldEvent{}}
+	return &hold{
+		calls:     newQueue[[]byte](),
+		opened:    make(chan struct{}),
+		done:      make(chan struct{}),
+		unsettled: map[uint64]heldEvent{},
+	}
 }
 
 func startHold(ctx context.Context, agent *mesos.Client, info []byte) *hold {
@@ -75,7 +80,9 @@ func (h *hold) run(ctx context.Context, agent *mesos.Client, encodedInfo []byte)
 	if err := proto.Unmarshal(encodedInfo, info); err != nil {
 		return err
 	}
-	impatience := time.AfterFunc(admissionPatience, func() { h.cancel(errors.New("the agent did not answer SUBSCRIBE in time")) })
+	impatience := time.AfterFunc(admissionPatience, func() {
+		h.cancel(errors.New("the agent did not answer SUBSCRIBE in time"))
+	})
 	defer impatience.Stop()
 	stream, err := provider.AgentAPI{Client: agent}.OpenStream(ctx, info)
 	if err != nil {
@@ -106,7 +113,8 @@ func (h *hold) deliver(event []byte) {
 	h.lastTraffic = time.Now()
 	h.unsettled[h.lastNumber] = heldEvent{event, h.lastTraffic}
 	if h.worker != nil {
-		h.worker.push(&Frame{Type: Frame_EVENTS, Token: h.token, Relayed: []*Relayed{{Number: h.lastNumber, Message: event}}})
+		h.worker.push(
+			&Frame{Type: Frame_EVENTS, Token: h.token, Relayed: []*Relayed{{Number: h.lastNumber, Message: event}}})
 	}
 }
 

@@ -87,7 +87,12 @@ func (l *Link) Worker() node.Worker {
 }
 
 func (h *Hello) worker() node.Worker {
-	return node.Worker{KeeperPID: int(h.GetKeeperPid()), Crashes: int(h.GetCrashes()), CrashLoop: h.GetCrashLoop(), LastExit: h.GetLastExit()}
+	return node.Worker{
+		KeeperPID: int(h.GetKeeperPid()),
+		Crashes:   int(h.GetCrashes()),
+		CrashLoop: h.GetCrashLoop(),
+		LastExit:  h.GetLastExit(),
+	}
 }
 
 // Resume takes up the provider's open subscription. It returns nil if there is none.
@@ -96,7 +101,11 @@ func (l *Link) Resume(ctx context.Context, name string) (provider.Subscription, 
 }
 
 // Subscribe has the keeper open a subscription.
-func (l *Link) Subscribe(ctx context.Context, name string, info *mesos.ResourceProviderInfo) (provider.Subscription, error) {
+func (l *Link) Subscribe(
+	ctx context.Context,
+	name string,
+	info *mesos.ResourceProviderInfo,
+) (provider.Subscription, error) {
 	encoded, err := proto.Marshal(info)
 	if err != nil {
 		return nil, err
@@ -143,7 +152,11 @@ func (s *subscription) awaitOpening(ctx context.Context) error {
 	case len(opened.GetInfo()) == 0:
 		return nil
 	}
-	s.opening = provider.Opening{Info: &mesos.ResourceProviderInfo{}, Version: opened.GetVersion(), Unsettled: decode(opened)}
+	s.opening = provider.Opening{
+		Info:      &mesos.ResourceProviderInfo{},
+		Version:   opened.GetVersion(),
+		Unsettled: decode(opened),
+	}
 	s.unread = frames[1:]
 	return proto.Unmarshal(opened.GetInfo(), s.opening.Info)
 }

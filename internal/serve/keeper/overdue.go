@@ -51,7 +51,9 @@ func (h *hold) failPublishesFrom(number uint64, id *mesos.ResourceProviderID) (u
 		call, err := proto.Marshal(&resourceprovider.Call{
 			Type: resourceprovider.Call_UPDATE_PUBLISH_RESOURCES_STATUS.Enum(), ResourceProviderId: id,
 			UpdatePublishResourcesStatus: &resourceprovider.Call_UpdatePublishResourcesStatus{
-				Uuid: event.GetPublishResources().GetUuid(), Status: resourceprovider.Call_UpdatePublishResourcesStatus_FAILED.Enum(),
+				Uuid: event.GetPublishResources().
+					GetUuid(),
+				Status: resourceprovider.Call_UpdatePublishResourcesStatus_FAILED.Enum(),
 			},
 		})
 		if err != nil {

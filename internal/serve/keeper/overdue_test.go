@@ -26,7 +26,8 @@ func TestAPublishThatNoProviderAnswersFailsWithinAMinute(t *testing.T) {
 		}
 		publish := func(uuid *mesos.UUID) *mesos.UUID {
 			deliver(&resourceprovider.Event{
-				Type: resourceprovider.Event_PUBLISH_RESOURCES.Enum(), PublishResources: &resourceprovider.Event_PublishResources{Uuid: uuid},
+				Type:             resourceprovider.Event_PUBLISH_RESOURCES.Enum(),
+				PublishResources: &resourceprovider.Event_PublishResources{Uuid: uuid},
 			})
 			return uuid
 		}
@@ -38,7 +39,9 @@ func TestAPublishThatNoProviderAnswersFailsWithinAMinute(t *testing.T) {
 				t.Fatalf("got %d calls, and %v", len(calls), err)
 			}
 			answer := call.GetUpdatePublishResourcesStatus()
-			if !proto.Equal(answer.GetUuid(), uuid) || answer.GetStatus() != resourceprovider.Call_UpdatePublishResourcesStatus_FAILED || !proto.Equal(call.GetResourceProviderId(), id) {
+			if !proto.Equal(answer.GetUuid(), uuid) ||
+				answer.GetStatus() != resourceprovider.Call_UpdatePublishResourcesStatus_FAILED ||
+				!proto.Equal(call.GetResourceProviderId(), id) {
 				t.Errorf("the call is %v", &call)
 			}
 			if waited := time.Since(asked); waited <= 50*time.Second || waited >= time.Minute {

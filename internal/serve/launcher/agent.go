@@ -33,7 +33,8 @@ func (a agent) call(ctx context.Context, timeout time.Duration, call *agentpb.Ca
 	case err == nil:
 		return &reply, nil
 	case answered(err, http.StatusUnauthorized), answered(err, http.StatusForbidden):
-		return nil, fmt.Errorf("%s: %w (check --credential-file or --jwt-secret-key, and the agent's ACLs)", call.GetType(), err)
+		return nil, fmt.Errorf("%s: %w (check --credential-file or --jwt-secret-key, and the agent's ACLs)",
+			call.GetType(), err)
 	default:
 		return nil, fmt.Errorf("%s: %w", call.GetType(), err)
 	}
@@ -72,7 +73,8 @@ func (a agent) launch(ctx context.Context, launch *agentpb.Call_LaunchContainer)
 // wait returns when the container is gone, with words such as "exited with status 1".
 func (a agent) wait(ctx context.Context, id string, timeout time.Duration) (string, error) {
 	reply, err := a.call(ctx, timeout, &agentpb.Call{
-		Type: agentpb.Call_WAIT_CONTAINER.Enum(), WaitContainer: &agentpb.Call_WaitContainer{ContainerId: &mesos.ContainerID{Value: &id}},
+		Type:          agentpb.Call_WAIT_CONTAINER.Enum(),
+		WaitContainer: &agentpb.Call_WaitContainer{ContainerId: &mesos.ContainerID{Value: &id}},
 	})
 	if err != nil && !answered(err, http.StatusNotFound) {
 		return "", err

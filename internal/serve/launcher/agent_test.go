@@ -103,11 +103,14 @@ func (a *fakeAgent) answer(call *agentpb.Call) (reply *agentpb.Response, code in
 	}
 	switch call.GetType() {
 	case agentpb.Call_GET_AGENT:
-		reply.GetAgent = &agentpb.Response_GetAgent{AgentInfo: &mesos.AgentInfo{Hostname: new("h"), Id: &mesos.AgentID{Value: new("S0")}}}
+		reply.GetAgent = &agentpb.Response_GetAgent{
+			AgentInfo: &mesos.AgentInfo{Hostname: new("h"), Id: &mesos.AgentID{Value: new("S0")}},
+		}
 	case agentpb.Call_GET_CONTAINERS:
 		reply.GetContainers = &agentpb.Response_GetContainers{}
 		for id := range a.running {
-			reply.GetContainers.Containers = append(reply.GetContainers.Containers, &agentpb.Response_GetContainers_Container{ContainerId: &mesos.ContainerID{Value: &id}})
+			reply.GetContainers.Containers = append(reply.GetContainers.Containers,
+				&agentpb.Response_GetContainers_Container{ContainerId: &mesos.ContainerID{Value: &id}})
 		}
 	case agentpb.Call_LAUNCH_CONTAINER:
 		launch := call.LaunchContainer
@@ -117,7 +120,9 @@ func (a *fakeAgent) answer(call *agentpb.Call) (reply *agentpb.Response, code in
 		}
 		a.launches = append(a.launches, launch)
 		a.running[id] = &fakeContainer{
-			socket: strings.TrimPrefix(variable(launch, "CSI_ENDPOINT"), "unix://"), sandbox: filepath.Join(a.workDir, "containers", id), ended: make(chan struct{}),
+			socket:  strings.TrimPrefix(variable(launch, "CSI_ENDPOINT"), "unix://"),
+			sandbox: filepath.Join(a.workDir, "containers", id),
+			ended:   make(chan struct{}),
 		}
 		a.behave(a.running[id])
 	case agentpb.Call_WAIT_CONTAINER:

@@ -162,7 +162,10 @@ func (c *container) watch(ctx context.Context, socket string) (how string, err e
 			lastSeen, pause, c.lastEnd = time.Now(), 5*time.Second, ""
 			c.report("")
 		} else if time.Since(lastSeen) > socketPatience {
-			return fmt.Sprintf("was stopped after %v without a socket at $CSI_ENDPOINT", socketPatience), c.l.agent.stop(ctx, c.id)
+			return fmt.Sprintf(
+				"was stopped after %v without a socket at $CSI_ENDPOINT",
+				socketPatience,
+			), c.l.agent.stop(ctx, c.id)
 		} else if c.lastEnd == "" {
 			c.report("waiting for the plugin to listen on " + socket + c.stderrTail())
 		}
@@ -216,7 +219,10 @@ func (l *Launcher) prepareMounts() (string, error) {
 	if err := errors.Join(l.WorkDir.LinkMounts(l.plugin()), l.WorkDir.ShareMounts()); err != nil {
 		return "", err
 	}
-	return filepath.Join(l.WorkDir.AgentPlugin(l.plugin()), "mounts"), os.MkdirAll(filepath.Join(l.WorkDir.Plugin(l.plugin()), "mounts"), 0o755)
+	return filepath.Join(
+		l.WorkDir.AgentPlugin(l.plugin()),
+		"mounts",
+	), os.MkdirAll(filepath.Join(l.WorkDir.Plugin(l.plugin()), "mounts"), 0o755)
 }
 
 func (c *container) launchCall(env map[string]string, socketDir, mounts string) *agentpb.Call_LaunchContainer {
@@ -229,7 +235,9 @@ func (c *container) launchCall(env map[string]string, socketDir, mounts string) 
 	}
 	proto.Merge(call.Command, config.Command)
 	proto.Merge(call.Container, config.Container)
-	variables := slices.DeleteFunc(call.Command.Environment.Variables, func(v *mesos.Environment_Variable) bool { return env[v.GetName()] != "" })
+	variables := slices.DeleteFunc(call.Command.Environment.Variables, func(v *mesos.Environment_Variable) bool {
+		return env[v.GetName()] != ""
+	})
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		variables = append(variables, &mesos.Environment_Variable{Name: &name, Value: new(env[name])})
 	}

@@ -73,7 +73,8 @@ func ContainerID(info *mesos.ResourceProviderInfo, c *mesos.CSIPluginContainerIn
 	for _, service := range c.GetServices() {
 		services = append(services, service.String())
 	}
-	return info.ContainerPrefix() + strings.ReplaceAll(plugin.GetType(), ".", "-") + "-" + plugin.GetName() + "--" + strings.Join(services, "-")
+	return info.ContainerPrefix() + strings.ReplaceAll(plugin.GetType(), ".",
+		"-") + "-" + plugin.GetName() + "--" + strings.Join(services, "-")
 }
 
 func New(o Options) *Launcher {
@@ -134,7 +135,8 @@ func (l *Launcher) Stop(ctx context.Context) error { return l.sweep(ctx, nil) }
 // sweep ends the provider's containers that are not wanted, such as those of a plugin that it had before.
 func (l *Launcher) sweep(ctx context.Context, wanted []*container) error {
 	unwanted := func(id string) bool {
-		return strings.HasPrefix(id, l.Info.ContainerPrefix()) && !slices.ContainsFunc(wanted, func(c *container) bool { return c.id == id })
+		return strings.HasPrefix(id, l.Info.ContainerPrefix()) &&
+			!slices.ContainsFunc(wanted, func(c *container) bool { return c.id == id })
 	}
 	stale := slices.DeleteFunc(recordedContainers(l.WorkDir), func(f files) bool { return !unwanted(f.id()) })
 	if len(l.containers) == 0 && len(stale) == 0 {
@@ -168,7 +170,10 @@ func (l *Launcher) announce() {
 	if slices.ContainsFunc(l.containers, func(c *container) bool { return c.socket == "" }) {
 		return
 	}
-	endpoints := csiclient.Endpoints{Controller: l.endpoint(l.controller, controllerService), Node: l.endpoint(l.node, nodeService)}
+	endpoints := csiclient.Endpoints{
+		Controller: l.endpoint(l.controller, controllerService),
+		Node:       l.endpoint(l.node, nodeService),
+	}
 	if endpoints != l.announced && l.OnEndpoints != nil {
 		l.announced = endpoints
 		l.OnEndpoints(endpoints)

@@ -52,7 +52,16 @@ func withRig(t *testing.T, test func(*rig)) {
 		t.Fatal(err)
 	}
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, stop: func() {}, fakeAgent: &fakeAgent{workDir: workDir, running: map[string]*fakeContainer{}, away: make(chan struct{}), behave: listens}}
+		r := &rig{
+			t:    t,
+			stop: func() {},
+			fakeAgent: &fakeAgent{
+				workDir: workDir,
+				running: map[string]*fakeContainer{},
+				away:    make(chan struct{}),
+				behave:  listens,
+			},
+		}
 		defer func() { r.stop() }()
 		test(r)
 	})
@@ -70,7 +79,8 @@ func infoOf(plugin string) *mesos.ResourceProviderInfo {
 		plugin = `name: "p" ` + plugin
 	}
 	info := &mesos.ResourceProviderInfo{}
-	if err := prototext.Unmarshal([]byte(`type: "a.b" name: "n" storage {plugin {type: "com.example" `+plugin+`}}`), info); err != nil {
+	if err := prototext.Unmarshal([]byte(`type: "a.b" name: "n" storage {plugin {type: "com.example" `+plugin+`}}`),
+		info); err != nil {
 		panic(err)
 	}
 	return info
@@ -83,7 +93,12 @@ func (r *rig) start(plugin string) {
 	r.must(err)
 	r.endpoints, r.heard = csiclient.Endpoints{}, 0
 	r.Launcher = New(Options{
-		Agent: client, WorkDir: workdir.At(r.workDir), Info: infoOf(plugin), Env: r.env, BootID: r.bootID, Redact: strings.NewReplacer("hunter2", "[secret]").Replace,
+		Agent:         client,
+		WorkDir:       workdir.At(r.workDir),
+		Info:          infoOf(plugin),
+		Env:           r.env,
+		BootID:        r.bootID,
+		Redact:        strings.NewReplacer("hunter2", "[secret]").Replace,
 		OnEndpoints:   func(e csiclient.Endpoints) { r.with(func() { r.endpoints = e }) },
 		OnTermination: func() { r.with(func() { r.heard++ }) },
 	})
@@ -104,8 +119,11 @@ func (r *rig) pass(d time.Duration) {
 func (r *rig) expect(launches, terminations int, reason string) {
 	r.t.Helper()
 	h := r.Health()
-	if len(r.launches) != launches || h.Terminations != terminations || r.heard != terminations || h.Running != (reason == "") || !strings.Contains(h.Reason, reason) {
-		r.t.Fatalf("after %d launches: %+v; want %d launches, %d terminations and %q", len(r.launches), h, launches, terminations, reason)
+	if len(r.launches) != launches || h.Terminations != terminations || r.heard != terminations ||
+		h.Running != (reason == "") ||
+		!strings.Contains(h.Reason, reason) {
+		r.t.Fatalf("after %d launches: %+v; want %d launches, %d terminations and %q",
+			len(r.launches), h, launches, terminations, reason)
 	}
 }
 
@@ -116,18 +134,28 @@ func (r *rig) containerDir() string {
 func TestLaunchIsAsTheBuiltinsIs(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.env = map[string]string{"EXTRA": "x"}
-		r.start(strings.Replace(both, `"run"`, `"run" environment {variables {name: "CSI_ENDPOINT" value: "stale"} variables {name: "OWN" value: "1"}}`, 1))
+		r.start(
+			strings.Replace(both, `"run"`,
+				`"run" environment {variables {name: "CSI_ENDPOINT" value: "stale"} variables {name: "OWN" value: "1"}}`,
+				1),
+		)
 		r.expect(1, 0, "")
 		dir, err := os.Readlink(r.containerDir() + "/endpoint")
 		r.must(err)
 		want := &agentpb.Call_LaunchContainer{}
-		r.must(prototext.Unmarshal([]byte(strings.NewReplacer("$DIR", dir, "$MOUNTS", r.workDir+"/csi/com.example/p/mounts").Replace(`
+		r.must(
+			prototext.Unmarshal(
+				[]byte(strings.NewReplacer("$DIR", dir, "$MOUNTS", r.workDir+"/csi/com.example/p/mounts").Replace(`
 			container_id {value: "`+id+`"} resources {name: "cpus" type: SCALAR scalar {value: 1}}
 			command {value: "run" environment {variables: [{name: "OWN" value: "1"}, {name: "CSI_ENDPOINT" value: "unix://$DIR/endpoint.sock"},
 				{name: "EXTRA" value: "x"}, {name: "MESOS_AGENT_ID" value: "S0"}]}}
 			container {type: MESOS volumes {mode: RW container_path: "$DIR" host_path: "$DIR"}
-				volumes {mode: RW container_path: "$MOUNTS" source {type: HOST_PATH host_path {path: "$MOUNTS" mount_propagation {mode: BIDIRECTIONAL}}}}}`)), want))
-		if endpoint := "unix://" + dir + "/endpoint.sock"; !proto.Equal(r.launches[0], want) || r.endpoints != (csiclient.Endpoints{Controller: endpoint, Node: endpoint}) {
+				volumes {mode: RW container_path: "$MOUNTS" source {type: HOST_PATH host_path {path: "$MOUNTS" mount_propagation {mode: BIDIRECTIONAL}}}}}`)),
+				want,
+			),
+		)
+		if endpoint := "unix://" + dir + "/endpoint.sock"; !proto.Equal(r.launches[0], want) ||
+			r.endpoints != (csiclient.Endpoints{Controller: endpoint, Node: endpoint}) {
 			r.t.Errorf("launched %v, at %v", r.launches[0], r.endpoints)
 		}
 		record, _ := os.ReadFile(r.containerDir() + "/container.info")
@@ -152,7 +180,8 @@ func TestEachServiceUsesItsFirstContainerOrElseAnEndpoint(t *testing.T) {
 			r.t.Errorf("mixed: %v", r.endpoints)
 		}
 		r.start(node + controller + both)
-		if r.expect(2, 0, ""); r.endpoints.Controller != variable(r.launches[1], "CSI_ENDPOINT") || r.endpoints.Controller == r.endpoints.Node {
+		if r.expect(2, 0, ""); r.endpoints.Controller != variable(r.launches[1], "CSI_ENDPOINT") ||
+			r.endpoints.Controller == r.endpoints.Node {
 			r.t.Errorf("separate: %v", r.endpoints)
 		}
 		if r.start(external); len(r.running) > 0 {
@@ -164,10 +193,15 @@ func TestEachServiceUsesItsFirstContainerOrElseAnEndpoint(t *testing.T) {
 func TestTheBuiltinsContainerIsAdopted(t *testing.T) {
 	withRig(t, func(r *rig) {
 		// The built-in stores resources in the old format.
-		record, err := encodeInfo(infoOf(strings.Replace(both, `name: "cpus"`, `name: "cpus" role: "*"`, 1)).Storage.Plugin.Containers[0])
+		record, err := encodeInfo(
+			infoOf(strings.Replace(both, `name: "cpus"`, `name: "cpus" role: "*"`, 1)).Storage.Plugin.Containers[0])
 		dir := r.workDir + "/mesos-csi-AbC123"
-		r.must(errors.Join(err, os.MkdirAll(r.containerDir(), 0o755), os.Mkdir(dir, 0o700), os.WriteFile(dir+"/endpoint.sock", nil, 0o600),
-			os.WriteFile(r.containerDir()+"/container.info", record, 0o600), os.Symlink(dir, r.containerDir()+"/endpoint")))
+		r.must(
+			errors.Join(err, os.MkdirAll(r.containerDir(), 0o755), os.Mkdir(dir, 0o700),
+				os.WriteFile(dir+"/endpoint.sock", nil, 0o600),
+				os.WriteFile(r.containerDir()+"/container.info", record, 0o600),
+				os.Symlink(dir, r.containerDir()+"/endpoint")),
+		)
 		r.running[id] = &fakeContainer{ended: make(chan struct{})}
 		r.refusal = http.StatusServiceUnavailable
 		if r.start(both); r.endpoints.Node != "unix://"+dir+"/endpoint.sock" {
@@ -215,7 +249,8 @@ func TestACrashLoopIsSlowedAndExplained(t *testing.T) {
 		}
 		r.start(both)
 		r.pass(10 * time.Minute)
-		if n, reason := len(r.launches), r.Health().Reason; n < 30 || n > 90 || reason != "the plugin exited with status 3; its stderr ends: cannot log in with [secret]" {
+		if n, reason := len(r.launches), r.Health().Reason; n < 30 || n > 90 ||
+			reason != "the plugin exited with status 3; its stderr ends: cannot log in with [secret]" {
 			r.t.Errorf("%d launches, because %s", n, reason)
 		}
 		r.with(func() { r.behave = listens })
@@ -290,7 +325,8 @@ func TestStopEndsOnlyItsOwnContainers(t *testing.T) {
 		r.must(r.Stop(r.t.Context()))
 		_, dirErr := os.Stat(r.containerDir())
 		_, keptErr := os.Stat(kept)
-		if left := slices.Collect(maps.Keys(r.running)); !slices.Equal(left, []string{other}) || dirErr == nil || keptErr != nil ||
+		if left := slices.Collect(maps.Keys(r.running)); !slices.Equal(left, []string{other}) || dirErr == nil ||
+			keptErr != nil ||
 			!slices.Equal(r.signals, []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL}) {
 			r.t.Errorf("left %q after %v; %v; %v", left, r.signals, dirErr, keptErr)
 		}

@@ -29,7 +29,8 @@ func TestOnlyAProcessLaunchedForTheSocketIsEnded(t *testing.T) {
 		dir := t.TempDir()
 		socket := filepath.Join(dir, socketName)
 		server := exec.Command("/proc/self/exe", "-test.run=^"+t.Name()+"$")
-		server.Env = append(os.Environ(), listenVariable+"="+socket, endpointVariable+"=unix://"+filepath.Join(dir, endpoint))
+		server.Env = append(os.Environ(), listenVariable+"="+socket,
+			endpointVariable+"=unix://"+filepath.Join(dir, endpoint))
 		input, _ := server.StdinPipe()
 		output, _ := server.StdoutPipe()
 		if err := server.Start(); err != nil {

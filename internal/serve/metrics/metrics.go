@@ -37,32 +37,40 @@ type Metrics struct {
 // New returns metrics whose gauges come from node.
 func New(node Node) *Metrics {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(stateCollector{node}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(stateCollector{node}, collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	factory := promauto.With(registry)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		return factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, append([]string{"provider"}, labels...))
+		return factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help},
+			append([]string{"provider"}, labels...))
 	}
 	histogram := func(name, help, label string) *prometheus.HistogramVec {
-		return factory.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: latencyBuckets}, []string{"provider", label})
+		return factory.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: latencyBuckets},
+			[]string{"provider", label})
 	}
 	return &Metrics{
-		registry:         registry,
-		operations:       counter("stowage_operations_total", "Operations that have ended, by result.", "operation", "result"),
-		operationSeconds: histogram("stowage_operation_duration_seconds", "Time from accepting an operation until it finished or failed.", "operation"),
-		rpcs:             counter("stowage_csi_rpcs_total", "Attempts at CSI calls that have ended, by result.", "result"),
-		rpcErrors:        counter("stowage_csi_rpc_errors_total", "Attempts at CSI calls that failed, by call and gRPC code.", "call", "code"),
-		rpcSeconds:       histogram("stowage_csi_rpc_duration_seconds", "Time of an attempt at a CSI call.", "call"),
-		terminations:     counter("stowage_plugin_container_terminations_total", "Plugin containers that ended unasked."),
-		subscriptions:    counter("stowage_provider_subscriptions_total", "Subscriptions that the agent admitted."),
-		disconnections:   counter("stowage_provider_disconnections_total", "Subscriptions that ended."),
-		rpcsPending:      factory.NewGaugeVec(prometheus.GaugeOpts{Name: "stowage_csi_rpcs_pending", Help: "CSI calls in flight."}, []string{"provider"}),
+		registry: registry,
+		operations: counter("stowage_operations_total",
+			"Operations that have ended, by result.", "operation", "result"),
+		operationSeconds: histogram("stowage_operation_duration_seconds",
+			"Time from accepting an operation until it finished or failed.", "operation"),
+		rpcs: counter("stowage_csi_rpcs_total", "Attempts at CSI calls that have ended, by result.", "result"),
+		rpcErrors: counter("stowage_csi_rpc_errors_total",
+			"Attempts at CSI calls that failed, by call and gRPC code.", "call", "code"),
+		rpcSeconds:     histogram("stowage_csi_rpc_duration_seconds", "Time of an attempt at a CSI call.", "call"),
+		terminations:   counter("stowage_plugin_container_terminations_total", "Plugin containers that ended unasked."),
+		subscriptions:  counter("stowage_provider_subscriptions_total", "Subscriptions that the agent admitted."),
+		disconnections: counter("stowage_provider_disconnections_total", "Subscriptions that ended."),
+		rpcsPending: factory.NewGaugeVec(
+			prometheus.GaugeOpts{Name: "stowage_csi_rpcs_pending", Help: "CSI calls in flight."}, []string{"provider"}),
 	}
 }
 
 // Handler answers a scrape.
 func (m *Metrics) Handler() http.Handler {
 	// A compressor takes a megabyte, which is many times the size of the reply.
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8, DisableCompression: true, ErrorHandling: promhttp.ContinueOnError})
+	return promhttp.HandlerFor(m.registry,
+		promhttp.HandlerOpts{MaxRequestsInFlight: 8, DisableCompression: true, ErrorHandling: promhttp.ContinueOnError})
 }
 
 // Provider counts for one provider.

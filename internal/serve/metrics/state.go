@@ -17,15 +17,23 @@ type Node func() (node.Status, []node.Volume, []node.Operation)
 const neverImported = "PRE_EXISTING"
 
 var (
-	buildInfo         = prometheus.NewDesc("stowage_build_info", "Always 1; the label is Stowage's version.", []string{"version"}, nil)
-	nodeProblems      = prometheus.NewDesc("stowage_problems", "Configs, profile documents and the like that cannot be used.", nil, nil)
-	workerCrashes     = prometheus.NewDesc("stowage_worker_crashes_total", "Crashes of the process in which the providers run.", nil, nil)
-	providerReady     = prometheus.NewDesc("stowage_provider_ready", "1 while the provider is subscribed and can work.", []string{"provider"}, nil)
-	providerWarnings  = prometheus.NewDesc("stowage_provider_warnings", "Troubles that leave the provider working.", []string{"provider"}, nil)
-	pluginReady       = prometheus.NewDesc("stowage_plugin_ready", "1 while the CSI plugin says that it is ready.", []string{"provider"}, nil)
-	operationsPending = prometheus.NewDesc("stowage_operations_pending", "Operations that have been accepted and have not ended.", []string{"provider", "operation"}, nil)
-	volumesByState    = prometheus.NewDesc("stowage_volumes", "Volumes, by CSI state.", []string{"provider", "state"}, nil)
-	volumesInTrouble  = prometheus.NewDesc("stowage_volumes_with_problems", "Volumes whose last call failed, or that the plugin calls abnormal.", []string{"provider"}, nil)
+	buildInfo = prometheus.NewDesc("stowage_build_info",
+		"Always 1; the label is Stowage's version.", []string{"version"}, nil)
+	nodeProblems = prometheus.NewDesc("stowage_problems",
+		"Configs, profile documents and the like that cannot be used.", nil, nil)
+	workerCrashes = prometheus.NewDesc("stowage_worker_crashes_total",
+		"Crashes of the process in which the providers run.", nil, nil)
+	providerReady = prometheus.NewDesc("stowage_provider_ready",
+		"1 while the provider is subscribed and can work.", []string{"provider"}, nil)
+	providerWarnings = prometheus.NewDesc("stowage_provider_warnings",
+		"Troubles that leave the provider working.", []string{"provider"}, nil)
+	pluginReady = prometheus.NewDesc("stowage_plugin_ready",
+		"1 while the CSI plugin says that it is ready.", []string{"provider"}, nil)
+	operationsPending = prometheus.NewDesc("stowage_operations_pending",
+		"Operations that have been accepted and have not ended.", []string{"provider", "operation"}, nil)
+	volumesByState   = prometheus.NewDesc("stowage_volumes", "Volumes, by CSI state.", []string{"provider", "state"}, nil)
+	volumesInTrouble = prometheus.NewDesc("stowage_volumes_with_problems",
+		"Volumes whose last call failed, or that the plugin calls abnormal.", []string{"provider"}, nil)
 )
 
 type stateCollector struct{ node Node }

@@ -14,8 +14,10 @@ func TestUsageOfEachMeasuredVolume(t *testing.T) {
 		{Provider: "a", ID: "unmounted"},
 	}
 	text := scrape(t, New(func() (node.Status, []node.Volume, []node.Operation) { return node.Status{}, volumes, nil }),
-		`volume_used_bytes{name="db",provider="a",volume="1"} 7`, `volume_available_bytes{name="db",provider="a",volume="1"} 0`,
-		`volume_inodes_used{name="?",provider="a",volume="2"} 3`, `volume_inodes_free{name="?",provider="a",volume="2"} 4`)
+		`volume_used_bytes{name="db",provider="a",volume="1"} 7`,
+		`volume_available_bytes{name="db",provider="a",volume="1"} 0`,
+		`volume_inodes_used{name="?",provider="a",volume="2"} 3`,
+		`volume_inodes_free{name="?",provider="a",volume="2"} 4`)
 	if strings.Contains(text, "unmounted") {
 		t.Error("a volume that was not measured has series")
 	}

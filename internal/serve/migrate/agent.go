@@ -38,7 +38,11 @@ func CheckBuiltinStopped(ctx context.Context, agent *mesos.Client, info *mesos.R
 	return err
 }
 
-func metricsWithoutBuiltin(ctx context.Context, agent *mesos.Client, info *mesos.ResourceProviderInfo) ([]*mesos.Metric, error) {
+func metricsWithoutBuiltin(
+	ctx context.Context,
+	agent *mesos.Client,
+	info *mesos.ResourceProviderInfo,
+) ([]*mesos.Metric, error) {
 	// The timeout drops only gauges that are slow to compute; a provider's counters are always there.
 	reply, err := ask(ctx, agent, &agentpb.Call{Type: agentpb.Call_GET_METRICS.Enum(), GetMetrics: &agentpb.Call_GetMetrics{
 		Timeout: &mesos.DurationInfo{Nanoseconds: new(int64(agentPatience / 3))},
@@ -46,12 +50,17 @@ func metricsWithoutBuiltin(ctx context.Context, agent *mesos.Client, info *mesos
 	if err != nil {
 		return nil, err
 	}
-	metrics, prefix := reply.GetGetMetrics().GetMetrics(), fmt.Sprintf("resource_providers/%s.%s/", info.GetType(), info.GetName())
+	metrics, prefix := reply.GetGetMetrics().
+		GetMetrics(),
+		fmt.Sprintf("resource_providers/%s.%s/",
+			info.GetType(), info.GetName())
 	switch {
 	case len(metrics) == 0:
-		return nil, fmt.Errorf("%s shows no metrics, so there is no telling whether its built-in provider is running", agent.URL())
+		return nil, fmt.Errorf("%s shows no metrics, so there is no telling whether its built-in provider is running",
+			agent.URL())
 	case slices.ContainsFunc(metrics, func(m *mesos.Metric) bool { return strings.HasPrefix(m.GetName(), prefix) }):
-		return nil, fmt.Errorf("%w: take the config of %q out of the agent's --resource_provider_config_dir and restart the agent, which leaves tasks and plugins running",
+		return nil, fmt.Errorf(
+			"%w: take the config of %q out of the agent's --resource_provider_config_dir and restart the agent, which leaves tasks and plugins running",
 			ErrBuiltinRunning, info.GetName())
 	}
 	return metrics, nil
@@ -64,8 +73,11 @@ func (p Provider) CheckAgent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(metrics, func(m *mesos.Metric) bool { return m.GetName() == "slave/registered" && m.GetValue() == 0 }) {
-		return errors.New("the agent has not registered with a master yet, and may start its built-in provider when it does")
+	if slices.ContainsFunc(metrics, func(m *mesos.Metric) bool {
+		return m.GetName() == "slave/registered" && m.GetValue() == 0
+	}) {
+		return errors.New(
+			"the agent has not registered with a master yet, and may start its built-in provider when it does")
 	}
 	if err := backoff.Sleep(ctx, launchPause); err != nil {
 		return err
@@ -79,7 +91,8 @@ func (p Provider) CheckAgent(ctx context.Context) error {
 	}
 	reply, err := ask(ctx, p.Agent, &agentpb.Call{Type: agentpb.Call_GET_AGENT.Enum()})
 	if id := reply.GetGetAgent().GetAgentInfo().GetId().GetValue(); err == nil && id != h.agentID {
-		return fmt.Errorf("%s is agent %q, and %s is the work directory of agent %q", p.Agent.URL(), id, p.WorkDir, h.agentID)
+		return fmt.Errorf("%s is agent %q, and %s is the work directory of agent %q",
+			p.Agent.URL(), id, p.WorkDir, h.agentID)
 	}
 	return err
 }

@@ -23,7 +23,12 @@ func bare(r *mesos.Resource) *mesos.Resource {
 }
 
 // convert turns the built-in's state, less its acknowledged operations, into a ledger.
-func convert(plan *Plan, head *record.Head, state *builtinpb.ProviderState, volumes []*record.Volume) (l *ledger, err error) {
+func convert(
+	plan *Plan,
+	head *record.Head,
+	state *builtinpb.ProviderState,
+	volumes []*record.Volume,
+) (l *ledger, err error) {
 	l = &ledger{head: head, volumes: volumes, profiles: map[string]profiles.Profile{}}
 	for name, profile := range state.GetStorage().GetProfiles() {
 		l.profiles[name] = profiles.Profile{Capability: profile.GetCapability(), Parameters: profile.GetParameters()}
@@ -86,7 +91,13 @@ func (l *ledger) convertOperations(operations []*mesos.Operation) error {
 	seen, now := map[string]bool{}, time.Now().UnixNano()
 	for i, from := range operations {
 		name, info, latest := from.GetUuid().Text(), from.GetInfo(), from.GetLatestStatus()
-		op := &record.Operation{Sequence: uint64(i + 1), Uuid: from.GetUuid(), FrameworkId: from.GetFrameworkId(), Info: info, AcceptedUnixNanos: now}
+		op := &record.Operation{
+			Sequence:          uint64(i + 1),
+			Uuid:              from.GetUuid(),
+			FrameworkId:       from.GetFrameworkId(),
+			Info:              info,
+			AcceptedUnixNanos: now,
+		}
 		switch consumed := info.Consumed(); {
 		case !op.Uuid.Valid() || seen[name] || len(consumed) == 0:
 			return fmt.Errorf("operation %s has a bad or repeated UUID, or no resources", name)
@@ -95,13 +106,19 @@ func (l *ledger) convertOperations(operations []*mesos.Operation) error {
 		case latest.GetState().Terminal():
 			op.Status, op.EndedUnixNanos = latest, now
 			latest.OperationId = info.GetId()
-			latest.AgentId, latest.ResourceProviderId = &mesos.AgentID{Value: &l.head.AgentId}, &mesos.ResourceProviderID{Value: &l.head.ProviderId}
+			latest.AgentId, latest.ResourceProviderId = &mesos.AgentID{
+				Value: &l.head.AgentId,
+			}, &mesos.ResourceProviderID{
+				Value: &l.head.ProviderId,
+			}
 		case !info.Speculative():
 			// The built-in may have called the plugin already, so the operation is resumed rather than begun afresh.
 			profile, known := l.profiles[cmp.Or(consumed[0].Source().GetProfile(), info.GetCreateDisk().GetTargetProfile())]
 			creates := info.GetType() == mesos.Offer_Operation_CREATE_DISK
 			resumable := creates && known || !creates && !consumed[0].IsPool() && !consumed[0].IsPersistent()
-			if op.Begun = resumable && consumed[0].Quantity() > 0 && unclaimed.Subtract(bare(consumed[0])) == nil; op.Begun && creates {
+			if op.Begun = resumable && consumed[0].Quantity() > 0 &&
+				unclaimed.Subtract(bare(consumed[0])) == nil; op.Begun &&
+				creates {
 				op.Class = &record.Class{Capability: profile.Capability, Parameters: profile.Parameters}
 			}
 		}

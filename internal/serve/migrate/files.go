@@ -53,7 +53,8 @@ func readLatest(dir string) (string, error) {
 		return "", err
 	}
 	name := filepath.Base(target)
-	if info, err := os.Stat(filepath.Join(dir, name)); err != nil || !info.IsDir() || !filepath.IsLocal(name) || name == "." {
+	if info, err := os.Stat(filepath.Join(dir, name)); err != nil || !info.IsDir() || !filepath.IsLocal(name) ||
+		name == "." {
 		return "", fmt.Errorf("%s points to %s, which is no directory beside it", filepath.Join(dir, latestLink), target)
 	}
 	return name, nil
@@ -196,9 +197,15 @@ func decodeVolume(dirName string, content []byte) (*record.Volume, error) {
 	}
 	// The built-in does not record whether a volume was imported, or ever had a task before a DESTROY_DISK began.
 	return &record.Volume{
-		Id: id, State: v.GetState(), Class: &record.Class{Capability: v.GetVolumeCapability(), Parameters: v.GetParameters()},
-		Context: v.GetVolumeContext(), PublishContext: v.GetPublishContext(), BootId: v.GetBootId(),
-		PublishRequired: v.GetNodePublishRequired(), MayHoldData: true, Imported: true,
+		Id:              id,
+		State:           v.GetState(),
+		Class:           &record.Class{Capability: v.GetVolumeCapability(), Parameters: v.GetParameters()},
+		Context:         v.GetVolumeContext(),
+		PublishContext:  v.GetPublishContext(),
+		BootId:          v.GetBootId(),
+		PublishRequired: v.GetNodePublishRequired(),
+		MayHoldData:     true,
+		Imported:        true,
 	}, nil
 }
 

@@ -102,17 +102,26 @@ func (p Provider) builtinState(plan *Plan, l *ledger) *builtinpb.ProviderState {
 	}
 	l.operations = slices.DeleteFunc(l.operations, func(op *record.Operation) bool {
 		if op.GetAbandoned() {
-			plan.warn("operation %s, which Mesos has forgotten, is not handed back; its volume may return as a pre-existing one", op.GetUuid().Text())
+			plan.warn(
+				"operation %s, which Mesos has forgotten, is not handed back; its volume may return as a pre-existing one",
+				op.GetUuid().Text())
 		}
 		return op.GetAbandoned()
 	})
 	agentID, providerID := &mesos.AgentID{Value: &l.head.AgentId}, &mesos.ResourceProviderID{Value: &l.head.ProviderId}
-	state := &builtinpb.ProviderState{Storage: &builtinpb.ProviderState_Storage{Profiles: map[string]*builtinpb.ProviderState_Profile{}}}
+	state := &builtinpb.ProviderState{
+		Storage: &builtinpb.ProviderState_Storage{Profiles: map[string]*builtinpb.ProviderState_Profile{}},
+	}
 	l.profiles = map[string]profiles.Profile{}
 	for _, op := range l.operations {
 		create, latest := op.GetInfo().GetCreateDisk(), op.GetStatus()
 		if latest == nil {
-			latest = &mesos.OperationStatus{State: mesos.OperationState_OPERATION_PENDING.Enum(), OperationId: op.GetInfo().GetId(), AgentId: agentID, ResourceProviderId: providerID}
+			latest = &mesos.OperationStatus{
+				State:              mesos.OperationState_OPERATION_PENDING.Enum(),
+				OperationId:        op.GetInfo().GetId(),
+				AgentId:            agentID,
+				ResourceProviderId: providerID,
+			}
 			name := cmp.Or(create.GetSource().Source().GetProfile(), create.GetTargetProfile())
 			if op.Class != nil {
 				known[name] = profiles.Profile{Capability: op.Class.GetCapability(), Parameters: op.Class.GetParameters()}
@@ -121,7 +130,13 @@ func (p Provider) builtinState(plan *Plan, l *ledger) *builtinpb.ProviderState {
 				l.profiles[name] = profile
 			}
 		}
-		written := &mesos.Operation{FrameworkId: op.GetFrameworkId(), AgentId: agentID, Info: op.GetInfo(), LatestStatus: latest, Uuid: op.GetUuid()}
+		written := &mesos.Operation{
+			FrameworkId:  op.GetFrameworkId(),
+			AgentId:      agentID,
+			Info:         op.GetInfo(),
+			LatestStatus: latest,
+			Uuid:         op.GetUuid(),
+		}
 		if op.Status != nil {
 			written.Statuses = []*mesos.OperationStatus{latest}
 		}
@@ -132,7 +147,8 @@ func (p Provider) builtinState(plan *Plan, l *ledger) *builtinpb.ProviderState {
 		if r.IsPool() && ok {
 			l.profiles[r.Source().GetProfile()] = profile
 		} else if r.IsPool() {
-			plan.warn("%s is left out: its profile is withdrawn, which would abort the built-in provider's agent", r.Describe())
+			plan.warn("%s is left out: its profile is withdrawn, which would abort the built-in provider's agent",
+				r.Describe())
 			return true
 		}
 		r.ProviderId = providerID
@@ -140,7 +156,10 @@ func (p Provider) builtinState(plan *Plan, l *ledger) *builtinpb.ProviderState {
 	})
 	state.Resources = l.resources
 	for name, profile := range l.profiles {
-		state.Storage.Profiles[name] = &builtinpb.ProviderState_Profile{Capability: profile.Capability, Parameters: profile.Parameters}
+		state.Storage.Profiles[name] = &builtinpb.ProviderState_Profile{
+			Capability: profile.Capability,
+			Parameters: profile.Parameters,
+		}
 	}
 	return state
 }

@@ -88,10 +88,17 @@ func unpack(t testing.TB, r recording) *host {
 		}
 	}
 	h.Config = providerconfig.Config{Path: "config.json", Info: &mesos.ResourceProviderInfo{
-		Type: new(providerconfig.ProviderType), Name: &r.provider, Storage: &mesos.ResourceProviderInfo_Storage{Plugin: &mesos.CSIPluginInfo{
-			Type: &r.pluginType, Name: &r.pluginName, Containers: []*mesos.CSIPluginContainerInfo{{
-				Services: []mesos.CSIPluginContainerInfo_Service{mesos.CSIPluginContainerInfo_CONTROLLER_SERVICE, mesos.CSIPluginContainerInfo_NODE_SERVICE},
-			}},
+		Type: new(providerconfig.ProviderType),
+		Name: &r.provider,
+		Storage: &mesos.ResourceProviderInfo_Storage{Plugin: &mesos.CSIPluginInfo{
+			Type: &r.pluginType, Name: &r.pluginName, Containers: []*mesos.CSIPluginContainerInfo{
+				{
+					Services: []mesos.CSIPluginContainerInfo_Service{
+						mesos.CSIPluginContainerInfo_CONTROLLER_SERVICE,
+						mesos.CSIPluginContainerInfo_NODE_SERVICE,
+					},
+				},
+			},
 		}},
 	}}
 	h.home, err = h.findHome()
@@ -105,18 +112,28 @@ func unpack(t testing.TB, r recording) *host {
 	must(t, err)
 	matrix := profiles.Matrix{}
 	for name, profile := range h.builtinFile().GetStorage().GetProfiles() {
-		matrix[name] = profiles.Definition{Profile: profiles.Profile{Capability: profile.Capability, Parameters: profile.Parameters}, PluginType: r.pluginType}
+		matrix[name] = profiles.Definition{
+			Profile:    profiles.Profile{Capability: profile.Capability, Parameters: profile.Parameters},
+			PluginType: r.pluginType,
+		}
 	}
 	must(t, h.Profiles.Define("test", matrix))
 	return h
 }
 
 func (h *host) startAgent(id string) {
-	h.metrics.Store(&map[string]float64{"slave/registered": 1, "resource_providers/" + h.Config.Key() + "2/operations/create/pending": 0})
+	h.metrics.Store(
+		&map[string]float64{
+			"slave/registered": 1,
+			"resource_providers/" + h.Config.Key() + "2/operations/create/pending": 0,
+		},
+	)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		reply := &agentpb.Response{
 			GetMetrics: &agentpb.Response_GetMetrics{},
-			GetAgent:   &agentpb.Response_GetAgent{AgentInfo: &mesos.AgentInfo{Hostname: new("host"), Id: &mesos.AgentID{Value: &id}}},
+			GetAgent: &agentpb.Response_GetAgent{
+				AgentInfo: &mesos.AgentInfo{Hostname: new("host"), Id: &mesos.AgentID{Value: &id}},
+			},
 		}
 		for name, value := range *h.metrics.Load() {
 			reply.GetMetrics.Metrics = append(reply.GetMetrics.Metrics, &mesos.Metric{Name: &name, Value: &value})

@@ -53,7 +53,8 @@ func (l *ledger) save(path string) error {
 	var failure error
 	put := func(bucket checkpoint.Bucket, key string, m proto.Message) {
 		value, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte{}, m)
-		writes, failure = append(writes, checkpoint.Write{Bucket: bucket, Key: key, Value: value}), errors.Join(failure, err)
+		writes, failure = append(writes,
+			checkpoint.Write{Bucket: bucket, Key: key, Value: value}), errors.Join(failure, err)
 	}
 	put(record.Heads, record.HeadKey, l.head)
 	for _, r := range l.resources {
@@ -101,7 +102,10 @@ func (p Provider) describe(plan *Plan, l *ledger) error {
 			state = op.Status.GetState()
 		}
 		plan.Operations = append(plan.Operations, PlanOperation{
-			UUID: op.GetUuid().Text(), Type: op.GetInfo().GetType().String(), State: strings.TrimPrefix(state.String(), "OPERATION_"),
+			UUID: op.GetUuid().
+				Text(),
+			Type:  op.GetInfo().GetType().String(),
+			State: strings.TrimPrefix(state.String(), "OPERATION_"),
 		})
 	}
 	plan.Profiles = append(plan.Profiles, slices.Sorted(maps.Keys(l.profiles))...)

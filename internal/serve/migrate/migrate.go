@@ -78,8 +78,13 @@ type PlanOperation struct {
 
 func (p Provider) newPlan() *Plan {
 	return &Plan{
-		Provider: p.Config.Info.GetName(), Action: ActionNone,
-		Disks: []PlanDisk{}, Operations: []PlanOperation{}, Profiles: []string{}, Containers: []string{}, Warnings: []string{},
+		Provider:   p.Config.Info.GetName(),
+		Action:     ActionNone,
+		Disks:      []PlanDisk{},
+		Operations: []PlanOperation{},
+		Profiles:   []string{},
+		Containers: []string{},
+		Warnings:   []string{},
 	}
 }
 

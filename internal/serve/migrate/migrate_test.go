@@ -43,27 +43,39 @@ func TestTakeOverOfRecordedFiles(t *testing.T) {
 	same(t, "files after planning", before, h.files())
 
 	plan := h.takeOver(ActionTakeOver)
-	same(t, "IDs", "caf72fb8-1b29-4e76-b09a-791549adc247-S0 41027dd7-8995-4c75-af39-e047681ef7a6", plan.AgentID+" "+plan.ProviderID)
+	same(t, "IDs", "caf72fb8-1b29-4e76-b09a-791549adc247-S0 41027dd7-8995-4c75-af39-e047681ef7a6",
+		plan.AgentID+" "+plan.ProviderID)
 	same(t, "disks", []PlanDisk{
 		{Type: "POOL", Profile: "fast", Size: 860 * mb},
 		{Type: "RAW", ID: "old", Size: 200 * mb},
-		{Type: "MOUNT", ID: "vg0/data 1", Name: "p1798176628635950682", Profile: "fast", Size: 64 * mb, CSIState: "PUBLISHED"},
+		{
+			Type:     "MOUNT",
+			ID:       "vg0/data 1",
+			Name:     "p1798176628635950682",
+			Profile:  "fast",
+			Size:     64 * mb,
+			CSIState: "PUBLISHED",
+		},
 		{Type: "MOUNT", ID: "vol-2", Profile: "fast", Size: 100 * mb, CSIState: "CREATED"},
 	}, plan.Disks)
 	same(t, "planned disks", plan.Disks, planned.Disks)
 	same(t, "warnings", []string{}, plan.Warnings)
 
 	l := h.ledger()
-	if op := l.operations[0]; len(l.operations) != 1 || op.Status != nil || !op.GetBegun() || op.GetClass().GetParameters()["tier"] != "fast" {
+	if op := l.operations[0]; len(l.operations) != 1 || op.Status != nil || !op.GetBegun() ||
+		op.GetClass().GetParameters()["tier"] != "fast" {
 		t.Errorf("the operations are %v", l.operations)
 	}
-	if v := l.volumes[0]; v.GetId() != "vg0/data 1" || !v.GetPublishRequired() || v.GetBootId() == "" || len(v.GetPublishContext()) != 1 || !l.volumes[1].GetMayHoldData() {
+	if v := l.volumes[0]; v.GetId() != "vg0/data 1" || !v.GetPublishRequired() || v.GetBootId() == "" ||
+		len(v.GetPublishContext()) != 1 ||
+		!l.volumes[1].GetMayHoldData() {
 		t.Errorf("the volumes are %v", l.volumes)
 	}
 	state := announced(t, h.storePath())
 	source := state.Operations[0].GetInfo().GetCreateDisk().GetSource()
 	for _, r := range append(state.Resources, source) {
-		if last := r.LastReservation(); r.Role != nil || r.Reservation != nil || last.GetRole() != "storage" || last.GetType() != mesos.Resource_ReservationInfo_DYNAMIC {
+		if last := r.LastReservation(); r.Role != nil || r.Reservation != nil || last.GetRole() != "storage" ||
+			last.GetType() != mesos.Resource_ReservationInfo_DYNAMIC {
 			t.Errorf("%v is not in the current reservation format", r)
 		}
 	}
@@ -97,12 +109,14 @@ func TestTakeOverOfAStatus(t *testing.T) {
 			h := unpack(t, unacknowledged)
 			status, path := h.builtinFile().Operations[0].GetLatestStatus(), h.updatesFile()
 			if test.cut >= 0 {
-				ack, err := record.BuiltinFile(&builtinpb.StatusRecord{Type: builtinpb.StatusRecord_ACK.Enum(), Uuid: status.Uuid})
+				ack, err := record.BuiltinFile(
+					&builtinpb.StatusRecord{Type: builtinpb.StatusRecord_ACK.Enum(), Uuid: status.Uuid})
 				must(t, err)
 				must(t, os.WriteFile(path, append([]byte(h.files()[path]), ack[:len(ack)-test.cut]...), 0o600))
 			}
 			plan := h.takeOver(ActionTakeOver)
-			if len(plan.Containers) != 1 || !strings.HasSuffix(plan.Containers[0], "CONTROLLER_SERVICE-NODE_SERVICE") || !absent(h.operations()) {
+			if len(plan.Containers) != 1 || !strings.HasSuffix(plan.Containers[0], "CONTROLLER_SERVICE-NODE_SERVICE") ||
+				!absent(h.operations()) {
 				t.Errorf("the plan is %+v", plan)
 			}
 			if listed := announced(t, h.storePath()).Operations; len(listed) == 1 != test.owed {
@@ -118,10 +132,17 @@ func TestRecordedPluginContainerIsAdopted(t *testing.T) {
 	h := unpack(t, unacknowledged)
 	id := h.takeOver(ActionTakeOver).Containers[0]
 	dir, socketDir := filepath.Join(h.pluginDir("containers"), id), t.TempDir()
-	must(t, errors.Join(os.Remove(dir+"/endpoint"), os.Symlink(socketDir, dir+"/endpoint"), os.WriteFile(socketDir+"/endpoint.sock", nil, 0o600)))
+	must(
+		t,
+		errors.Join(os.Remove(dir+"/endpoint"), os.Symlink(socketDir, dir+"/endpoint"),
+			os.WriteFile(socketDir+"/endpoint.sock", nil, 0o600)),
+	)
 	recorded, configured := &mesos.CSIPluginContainerInfo{}, h.Config.Info.Storage.Plugin.Containers[0]
 	must(t, decodeSingle([]byte(h.files()[dir+"/container.info"]), recorded))
-	configured.Command, configured.Resources = recorded.Command, []*mesos.Resource{mesos.Scalar("cpus", 0.1), mesos.Scalar("mem", 128)}
+	configured.Command, configured.Resources = recorded.Command, []*mesos.Resource{
+		mesos.Scalar("cpus", 0.1),
+		mesos.Scalar("mem", 128),
+	}
 
 	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
 	defer stop()
@@ -140,9 +161,14 @@ func TestRecordedPluginContainerIsAdopted(t *testing.T) {
 			stop()
 		default:
 			reply, _ := proto.Marshal(&agentpb.Response{
-				GetAgent: &agentpb.Response_GetAgent{AgentInfo: &mesos.AgentInfo{Hostname: new("host"), Id: &mesos.AgentID{Value: &h.agentID}}},
+				GetAgent: &agentpb.Response_GetAgent{
+					AgentInfo: &mesos.AgentInfo{Hostname: new("host"), Id: &mesos.AgentID{Value: &h.agentID}},
+				},
 				GetContainers: &agentpb.Response_GetContainers{Containers: []*agentpb.Response_GetContainers_Container{
-					{ContainerId: &mesos.ContainerID{Value: &id}, ContainerStatus: &mesos.ContainerStatus{ExecutorPid: new(uint32(2))}},
+					{
+						ContainerId:     &mesos.ContainerID{Value: &id},
+						ContainerStatus: &mesos.ContainerStatus{ExecutorPid: new(uint32(2))},
+					},
 				}},
 			})
 			_, _ = w.Write(reply)
@@ -177,7 +203,8 @@ func TestHandBackWritesWhatMesosWrote(t *testing.T) {
 		written, err := h.readVolumes()
 		must(t, err)
 		same(t, "the volumes", volumes, written)
-		if retired, _ := filepath.Glob(h.WorkDir.State() + "/retired/*/state.db"); len(retired) != 1 || !absent(h.storePath()) {
+		if retired, _ := filepath.Glob(h.WorkDir.State() + "/retired/*/state.db"); len(retired) != 1 ||
+			!absent(h.storePath()) {
 			t.Errorf("the retired stores are %q", retired)
 		}
 		h.handBack(ActionNone)
@@ -217,7 +244,8 @@ func TestKillAfterEachStep(t *testing.T) {
 					}
 					h.takeOver("")
 					same(t, "Stowage's state", want, announced(t, h.storePath()))
-					same(t, "the built-in's files are absent", true, absent(h.state()) && absent(h.operations()) && absent(h.draft()))
+					same(t, "the built-in's files are absent", true,
+						absent(h.state()) && absent(h.operations()) && absent(h.draft()))
 				})
 			}
 		}
@@ -289,18 +317,31 @@ func TestDamageStopsATakeOver(t *testing.T) {
 func TestQuirksOfTheBuiltin(t *testing.T) {
 	h := unpack(t, pendingCreate)
 	h.changeState(func(s *builtinpb.ProviderState) {
-		twin := s.Resources[slices.IndexFunc(s.Resources, (*mesos.Resource).IsPersistent)].WithQuantity(mesos.QuantityOf(128))
-		twin.Disk = &mesos.Resource_DiskInfo{Source: &mesos.Resource_DiskInfo_Source{Type: mesos.Resource_DiskInfo_Source_RAW.Enum(), Id: twin.Source().Id}}
+		twin := s.Resources[slices.IndexFunc(s.Resources, (*mesos.Resource).IsPersistent)].WithQuantity(
+			mesos.QuantityOf(128))
+		twin.Disk = &mesos.Resource_DiskInfo{
+			Source: &mesos.Resource_DiskInfo_Source{Type: mesos.Resource_DiskInfo_Source_RAW.Enum(), Id: twin.Source().Id},
+		}
 		s.Resources = slices.Concat([]*mesos.Resource{twin}, s.Resources, []*mesos.Resource{twin})
 		dropped := proto.CloneOf(s.Operations[0])
 		dropped.Uuid, dropped.Statuses = mesos.NewUUID(), nil
-		dropped.LatestStatus = &mesos.OperationStatus{State: mesos.OperationState_OPERATION_DROPPED.Enum(), Uuid: mesos.NewUUID()}
+		dropped.LatestStatus = &mesos.OperationStatus{
+			State: mesos.OperationState_OPERATION_DROPPED.Enum(),
+			Uuid:  mesos.NewUUID(),
+		}
 		s.Operations = append(s.Operations, dropped)
 	})
-	h.write(h.volumeFile("just-made"), &record.BuiltinVolume{State: record.State_CREATED, VolumeCapability: h.builtinFile().Storage.Profiles["fast"].Capability})
+	h.write(
+		h.volumeFile("just-made"),
+		&record.BuiltinVolume{
+			State:            record.State_CREATED,
+			VolumeCapability: h.builtinFile().Storage.Profiles["fast"].Capability,
+		},
+	)
 	plan := h.takeOver(ActionTakeOver)
 	state := announced(t, h.storePath())
-	if len(state.Resources) != 4 || !slices.ContainsFunc(state.Resources, (*mesos.Resource).IsPersistent) || len(plan.Warnings) != 2 {
+	if len(state.Resources) != 4 || !slices.ContainsFunc(state.Resources, (*mesos.Resource).IsPersistent) ||
+		len(plan.Warnings) != 2 {
 		t.Errorf("a RAW twin is kept: %v, with the warnings %q", state.Resources, plan.Warnings)
 	}
 	if dropped := state.Operations[1]; len(dropped.Statuses) != 1 || dropped.LatestStatus.ResourceProviderId == nil {
@@ -332,7 +373,11 @@ func TestVolumesOutlastANewAgentID(t *testing.T) {
 	h := unpack(t, pendingCreate)
 	moveAgent := func(id string) {
 		agents := filepath.Join(h.WorkDir.Work(), "meta", "slaves")
-		must(t, errors.Join(os.Mkdir(filepath.Join(agents, id), 0o755), os.Remove(agents+"/latest"), os.Symlink(id, agents+"/latest")))
+		must(
+			t,
+			errors.Join(os.Mkdir(filepath.Join(agents, id), 0o755), os.Remove(agents+"/latest"),
+				os.Symlink(id, agents+"/latest")),
+		)
 		h.startAgent(id)
 	}
 	h.takeOver(ActionTakeOver)
@@ -371,7 +416,8 @@ func FuzzBuiltinFiles(f *testing.F) {
 	f.Add([]byte{0xff, 0xff, 0xff, 0xff})
 	f.Fuzz(func(t *testing.T, content []byte) {
 		_, _ = acknowledges(content, mesos.NewUUID())
-		if v, err := decodeVolume("a%2Fb", content); err == nil && (v.GetId() != "a/b" || v.GetState() == record.State_UNKNOWN) {
+		if v, err := decodeVolume("a%2Fb", content); err == nil &&
+			(v.GetId() != "a/b" || v.GetState() == record.State_UNKNOWN) {
 			t.Errorf("read the volume %v", v)
 		}
 		state, err := decodeState(content)

@@ -88,7 +88,8 @@ func (p Provider) planImport(plan *Plan, h home) error {
 		return nil
 	}
 	if len(content) == 0 {
-		plan.warn("there is no resource_provider.state for this agent, so volumes return as pre-existing ones, with their data")
+		plan.warn(
+			"there is no resource_provider.state for this agent, so volumes return as pre-existing ones, with their data")
 	}
 	if err := p.checkVendor(state); err != nil {
 		return err
@@ -96,7 +97,12 @@ func (p Provider) planImport(plan *Plan, h home) error {
 	if err := dropAcknowledged(h, state); err != nil {
 		return err
 	}
-	head := &record.Head{AgentId: h.agentID, ProviderId: h.providerID, Vendor: p.Config.Vendor(), DefaultReservations: p.Config.Info.GetDefaultReservations()}
+	head := &record.Head{
+		AgentId:             h.agentID,
+		ProviderId:          h.providerID,
+		Vendor:              p.Config.Vendor(),
+		DefaultReservations: p.Config.Info.GetDefaultReservations(),
+	}
 	l, err := convert(plan, head, state, volumes)
 	if err != nil {
 		return damaged(source, err)
@@ -109,7 +115,8 @@ func (p Provider) planImport(plan *Plan, h home) error {
 		plan.then(func() error { return durable.WriteFile(h.imported(content), content, 0o600) })
 	}
 	plan.then(func() error {
-		if err := errors.Join(durable.MkdirAll(filepath.Dir(storePath), 0o700), durable.Remove(storePath+".new")); err != nil {
+		if err := errors.Join(durable.MkdirAll(filepath.Dir(storePath), 0o700),
+			durable.Remove(storePath+".new")); err != nil {
 			return err
 		}
 		return l.save(storePath + ".new")
@@ -143,7 +150,9 @@ func (p Provider) checkVendor(state *builtinpb.ProviderState) error {
 		}
 	}
 	if other != "" {
-		return fmt.Errorf("%s names the plugin %s, and the built-in provider's disks are those of %s: use the config with which it ran", p.Config.Path, p.Config.Vendor(), other)
+		return fmt.Errorf(
+			"%s names the plugin %s, and the built-in provider's disks are those of %s: use the config with which it ran",
+			p.Config.Path, p.Config.Vendor(), other)
 	}
 	return nil
 }
@@ -151,7 +160,8 @@ func (p Provider) checkVendor(state *builtinpb.ProviderState) error {
 func (p Provider) remember(plan *Plan, l *ledger) error {
 	conflicts, err := p.Profiles.Remember(l.profiles)
 	for _, name := range conflicts {
-		plan.warn("profile %q meant something else to the built-in provider; existing volumes keep their own settings", name)
+		plan.warn("profile %q meant something else to the built-in provider; existing volumes keep their own settings",
+			name)
 	}
 	return err
 }
@@ -178,10 +188,14 @@ func (p Provider) planTidy(plan *Plan, h home) error {
 	}
 	converted := func(r *mesos.Resource) bool { return r.Source().GetType() != mesos.Resource_DiskInfo_Source_RAW }
 	pending := func(op *mesos.Operation) bool { return !op.GetLatestStatus().GetState().Terminal() }
-	if absent(h.imported(content)) && (slices.ContainsFunc(state.GetResources(), converted) || slices.ContainsFunc(state.GetOperations(), pending)) {
-		return fmt.Errorf("the built-in provider has made or changed disks since Stowage last ran, and only one state can be kept: "+
-			"to take over the built-in's, move %s away; to keep Stowage's, move %s away. Volumes that the kept state lacks return as pre-existing ones",
-			filepath.Dir(p.WorkDir.ProviderStore(p.Config.Key())), h.state())
+	if absent(h.imported(content)) &&
+		(slices.ContainsFunc(state.GetResources(), converted) || slices.ContainsFunc(state.GetOperations(), pending)) {
+		return fmt.Errorf(
+			"the built-in provider has made or changed disks since Stowage last ran, and only one state can be kept: "+
+				"to take over the built-in's, move %s away; to keep Stowage's, move %s away. Volumes that the kept state lacks return as pre-existing ones",
+			filepath.Dir(p.WorkDir.ProviderStore(p.Config.Key())),
+			h.state(),
+		)
 	}
 	plan.Action, plan.Reason = ActionTidy, hasOwnState+", and the built-in's files are stale"
 	plan.then(func() error { return setAside(h.draft(), "ignored") })

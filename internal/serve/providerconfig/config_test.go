@@ -73,7 +73,8 @@ func TestRefusals(t *testing.T) {
 		{valid + "secret_files: hunter2", "secret_files: expected a mapping such as"},
 		{valid + "secret_files: {node_publsh: /hunter2}", `did you mean "node_publish"`},
 	} {
-		if _, err := Parse("f", []byte(c[0])); err == nil || !strings.Contains(err.Error(), c[1]) || strings.Contains(err.Error(), "hunter2") {
+		if _, err := Parse("f", []byte(c[0])); err == nil || !strings.Contains(err.Error(), c[1]) ||
+			strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v\nwant %s", err, c[1])
 		}
 	}
@@ -92,7 +93,8 @@ func TestWarnings(t *testing.T) {
 		"API_KEY looks like a secret":                              edited("value: run", "value: run, environment: {variables: [{name: API_KEY, value: hunter2}]}"),
 		`did you mean "secret_files"`:                              valid + "secrets: {password: hunter2}",
 	} {
-		if got := parsed(t, text).Warnings; len(got) != 1 || !strings.Contains(got[0], want) || strings.Contains(got[0], "hunter2") {
+		if got := parsed(t, text).Warnings; len(got) != 1 || !strings.Contains(got[0], want) ||
+			strings.Contains(got[0], "hunter2") {
 			t.Errorf("got %q; want %q", got, want)
 		}
 	}
@@ -107,7 +109,8 @@ func TestSecretFilesStayOutOfTheInfo(t *testing.T) {
 
 func TestDefaults(t *testing.T) {
 	c := parsed(t, edited("    name: NAME_plugin\n", ""))
-	if !c.Equal(parsed(t, edited("NAME_plugin", "default", "name: cpus", "name: cpus, role: '*'"))) || c.Vendor() != "com.example.default" {
+	if !c.Equal(parsed(t, edited("NAME_plugin", "default", "name: cpus", "name: cpus, role: '*'"))) ||
+		c.Vendor() != "com.example.default" {
 		t.Errorf("got %+v", c)
 	}
 }
@@ -116,7 +119,8 @@ func TestDefaults(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(valid)
 	f.Add(valid + "secret_files: {default: /s}\nattributes: [{name: a, type: TEXT, text: {value: <é>}}]")
-	f.Add(`{"type": "org.apache.mesos.rp.local.storage", "name": "n", "storage": {"plugin": {"type": "p", "endpoints": [{"csiService": "NODE_SERVICE", "endpoint": "/s"}]}}}`)
+	f.Add(
+		`{"type": "org.apache.mesos.rp.local.storage", "name": "n", "storage": {"plugin": {"type": "p", "endpoints": [{"csiService": "NODE_SERVICE", "endpoint": "/s"}]}}}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		c, err := Parse("f", []byte(text))
 		if err != nil {
@@ -127,7 +131,8 @@ func FuzzParse(f *testing.F) {
 			t.Fatal(err)
 		}
 		info := &mesos.ResourceProviderInfo{}
-		if err := mesos.UnmarshalJSON(normal, info); err != nil || !proto.Equal(info, c.Info) || !parsed(t, string(normal)).Equal(c) {
+		if err := mesos.UnmarshalJSON(normal, info); err != nil || !proto.Equal(info, c.Info) ||
+			!parsed(t, string(normal)).Equal(c) {
 			t.Errorf("%s reads differently: %v", normal, err)
 		}
 	})

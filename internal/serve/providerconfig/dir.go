@@ -22,7 +22,8 @@ import (
 var ErrConflict = errors.New("conflict")
 
 // leftover matches what editors and package managers leave beside a file, and notes for people.
-var leftover = regexp.MustCompile(`^[.#]|~$|(?i:^readme|\.(bak|old|orig|rej|save|tmp|sw[a-p]|disabled|example|md|(dpkg|ucf)-\w+|rpm(new|save|orig))$)`)
+var leftover = regexp.MustCompile(
+	`^[.#]|~$|(?i:^readme|\.(bak|old|orig|rej|save|tmp|sw[a-p]|disabled|example|md|(dpkg|ucf)-\w+|rpm(new|save|orig))$)`)
 
 // Dir is a directory of configs. It remembers what it last read, so that a slip
 // in an edit, or a second file with a provider's name, never stops that provider.
@@ -123,7 +124,8 @@ func (s *Snapshot) admit(c Config) {
 func (d *Dir) keepDisplaced(s *Snapshot, newcomers []Config) {
 	for _, last := range d.inForce {
 		samePath := func(c Config) bool { return c.Path == last.Path }
-		if slices.ContainsFunc(newcomers, samePath) && !slices.ContainsFunc(s.Configs, samePath) && Clash(last, s.Configs) == nil {
+		if slices.ContainsFunc(newcomers, samePath) && !slices.ContainsFunc(s.Configs, samePath) &&
+			Clash(last, s.Configs) == nil {
 			s.Configs = append(s.Configs, last)
 			d.holders[last.Key()] = append(d.holders[last.Key()], last.Path)
 		}
@@ -147,7 +149,9 @@ func Clash(c Config, others []Config) error {
 		}
 		// Both would keep their volumes' mounts and states in one directory.
 		if other.Vendor() == c.Vendor() {
-			return fmt.Errorf("the plugin %s already belongs to the provider in %s: give this one another storage.plugin.name", c.Vendor(), other.Path)
+			return fmt.Errorf(
+				"the plugin %s already belongs to the provider in %s: give this one another storage.plugin.name",
+				c.Vendor(), other.Path)
 		}
 	}
 	return nil
@@ -179,7 +183,8 @@ func (d *Dir) Add(c Config) (changed bool, err error) {
 			return false, nil
 		}
 		if current != nil {
-			return false, fmt.Errorf("%w: the provider %q exists with another config, in %s: update it instead", ErrConflict, c.Info.GetName(), current.Path)
+			return false, fmt.Errorf("%w: the provider %q exists with another config, in %s: update it instead",
+				ErrConflict, c.Info.GetName(), current.Path)
 		}
 		path := filepath.Join(d.path, c.Key()+".json")
 		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {

@@ -57,7 +57,9 @@ func TestOneBadFileStopsNoOther(t *testing.T) {
 		d.write(leftover, "junk")
 	}
 	d.must(errors.Join(os.Mkdir(d.path+"/sub", 0o755), os.Symlink("absent", d.path+"/broken")))
-	d.expect("b@b e@e.yaml", "a.json:1:2: bad JSON", "broken: no such file", `c.yaml: the provider "b" is already defined`, "d.yaml: the plugin com.example.b_plugin already belongs")
+	d.expect("b@b e@e.yaml",
+		"a.json:1:2: bad JSON", "broken: no such file", `c.yaml: the provider "b" is already defined`,
+		"d.yaml: the plugin com.example.b_plugin already belongs")
 }
 
 func TestASlipNeverStopsARunningProvider(t *testing.T) {
@@ -76,7 +78,8 @@ func TestASlipNeverStopsARunningProvider(t *testing.T) {
 	d.expect("m@m n@n", "already defined")
 	d.must(os.Rename(d.path, d.path+".away"))
 	d.expect("m@m n@n", "cannot read the provider configs")
-	d.must(errors.Join(os.Rename(d.path+".away", d.path), os.Remove(d.path+"/m"), os.Rename(d.path+"/n", d.path+"/renamed")))
+	d.must(
+		errors.Join(os.Rename(d.path+".away", d.path), os.Remove(d.path+"/m"), os.Rename(d.path+"/n", d.path+"/renamed")))
 	d.expect("n@renamed")
 }
 
@@ -107,7 +110,8 @@ func TestEdits(t *testing.T) {
 		}
 		entries, _ := os.ReadDir(d.path)
 		onDisk, err := ReadFile(filepath.Join(d.path, file))
-		if step.after == nil && len(entries) > 0 || step.after != nil && (len(entries) != 1 || err != nil || !onDisk.Equal(*step.after)) {
+		if step.after == nil && len(entries) > 0 ||
+			step.after != nil && (len(entries) != 1 || err != nil || !onDisk.Equal(*step.after)) {
 			t.Fatalf("step %d: the directory holds %v: %v, %v", i, entries, onDisk, err)
 		}
 	}
@@ -129,7 +133,8 @@ func TestEditsRespectTheOperatorsFiles(t *testing.T) {
 	if info, _ := os.Stat(target); err != nil || !got.Equal(updated) || info.Mode().Perm() != 0o640 {
 		t.Errorf("the link's target is %v, %v, %v", got, info, err)
 	}
-	if snapshot := d.Read(); len(snapshot.Configs) != 1 || snapshot.Configs[0].Info.GetName() != "b" || !strings.Contains(strings.Join(snapshot.Problems, ""), "half a thought") {
+	if snapshot := d.Read(); len(snapshot.Configs) != 1 || snapshot.Configs[0].Info.GetName() != "b" ||
+		!strings.Contains(strings.Join(snapshot.Problems, ""), "half a thought") {
 		t.Errorf("got %+v", snapshot)
 	}
 }

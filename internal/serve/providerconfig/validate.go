@@ -77,7 +77,10 @@ func (v *validator) attribute(path string, a *mesos.Attribute) {
 		v.refuse(path+".name", "the name is empty")
 	}
 	v.valueOfType(path, a.GetType(), map[mesos.Value_Type]bool{
-		mesos.Value_SCALAR: a.Scalar != nil, mesos.Value_RANGES: a.Ranges != nil, mesos.Value_SET: a.Set != nil, mesos.Value_TEXT: a.Text != nil,
+		mesos.Value_SCALAR: a.Scalar != nil,
+		mesos.Value_RANGES: a.Ranges != nil,
+		mesos.Value_SET:    a.Set != nil,
+		mesos.Value_TEXT:   a.Text != nil,
 	})
 	if a.GetType() == mesos.Value_SET {
 		v.refuse(path+".type", "Mesos has no attributes of the type SET")
@@ -87,7 +90,8 @@ func (v *validator) attribute(path string, a *mesos.Attribute) {
 func (v *validator) valueOfType(path string, valueType mesos.Value_Type, present map[mesos.Value_Type]bool) {
 	for other, has := range present {
 		if has != (other == valueType) {
-			v.refuse(path+".type", "the type %s needs the key %q, and no other value", valueType, strings.ToLower(valueType.String()))
+			v.refuse(path+".type", "the type %s needs the key %q, and no other value", valueType,
+				strings.ToLower(valueType.String()))
 		}
 	}
 }
@@ -99,7 +103,9 @@ func (v *validator) reservations(stack []*mesos.Resource_ReservationInfo) {
 		case reservation.GetType() == mesos.Resource_ReservationInfo_UNKNOWN:
 			v.refuse(path+".type", "a reservation needs a type: STATIC or DYNAMIC")
 		case !validRole(role):
-			v.refuse(path+".role", "%.60q is not a role to reserve for: use names joined by /, without spaces, none of them *, . or .., or starting with -", role)
+			v.refuse(path+".role",
+				"%.60q is not a role to reserve for: use names joined by /, without spaces, none of them *, . or .., or starting with -",
+				role)
 		case i > 0 && reservation.GetType() == mesos.Resource_ReservationInfo_STATIC:
 			v.refuse(path+".type", "only the first reservation may be STATIC")
 		case i > 0 && !strings.HasPrefix(role, stack[i-1].GetRole()+"/"):
@@ -110,7 +116,8 @@ func (v *validator) reservations(stack []*mesos.Resource_ReservationInfo) {
 
 func validRole(role string) bool {
 	for part := range strings.SplitSeq(role, "/") {
-		if slices.Contains([]string{"", ".", "..", "*"}, part) || part[0] == '-' || strings.ContainsFunc(part, func(c rune) bool { return c <= ' ' || c == 0x7f }) {
+		if slices.Contains([]string{"", ".", "..", "*"}, part) || part[0] == '-' ||
+			strings.ContainsFunc(part, func(c rune) bool { return c <= ' ' || c == 0x7f }) {
 			return false
 		}
 	}
@@ -121,7 +128,9 @@ func (v *validator) plugin(info *mesos.ResourceProviderInfo) {
 	const path = "storage.plugin"
 	plugin := info.Storage.Plugin
 	if !dottedName.MatchString(plugin.GetType()) || len(plugin.GetType()) > maxName {
-		v.refuse(path+".type", "%.60q is not a plugin type: use letters, digits and underscores, in parts joined by dots", plugin.GetType())
+		v.refuse(path+".type",
+			"%.60q is not a plugin type: use letters, digits and underscores, in parts joined by dots",
+			plugin.GetType())
 	}
 	v.name(path+".name", plugin.GetName())
 	if plugin.TargetPathRoot != nil {
@@ -134,25 +143,32 @@ func (v *validator) plugin(info *mesos.ResourceProviderInfo) {
 			continue
 		}
 		if id := launcher.ContainerID(info, container); len(id) > maxContainerID {
-			v.refuse(path, "the names make a container ID of %d characters, and Mesos' limit is %d", len(id), maxContainerID)
+			v.refuse(path, "the names make a container ID of %d characters, and Mesos' limit is %d", len(id),
+				maxContainerID)
 		}
 		v.container(path, container)
 	}
 	for i, endpoint := range plugin.Endpoints {
 		path := fmt.Sprintf("%s.endpoints[%d]", path, i)
-		if _, err := csiclient.SocketPath(endpoint.GetEndpoint()); v.serve(path, served, endpoint.GetCsiService()) && err != nil {
+		if _, err := csiclient.SocketPath(endpoint.GetEndpoint()); v.serve(path, served, endpoint.GetCsiService()) &&
+			err != nil {
 			v.refuse(path+".endpoint", "%w", err)
 		}
 	}
 	if !served[nodeService] {
 		v.refuse(path, "no entry of containers or endpoints offers NODE_SERVICE")
 	} else if !served[controllerService] {
-		v.warn(path, "nothing offers CONTROLLER_SERVICE, so volumes can be neither made nor listed; Mesos' built-in provider aborts the agent on such a config")
+		v.warn(path,
+			"nothing offers CONTROLLER_SERVICE, so volumes can be neither made nor listed; Mesos' built-in provider aborts the agent on such a config")
 	}
 }
 
 // serve reports whether an entry is the first to offer one of its services.
-func (v *validator) serve(path string, served map[mesos.CSIPluginContainerInfo_Service]bool, services ...mesos.CSIPluginContainerInfo_Service) (used bool) {
+func (v *validator) serve(
+	path string,
+	served map[mesos.CSIPluginContainerInfo_Service]bool,
+	services ...mesos.CSIPluginContainerInfo_Service,
+) (used bool) {
 	for _, service := range services {
 		if service != controllerService && service != nodeService {
 			v.refuse(path, "a service is CONTROLLER_SERVICE or NODE_SERVICE")
@@ -173,8 +189,10 @@ func (v *validator) container(path string, c *mesos.CSIPluginContainerInfo) {
 	}
 	for i, variable := range c.GetCommand().GetEnvironment().GetVariables() {
 		path := fmt.Sprintf("%s.command.environment.variables[%d]", path, i)
-		if variable.GetSecret().GetValue() != nil || variable.GetValue() != "" && secretName.MatchString(variable.GetName()) {
-			v.warn(path, "%.60s looks like a secret, and the master shows it to whoever may list agents: use %s", variable.GetName(), secretsKey)
+		if variable.GetSecret().GetValue() != nil ||
+			variable.GetValue() != "" && secretName.MatchString(variable.GetName()) {
+			v.warn(path, "%.60s looks like a secret, and the master shows it to whoever may list agents: use %s",
+				variable.GetName(), secretsKey)
 		}
 	}
 	if len(c.Resources) == 0 {
@@ -183,7 +201,10 @@ func (v *validator) container(path string, c *mesos.CSIPluginContainerInfo) {
 	for i, r := range c.Resources {
 		path := fmt.Sprintf("%s.resources[%d]", path, i)
 		v.valueOfType(path, r.GetType(), map[mesos.Value_Type]bool{
-			mesos.Value_SCALAR: r.Scalar != nil, mesos.Value_RANGES: r.Ranges != nil, mesos.Value_SET: r.Set != nil, mesos.Value_TEXT: false,
+			mesos.Value_SCALAR: r.Scalar != nil,
+			mesos.Value_RANGES: r.Ranges != nil,
+			mesos.Value_SET:    r.Set != nil,
+			mesos.Value_TEXT:   false,
 		})
 		if r.GetScalar().GetValue() < 0 {
 			v.refuse(path+".scalar", "the amount is negative")

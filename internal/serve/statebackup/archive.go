@@ -44,7 +44,9 @@ func (h Host) Archive(ctx context.Context) (archive []byte, names []string, err 
 
 func (s Store) archive(ctx context.Context, w *tar.Writer) error {
 	var content bytes.Buffer
-	if err := s.read(ctx, func(store *checkpoint.Store) error { return errors.Join(s.walk(store, ignore), store.Backup(&content)) }); err != nil {
+	if err := s.read(ctx, func(store *checkpoint.Store) error {
+		return errors.Join(s.walk(store, ignore), store.Backup(&content))
+	}); err != nil {
 		return err
 	}
 	if s.pool != nil {

@@ -22,16 +22,26 @@ func (h Host) Stores() ([]Store, error) {
 	if _, err := os.ReadDir(h.Dir.State()); errors.Is(err, fs.ErrPermission) {
 		return nil, err
 	}
-	stores := slices.DeleteFunc(slices.Concat(h.fixedStores(), h.providerStores()), func(s Store) bool { return s.Path == "" || !s.wanted() })
+	stores := slices.DeleteFunc(slices.Concat(h.fixedStores(), h.providerStores()), func(s Store) bool {
+		return s.Path == "" || !s.wanted()
+	})
 	if stores = append(stores, h.poolStores()...); len(stores) == 0 {
-		return nil, fmt.Errorf("%s holds no state of Stowage: --work-dir must be that of an agent, a scheduler or stowage standalone", h.Dir)
+		return nil, fmt.Errorf(
+			"%s holds no state of Stowage: --work-dir must be that of an agent, a scheduler or stowage standalone",
+			h.Dir)
 	}
 	return stores, nil
 }
 
 // fixedStores are those whose names never vary, whether this host has them or not.
 func (h Host) fixedStores() []Store {
-	return []Store{h.serveStore(profileStore), h.deviceStore(), h.schedulerStore(), h.standaloneSchedulerStore(), h.Standalone}
+	return []Store{
+		h.serveStore(profileStore),
+		h.deviceStore(),
+		h.schedulerStore(),
+		h.standaloneSchedulerStore(),
+		h.Standalone,
+	}
 }
 
 // storeNamed finds the place of an archive's store, other than a pool's. No name leads anywhere else.

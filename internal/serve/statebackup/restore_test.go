@@ -38,7 +38,14 @@ func newRig(t *testing.T) rig {
 	root, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
 	work := filepath.Join(root, "work")
-	return rig{Host{Dir: workdir.At(work), Standalone: Store{Name: "standalone/state.db", Path: filepath.Join(work, "standalone/state.db")}}, t, root}
+	return rig{
+		Host{
+			Dir:        workdir.At(work),
+			Standalone: Store{Name: "standalone/state.db", Path: filepath.Join(work, "standalone/state.db")},
+		},
+		t,
+		root,
+	}
 }
 
 // note makes a store that holds one text.
@@ -104,7 +111,13 @@ func (r rig) problems() (problems []error) {
 }
 
 func (r rig) files() (paths []string) {
-	must(r.t, filepath.WalkDir(r.root, func(path string, _ fs.DirEntry, err error) error { paths = append(paths, path); return err }))
+	must(
+		r.t,
+		filepath.WalkDir(r.root, func(path string, _ fs.DirEntry, err error) error {
+			paths = append(paths, path)
+			return err
+		}),
+	)
 	return paths
 }
 
@@ -150,7 +163,8 @@ func TestAStoreThatIsLostIsReportedAndNotLeftOutOfABackup(t *testing.T) {
 	for _, path := range []string{scheduler.Store(), r.Dir.ProviderStore("a.b"), r.workPool().Store()} {
 		must(t, os.Remove(path))
 		_, _, err := r.Archive(t.Context())
-		if problems := r.problems(); len(problems) != 1 || !errors.Is(problems[0], ErrMissing) || !errors.Is(err, ErrMissing) {
+		if problems := r.problems(); len(problems) != 1 || !errors.Is(problems[0], ErrMissing) ||
+			!errors.Is(err, ErrMissing) {
 			t.Errorf("without %s, verify finds %v and backup %v", path, problems, err)
 		}
 		r.restore(archive, false)
@@ -208,7 +222,8 @@ func TestOnlyAPoolsStoreIsReplacedWhileItIsOpen(t *testing.T) {
 	defer standalone.Close()
 	archive = r.backUp()
 	must(t, os.Remove(r.Dir.ProfileStore()))
-	if _, err := r.Restore(t.Context(), bytes.NewReader(archive), true); !errors.Is(err, checkpoint.ErrLocked) || exists(r.Dir.ProfileStore()) {
+	if _, err := r.Restore(t.Context(), bytes.NewReader(archive), true); !errors.Is(err, checkpoint.ErrLocked) ||
+		exists(r.Dir.ProfileStore()) {
 		t.Errorf("got %v, or a store was replaced all the same", err)
 	}
 }
@@ -343,7 +358,13 @@ func TestARestoredProviderHasNoOperations(t *testing.T) {
 	r := newRig(t)
 	store, err := checkpoint.Open(r.Dir.ProviderStore("a.b"))
 	must(t, err)
-	must(t, errors.Join(store.Commit(checkpoint.Write{Bucket: record.Operations, Key: record.SequenceKey(1), Value: []byte{}}), store.Close()))
+	must(
+		t,
+		errors.Join(
+			store.Commit(checkpoint.Write{Bucket: record.Operations, Key: record.SequenceKey(1), Value: []byte{}}),
+			store.Close()),
+	)
 	r.restore(r.backUp(), true)
-	must(t, r.providerStore("providers/a.b/state.db").Walk(t.Context(), func(r Record) { t.Errorf("it still holds %+v", r) }))
+	must(t,
+		r.providerStore("providers/a.b/state.db").Walk(t.Context(), func(r Record) { t.Errorf("it still holds %+v", r) }))
 }

@@ -103,7 +103,8 @@ func distrustProvider(store *checkpoint.Store) error {
 	var encoding error
 	put := func(bucket checkpoint.Bucket, key string, message proto.Message) {
 		value, err := proto.Marshal(message)
-		writes, encoding = append(writes, checkpoint.Write{Bucket: bucket, Key: key, Value: value}), errors.Join(encoding, err)
+		writes, encoding = append(writes,
+			checkpoint.Write{Bucket: bucket, Key: key, Value: value}), errors.Join(encoding, err)
 	}
 	err := errors.Join(
 		store.Scan(record.Operations, func(key string, _ []byte) error {

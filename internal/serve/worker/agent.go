@@ -66,7 +66,8 @@ func (a *agent) Subscribe(ctx context.Context, info *mesos.ResourceProviderInfo)
 	// Commands look for the admin socket in the work directory as soon as the master shows the provider.
 	_ = a.workDir.RestoreLinks() // keepLinks reports a failure.
 	// This also finds a built-in provider that has yet to subscribe, and is all that a blind caller has.
-	if err := migrate.CheckBuiltinStopped(ctx, a.operator, info); errors.Is(err, migrate.ErrBuiltinRunning) || err != nil && a.blind {
+	if err := migrate.CheckBuiltinStopped(ctx, a.operator, info); errors.Is(err, migrate.ErrBuiltinRunning) ||
+		err != nil && a.blind {
 		return nil, err
 	}
 	if err := a.api().CheckAbsent(ctx, info); err != nil {

@@ -33,7 +33,12 @@ func agentAnswering(t *testing.T, reply *agentpb.Response) *agent {
 
 func TestAnotherAgentIsNotTakenForANewID(t *testing.T) {
 	for linked, good := range map[string]bool{"": true, "S1": true, "S0": false} {
-		a := agentAnswering(t, &agentpb.Response{GetAgent: &agentpb.Response_GetAgent{AgentInfo: &mesos.AgentInfo{Id: &mesos.AgentID{Value: new("S1")}}}})
+		a := agentAnswering(
+			t,
+			&agentpb.Response{
+				GetAgent: &agentpb.Response_GetAgent{AgentInfo: &mesos.AgentInfo{Id: &mesos.AgentID{Value: new("S1")}}},
+			},
+		)
 		if link := a.workDir.AgentLink(); linked != "" {
 			if err := os.MkdirAll(filepath.Dir(link), 0o755); err != nil {
 				t.Fatal(err)
@@ -58,7 +63,10 @@ func TestAnExecutorsVolumeIsInUse(t *testing.T) {
 		}}
 	}
 	a := agentAnswering(t, &agentpb.Response{GetExecutors: &agentpb.Response_GetExecutors{
-		Executors: []*agentpb.Response_GetExecutors_Executor{executor("pod", "our.plugin"), executor("stranger", "other.plugin")},
+		Executors: []*agentpb.Response_GetExecutors_Executor{
+			executor("pod", "our.plugin"),
+			executor("stranger", "other.plugin"),
+		},
 	}})
 	if users, err := a.usersOf(t.Context(), "our.plugin"); err != nil || !slices.Equal(users, []string{"pod"}) {
 		t.Errorf("got %v, %v", users, err)

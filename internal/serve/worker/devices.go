@@ -33,8 +33,10 @@ type DeviceOptions struct {
 
 // Bind adds the flags.
 func (o *DeviceOptions) Bind(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&o.Scope, "device-scope", "", "see only the block devices whose kernel names match this `regexp` (default: all but loop devices)")
-	cmd.Flags().DurationVar(&o.Interval, "discover-interval", time.Hour, "time between scans of the block devices; 0 leaves them to kernel events and --refresh")
+	cmd.Flags().
+		StringVar(&o.Scope, "device-scope", "", "see only the block devices whose kernel names match this `regexp` (default: all but loop devices)")
+	cmd.Flags().
+		DurationVar(&o.Interval, "discover-interval", time.Hour, "time between scans of the block devices; 0 leaves them to kernel events and --refresh")
 }
 
 // Check refuses bad flags before anything starts.
@@ -54,7 +56,13 @@ func (d *daemon) deviceDir() string { return filepath.Join(d.WorkDir.State(), "d
 
 func (d *daemon) startDevices(mux *http.ServeMux) (err error) {
 	closeStore := func() {}
-	settings := device.Config{Dir: d.deviceDir(), MountDir: d.WorkDir.Pools(), Interval: d.Devices.Interval, Host: deviceHost{d}, Log: d.Log}
+	settings := device.Config{
+		Dir:      d.deviceDir(),
+		MountDir: d.WorkDir.Pools(),
+		Interval: d.Devices.Interval,
+		Host:     deviceHost{d},
+		Log:      d.Log,
+	}
 	settings.OpenStore = func() (*checkpoint.Store, error) {
 		if err := durable.MkdirAll(d.deviceDir(), 0o700); err != nil {
 			return nil, err
@@ -139,7 +147,9 @@ func groupProfile(group string) profiles.Profile {
 	return profiles.Profile{
 		Capability: &mesos.VolumeCapability{
 			AccessType: &mesos.VolumeCapability_Mount{Mount: &mesos.VolumeCapability_MountVolume{}},
-			AccessMode: &mesos.VolumeCapability_AccessMode{Mode: mesos.VolumeCapability_AccessMode_SINGLE_NODE_WRITER.Enum()},
+			AccessMode: &mesos.VolumeCapability_AccessMode{
+				Mode: mesos.VolumeCapability_AccessMode_SINGLE_NODE_WRITER.Enum(),
+			},
 		},
 		Parameters: map[string]string{claim.GroupParameter: group},
 	}
@@ -147,7 +157,9 @@ func groupProfile(group string) profiles.Profile {
 
 func (h deviceHost) CheckProfile(group string) error {
 	if other, taken := h.d.catalog.All()[group]; taken && !other.Equal(groupProfile(group)) {
-		return fmt.Errorf("a pool group adds a profile of its own name, and there is already a profile %q: choose another name", group)
+		return fmt.Errorf(
+			"a pool group adds a profile of its own name, and there is already a profile %q: choose another name",
+			group)
 	}
 	return nil
 }

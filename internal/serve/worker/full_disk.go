@@ -32,8 +32,11 @@ func (d *daemon) fullDisks() (problems []string) {
 			continue
 		}
 		seen = append(seen, fs.Fsid)
-		problems = append(problems, fmt.Sprintf("the disk that holds %s is full (no %s left): delete files on it, or run stowage volume rm --purge",
-			dir, lacking))
+		problems = append(
+			problems,
+			fmt.Sprintf("the disk that holds %s is full (no %s left): delete files on it, or run stowage volume rm --purge",
+				dir, lacking),
+		)
 	}
 	return problems
 }

@@ -147,18 +147,44 @@ func (i *instance) run(ctx context.Context) error {
 	defer l.runner.Stop(nil)
 	observers := d.observersFor(key)
 	plugin := i.config.Info.GetStorage().GetPlugin()
-	l.plugin = csiclient.New(csiclient.Options{TargetPathExists: plugin.GetTargetPathExists(), Secrets: i.config.Secrets, Observe: observers.call})
+	l.plugin = csiclient.New(
+		csiclient.Options{
+			TargetPathExists: plugin.GetTargetPathExists(),
+			Secrets:          i.config.Secrets,
+			Observe:          observers.call,
+		},
+	)
 	defer l.plugin.Close()
 	l.launcher = launcher.New(launcher.Options{
-		Agent: agent.containers, WorkDir: d.WorkDir, Info: i.config.Info, Env: d.pluginEnv(i.config), BootID: d.bootID, Log: i.log,
-		OnEndpoints: l.plugin.SetEndpoints, OnTermination: observers.termination, Redact: i.config.Secrets.Redact,
+		Agent:         agent.containers,
+		WorkDir:       d.WorkDir,
+		Info:          i.config.Info,
+		Env:           d.pluginEnv(i.config),
+		BootID:        d.bootID,
+		Log:           i.log,
+		OnEndpoints:   l.plugin.SetEndpoints,
+		OnTermination: observers.termination,
+		Redact:        i.config.Secrets.Redact,
 	})
 
 	profilesChanged := d.catalog.Changed()
 	settings := provider.Parts{
-		Info: i.advertised(), Runner: l.runner, Store: store, Agent: agent, Plugin: l.plugin, Log: i.log,
-		Host: mountdir.Of(d.WorkDir, plugin), BootID: d.bootID, Profiles: i.profiles(), KeepTrash: d.KeepTrash,
-		Gates: &provider.Gates{Agent: agent.api(), WorkDir: d.WorkDir.Work(), Mounts: mountdir.Of(d.WorkDir, plugin).Dir, Log: i.log},
+		Info:      i.advertised(),
+		Runner:    l.runner,
+		Store:     store,
+		Agent:     agent,
+		Plugin:    l.plugin,
+		Log:       i.log,
+		Host:      mountdir.Of(d.WorkDir, plugin),
+		BootID:    d.bootID,
+		Profiles:  i.profiles(),
+		KeepTrash: d.KeepTrash,
+		Gates: &provider.Gates{
+			Agent:   agent.api(),
+			WorkDir: d.WorkDir.Work(),
+			Mounts:  mountdir.Of(d.WorkDir, plugin).Dir,
+			Log:     i.log,
+		},
 		Ended: func(op provider.Operation) { observers.operation(i.describeOperation(op)) },
 	}
 	if l.runner.Enter(ctx, func() {
@@ -210,7 +236,9 @@ func (i *instance) advertised() *mesos.ResourceProviderInfo {
 		}
 	}
 	info.Attributes = append(info.Attributes, &mesos.Attribute{
-		Name: new(node.Attribute), Type: mesos.Value_TEXT.Enum(), Text: &mesos.Value_Text{Value: new(i.daemon.link.Hello.GetAdminAddress())},
+		Name: new(node.Attribute),
+		Type: mesos.Value_TEXT.Enum(),
+		Text: &mesos.Value_Text{Value: new(i.daemon.link.Hello.GetAdminAddress())},
 	})
 	return info
 }

@@ -59,7 +59,9 @@ func (i *instance) checkUnused(ctx context.Context) error {
 	if agent.blind {
 		for _, v := range volumes {
 			if v.Path != "" {
-				return fmt.Errorf("volume %q is published, and without --credential-file the agent does not say whether a task uses it", v.ID)
+				return fmt.Errorf(
+					"volume %q is published, and without --credential-file the agent does not say whether a task uses it",
+					v.ID)
 			}
 		}
 		return nil

@@ -26,13 +26,15 @@ func (d *daemon) repair(ctx context.Context, request node.RepairRequest) (node.R
 			return r
 		})
 		if err != nil {
-			return node.Repair{}, node.Refusal(http.StatusServiceUnavailable, "its provider stopped, so repeat the command: %w", err)
+			return node.Repair{}, node.Refusal(http.StatusServiceUnavailable,
+				"its provider stopped, so repeat the command: %w", err)
 		} else if answer.refusal != nil {
 			return node.Repair{}, node.Refusal(http.StatusConflict, "%w", answer.refusal)
 		}
 		return describeRepair(answer.done), nil
 	}
-	return node.Repair{}, node.Refusal(http.StatusNotFound, "no provider with the ID %.80q is running here", request.ProviderID)
+	return node.Repair{}, node.Refusal(http.StatusNotFound, "no provider with the ID %.80q is running here",
+		request.ProviderID)
 }
 
 func describeRepair(done volume.Repaired) node.Repair {

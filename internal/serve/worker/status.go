@@ -113,7 +113,8 @@ func (i *instance) pluginStatus(ctx context.Context) (status node.Plugin, warnin
 func (d *daemon) answerReady(w http.ResponseWriter, r *http.Request) {
 	for _, p := range d.status(r.Context()).Providers {
 		if !p.Ready {
-			node.WriteError(w, node.Refusal(http.StatusServiceUnavailable, "provider %s is not ready: %s", p.Name, p.Reason))
+			node.WriteError(w,
+				node.Refusal(http.StatusServiceUnavailable, "provider %s is not ready: %s", p.Name, p.Reason))
 			return
 		}
 	}
@@ -144,8 +145,12 @@ func (d *daemon) profiles() []node.Profile {
 			access = "block"
 		}
 		described = append(described, node.Profile{
-			Name: name, Access: access, FSType: capability.GetMount().GetFsType(), Mode: capability.GetAccessMode().GetMode().String(),
-			Parameters: all[name].Parameters, Providers: append([]string{}, users[name]...),
+			Name:       name,
+			Access:     access,
+			FSType:     capability.GetMount().GetFsType(),
+			Mode:       capability.GetAccessMode().GetMode().String(),
+			Parameters: all[name].Parameters,
+			Providers:  append([]string{}, users[name]...),
 		})
 	}
 	return described

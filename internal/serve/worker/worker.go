@@ -138,7 +138,8 @@ func (d *daemon) startProfiles() (closeStore func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	d.catalog, err = profiles.Open(store, profiles.Options{Source: d.Profiles, Poll: d.ProfilesPoll, Transport: transport, Log: d.Log})
+	d.catalog, err = profiles.Open(store,
+		profiles.Options{Source: d.Profiles, Poll: d.ProfilesPoll, Transport: transport, Log: d.Log})
 	if err != nil {
 		closeStore()
 		return nil, err

@@ -57,7 +57,8 @@ func withoutCephOnly(mapping *document.Document, keys []cephKey) (*document.Docu
 
 func decodeCeph(doc *document.Document) (Spec, error) {
 	if kind := doc.Text("service_type"); !strings.EqualFold(kind, "osd") {
-		return Spec{}, doc.Errorf("service_type", "must be osd, not %.30q: of Ceph's specs, only drive groups have a meaning here", kind)
+		return Spec{}, doc.Errorf("service_type",
+			"must be osd, not %.30q: of Ceph's specs, only drive groups have a meaning here", kind)
 	}
 	selection, err := decodeSelection(doc)
 	if err != nil {
@@ -65,7 +66,10 @@ func decodeCeph(doc *document.Document) (Spec, error) {
 	}
 	named := strings.TrimPrefix(doc.Text("service_name"), "osd.")
 	s := Spec{
-		Name: cmp.Or(doc.Text("service_id"), named), Devices: selection.Devices, Use: selection.Use, Unmanaged: selection.Unmanaged,
+		Name:      cmp.Or(doc.Text("service_id"), named),
+		Devices:   selection.Devices,
+		Use:       selection.Use,
+		Unmanaged: selection.Unmanaged,
 	}
 	if named != "" && named != "osd" && named != s.Name {
 		return Spec{}, doc.Errorf("service_name", "contradicts service_id: write osd.%s, or leave it out", s.Name)

@@ -32,7 +32,8 @@ func vetFilter(filter, start string) error {
 	switch {
 	case strings.HasPrefix(filter, "*") || strings.Contains(filter, "[!") ||
 		err == nil && readsLikeGlob(parsed, strings.HasSuffix(filter, "$")):
-		return fmt.Errorf("%#.80q is a regular expression, not a glob, and would select other devices (sdb* matches sda): write %#q",
+		return fmt.Errorf(
+			"%#.80q is a regular expression, not a glob, and would select other devices (sdb* matches sda): write %#q",
 			filter, start+respell(filter))
 	case err != nil:
 		return err

@@ -84,7 +84,8 @@ func (s Spec) check() *fieldError {
 // Is reports whether a document is meant as a drive group.
 func Is(doc *document.Document) bool {
 	return strings.EqualFold(doc.Kind(), Kind) ||
-		doc.Kind() == "" && slices.ContainsFunc([]string{"service_type", "service_id", "data_devices", "spec.data_devices"}, doc.Has)
+		doc.Kind() == "" &&
+			slices.ContainsFunc([]string{"service_type", "service_id", "data_devices", "spec.data_devices"}, doc.Has)
 }
 
 // Decode reads a drive group. It refuses any key that would have no effect.

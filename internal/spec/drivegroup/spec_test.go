@@ -102,7 +102,8 @@ func TestAGlobIsRefusedWithItsRightSpelling(t *testing.T) {
 		"sdb*": "^sdb", "^sdb*$": "^sdb", "sd?": "^sd.$", "nvme*n1": "^nvme.*n1$", "sd[b-d]*": "^sd[b-d]", "^sd[^a]*": "^sd[^a]",
 		"sd[!a]": "^sd[^a]$", "sd{b,c}": "^sd(b|c)$", "*n1": "^.*n1$", "sdb*|sdc*": "^(sdb.*|sdc.*)$",
 	} {
-		if err := VetNameFilter(glob); err == nil || !strings.HasSuffix(err.Error(), "write `"+want+"`") || VetNameFilter(want) != nil {
+		if err := VetNameFilter(glob); err == nil || !strings.HasSuffix(err.Error(), "write `"+want+"`") ||
+			VetNameFilter(want) != nil {
 			t.Errorf("%s: got %v, want the spelling %s", glob, err, want)
 		}
 	}
@@ -154,7 +155,15 @@ func TestRefusalsNameThePlace(t *testing.T) {
 
 func TestSelection(t *testing.T) {
 	// A disk that is sold as 4 TB, and shown as 3.64 TiB.
-	disk := Facts{Name: "sdb", ID: "naa.5", Paths: []string{"/dev/sdb", "/dev/disk/by-path/pci-1"}, Model: "Heavy HD4000", Vendor: "ATA", Rotational: true, Bytes: 4000787030016}
+	disk := Facts{
+		Name:       "sdb",
+		ID:         "naa.5",
+		Paths:      []string{"/dev/sdb", "/dev/disk/by-path/pci-1"},
+		Model:      "Heavy HD4000",
+		Vendor:     "ATA",
+		Rotational: true,
+		Bytes:      4000787030016,
+	}
 	for devices, want := range map[string]bool{
 		"{all: true}": true, "{size: '4T:'}": true, "{size: ':4TB'}": true, "{size: 4T}": true, "{size: 3.64T}": true, "{size: '1 t : 8 tb'}": true,
 		"{size: '4TiB:'}": false, "{size: '4.1T:'}": false, "{size: ':3T'}": false, "{size: 2T}": false, "{size: ':4000787030016B'}": true,

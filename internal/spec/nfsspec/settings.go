@@ -61,7 +61,13 @@ type Rule struct {
 var (
 	accessTypes = map[string]string{"rw": "RW", "ro": "RO", "none": "None"}
 	squashTypes = map[string]string{"": "Root_Squash", "root": "Root_Squash", "all": "All_Squash", "none": "No_Root_Squash"}
-	logLevels   = map[string]string{"error": "NIV_CRIT", "warn": "NIV_WARN", "event": "NIV_EVENT", "info": "NIV_INFO", "debug": "NIV_DEBUG"}
+	logLevels   = map[string]string{
+		"error": "NIV_CRIT",
+		"warn":  "NIV_WARN",
+		"event": "NIV_EVENT",
+		"info":  "NIV_INFO",
+		"debug": "NIV_DEBUG",
+	}
 )
 
 // GaneshaAccess is the rule's Access_Type.
@@ -107,7 +113,8 @@ func VolumePath(volume string) string { return "volume-" + volume }
 func (s Settings) Validate() error {
 	switch {
 	case s.Format != Format:
-		return faultAt("format", "is %d, and this stowage reads %d: install the scheduler's version on this host", s.Format, Format)
+		return faultAt("format",
+			"is %d, and this stowage reads %d: install the scheduler's version on this host", s.Format, Format)
 	case !plainName.MatchString(s.Name):
 		return faultAt("name", "%q is not a server's name", s.Name)
 	case logLevels[s.LogLevel] == "":
@@ -135,7 +142,9 @@ func (e Export) validate(field string, earlier []Export) error {
 	case e.ID == 0:
 		return faultAt(field+".id", "must be from 1 to %d", math.MaxUint16)
 	case !exportPath.MatchString(e.Path) || path.Clean(e.Path) != e.Path || len(e.Path) > maxPathBytes:
-		return faultAt(field+".path", "%q is not a path like /media: below /, at most %d bytes, of letters, digits, '.', '_' and '-'", e.Path, maxPathBytes)
+		return faultAt(field+".path",
+			"%q is not a path like /media: below /, at most %d bytes, of letters, digits, '.', '_' and '-'", e.Path,
+			maxPathBytes)
 	}
 	for _, other := range earlier {
 		switch {
@@ -144,7 +153,8 @@ func (e Export) validate(field string, earlier []Export) error {
 		case strings.HasPrefix(e.Path+"/", other.Path+"/") || strings.HasPrefix(other.Path, e.Path+"/"):
 			return faultAt(field+".path", "%s overlaps %s, the path of %s", e.Path, other.Path, other.Volume)
 		case other.ID == e.ID:
-			return faultAt(field, "%s and %s both have the export ID %d: give the newer one an id of its own", other.Volume, e.Volume, e.ID)
+			return faultAt(field, "%s and %s both have the export ID %d: give the newer one an id of its own",
+				other.Volume, e.Volume, e.ID)
 		}
 	}
 	for i, rule := range e.Clients {
@@ -201,7 +211,8 @@ func clientPatterns(address string) ([]string, error) {
 	case err != nil || network.Addr().Is4In6():
 		return nil, errors.New(`is not an IP address, a network like 10.0.0.0/24, or "*"`)
 	case network != network.Masked():
-		return nil, fmt.Errorf("is ambiguous: write %s for the network, or %s for the host", network.Masked(), network.Addr())
+		return nil, fmt.Errorf("is ambiguous: write %s for the network, or %s for the host",
+			network.Masked(), network.Addr())
 	case network.IsSingleIP():
 		return clientPatterns(network.Addr().String())
 	case network.Bits() == 0 && network.Addr().Is4():
@@ -210,7 +221,8 @@ func clientPatterns(address string) ([]string, error) {
 	case network.Bits() == 0:
 		return []string{"::/1", "8000::/1"}, nil
 	case network.Bits() > 99:
-		return nil, errors.New("has a prefix of three digits, which Ganesha cannot read: list the addresses, or use /99 or less")
+		return nil, errors.New(
+			"has a prefix of three digits, which Ganesha cannot read: list the addresses, or use /99 or less")
 	}
 	return []string{network.String()}, nil
 }

@@ -10,7 +10,9 @@ var (
 	everyClient = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
 	// No TCP connection comes from a multicast or broadcast address.
 	noClient = []netip.Prefix{
-		netip.MustParsePrefix("224.0.0.0/4"), netip.MustParsePrefix("255.255.255.255/32"), netip.MustParsePrefix("ff00::/8"),
+		netip.MustParsePrefix("224.0.0.0/4"),
+		netip.MustParsePrefix("255.255.255.255/32"),
+		netip.MustParsePrefix("ff00::/8"),
 	}
 )
 
@@ -60,7 +62,9 @@ func networksOf(address string) []netip.Prefix {
 // covers reports whether every address of the networks is in one of the set.
 func covers(set []netip.Prefix, networks ...netip.Prefix) bool {
 	for _, network := range networks {
-		overlapping := slices.DeleteFunc(slices.Clone(set), func(other netip.Prefix) bool { return !other.Overlaps(network) })
+		overlapping := slices.DeleteFunc(slices.Clone(set), func(other netip.Prefix) bool {
+			return !other.Overlaps(network)
+		})
 		whole := slices.ContainsFunc(overlapping, func(other netip.Prefix) bool { return other.Bits() <= network.Bits() })
 		if !whole && (len(overlapping) == 0 || !covers(overlapping, halves(network)...)) {
 			return false

@@ -121,7 +121,8 @@ func (p Pattern) vet() error {
 
 func vetGlob(glob string) error {
 	if strings.Contains(glob, "[^") {
-		return fmt.Errorf("excludes nothing in Ceph, where ^ is an ordinary character: write %q", strings.ReplaceAll(glob, "[^", "[!"))
+		return fmt.Errorf("excludes nothing in Ceph, where ^ is an ordinary character: write %q",
+			strings.ReplaceAll(glob, "[^", "[!"))
 	}
 	if _, err := path.Match(goGlob(glob), ""); err != nil {
 		return errors.New("is not a glob like node-* or node-[!12]")

@@ -46,7 +46,12 @@ func newEngine(t testing.TB) *engine.Engine {
 		Range: []*mesos.Value_Range{{Begin: new(uint64(31000)), End: new(uint64(32000))}},
 	}}
 	e, err := engine.New(engine.Config{
-		WorkDir: dir, Address: netip.MustParseAddrPort("127.0.0.1:5050"), Resources: []*mesos.Resource{mesos.Scalar("cpus", 1), ports}, Store: store, Runner: runner, Log: log,
+		WorkDir:   dir,
+		Address:   netip.MustParseAddrPort("127.0.0.1:5050"),
+		Resources: []*mesos.Resource{mesos.Scalar("cpus", 1), ports},
+		Store:     store,
+		Runner:    runner,
+		Log:       log,
 	})
 	must(t, err)
 	t.Cleanup(e.Close)
@@ -104,12 +109,14 @@ func TestStatuses(t *testing.T) {
 		{413, operator, strings.Repeat(" ", maxCallBytes+1), nil},
 	} {
 		w := httptest.NewRecorder()
-		if handler.ServeHTTP(w, request(t.Context(), http.MethodPost, "http://127.0.0.1:5050"+test.route, test.body, test.headers...)); w.Code != test.want {
+		if handler.ServeHTTP(w,
+			request(t.Context(), http.MethodPost, "http://127.0.0.1:5050"+test.route, test.body, test.headers...)); w.Code != test.want {
 			t.Errorf("%s %.80s %q: got %d %s, want %d", test.route, test.body, test.headers, w.Code, w.Body, test.want)
 		}
 	}
 	w := httptest.NewRecorder()
-	if handler.ServeHTTP(w, request(t.Context(), http.MethodGet, "http://127.0.0.1"+provider, "")); w.Code != http.StatusMethodNotAllowed {
+	if handler.ServeHTTP(w,
+		request(t.Context(), http.MethodGet, "http://127.0.0.1"+provider, "")); w.Code != http.StatusMethodNotAllowed {
 		t.Errorf("GET: %d", w.Code)
 	}
 }
@@ -133,7 +140,9 @@ func TestOperatorCallsAreToldApart(t *testing.T) {
 		WaitContainer:                &agentpb.Call_WaitContainer{ContainerId: container},
 		KillContainer:                &agentpb.Call_KillContainer{ContainerId: container},
 		RemoveContainer:              &agentpb.Call_RemoveContainer{ContainerId: container},
-		MarkResourceProviderGone:     &agentpb.Call_MarkResourceProviderGone{ResourceProviderId: &mesos.ResourceProviderID{Value: new("p")}},
+		MarkResourceProviderGone: &agentpb.Call_MarkResourceProviderGone{
+			ResourceProviderId: &mesos.ResourceProviderID{Value: new("p")},
+		},
 	}
 	for _, payloads := range []proto.Message{master, agent} {
 		fields := payloads.ProtoReflect().Descriptor().Fields()
@@ -153,7 +162,8 @@ func TestOperatorCallsAreToldApart(t *testing.T) {
 				if want := payloads == agent && !sameBytes; x.forAgent() != want {
 					t.Errorf("unmarked %T %s in %s: for the agent is %v", call, name, format.mediaType, !want)
 				}
-				if x.request.Header.Set(messageHeader, string(proto.MessageName(call))); x.forAgent() != (payloads == agent) {
+				if x.request.Header.Set(messageHeader,
+					string(proto.MessageName(call))); x.forAgent() != (payloads == agent) {
 					t.Errorf("marked %T %s in %s went to the wrong API", call, name, format.mediaType)
 				}
 			}
@@ -193,14 +203,16 @@ func TestEventsHaveTheShapeOfMesos(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	url := server.URL + string(mesos.SchedulerAPI)
-	stream, err := server.Client().Do(request(ctx, http.MethodPost, url, `{"type": "SUBSCRIBE", "subscribe": {"framework_info": {"user": "", "name": "n",
+	stream, err := server.Client().
+		Do(request(ctx, http.MethodPost, url, `{"type": "SUBSCRIBE", "subscribe": {"framework_info": {"user": "", "name": "n",
 		"roles": ["storage"], "capabilities": [{"type": "MULTI_ROLE"}, {"type": "RESERVATION_REFINEMENT"}]}}}`, "Accept", "*/*"))
 	must(t, err)
 	defer stream.Body.Close()
 	var frameworkID string
 	streamID := stream.Header.Get(streamIDHeader)
 	send := func(kind, payload string) {
-		body := fmt.Sprintf(`{"type": %q, "framework_id": {"value": %q}, %q: %s}`, kind, frameworkID, strings.ToLower(kind), payload)
+		body := fmt.Sprintf(`{"type": %q, "framework_id": {"value": %q}, %q: %s}`, kind, frameworkID,
+			strings.ToLower(kind), payload)
 		reply, err := server.Client().Do(request(ctx, http.MethodPost, url, body, streamIDHeader, streamID))
 		must(t, err)
 		if must(t, reply.Body.Close()); reply.StatusCode != http.StatusAccepted {
@@ -222,12 +234,20 @@ func TestEventsHaveTheShapeOfMesos(t *testing.T) {
 		case schedulerpb.Event_OFFERS:
 			offer := event.Offers.Offers[0]
 			send("SUPPRESS", "{}")
-			send("ACCEPT", fmt.Sprintf(`{"offer_ids": [{"value": %q}], "operations": [{"type": "LAUNCH", "launch": {"task_infos": [{"name": "t",
+			send(
+				"ACCEPT",
+				fmt.Sprintf(
+					`{"offer_ids": [{"value": %q}], "operations": [{"type": "LAUNCH", "launch": {"task_infos": [{"name": "t",
 				"task_id": {"value": "t"}, "agent_id": {"value": %q}, "command": {"value": "true"},
-				"resources": [{"name": "cpus", "type": "SCALAR", "scalar": {"value": 1}}]}]}}]}`, offer.Id.GetValue(), offer.AgentId.GetValue()))
+				"resources": [{"name": "cpus", "type": "SCALAR", "scalar": {"value": 1}}]}]}}]}`,
+					offer.Id.GetValue(),
+					offer.AgentId.GetValue(),
+				),
+			)
 		case schedulerpb.Event_UPDATE:
 			status := event.Update.Status
-			ack, err := mesos.MarshalJSON(&schedulerpb.Call_Acknowledge{AgentId: status.AgentId, TaskId: status.TaskId, Uuid: status.Uuid})
+			ack, err := mesos.MarshalJSON(
+				&schedulerpb.Call_Acknowledge{AgentId: status.AgentId, TaskId: status.TaskId, Uuid: status.Uuid})
 			must(t, err)
 			send("ACKNOWLEDGE", string(ack))
 		}
@@ -239,7 +259,8 @@ func FuzzAcceptHeader(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, accept string) {
-		if accepts(accept, jsonType) && !strings.Contains(accept, "*") && !strings.Contains(strings.ToLower(accept), jsonType) {
+		if accepts(accept, jsonType) && !strings.Contains(accept, "*") &&
+			!strings.Contains(strings.ToLower(accept), jsonType) {
 			t.Errorf("%q allows JSON", accept)
 		}
 	})

@@ -54,7 +54,8 @@ func begin(w http.ResponseWriter, r *http.Request) (*exchange, error) {
 		}
 		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxCallBytes))
 		if _, tooLong := errors.AsType[*http.MaxBytesError](err); tooLong {
-			return nil, refuse(http.StatusRequestEntityTooLarge, "the call is longer than the limit of %d MiB", maxCallBytes>>20)
+			return nil, refuse(http.StatusRequestEntityTooLarge, "the call is longer than the limit of %d MiB",
+				maxCallBytes>>20)
 		} else if err != nil {
 			return nil, refuse(http.StatusBadRequest, "cannot read the call: %v", err)
 		}

@@ -46,9 +46,12 @@ func takesInput(path string) bool {
 
 // attachInput answers ATTACH_CONTAINER_INPUT, the one call that is a stream of records.
 func (s server) attachInput(r *http.Request) error {
-	i := slices.IndexFunc(codecs, func(format codec) bool { return format.mediaType == r.Header.Get("Message-Content-Type") })
+	i := slices.IndexFunc(codecs, func(format codec) bool {
+		return format.mediaType == r.Header.Get("Message-Content-Type")
+	})
 	if i < 0 {
-		return refuse(http.StatusUnsupportedMediaType, "the Message-Content-Type must be exactly %s or %s", jsonType, protobufType)
+		return refuse(http.StatusUnsupportedMediaType, "the Message-Content-Type must be exactly %s or %s", jsonType,
+			protobufType)
 	}
 	records := inputRecords{bufio.NewReader(r.Body), codecs[i]}
 	first, err := records.next(agentpb.Call_AttachContainerInput_CONTAINER_ID)

@@ -19,11 +19,17 @@ func TestSessionsThatLeadNowhereAreRefused(t *testing.T) {
 	must(t, err)
 	nested := &mesos.ContainerID{Value: new("session"), Parent: &mesos.ContainerID{Value: new("no-task")}}
 	attach := func(kind agentpb.Call_AttachContainerInput_Type) proto.Message {
-		return &agentpb.Call{Type: agentpb.Call_ATTACH_CONTAINER_INPUT.Enum(), AttachContainerInput: &agentpb.Call_AttachContainerInput{Type: &kind, ContainerId: nested}}
+		return &agentpb.Call{
+			Type:                 agentpb.Call_ATTACH_CONTAINER_INPUT.Enum(),
+			AttachContainerInput: &agentpb.Call_AttachContainerInput{Type: &kind, ContainerId: nested},
+		}
 	}
 	launch := &agentpb.Call{
-		Type:                         agentpb.Call_LAUNCH_NESTED_CONTAINER_SESSION.Enum(),
-		LaunchNestedContainerSession: &agentpb.Call_LaunchNestedContainerSession{ContainerId: nested, Command: &mesos.CommandInfo{Value: new("true")}},
+		Type: agentpb.Call_LAUNCH_NESTED_CONTAINER_SESSION.Enum(),
+		LaunchNestedContainerSession: &agentpb.Call_LaunchNestedContainerSession{
+			ContainerId: nested,
+			Command:     &mesos.CommandInfo{Value: new("true")},
+		},
 	}
 	for what, c := range map[string]struct {
 		err  error

@@ -36,7 +36,8 @@ func (e *Engine) accept(f *framework, accept *schedulerpb.Call_Accept) {
 		if op.GetType() == mesos.Offer_Operation_LAUNCH {
 			for _, info := range op.GetLaunch().GetTaskInfos() {
 				if err := e.launch(f, role, offered, op, info); err != nil {
-					e.answerTask(f, info.GetTaskId(), info.GetAgentId(), mesos.TaskState_TASK_ERROR, mesos.TaskStatus_REASON_TASK_INVALID, err.Error())
+					e.answerTask(f, info.GetTaskId(), info.GetAgentId(), mesos.TaskState_TASK_ERROR,
+						mesos.TaskStatus_REASON_TASK_INVALID, err.Error())
 				}
 			}
 		} else if err := e.operate(f, role, offered, op); err != nil {
@@ -121,12 +122,19 @@ func (e *Engine) operate(f *framework, role string, offered *bag, op *mesos.Offe
 func (e *Engine) rejectOperation(f *framework, op *mesos.Offer_Operation, cause error) {
 	e.Log.WithField("framework", f.id()).WithError(cause).Debugf("dropped a %s", op.GetType())
 	if op.Id != nil {
-		f.sendOperationStatus(&mesos.OperationStatus{OperationId: op.Id, State: mesos.OperationState_OPERATION_ERROR.Enum(), Message: new(cause.Error())})
+		f.sendOperationStatus(
+			&mesos.OperationStatus{
+				OperationId: op.Id,
+				State:       mesos.OperationState_OPERATION_ERROR.Enum(),
+				Message:     new(cause.Error()),
+			},
+		)
 	}
 }
 
 func (e *Engine) launch(f *framework, role string, offered *bag, op *mesos.Offer_Operation, info *mesos.TaskInfo) error {
-	if err := errors.Join(validateID(info.GetTaskId().GetValue()), adopt(info.GetResources(), role), validateHealthCheck(info.GetHealthCheck())); err != nil {
+	if err := errors.Join(validateID(info.GetTaskId().GetValue()), adopt(info.GetResources(), role),
+		validateHealthCheck(info.GetHealthCheck())); err != nil {
 		return err
 	}
 	switch {
@@ -155,7 +163,9 @@ func validateOperation(op *mesos.Offer_Operation) error {
 	if len(consumed) == 0 {
 		return fmt.Errorf("the %s names no resources, or is an operation that stowage standalone lacks", op.GetType())
 	}
-	if slices.ContainsFunc(resourcesOf(op), func(r *mesos.Resource) bool { return providerOf(r) != providerOf(consumed[0]) }) {
+	if slices.ContainsFunc(resourcesOf(op), func(r *mesos.Resource) bool {
+		return providerOf(r) != providerOf(consumed[0])
+	}) {
 		return errors.New("the resources have several providers")
 	}
 	switch op.GetType() {

@@ -55,7 +55,9 @@ func (e *Engine) agentView(call *agentpb.Call) (*agentpb.Response, error) {
 	case agentpb.Call_GET_OPERATIONS:
 		r.GetOperations = &agentpb.Response_GetOperations{Operations: e.describeOperations()}
 	case agentpb.Call_GET_CONTAINERS:
-		r.GetContainers = &agentpb.Response_GetContainers{Containers: e.describeContainers(call.GetGetContainers().GetShowStandalone())}
+		r.GetContainers = &agentpb.Response_GetContainers{
+			Containers: e.describeContainers(call.GetGetContainers().GetShowStandalone()),
+		}
 	case agentpb.Call_GET_TASKS:
 		r.GetTasks = &agentpb.Response_GetTasks{CompletedTasks: slices.Clone(e.completedTasks)}
 		for _, t := range e.tasks {
@@ -70,12 +72,20 @@ func (e *Engine) agentView(call *agentpb.Call) (*agentpb.Response, error) {
 	case agentpb.Call_GET_RESOURCE_PROVIDERS:
 		r.GetResourceProviders = &agentpb.Response_GetResourceProviders{}
 		for _, id := range slices.Sorted(maps.Keys(e.providers)) {
-			r.GetResourceProviders.ResourceProviders = append(r.GetResourceProviders.ResourceProviders, &agentpb.Response_GetResourceProviders_ResourceProvider{
-				ResourceProviderInfo: e.providers[id].info, TotalResources: e.providers[id].total.list(),
-			})
+			r.GetResourceProviders.ResourceProviders = append(
+				r.GetResourceProviders.ResourceProviders,
+				&agentpb.Response_GetResourceProviders_ResourceProvider{
+					ResourceProviderInfo: e.providers[id].info, TotalResources: e.providers[id].total.list(),
+				},
+			)
 		}
-	case agentpb.Call_LAUNCH_CONTAINER, agentpb.Call_WAIT_CONTAINER, agentpb.Call_KILL_CONTAINER, agentpb.Call_REMOVE_CONTAINER,
-		agentpb.Call_MARK_RESOURCE_PROVIDER_GONE, agentpb.Call_READ_FILE, agentpb.Call_LAUNCH_NESTED_CONTAINER_SESSION:
+	case agentpb.Call_LAUNCH_CONTAINER,
+		agentpb.Call_WAIT_CONTAINER,
+		agentpb.Call_KILL_CONTAINER,
+		agentpb.Call_REMOVE_CONTAINER,
+		agentpb.Call_MARK_RESOURCE_PROVIDER_GONE,
+		agentpb.Call_READ_FILE,
+		agentpb.Call_LAUNCH_NESTED_CONTAINER_SESSION:
 		return nil, lacksPayload(kind)
 	case agentpb.Call_ATTACH_CONTAINER_INPUT:
 		return nil, failure(http.StatusUnsupportedMediaType, "the call %s must be sent as a stream of records", kind)
@@ -94,7 +104,12 @@ func (e *Engine) address() *mesos.Address {
 }
 
 func (e *Engine) agentInfo() *mesos.AgentInfo {
-	return &mesos.AgentInfo{Id: e.agentID, Hostname: new(e.hostname()), Port: new(int32(e.Address.Port())), Resources: each(e.Resources, withBothFormats)}
+	return &mesos.AgentInfo{
+		Id:        e.agentID,
+		Hostname:  new(e.hostname()),
+		Port:      new(int32(e.Address.Port())),
+		Resources: each(e.Resources, withBothFormats),
+	}
 }
 
 // flags are those of a Mesos agent that would behave like this one.

@@ -61,7 +61,8 @@ func (e *Engine) allocate() {
 	free := e.free.list()
 	for _, c := range candidates {
 		var taken, left []*mesos.Resource
-		refines, shares := c.framework.can(mesos.FrameworkInfo_Capability_RESERVATION_REFINEMENT), c.framework.can(mesos.FrameworkInfo_Capability_SHARED_RESOURCES)
+		refines, shares := c.framework.can(
+			mesos.FrameworkInfo_Capability_RESERVATION_REFINEMENT), c.framework.can(mesos.FrameworkInfo_Capability_SHARED_RESOURCES)
 		for _, r := range free {
 			if allocatableTo(r, c.role) && (refines || len(r.Reservations) < 2) && (shares || r.Shared == nil) {
 				taken = append(taken, r)
@@ -122,8 +123,9 @@ func (e *Engine) candidates() (candidates []candidate) {
 		return dominant
 	}
 	slices.SortFunc(candidates, func(a, b candidate) int {
-		return cmp.Or(cmp.Compare(share(candidate{nil, a.role}), share(candidate{nil, b.role})), cmp.Compare(share(a), share(b)),
-			cmp.Compare(a.framework.lastOffer[a.role], b.framework.lastOffer[b.role]), cmp.Compare(a.framework.id(), b.framework.id()))
+		return cmp.Or(cmp.Compare(share(candidate{nil, a.role}), share(candidate{nil, b.role})),
+			cmp.Compare(share(a), share(b)), cmp.Compare(a.framework.lastOffer[a.role], b.framework.lastOffer[b.role]),
+			cmp.Compare(a.framework.id(), b.framework.id()))
 	})
 	return candidates
 }
@@ -148,11 +150,18 @@ func (f *framework) wants(role string, resources []*mesos.Resource) bool {
 }
 
 func (e *Engine) offer(f *framework, role string, resources []*mesos.Resource) {
-	o := &offer{id: fmt.Sprintf("%s-O%d", e.masterID, e.serial.offers), framework: f, role: role, resources: resources, amounts: amountsOf(resources)}
+	o := &offer{
+		id:        fmt.Sprintf("%s-O%d", e.masterID, e.serial.offers),
+		framework: f,
+		role:      role,
+		resources: resources,
+		amounts:   amountsOf(resources),
+	}
 	e.serial.offers++
 	e.offers[o.id], f.lastOffer[role] = o, e.serial.offers
 	f.stream.send(&schedulerpb.Event{
-		Type: schedulerpb.Event_OFFERS.Enum(), Offers: &schedulerpb.Event_Offers{Offers: []*mesos.Offer{e.describeOffer(o)}},
+		Type:   schedulerpb.Event_OFFERS.Enum(),
+		Offers: &schedulerpb.Event_Offers{Offers: []*mesos.Offer{e.describeOffer(o)}},
 	})
 }
 
@@ -162,9 +171,15 @@ func (e *Engine) describeOffer(o *offer) *mesos.Offer {
 		resources = each(resources, withOldFormat)
 	}
 	return &mesos.Offer{
-		Id: &mesos.OfferID{Value: &o.id}, FrameworkId: o.framework.info.GetId(), AgentId: e.agentID, Hostname: new(e.hostname()),
-		Url:       &mesos.URL{Scheme: new("http"), Address: e.address(), Path: new("/slave(1)")},
-		Resources: resources, AllocationInfo: &mesos.Resource_AllocationInfo{Role: &o.role},
+		Id: &mesos.OfferID{
+			Value: &o.id,
+		},
+		FrameworkId:    o.framework.info.GetId(),
+		AgentId:        e.agentID,
+		Hostname:       new(e.hostname()),
+		Url:            &mesos.URL{Scheme: new("http"), Address: e.address(), Path: new("/slave(1)")},
+		Resources:      resources,
+		AllocationInfo: &mesos.Resource_AllocationInfo{Role: &o.role},
 	}
 }
 
@@ -257,7 +272,9 @@ func (e *Engine) recount(id string, p *provider) {
 	}
 	for _, t := range e.tasks {
 		if !t.state.Terminal() {
-			t.held = append(slices.DeleteFunc(t.held, func(r *mesos.Resource) bool { return !foreign(r) }), claim(t.info.GetResources())...)
+			t.held = append(
+				slices.DeleteFunc(t.held, func(r *mesos.Resource) bool { return !foreign(r) }),
+				claim(t.info.GetResources())...)
 		}
 	}
 	if p != nil {

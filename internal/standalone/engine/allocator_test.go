@@ -22,14 +22,17 @@ func TestReservationsReachTheirRoleAndItsDescendants(t *testing.T) {
 			role: {true, false}, role + "/a": {true, true}, role + "/a/b": {true, true}, role + "/ab": {true, false}, role + "2": {}, "*": {},
 		} {
 			s := r.scheduler(frameworkInfo(name))
-			if o := s.offer(); [2]bool{has(o, pool), has(o, refined)} != want || o.Resources[0].GetAllocationInfo().GetRole() != name {
+			if o := s.offer(); [2]bool{has(o, pool), has(o, refined)} != want ||
+				o.Resources[0].GetAllocationInfo().GetRole() != name {
 				t.Errorf("role %s was offered %v", name, o)
 			}
 			s.stream.Close()
 		}
 		old := r.scheduler(&mesos.FrameworkInfo{User: new(""), Name: new("old"), Role: new(role + "/a")}).offer()
 		for _, offered := range old.Resources {
-			if len(offered.Reservations) > 0 || offered.ProviderId != nil && (offered.GetRole() != role || offered.Reservation == nil || offered.Quantity() != pool.Quantity()) {
+			if len(offered.Reservations) > 0 ||
+				offered.ProviderId != nil &&
+					(offered.GetRole() != role || offered.Reservation == nil || offered.Quantity() != pool.Quantity()) {
 				t.Errorf("a framework without refinement was offered %v", offered)
 			}
 		}
@@ -64,9 +67,13 @@ func TestFiltersReviveAndSuppress(t *testing.T) {
 func TestFrameworksOwnMinimum(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, r *rig) {
 		info := frameworkInfo(role)
-		info.OfferFilters = map[string]*mesos.OfferFilters{role: {MinAllocatableResources: &mesos.OfferFilters_MinAllocatableResources{
-			Quantities: []*mesos.OfferFilters_ResourceQuantities{{Quantities: map[string]*mesos.Value_Scalar{"disk": {Value: new(10.0)}}}},
-		}}}
+		info.OfferFilters = map[string]*mesos.OfferFilters{
+			role: {MinAllocatableResources: &mesos.OfferFilters_MinAllocatableResources{
+				Quantities: []*mesos.OfferFilters_ResourceQuantities{
+					{Quantities: map[string]*mesos.Value_Scalar{"disk": {Value: new(10.0)}}},
+				},
+			}},
+		}
 		s, p := r.scheduler(info), r.provider()
 		must(t, p.state(list(p.pool(9))))
 		s.none(schedulerpb.Event_OFFERS, time.Minute)
@@ -107,13 +114,23 @@ func TestRescindedOfferCannotBeUsed(t *testing.T) {
 func TestDeactivationOutlastsARestart(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, r *rig) {
 		reactivate := func() error {
-			_, _, err := r.MasterCall(&masterpb.Call{Type: masterpb.Call_REACTIVATE_AGENT.Enum(), ReactivateAgent: &masterpb.Call_ReactivateAgent{AgentId: r.agentID}})
+			_, _, err := r.MasterCall(
+				&masterpb.Call{
+					Type:            masterpb.Call_REACTIVATE_AGENT.Enum(),
+					ReactivateAgent: &masterpb.Call_ReactivateAgent{AgentId: r.agentID},
+				},
+			)
 			return err
 		}
 		wantStatus(t, reactivate(), http.StatusBadRequest)
 		s := r.scheduler(frameworkInfo(role))
 		s.offer()
-		_, _, err := r.MasterCall(&masterpb.Call{Type: masterpb.Call_DEACTIVATE_AGENT.Enum(), DeactivateAgent: &masterpb.Call_DeactivateAgent{AgentId: r.agentID}})
+		_, _, err := r.MasterCall(
+			&masterpb.Call{
+				Type:            masterpb.Call_DEACTIVATE_AGENT.Enum(),
+				DeactivateAgent: &masterpb.Call_DeactivateAgent{AgentId: r.agentID},
+			},
+		)
 		must(t, err)
 		s.next(schedulerpb.Event_RESCIND)
 		r.restart()
@@ -146,10 +163,16 @@ func TestFrameworkFailover(t *testing.T) {
 		third.none(schedulerpb.Event_ERROR, time.Hour)
 		third.stream.Close()
 		time.Sleep(61 * time.Second)
-		if message := r.dial(first.info).next(schedulerpb.Event_ERROR).Error.GetMessage(); !strings.Contains(message, "removed") {
+		if message := r.dial(first.info).
+			next(schedulerpb.Event_ERROR).
+			Error.GetMessage(); !strings.Contains(
+			message,
+			"removed",
+		) {
 			t.Errorf("after the timeout: %q", message)
 		}
-		if all := r.view(masterpb.Call_GET_FRAMEWORKS).GetFrameworks; len(all.Frameworks) != 0 || len(all.CompletedFrameworks) != 1 {
+		if all := r.view(masterpb.Call_GET_FRAMEWORKS).GetFrameworks; len(all.Frameworks) != 0 ||
+			len(all.CompletedFrameworks) != 1 {
 			t.Errorf("the frameworks are %v", all)
 		}
 	})

@@ -27,7 +27,11 @@ type sandbox struct {
 }
 
 func (e *Engine) newSandbox(dir, userName string, command *mesos.CommandInfo) (sandbox, error) {
-	box := sandbox{dir: dir, env: append(slices.Clone(e.Env), "MESOS_SANDBOX="+dir, "MESOS_DIRECTORY="+dir, "MESOS_AGENT_ENDPOINT="+e.Address.String())}
+	box := sandbox{
+		dir: dir,
+		env: append(slices.Clone(e.Env), "MESOS_SANDBOX="+dir, "MESOS_DIRECTORY="+dir,
+			"MESOS_AGENT_ENDPOINT="+e.Address.String()),
+	}
 	variables, err := variablesOf(command)
 	if err != nil {
 		return box, err
@@ -87,7 +91,9 @@ func variablesOf(command *mesos.CommandInfo) (env []string, err error) {
 		value := variable.GetValue()
 		if variable.GetType() == mesos.Environment_Variable_SECRET {
 			if variable.GetSecret().GetValue() == nil {
-				return nil, fmt.Errorf("the variable %s refers to a secret, and stowage standalone has no store of them", variable.GetName())
+				return nil, fmt.Errorf(
+					"the variable %s refers to a secret, and stowage standalone has no store of them",
+					variable.GetName())
 			}
 			value = string(variable.GetSecret().GetValue().GetData())
 		}
@@ -101,7 +107,12 @@ func (s sandbox) command(info *mesos.CommandInfo) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd := &exec.Cmd{Path: "/bin/sh", Args: []string{"sh", "-c", info.GetValue()}, Dir: s.dir, Env: slices.Concat(s.env, variables)}
+	cmd := &exec.Cmd{
+		Path: "/bin/sh",
+		Args: []string{"sh", "-c", info.GetValue()},
+		Dir:  s.dir,
+		Env:  slices.Concat(s.env, variables),
+	}
 	if info.GetValue() == "" {
 		return nil, errors.New("the command is empty")
 	}
@@ -132,7 +143,12 @@ func findProgram(name string, env []string) (string, error) {
 }
 
 // runIn starts a command, with its output in the sandbox's files stdout and stderr.
-func (e *Engine) runIn(box sandbox, name string, command *mesos.CommandInfo, container *mesos.ContainerInfo) (*process.Process, error) {
+func (e *Engine) runIn(
+	box sandbox,
+	name string,
+	command *mesos.CommandInfo,
+	container *mesos.ContainerInfo,
+) (*process.Process, error) {
 	switch {
 	case container.GetDocker() != nil || container.GetMesos().GetImage() != nil:
 		return nil, errors.New("stowage standalone runs no images")
@@ -145,7 +161,8 @@ func (e *Engine) runIn(box sandbox, name string, command *mesos.CommandInfo, con
 	}
 	var outputs [2]*os.File
 	for i, name := range []string{"stdout", "stderr"} {
-		if outputs[i], err = os.OpenFile(filepath.Join(box.dir, name), os.O_WRONLY|os.O_CREATE|os.O_APPEND|syscall.O_NOFOLLOW, 0o644); err != nil {
+		if outputs[i], err = os.OpenFile(filepath.Join(box.dir, name),
+			os.O_WRONLY|os.O_CREATE|os.O_APPEND|syscall.O_NOFOLLOW, 0o644); err != nil {
 			return nil, err
 		}
 		defer outputs[i].Close()

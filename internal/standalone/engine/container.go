@@ -145,7 +145,11 @@ func (e *Engine) describeContainers(showStandalone bool) (all []*agentpb.Respons
 		if !t.state.Terminal() {
 			status := e.containerStatus(t.containerID, t.pid)
 			all = append(all, &agentpb.Response_GetContainers_Container{
-				FrameworkId: t.frameworkInfo.GetId(), ExecutorId: t.executorID(), ExecutorName: t.info.Name, ContainerId: status.ContainerId, ContainerStatus: status,
+				FrameworkId:     t.frameworkInfo.GetId(),
+				ExecutorId:      t.executorID(),
+				ExecutorName:    t.info.Name,
+				ContainerId:     status.ContainerId,
+				ContainerStatus: status,
 			})
 		}
 	}
@@ -162,7 +166,8 @@ func (e *Engine) describeContainers(showStandalone bool) (all []*agentpb.Respons
 		default:
 		}
 		status := e.containerStatus(id, pid)
-		all = append(all, &agentpb.Response_GetContainers_Container{ContainerId: status.ContainerId, ContainerStatus: status})
+		all = append(all,
+			&agentpb.Response_GetContainers_Container{ContainerId: status.ContainerId, ContainerStatus: status})
 	}
 	return all
 }

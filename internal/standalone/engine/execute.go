@@ -16,7 +16,8 @@ import (
 // execute does an executor's job, without the lock: it runs a task to its end, and says how it ended.
 func (e *Engine) execute(t *task, box sandbox, boxErr error, published []<-chan error) *mesos.TaskStatus {
 	failed := func(err error) *mesos.TaskStatus {
-		return e.agentStatus(t, mesos.TaskState_TASK_FAILED, mesos.TaskStatus_REASON_CONTAINER_LAUNCH_FAILED, "Failed to launch container: "+err.Error())
+		return e.agentStatus(t, mesos.TaskState_TASK_FAILED, mesos.TaskStatus_REASON_CONTAINER_LAUNCH_FAILED,
+			"Failed to launch container: "+err.Error())
 	}
 	if err := cmp.Or(e.saveTask(t, nil), boxErr); err != nil {
 		return failed(err)
@@ -24,7 +25,8 @@ func (e *Engine) execute(t *task, box sandbox, boxErr error, published []<-chan 
 	for _, answer := range published {
 		select {
 		case <-t.kills:
-			return e.agentStatus(t, mesos.TaskState_TASK_KILLED, mesos.TaskStatus_REASON_TASK_KILLED_DURING_LAUNCH, "Killed before it started")
+			return e.agentStatus(t, mesos.TaskState_TASK_KILLED, mesos.TaskStatus_REASON_TASK_KILLED_DURING_LAUNCH,
+				"Killed before it started")
 		case err := <-answer:
 			if err != nil {
 				return failed(fmt.Errorf("failed to publish resources: %w", err))
@@ -51,7 +53,8 @@ func (e *Engine) execute(t *task, box sandbox, boxErr error, published []<-chan 
 	outcome.Message = new(describeExit(exit))
 	switch {
 	case cause == causeShutdown:
-		return e.agentStatus(t, lostAs(t.frameworkInfo, mesos.TaskState_TASK_GONE), mesos.TaskStatus_REASON_AGENT_RESTARTED, "stowage standalone stopped")
+		return e.agentStatus(t, lostAs(t.frameworkInfo, mesos.TaskState_TASK_GONE),
+			mesos.TaskStatus_REASON_AGENT_RESTARTED, "stowage standalone stopped")
 	case cause == causeUnhealthy:
 		outcome.State, outcome.Healthy = mesos.TaskState_TASK_KILLED.Enum(), new(false)
 	case cause == causeKill:

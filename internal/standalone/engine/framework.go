@@ -37,7 +37,9 @@ func (f *framework) can(capability mesos.FrameworkInfo_Capability_Type) bool {
 }
 
 func capable(info *mesos.FrameworkInfo, capability mesos.FrameworkInfo_Capability_Type) bool {
-	return slices.ContainsFunc(info.GetCapabilities(), func(c *mesos.FrameworkInfo_Capability) bool { return c.GetType() == capability })
+	return slices.ContainsFunc(info.GetCapabilities(), func(c *mesos.FrameworkInfo_Capability) bool {
+		return c.GetType() == capability
+	})
 }
 
 func rolesOf(info *mesos.FrameworkInfo) []string {
@@ -127,7 +129,8 @@ func (e *Engine) SubscribeFramework(call *schedulerpb.Call) (*Stream, error) {
 }
 
 func endWithError(stream *Stream, message string) {
-	stream.send(&schedulerpb.Event{Type: schedulerpb.Event_ERROR.Enum(), Error: &schedulerpb.Event_Error{Message: &message}})
+	stream.send(
+		&schedulerpb.Event{Type: schedulerpb.Event_ERROR.Enum(), Error: &schedulerpb.Event_Error{Message: &message}})
 	stream.end()
 }
 
@@ -267,7 +270,8 @@ func (e *Engine) changeFramework(f *framework, update *schedulerpb.Call_UpdateFr
 func (e *Engine) setSuppressed(f *framework, roles []string, suppressed bool) {
 	own := rolesOf(f.info)
 	if slices.ContainsFunc(roles, func(role string) bool { return !slices.Contains(own, role) }) {
-		e.Log.WithField("framework", f.id()).Warnf("dropped a REVIVE or SUPPRESS of %q: the framework's roles are %q", roles, own)
+		e.Log.WithField("framework", f.id()).
+			Warnf("dropped a REVIVE or SUPPRESS of %q: the framework's roles are %q", roles, own)
 		return
 	}
 	if len(roles) == 0 {

@@ -64,7 +64,8 @@ func (e *Engine) checkState(p *provider, resources []*mesos.Resource, state *res
 		return e.refuse(invalidUUID, "the resource version %q is no UUID", state.GetResourceVersionUuid().Text())
 	}
 	if p.version == nil && slices.ContainsFunc(resources, e.counts) {
-		return e.refuse(resourcesCountedTwice, "the first total of provider %s has resources that the agent counts already", p.id())
+		return e.refuse(resourcesCountedTwice,
+			"the first total of provider %s has resources that the agent counts already", p.id())
 	}
 	spare := bagOf(resources)
 	for _, op := range state.GetOperations() {
@@ -81,7 +82,8 @@ func (e *Engine) checkState(p *provider, resources []*mesos.Resource, state *res
 		case consumed[0].GetAllocationInfo().GetRole() == "":
 			return e.refuse(pendingWithoutAllocation, "the source of the pending operation %s has no allocation_info", name)
 		case spare.subtract(consumed...) != nil:
-			return e.refuse(totalWithoutPendingSource, "the total lacks %s, the source of the pending operation %s", consumed[0].Describe(), name)
+			return e.refuse(totalWithoutPendingSource, "the total lacks %s, the source of the pending operation %s",
+				consumed[0].Describe(), name)
 		}
 	}
 	return nil
@@ -111,7 +113,8 @@ func (e *Engine) checkListed(p *provider, op *mesos.Operation) error {
 	case held != nil && held.provider != p:
 		return e.refuse(operationOfOtherProvider, "operation %s is another provider's", name)
 	case len(consumed) == 0 || providerOf(consumed[0]) != p.id():
-		return e.refuse(unusableOperation, "operation %s is a %s on no resource of this provider", name, op.GetInfo().GetType())
+		return e.refuse(unusableOperation, "operation %s is a %s on no resource of this provider", name,
+			op.GetInfo().GetType())
 	case op.GetAgentId().GetValue() != e.agentID.GetValue():
 		return e.refuse(wrongAgent, "operation %s has the agent_id %q", name, op.GetAgentId().GetValue())
 	case terminal && len(op.GetStatuses()) == 0:
@@ -140,7 +143,8 @@ func (e *Engine) checkStatus(p *provider, op *operation, uuid *mesos.UUID, statu
 	}
 	source, converted := op.info.Consumed()[0], latest.GetConvertedResources()
 	if len(op.held) == 0 || !p.total.contains(source) {
-		return e.refuse(finishedWithoutSource, "operation %s finished, and the total lacks its source, %s", name, source.Describe())
+		return e.refuse(finishedWithoutSource, "operation %s finished, and the total lacks its source, %s", name,
+			source.Describe())
 	}
 	for _, r := range converted {
 		switch role := source.GetAllocationInfo().GetRole(); {
@@ -151,7 +155,8 @@ func (e *Engine) checkStatus(p *provider, op *operation, uuid *mesos.UUID, statu
 		}
 	}
 	if size := amountsOf(converted)[source.GetName()]; len(converted) > 0 && size != source.Quantity() {
-		return e.refuse(conversionOfOtherSize, "operation %s turned %v MB into %v MB", name, source.Quantity().Float(), size.Float())
+		return e.refuse(conversionOfOtherSize, "operation %s turned %v MB into %v MB", name, source.Quantity().Float(),
+			size.Float())
 	}
 	return nil
 }

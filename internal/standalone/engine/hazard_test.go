@@ -105,7 +105,8 @@ func TestMessagesThatWouldAbortMesosAreRefused(t *testing.T) {
 			onFakeClock(t, func(t *testing.T, r *rig) {
 				c := r.creating()
 				wantStatus(t, test.send(&c), http.StatusBadRequest)
-				if metrics := r.Metrics(); metrics[RefusedMetric] != 1 || metrics[RefusedMetric+"/"+string(test.kind)] != 1 {
+				if metrics := r.Metrics(); metrics[RefusedMetric] != 1 ||
+					metrics[RefusedMetric+"/"+string(test.kind)] != 1 {
 					t.Errorf("want one %s, got %v", test.kind, metrics)
 				}
 				if entry := r.logs.LastEntry(); entry.Level != logrus.ErrorLevel || entry.Data["kind"] != test.kind {

@@ -112,7 +112,8 @@ func (e *Engine) probeCommand(ctx context.Context, command *mesos.CommandInfo, b
 	if err != nil {
 		return err
 	}
-	running, err := e.Runner.Start(process.Spec{Name: "health check", Cmd: cmd, User: box.user, ReadOnly: box.readOnly, Tied: true, Brief: true})
+	running, err := e.Runner.Start(
+		process.Spec{Name: "health check", Cmd: cmd, User: box.user, ReadOnly: box.readOnly, Tied: true, Brief: true})
 	if err != nil {
 		return err
 	}

@@ -43,16 +43,28 @@ func operationOf(call *masterpb.Call) (*mesos.AgentID, *mesos.Offer_Operation) {
 	switch kind := call.GetType(); {
 	case kind == masterpb.Call_RESERVE_RESOURCES && call.ReserveResources != nil:
 		c := call.ReserveResources
-		return c.AgentId, &mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: &mesos.Offer_Operation_Reserve{Resources: c.Resources, Source: c.Source}}
+		return c.AgentId, &mesos.Offer_Operation{
+			Type:    mesos.Offer_Operation_RESERVE.Enum(),
+			Reserve: &mesos.Offer_Operation_Reserve{Resources: c.Resources, Source: c.Source},
+		}
 	case kind == masterpb.Call_UNRESERVE_RESOURCES && call.UnreserveResources != nil:
 		c := call.UnreserveResources
-		return c.AgentId, &mesos.Offer_Operation{Type: mesos.Offer_Operation_UNRESERVE.Enum(), Unreserve: &mesos.Offer_Operation_Unreserve{Resources: c.Resources}}
+		return c.AgentId, &mesos.Offer_Operation{
+			Type:      mesos.Offer_Operation_UNRESERVE.Enum(),
+			Unreserve: &mesos.Offer_Operation_Unreserve{Resources: c.Resources},
+		}
 	case kind == masterpb.Call_CREATE_VOLUMES && call.CreateVolumes != nil:
 		c := call.CreateVolumes
-		return c.AgentId, &mesos.Offer_Operation{Type: mesos.Offer_Operation_CREATE.Enum(), Create: &mesos.Offer_Operation_Create{Volumes: c.Volumes}}
+		return c.AgentId, &mesos.Offer_Operation{
+			Type:   mesos.Offer_Operation_CREATE.Enum(),
+			Create: &mesos.Offer_Operation_Create{Volumes: c.Volumes},
+		}
 	case kind == masterpb.Call_DESTROY_VOLUMES && call.DestroyVolumes != nil:
 		c := call.DestroyVolumes
-		return c.AgentId, &mesos.Offer_Operation{Type: mesos.Offer_Operation_DESTROY.Enum(), Destroy: &mesos.Offer_Operation_Destroy{Volumes: c.Volumes}}
+		return c.AgentId, &mesos.Offer_Operation{
+			Type:    mesos.Offer_Operation_DESTROY.Enum(),
+			Destroy: &mesos.Offer_Operation_Destroy{Volumes: c.Volumes},
+		}
 	}
 	return nil, nil
 }
@@ -87,7 +99,8 @@ func (e *Engine) operatorOperation(agent *mesos.AgentID, op *mesos.Offer_Operati
 		}
 	}
 	for _, o := range e.offers {
-		if !e.free.contains(consumed...) && slices.ContainsFunc(o.resources, func(r *mesos.Resource) bool { return needed[r.Kind()] }) {
+		if !e.free.contains(consumed...) &&
+			slices.ContainsFunc(o.resources, func(r *mesos.Resource) bool { return needed[r.Kind()] }) {
 			e.rescind(o)
 			e.addFilter(o.framework, o.role, bagOf(o.resources), refusalOf(nil))
 		}

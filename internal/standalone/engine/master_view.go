@@ -33,7 +33,11 @@ func (e *Engine) masterView(kind masterpb.Call_Type) (*masterpb.Response, error)
 	case masterpb.Call_GET_TASKS:
 		r.GetTasks = e.describeTasks()
 	case masterpb.Call_GET_STATE:
-		r.GetState = &masterpb.Response_GetState{GetTasks: e.describeTasks(), GetFrameworks: e.describeFrameworks(), GetAgents: e.describeAgents()}
+		r.GetState = &masterpb.Response_GetState{
+			GetTasks:      e.describeTasks(),
+			GetFrameworks: e.describeFrameworks(),
+			GetAgents:     e.describeAgents(),
+		}
 	case masterpb.Call_UNKNOWN, masterpb.Call_MARK_AGENT_GONE:
 		return nil, unimplemented(kind)
 	default:
@@ -45,9 +49,17 @@ func (e *Engine) masterView(kind masterpb.Call_Type) (*masterpb.Response, error)
 func (e *Engine) masterInfo() *mesos.MasterInfo {
 	ip := e.Address.Addr().As16()
 	return &mesos.MasterInfo{
-		Id: &e.masterID, Ip: new(binary.LittleEndian.Uint32(ip[12:])), Port: new(uint32(e.Address.Port())), Pid: new("master@" + e.Address.String()),
-		Hostname: new(e.hostname()), Version: new(mesosVersion), Address: e.address(),
-		Capabilities: []*mesos.MasterInfo_Capability{{Type: mesos.MasterInfo_Capability_AGENT_UPDATE.Enum()}, {Type: mesos.MasterInfo_Capability_AGENT_DRAINING.Enum()}},
+		Id:       &e.masterID,
+		Ip:       new(binary.LittleEndian.Uint32(ip[12:])),
+		Port:     new(uint32(e.Address.Port())),
+		Pid:      new("master@" + e.Address.String()),
+		Hostname: new(e.hostname()),
+		Version:  new(mesosVersion),
+		Address:  e.address(),
+		Capabilities: []*mesos.MasterInfo_Capability{
+			{Type: mesos.MasterInfo_Capability_AGENT_UPDATE.Enum()},
+			{Type: mesos.MasterInfo_Capability_AGENT_DRAINING.Enum()},
+		},
 	}
 }
 
@@ -72,7 +84,9 @@ func (e *Engine) usage() (used, offered map[string][]*mesos.Resource) {
 		}
 	}
 	for _, o := range e.offers {
-		offered[o.framework.id()] = append(offered[o.framework.id()], each(allocated(o.resources, o.role), withBothFormats)...)
+		offered[o.framework.id()] = append(
+			offered[o.framework.id()],
+			each(allocated(o.resources, o.role), withBothFormats)...)
 	}
 	return used, offered
 }
@@ -80,9 +94,16 @@ func (e *Engine) usage() (used, offered map[string][]*mesos.Resource) {
 func (e *Engine) describeAgents() *masterpb.Response_GetAgents {
 	used, offered := e.usage()
 	agent := &masterpb.Response_GetAgents_Agent{
-		AgentInfo: e.agentInfo(), Active: new(!e.deactivated), Deactivated: new(e.deactivated), Version: new(mesosVersion),
-		Pid: new("slave(1)@" + e.Address.String()), RegisteredTime: timeInfo(e.started), TotalResources: each(e.own.list(), withBothFormats),
-		AllocatedResources: slices.Concat(slices.Collect(maps.Values(used))...), OfferedResources: slices.Concat(slices.Collect(maps.Values(offered))...),
+		AgentInfo:      e.agentInfo(),
+		Active:         new(!e.deactivated),
+		Deactivated:    new(e.deactivated),
+		Version:        new(mesosVersion),
+		Pid:            new("slave(1)@" + e.Address.String()),
+		RegisteredTime: timeInfo(e.started),
+		TotalResources: each(e.own.list(), withBothFormats),
+		AllocatedResources: slices.Concat(
+			slices.Collect(maps.Values(used))...),
+		OfferedResources: slices.Concat(slices.Collect(maps.Values(offered))...),
 	}
 	for _, capability := range []mesos.AgentInfo_Capability_Type{
 		mesos.AgentInfo_Capability_MULTI_ROLE, mesos.AgentInfo_Capability_HIERARCHICAL_ROLE, mesos.AgentInfo_Capability_RESERVATION_REFINEMENT,
@@ -94,7 +115,8 @@ func (e *Engine) describeAgents() *masterpb.Response_GetAgents {
 		if p := e.providers[id]; p.version != nil {
 			total := p.total.list()
 			agent.TotalResources = append(agent.TotalResources, each(total, withBothFormats)...)
-			agent.ResourceProviders = append(agent.ResourceProviders, &masterpb.Response_GetAgents_Agent_ResourceProvider{ResourceProviderInfo: p.info, TotalResources: total})
+			agent.ResourceProviders = append(agent.ResourceProviders,
+				&masterpb.Response_GetAgents_Agent_ResourceProvider{ResourceProviderInfo: p.info, TotalResources: total})
 		}
 	}
 	return &masterpb.Response_GetAgents{Agents: []*masterpb.Response_GetAgents_Agent{agent}}
@@ -104,9 +126,15 @@ func (e *Engine) describeFrameworks() *masterpb.Response_GetFrameworks {
 	used, offered := e.usage()
 	describe := func(f *framework) *masterpb.Response_GetFrameworks_Framework {
 		described := &masterpb.Response_GetFrameworks_Framework{
-			FrameworkInfo: f.info, Active: new(f.stream != nil), Connected: new(f.stream != nil), Recovered: new(f.recovered),
-			RegisteredTime: timeInfo(f.registered), ReregisteredTime: timeInfo(f.reregistered), UnregisteredTime: timeInfo(f.removed),
-			AllocatedResources: used[f.id()], OfferedResources: offered[f.id()],
+			FrameworkInfo:      f.info,
+			Active:             new(f.stream != nil),
+			Connected:          new(f.stream != nil),
+			Recovered:          new(f.recovered),
+			RegisteredTime:     timeInfo(f.registered),
+			ReregisteredTime:   timeInfo(f.reregistered),
+			UnregisteredTime:   timeInfo(f.removed),
+			AllocatedResources: used[f.id()],
+			OfferedResources:   offered[f.id()],
 		}
 		for _, o := range e.offers {
 			if o.framework == f {

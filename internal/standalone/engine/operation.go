@@ -52,7 +52,10 @@ func (e *Engine) apply(frameworkID *mesos.FrameworkID, info *mesos.Offer_Operati
 	}
 	op := &operation{uuid: mesos.NewUUID(), framework: frameworkID, provider: p, info: info}
 	op.latest = &mesos.OperationStatus{
-		OperationId: info.Id, State: mesos.OperationState_OPERATION_PENDING.Enum(), AgentId: e.agentID, ResourceProviderId: consumed[0].ProviderId,
+		OperationId:        info.Id,
+		State:              mesos.OperationState_OPERATION_PENDING.Enum(),
+		AgentId:            e.agentID,
+		ResourceProviderId: consumed[0].ProviderId,
 	}
 	if info.Speculative() {
 		_ = total.convert(consumed, converted) // The source is a part of the total.
@@ -63,9 +66,14 @@ func (e *Engine) apply(frameworkID *mesos.FrameworkID, info *mesos.Offer_Operati
 	if p == nil {
 		return e.finishOwn(op)
 	}
-	p.stream.send(&resourceprovider.Event{Type: resourceprovider.Event_APPLY_OPERATION.Enum(), ApplyOperation: &resourceprovider.Event_ApplyOperation{
-		FrameworkId: frameworkID, Info: info, OperationUuid: op.uuid, ResourceVersionUuid: p.version,
-	}})
+	p.stream.send(
+		&resourceprovider.Event{
+			Type: resourceprovider.Event_APPLY_OPERATION.Enum(),
+			ApplyOperation: &resourceprovider.Event_ApplyOperation{
+				FrameworkId: frameworkID, Info: info, OperationUuid: op.uuid, ResourceVersionUuid: p.version,
+			},
+		},
+	)
 	return nil
 }
 
@@ -182,8 +190,11 @@ func (e *Engine) forward(op *operation, status *mesos.OperationStatus) {
 func (e *Engine) acknowledge(op *operation, status *mesos.OperationStatus) {
 	if op.provider != nil && status.Uuid != nil {
 		op.provider.stream.send(&resourceprovider.Event{
-			Type:                       resourceprovider.Event_ACKNOWLEDGE_OPERATION_STATUS.Enum(),
-			AcknowledgeOperationStatus: &resourceprovider.Event_AcknowledgeOperationStatus{StatusUuid: status.Uuid, OperationUuid: op.uuid},
+			Type: resourceprovider.Event_ACKNOWLEDGE_OPERATION_STATUS.Enum(),
+			AcknowledgeOperationStatus: &resourceprovider.Event_AcknowledgeOperationStatus{
+				StatusUuid:    status.Uuid,
+				OperationUuid: op.uuid,
+			},
 		})
 	}
 	if status.GetState().Terminal() {
@@ -193,7 +204,8 @@ func (e *Engine) acknowledge(op *operation, status *mesos.OperationStatus) {
 
 func (f *framework) sendOperationStatus(status *mesos.OperationStatus) {
 	f.stream.send(&schedulerpb.Event{
-		Type: schedulerpb.Event_UPDATE_OPERATION_STATUS.Enum(), UpdateOperationStatus: &schedulerpb.Event_UpdateOperationStatus{Status: status},
+		Type:                  schedulerpb.Event_UPDATE_OPERATION_STATUS.Enum(),
+		UpdateOperationStatus: &schedulerpb.Event_UpdateOperationStatus{Status: status},
 	})
 }
 
@@ -206,7 +218,8 @@ func (e *Engine) acknowledgeOperation(f *framework, ack *schedulerpb.Call_Acknow
 		return nil
 	}
 	if op.provider != nil && ack.ResourceProviderId == nil {
-		return e.refuse(acknowledgementWithoutProvider, "framework %s acknowledged operation %q without its resource_provider_id", f.id(), op.info.Id.GetValue())
+		return e.refuse(acknowledgementWithoutProvider,
+			"framework %s acknowledged operation %q without its resource_provider_id", f.id(), op.info.Id.GetValue())
 	}
 	if status := op.statusWith(ack.GetUuid()); status != nil {
 		e.acknowledge(op, status)
@@ -232,7 +245,8 @@ func (e *Engine) reconcileOperations(f *framework, asked []*schedulerpb.Call_Rec
 		}
 	}
 	for _, ask := range asked {
-		op, providerID := e.operationsByID[scopedID{f.id(), ask.GetOperationId().GetValue()}], ask.GetResourceProviderId().GetValue()
+		op, providerID := e.operationsByID[scopedID{f.id(), ask.GetOperationId().GetValue()}], ask.GetResourceProviderId().
+			GetValue()
 		switch p := e.providers[providerID]; {
 		case op != nil:
 			answer(op)
@@ -240,8 +254,11 @@ func (e *Engine) reconcileOperations(f *framework, asked []*schedulerpb.Call_Rec
 			// Give no answer, as Mesos does: only the provider knows the operation's state, and it is disconnected.
 		default:
 			f.sendOperationStatus(&mesos.OperationStatus{
-				OperationId: ask.OperationId, State: mesos.OperationState_OPERATION_UNKNOWN.Enum(), Message: new("Reconciliation: Operation is unknown"),
-				AgentId: ask.AgentId, ResourceProviderId: ask.ResourceProviderId,
+				OperationId:        ask.OperationId,
+				State:              mesos.OperationState_OPERATION_UNKNOWN.Enum(),
+				Message:            new("Reconciliation: Operation is unknown"),
+				AgentId:            ask.AgentId,
+				ResourceProviderId: ask.ResourceProviderId,
 			})
 		}
 	}
@@ -250,7 +267,12 @@ func (e *Engine) reconcileOperations(f *framework, asked []*schedulerpb.Call_Rec
 func (e *Engine) describeOperations() (all []*mesos.Operation) {
 	for _, op := range e.operations {
 		all = append(all, &mesos.Operation{
-			FrameworkId: op.framework, AgentId: e.agentID, Info: op.info, LatestStatus: op.latest, Statuses: slices.Clone(op.statuses), Uuid: op.uuid,
+			FrameworkId:  op.framework,
+			AgentId:      e.agentID,
+			Info:         op.info,
+			LatestStatus: op.latest,
+			Statuses:     slices.Clone(op.statuses),
+			Uuid:         op.uuid,
 		})
 	}
 	return all

@@ -18,13 +18,19 @@ import (
 )
 
 func (s *scheduler) reconcileOperation(id string) {
-	s.call(schedulerpb.Call_RECONCILE_OPERATIONS, &schedulerpb.Call{ReconcileOperations: &schedulerpb.Call_ReconcileOperations{
-		Operations: []*schedulerpb.Call_ReconcileOperations_Operation{{OperationId: &mesos.OperationID{Value: &id}}},
-	}})
+	s.call(
+		schedulerpb.Call_RECONCILE_OPERATIONS,
+		&schedulerpb.Call{ReconcileOperations: &schedulerpb.Call_ReconcileOperations{
+			Operations: []*schedulerpb.Call_ReconcileOperations_Operation{{OperationId: &mesos.OperationID{Value: &id}}},
+		}},
+	)
 }
 
 func reserve(resources ...*mesos.Resource) *mesos.Offer_Operation {
-	return &mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: &mesos.Offer_Operation_Reserve{Resources: resources}}
+	return &mesos.Offer_Operation{
+		Type:    mesos.Offer_Operation_RESERVE.Enum(),
+		Reserve: &mesos.Offer_Operation_Reserve{Resources: resources},
+	}
 }
 
 func TestDiskOperationFromAcceptToAcknowledgement(t *testing.T) {
@@ -40,7 +46,8 @@ func TestDiskOperationFromAcceptToAcknowledgement(t *testing.T) {
 			must(t, c.p.update(outcome))
 		}
 		status := c.s.operationStatus(finished)
-		if !proto.Equal(c.s.operationStatus(finished), status) || status.GetOperationId().GetValue() != "op" || !proto.Equal(status.AgentId, r.agentID) {
+		if !proto.Equal(c.s.operationStatus(finished), status) || status.GetOperationId().GetValue() != "op" ||
+			!proto.Equal(status.AgentId, r.agentID) {
 			t.Errorf("the status is %v", status)
 		}
 		if made := c.s.offer(); len(made.Resources) != 1 || !has(made, c.made) {
@@ -150,7 +157,8 @@ func TestInvalidOperations(t *testing.T) {
 		s := r.scheduler(frameworkInfo(role))
 		cpus := reserved(mesos.Scalar("cpus", 1), role)
 		withSource, withProfile, nameless := reserve(cpus), createDisk("", p.pool(1)), p.volume("v")
-		withSource.Reserve.Source, withProfile.CreateDisk.TargetProfile, nameless.Disk.Persistence.Id = list(mesos.Scalar("cpus", 1)), new("other"), new("a/b")
+		withSource.Reserve.Source, withProfile.CreateDisk.TargetProfile, nameless.Disk.Persistence.Id = list(
+			mesos.Scalar("cpus", 1)), new("other"), new("a/b")
 		for want, op := range map[string]*mesos.Offer_Operation{
 			"is not available":       createDisk("", p.pool(1025)),
 			"is no quantity":         createDisk("", p.pool(-1)),
@@ -172,7 +180,11 @@ func TestInvalidOperations(t *testing.T) {
 				t.Fatalf("the offer is %v", o)
 			}
 			s.accept(o, op)
-			if message := s.operationStatus(mesos.OperationState_OPERATION_ERROR).GetMessage(); !strings.Contains(message, want) {
+			if message := s.operationStatus(mesos.OperationState_OPERATION_ERROR).
+				GetMessage(); !strings.Contains(
+				message,
+				want,
+			) {
 				t.Errorf("got %q, want %q", message, want)
 			}
 		}
@@ -186,9 +198,16 @@ func TestOperatorChangesAReservationUnderAHoarder(t *testing.T) {
 		hoarder := r.scheduler(frameworkInfo(role))
 		hoarder.offer()
 		change := func(mb float64) (int, error) {
-			_, status, err := r.MasterCall(&masterpb.Call{Type: masterpb.Call_RESERVE_RESOURCES.Enum(), ReserveResources: &masterpb.Call_ReserveResources{
-				AgentId: r.agentID, Source: list(withBothFormats(p.pool(mb))), Resources: list(reserved(unreserved(p.pool(mb)), "other")),
-			}})
+			_, status, err := r.MasterCall(
+				&masterpb.Call{
+					Type: masterpb.Call_RESERVE_RESOURCES.Enum(),
+					ReserveResources: &masterpb.Call_ReserveResources{
+						AgentId:   r.agentID,
+						Source:    list(withBothFormats(p.pool(mb))),
+						Resources: list(reserved(unreserved(p.pool(mb)), "other")),
+					},
+				},
+			)
 			return status, err
 		}
 		if status, err := change(24); status != http.StatusAccepted || err != nil {
@@ -198,7 +217,9 @@ func TestOperatorChangesAReservationUnderAHoarder(t *testing.T) {
 		apply := p.applied()
 		must(t, p.update(p.outcome(apply, finished)))
 		p.next(resourceprovider.Event_ACKNOWLEDGE_OPERATION_STATUS)
-		if o := r.scheduler(frameworkInfo("other")).offer(); apply.FrameworkId != nil || !has(o, reserved(unreserved(p.pool(24)), "other")) {
+		if o := r.scheduler(frameworkInfo("other")).
+			offer(); apply.FrameworkId != nil ||
+			!has(o, reserved(unreserved(p.pool(24)), "other")) {
 			t.Errorf("the offer is %v after %v", o, apply)
 		}
 		_, err := change(1001)
@@ -208,7 +229,8 @@ func TestOperatorChangesAReservationUnderAHoarder(t *testing.T) {
 
 func TestAgentAndItsReservationsOutlastARestart(t *testing.T) {
 	onFakeClock(t, func(t *testing.T, r *rig) {
-		s, mine := r.scheduler(frameworkInfo(role)), list(reserved(mesos.Scalar("cpus", 1), role), reserved(ports(31005, 31007), role))
+		s, mine := r.scheduler(
+			frameworkInfo(role)), list(reserved(mesos.Scalar("cpus", 1), role), reserved(ports(31005, 31007), role))
 		op := reserve(mine...)
 		op.Id = &mesos.OperationID{Value: new("op")}
 		before := s.offer()
@@ -218,7 +240,8 @@ func TestAgentAndItsReservationsOutlastARestart(t *testing.T) {
 		s.none(schedulerpb.Event_UPDATE_OPERATION_STATUS, time.Hour)
 		r.restart()
 		after := r.scheduler(frameworkInfo(role)).offer()
-		if !proto.Equal(after.AgentId, before.AgentId) || !has(after, mine...) || has(after, ports(31005, 31005)) || !has(after, ports(31008, 32000)) {
+		if !proto.Equal(after.AgentId, before.AgentId) || !has(after, mine...) || has(after, ports(31005, 31005)) ||
+			!has(after, ports(31008, 32000)) {
 			t.Errorf("the offer is %v", after)
 		}
 	})
@@ -239,7 +262,8 @@ func TestProviderRegistry(t *testing.T) {
 		p := r.provider(info)
 		markGone := func() error {
 			_, _, err := r.AgentCall(context.Background(), &agentpb.Call{
-				Type: agentpb.Call_MARK_RESOURCE_PROVIDER_GONE.Enum(), MarkResourceProviderGone: &agentpb.Call_MarkResourceProviderGone{ResourceProviderId: info.Id},
+				Type:                     agentpb.Call_MARK_RESOURCE_PROVIDER_GONE.Enum(),
+				MarkResourceProviderGone: &agentpb.Call_MarkResourceProviderGone{ResourceProviderId: info.Id},
 			})
 			return err
 		}

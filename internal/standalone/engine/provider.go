@@ -54,7 +54,12 @@ func (e *Engine) SubscribeProvider(call *resourceprovider.Call) (*Stream, error)
 	}
 	e.providers[p.id()] = p
 	p.stream.leave = func() { e.locked(func() { e.disconnect(p) }) }
-	p.stream.send(&resourceprovider.Event{Type: resourceprovider.Event_SUBSCRIBED.Enum(), Subscribed: &resourceprovider.Event_Subscribed{ProviderId: info.Id}})
+	p.stream.send(
+		&resourceprovider.Event{
+			Type:       resourceprovider.Event_SUBSCRIBED.Enum(),
+			Subscribed: &resourceprovider.Event_Subscribed{ProviderId: info.Id},
+		},
+	)
 	log.WithField("id", p.id()).Info("resource provider subscribed")
 	return p.stream, nil
 }
@@ -131,7 +136,8 @@ func (e *Engine) updateState(p *provider, state *resourceprovider.Call_UpdateSta
 		return badRequest("a resource does not name resource provider %s", p.id())
 	}
 	total := bagOf(resources)
-	changed := !proto.Equal(p.version, state.GetResourceVersionUuid()) || !p.total.contains(resources...) || !total.contains(p.total.list()...)
+	changed := !proto.Equal(p.version, state.GetResourceVersionUuid()) || !p.total.contains(resources...) ||
+		!total.contains(p.total.list()...)
 	listed := make(map[string]bool, len(state.GetOperations()))
 	for _, entry := range state.GetOperations() {
 		key := string(entry.GetUuid().GetValue())
@@ -139,7 +145,12 @@ func (e *Engine) updateState(p *provider, state *resourceprovider.Call_UpdateSta
 		switch op := p.operations[key]; {
 		case op == nil && p.version == nil:
 			e.addOperation(&operation{
-				uuid: entry.Uuid, framework: entry.FrameworkId, provider: p, info: entry.Info, latest: entry.LatestStatus, statuses: entry.Statuses,
+				uuid:      entry.Uuid,
+				framework: entry.FrameworkId,
+				provider:  p,
+				info:      entry.Info,
+				latest:    entry.LatestStatus,
+				statuses:  entry.Statuses,
 			})
 		case op != nil && !op.latest.GetState().Terminal() && entry.GetLatestStatus().GetState().Terminal():
 			// The new total has the operation's result already.
@@ -154,7 +165,8 @@ func (e *Engine) updateState(p *provider, state *resourceprovider.Call_UpdateSta
 	}
 	if len(missing) > 0 {
 		p.stream.send(&resourceprovider.Event{
-			Type: resourceprovider.Event_RECONCILE_OPERATIONS.Enum(), ReconcileOperations: &resourceprovider.Event_ReconcileOperations{OperationUuids: missing},
+			Type:                resourceprovider.Event_RECONCILE_OPERATIONS.Enum(),
+			ReconcileOperations: &resourceprovider.Event_ReconcileOperations{OperationUuids: missing},
 		})
 	}
 	if changed {

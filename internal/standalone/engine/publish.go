@@ -36,7 +36,9 @@ func (e *Engine) requestPublish(t *task) (answers []<-chan error) {
 			continue
 		}
 		provided := func(user *task) []*mesos.Resource {
-			return slices.DeleteFunc(slices.Clone(user.info.GetResources()), func(r *mesos.Resource) bool { return providerOf(r) != id })
+			return slices.DeleteFunc(slices.Clone(user.info.GetResources()), func(r *mesos.Resource) bool {
+				return providerOf(r) != id
+			})
 		}
 		request.resources = provided(t)
 		listed := provided(t)
@@ -48,7 +50,8 @@ func (e *Engine) requestPublish(t *task) (answers []<-chan error) {
 		uuid := mesos.NewUUID()
 		p.publishes[string(uuid.GetValue())] = request
 		p.stream.send(&resourceprovider.Event{
-			Type: resourceprovider.Event_PUBLISH_RESOURCES.Enum(), PublishResources: &resourceprovider.Event_PublishResources{Uuid: uuid, Resources: listed},
+			Type:             resourceprovider.Event_PUBLISH_RESOURCES.Enum(),
+			PublishResources: &resourceprovider.Event_PublishResources{Uuid: uuid, Resources: listed},
 		})
 	}
 	return answers

@@ -25,7 +25,8 @@ func TestAReadOnlyVolumeIsEnforcedOrRefused(t *testing.T) {
 		return
 	}
 	s.taskStatus(mesos.TaskState_TASK_FINISHED)
-	if out, errs := s.file("t", "stdout"), s.file("t", "stderr"); out != "kept\n" || strings.Count(errs, "Read-only file system") != 2 {
+	if out, errs := s.file("t", "stdout"), s.file("t", "stderr"); out != "kept\n" ||
+		strings.Count(errs, "Read-only file system") != 2 {
 		t.Errorf("the task printed %q and %q", out, errs)
 	}
 	if data, err := os.ReadFile(target + "/f"); string(data) != "kept\n" {

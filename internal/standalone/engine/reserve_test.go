@@ -22,8 +22,12 @@ func held(disk *mesos.Resource) *mesos.Resource {
 
 func (r *rig) reserveFrom(source, target *mesos.Resource) error {
 	_, _, err := r.MasterCall(proto.CloneOf(&masterpb.Call{
-		Type:             masterpb.Call_RESERVE_RESOURCES.Enum(),
-		ReserveResources: &masterpb.Call_ReserveResources{AgentId: r.agentID, Source: list(source), Resources: list(target)},
+		Type: masterpb.Call_RESERVE_RESOURCES.Enum(),
+		ReserveResources: &masterpb.Call_ReserveResources{
+			AgentId:   r.agentID,
+			Source:    list(source),
+			Resources: list(target),
+		},
 	}))
 	return err
 }
@@ -54,7 +58,8 @@ func TestOperatorHoldsADiskThatIsOnOffer(t *testing.T) {
 					t.Errorf("rescinded %v", id)
 				}
 				apply := p.applied()
-				if got := apply.Info.GetReserve(); apply.FrameworkId != nil || !proto.Equal(got, &mesos.Offer_Operation_Reserve{Source: list(disk), Resources: list(held(disk))}) {
+				if got := apply.Info.GetReserve(); apply.FrameworkId != nil ||
+					!proto.Equal(got, &mesos.Offer_Operation_Reserve{Source: list(disk), Resources: list(held(disk))}) {
 					t.Errorf("the provider got %v", apply)
 				}
 				wantStatus(t, r.reserveFrom(disk, held(disk)), http.StatusConflict)

@@ -58,7 +58,12 @@ func newRig(t testing.TB) *rig {
 	must(t, err)
 	r := &rig{t: t, logs: logtest.NewLocal(log)}
 	r.Engine, err = New(Config{
-		WorkDir: dir, Address: netip.MustParseAddrPort("127.0.0.1:5050"), Env: []string{"PATH=/usr/bin:/bin"}, Store: store, Runner: runner, Log: log,
+		WorkDir:   dir,
+		Address:   netip.MustParseAddrPort("127.0.0.1:5050"),
+		Env:       []string{"PATH=/usr/bin:/bin"},
+		Store:     store,
+		Runner:    runner,
+		Log:       log,
 		Resources: []*mesos.Resource{mesos.Scalar("cpus", 4), mesos.Scalar("mem", 4096), ports(31000, 32000)},
 	})
 	must(t, err)
@@ -89,13 +94,18 @@ func wantStatus(t testing.TB, err error, status int) {
 }
 
 func ports(first, last uint64) *mesos.Resource {
-	return &mesos.Resource{Name: new("ports"), Type: mesos.Value_RANGES.Enum(), Ranges: &mesos.Value_Ranges{Range: []*mesos.Value_Range{{Begin: &first, End: &last}}}}
+	return &mesos.Resource{
+		Name:   new("ports"),
+		Type:   mesos.Value_RANGES.Enum(),
+		Ranges: &mesos.Value_Ranges{Range: []*mesos.Value_Range{{Begin: &first, End: &last}}},
+	}
 }
 
 func reserved(r *mesos.Resource, roles ...string) *mesos.Resource {
 	c := r.Clone()
 	for _, role := range roles {
-		c.Reservations = append(c.Reservations, &mesos.Resource_ReservationInfo{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: &role})
+		c.Reservations = append(c.Reservations,
+			&mesos.Resource_ReservationInfo{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: &role})
 	}
 	return c
 }
@@ -150,7 +160,9 @@ func frameworkInfo(roles ...string) *mesos.FrameworkInfo {
 
 func (r *rig) dial(info *mesos.FrameworkInfo) *scheduler {
 	stream, err := r.SubscribeFramework(&schedulerpb.Call{
-		Type: schedulerpb.Call_SUBSCRIBE.Enum(), FrameworkId: info.Id, Subscribe: &schedulerpb.Call_Subscribe{FrameworkInfo: proto.CloneOf(info)},
+		Type:        schedulerpb.Call_SUBSCRIBE.Enum(),
+		FrameworkId: info.Id,
+		Subscribe:   &schedulerpb.Call_Subscribe{FrameworkInfo: proto.CloneOf(info)},
 	})
 	must(r.t, err)
 	return &scheduler{inbox: inbox[*schedulerpb.Event]{t: r.t, stream: stream}, r: r, info: proto.CloneOf(info)}
@@ -209,13 +221,20 @@ func (s *scheduler) accept(o *mesos.Offer, ops ...*mesos.Offer_Operation) {
 }
 
 func (s *scheduler) decline(o *mesos.Offer, filters *mesos.Filters) {
-	s.call(schedulerpb.Call_DECLINE, &schedulerpb.Call{Decline: &schedulerpb.Call_Decline{OfferIds: []*mesos.OfferID{o.Id}, Filters: filters}})
+	s.call(schedulerpb.Call_DECLINE,
+		&schedulerpb.Call{Decline: &schedulerpb.Call_Decline{OfferIds: []*mesos.OfferID{o.Id}, Filters: filters}})
 }
 
 func (s *scheduler) acknowledge(status *mesos.OperationStatus) error {
-	return s.try(schedulerpb.Call_ACKNOWLEDGE_OPERATION_STATUS, &schedulerpb.Call{AcknowledgeOperationStatus: &schedulerpb.Call_AcknowledgeOperationStatus{
-		AgentId: status.AgentId, ResourceProviderId: status.ResourceProviderId, Uuid: status.GetUuid().GetValue(), OperationId: status.OperationId,
-	}})
+	return s.try(
+		schedulerpb.Call_ACKNOWLEDGE_OPERATION_STATUS,
+		&schedulerpb.Call{AcknowledgeOperationStatus: &schedulerpb.Call_AcknowledgeOperationStatus{
+			AgentId:            status.AgentId,
+			ResourceProviderId: status.ResourceProviderId,
+			Uuid:               status.GetUuid().GetValue(),
+			OperationId:        status.OperationId,
+		}},
+	)
 }
 
 func has(o *mesos.Offer, resources ...*mesos.Resource) bool {
@@ -229,8 +248,13 @@ type testProvider struct {
 }
 
 func (r *rig) dialProvider(info *mesos.ResourceProviderInfo) (*testProvider, error) {
-	stream, err := r.SubscribeProvider(&resourceprovider.Call{Subscribe: &resourceprovider.Call_Subscribe{ResourceProviderInfo: proto.CloneOf(info)}})
-	return &testProvider{inbox: inbox[*resourceprovider.Event]{t: r.t, stream: stream}, r: r, info: proto.CloneOf(info)}, err
+	stream, err := r.SubscribeProvider(
+		&resourceprovider.Call{Subscribe: &resourceprovider.Call_Subscribe{ResourceProviderInfo: proto.CloneOf(info)}})
+	return &testProvider{
+		inbox: inbox[*resourceprovider.Event]{t: r.t, stream: stream},
+		r:     r,
+		info:  proto.CloneOf(info),
+	}, err
 }
 
 // provider subscribes anew or, given an earlier subscription's info, again.
@@ -261,14 +285,31 @@ func (p *testProvider) send(kind resourceprovider.Call_Type, call *resourceprovi
 }
 
 func (p *testProvider) state(total []*mesos.Resource, ops ...*mesos.Operation) error {
-	return p.send(resourceprovider.Call_UPDATE_STATE, &resourceprovider.Call{UpdateState: &resourceprovider.Call_UpdateState{
-		Resources: total, Operations: ops, ResourceVersionUuid: mesos.NewUUID(),
-	}})
+	return p.send(
+		resourceprovider.Call_UPDATE_STATE,
+		&resourceprovider.Call{UpdateState: &resourceprovider.Call_UpdateState{
+			Resources: total, Operations: ops, ResourceVersionUuid: mesos.NewUUID(),
+		}},
+	)
 }
 
-func (p *testProvider) outcome(apply *resourceprovider.Event_ApplyOperation, state mesos.OperationState, converted ...*mesos.Resource) *resourceprovider.Call_UpdateOperationStatus {
-	status := &mesos.OperationStatus{State: &state, Uuid: mesos.NewUUID(), ResourceProviderId: p.info.Id, ConvertedResources: converted}
-	return &resourceprovider.Call_UpdateOperationStatus{FrameworkId: apply.FrameworkId, OperationUuid: apply.OperationUuid, Status: status, LatestStatus: proto.CloneOf(status)}
+func (p *testProvider) outcome(
+	apply *resourceprovider.Event_ApplyOperation,
+	state mesos.OperationState,
+	converted ...*mesos.Resource,
+) *resourceprovider.Call_UpdateOperationStatus {
+	status := &mesos.OperationStatus{
+		State:              &state,
+		Uuid:               mesos.NewUUID(),
+		ResourceProviderId: p.info.Id,
+		ConvertedResources: converted,
+	}
+	return &resourceprovider.Call_UpdateOperationStatus{
+		FrameworkId:   apply.FrameworkId,
+		OperationUuid: apply.OperationUuid,
+		Status:        status,
+		LatestStatus:  proto.CloneOf(status),
+	}
 }
 
 func (p *testProvider) update(update *resourceprovider.Call_UpdateOperationStatus) error {
@@ -277,29 +318,42 @@ func (p *testProvider) update(update *resourceprovider.Call_UpdateOperationStatu
 
 func (p *testProvider) listed(apply *resourceprovider.Event_ApplyOperation) *mesos.Operation {
 	return proto.CloneOf(&mesos.Operation{
-		FrameworkId: apply.FrameworkId, AgentId: p.r.agentID, Info: apply.Info, Uuid: apply.OperationUuid, LatestStatus: &mesos.OperationStatus{State: pending.Enum()},
+		FrameworkId:  apply.FrameworkId,
+		AgentId:      p.r.agentID,
+		Info:         apply.Info,
+		Uuid:         apply.OperationUuid,
+		LatestStatus: &mesos.OperationStatus{State: pending.Enum()},
 	})
 }
 
 // answerPublish returns the resources that were asked for.
-func (p *testProvider) answerPublish(status resourceprovider.Call_UpdatePublishResourcesStatus_Status) ([]*mesos.Resource, error) {
+func (p *testProvider) answerPublish(
+	status resourceprovider.Call_UpdatePublishResourcesStatus_Status,
+) ([]*mesos.Resource, error) {
 	request := p.next(resourceprovider.Event_PUBLISH_RESOURCES).GetPublishResources()
 	return request.GetResources(), p.send(resourceprovider.Call_UPDATE_PUBLISH_RESOURCES_STATUS, &resourceprovider.Call{
-		UpdatePublishResourcesStatus: &resourceprovider.Call_UpdatePublishResourcesStatus{Uuid: request.Uuid, Status: &status},
+		UpdatePublishResourcesStatus: &resourceprovider.Call_UpdatePublishResourcesStatus{
+			Uuid:   request.Uuid,
+			Status: &status,
+		},
 	})
 }
 
 func (p *testProvider) pool(mb float64) *mesos.Resource {
 	r := reserved(mesos.Scalar("disk", mb), role)
 	r.ProviderId = p.info.Id
-	r.Disk = &mesos.Resource_DiskInfo{Source: &mesos.Resource_DiskInfo_Source{Type: mesos.Resource_DiskInfo_Source_RAW.Enum(), Profile: new("fast")}}
+	r.Disk = &mesos.Resource_DiskInfo{
+		Source: &mesos.Resource_DiskInfo_Source{Type: mesos.Resource_DiskInfo_Source_RAW.Enum(), Profile: new("fast")},
+	}
 	return r
 }
 
 func (p *testProvider) disk(id string, mb float64) *mesos.Resource {
 	r := p.pool(mb)
 	source := r.Source()
-	source.Type, source.Id, source.Mount = mesos.Resource_DiskInfo_Source_MOUNT.Enum(), &id, &mesos.Resource_DiskInfo_Source_Mount{Root: new("./mounts")}
+	source.Type, source.Id, source.Mount = mesos.Resource_DiskInfo_Source_MOUNT.Enum(), &id, &mesos.Resource_DiskInfo_Source_Mount{
+		Root: new("./mounts"),
+	}
 	return r
 }
 
@@ -311,9 +365,13 @@ func (p *testProvider) volume(id string) *mesos.Resource {
 }
 
 func createDisk(id string, source *mesos.Resource) *mesos.Offer_Operation {
-	return &mesos.Offer_Operation{Type: mesos.Offer_Operation_CREATE_DISK.Enum(), Id: &mesos.OperationID{Value: &id}, CreateDisk: &mesos.Offer_Operation_CreateDisk{
-		Source: source, TargetType: mesos.Resource_DiskInfo_Source_MOUNT.Enum(),
-	}}
+	return &mesos.Offer_Operation{
+		Type: mesos.Offer_Operation_CREATE_DISK.Enum(),
+		Id:   &mesos.OperationID{Value: &id},
+		CreateDisk: &mesos.Offer_Operation_CreateDisk{
+			Source: source, TargetType: mesos.Resource_DiskInfo_Source_MOUNT.Enum(),
+		},
+	}
 }
 
 // creating is a provider with a pool of 1024 MB, of which a framework's pending CREATE_DISK takes 64.

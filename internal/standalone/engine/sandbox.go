@@ -34,7 +34,8 @@ func (e *Engine) makeSandbox(t *task) (sandbox, error) {
 	if err != nil {
 		return box, err
 	}
-	box.env = append(box.env, "MESOS_FRAMEWORK_ID="+t.key().framework, "MESOS_EXECUTOR_ID="+t.key().id, "MESOS_SLAVE_ID="+e.agentID.GetValue())
+	box.env = append(box.env, "MESOS_FRAMEWORK_ID="+t.key().framework, "MESOS_EXECUTOR_ID="+t.key().id,
+		"MESOS_SLAVE_ID="+e.agentID.GetValue())
 	latest := filepath.Join(filepath.Dir(box.dir), "latest")
 	_ = os.Remove(latest) // If it stays, the link below fails.
 	return box, os.Symlink(t.containerID, latest)
@@ -130,7 +131,8 @@ func (e *Engine) collectSandboxes() {
 		inUse[filepath.Dir(e.sandboxDir(t))] = true
 	}
 	for _, t := range e.completedTasks {
-		if n := len(t.Statuses); n > 0 && time.Since(time.Unix(int64(t.Statuses[n-1].GetTimestamp()), 0)) < sandboxLifetime {
+		if n := len(t.Statuses); n > 0 &&
+			time.Since(time.Unix(int64(t.Statuses[n-1].GetTimestamp()), 0)) < sandboxLifetime {
 			inUse[filepath.Join(e.agentDir(), "frameworks", t.FrameworkId.GetValue(), "executors", t.TaskId.GetValue(), "runs")] = true
 		}
 	}

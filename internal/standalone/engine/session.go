@@ -121,7 +121,8 @@ func (e *Engine) startPiped(box sandbox, name string, command *mesos.CommandInfo
 	var running *process.Process
 	if err = errors.Join(errs[:]...); err == nil {
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs.stdin, theirs.stdout, theirs.stderr
-		running, err = e.Runner.Start(process.Spec{Name: name, Cmd: cmd, User: box.user, ReadOnly: box.readOnly, Tied: true})
+		running, err = e.Runner.Start(
+			process.Spec{Name: name, Cmd: cmd, User: box.user, ReadOnly: box.readOnly, Tied: true})
 	}
 	if err != nil {
 		ours.close()

@@ -51,7 +51,8 @@ func CheckFormat(store *checkpoint.Store) error {
 func readAgent(store *checkpoint.Store) (agent agentRecord, err error) {
 	err = store.Scan(agentBucket, func(_ string, value []byte) error { return json.Unmarshal(value, &agent) })
 	if err == nil && agent.Format > format {
-		err = fmt.Errorf("it has format %d, and this version of Stowage reads up to %d: upgrade Stowage", agent.Format, format)
+		err = fmt.Errorf("it has format %d, and this version of Stowage reads up to %d: upgrade Stowage",
+			agent.Format, format)
 	}
 	return agent, err
 }
@@ -81,7 +82,9 @@ func (e *Engine) recoverAgent(agent agentRecord) error {
 		return err
 	}
 	if linked != "" && filepath.Base(linked) != agent.ID {
-		return fmt.Errorf("it does not hold agent %s, which %s names: the directory is a Mesos agent's, or the store was lost", filepath.Base(linked), latest)
+		return fmt.Errorf(
+			"it does not hold agent %s, which %s names: the directory is a Mesos agent's, or the store was lost",
+			filepath.Base(linked), latest)
 	}
 	e.agentID, e.deactivated = &mesos.AgentID{Value: &agent.ID}, agent.Deactivated
 	e.own.add(e.Resources...)
@@ -138,7 +141,8 @@ func (e *Engine) saveTask(t *task, outcome *mesos.TaskStatus) error {
 	if err := errors.Join(frameworkErr, infoErr, outcomeErr); err != nil {
 		return err
 	}
-	return checkpoint.CommitJSON(e.Store, taskBucket, t.containerID, taskRecord{Framework: framework, Task: info, Outcome: ended})
+	return checkpoint.CommitJSON(e.Store, taskBucket, t.containerID,
+		taskRecord{Framework: framework, Task: info, Outcome: ended})
 }
 
 // recoverTask keeps an earlier run's task, which has ended, for its framework to hear of.
@@ -160,7 +164,8 @@ func (e *Engine) recoverTask(containerID string, record taskRecord) error {
 	}
 	t := newTask(frameworkInfo, info, containerID)
 	if len(record.Outcome) == 0 {
-		outcome = e.agentStatus(t, lostAs(frameworkInfo, mesos.TaskState_TASK_GONE), mesos.TaskStatus_REASON_AGENT_RESTARTED, "stowage standalone restarted")
+		outcome = e.agentStatus(t, lostAs(frameworkInfo, mesos.TaskState_TASK_GONE),
+			mesos.TaskStatus_REASON_AGENT_RESTARTED, "stowage standalone restarted")
 	}
 	e.unlinkVolumes(t)
 	// Two records share an ID if a task was launched again before its last record was dropped. That one has an outcome.

@@ -134,8 +134,10 @@ func (e *Engine) containerStatus(id string, pid int) *mesos.ContainerStatus {
 		protocol = mesos.NetworkInfo_IPv6
 	}
 	status := &mesos.ContainerStatus{
-		ContainerId:  &mesos.ContainerID{Value: &id},
-		NetworkInfos: []*mesos.NetworkInfo{{IpAddresses: []*mesos.NetworkInfo_IPAddress{{Protocol: &protocol, IpAddress: new(e.ip())}}}},
+		ContainerId: &mesos.ContainerID{Value: &id},
+		NetworkInfos: []*mesos.NetworkInfo{
+			{IpAddresses: []*mesos.NetworkInfo_IPAddress{{Protocol: &protocol, IpAddress: new(e.ip())}}},
+		},
 	}
 	if pid > 0 {
 		status.ExecutorPid = new(uint32(pid))
@@ -145,30 +147,61 @@ func (e *Engine) containerStatus(id string, pid int) *mesos.ContainerStatus {
 
 func (e *Engine) executorStatus(t *task, state mesos.TaskState, pid int) *mesos.TaskStatus {
 	return &mesos.TaskStatus{
-		TaskId: t.info.GetTaskId(), State: &state, Source: mesos.TaskStatus_SOURCE_EXECUTOR.Enum(), AgentId: e.agentID, ExecutorId: t.executorID(),
-		Timestamp: timestamp(), Uuid: mesos.NewUUID().GetValue(), ContainerStatus: e.containerStatus(t.containerID, pid),
+		TaskId:          t.info.GetTaskId(),
+		State:           &state,
+		Source:          mesos.TaskStatus_SOURCE_EXECUTOR.Enum(),
+		AgentId:         e.agentID,
+		ExecutorId:      t.executorID(),
+		Timestamp:       timestamp(),
+		Uuid:            mesos.NewUUID().GetValue(),
+		ContainerStatus: e.containerStatus(t.containerID, pid),
 	}
 }
 
-func (e *Engine) agentStatus(t *task, state mesos.TaskState, reason mesos.TaskStatus_Reason, message string) *mesos.TaskStatus {
+func (e *Engine) agentStatus(
+	t *task,
+	state mesos.TaskState,
+	reason mesos.TaskStatus_Reason,
+	message string,
+) *mesos.TaskStatus {
 	status := e.executorStatus(t, state, 0)
 	status.Source, status.Reason, status.Message = mesos.TaskStatus_SOURCE_AGENT.Enum(), &reason, &message
 	return status
 }
 
 // answerTask sends a status of the master's, which is neither acknowledged nor repeated.
-func (e *Engine) answerTask(f *framework, id *mesos.TaskID, agent *mesos.AgentID, state mesos.TaskState, reason mesos.TaskStatus_Reason, message string) {
+func (e *Engine) answerTask(
+	f *framework,
+	id *mesos.TaskID,
+	agent *mesos.AgentID,
+	state mesos.TaskState,
+	reason mesos.TaskStatus_Reason,
+	message string,
+) {
 	f.sendTaskStatus(masterStatus(id, agent, state, reason, message))
 }
 
-func masterStatus(id *mesos.TaskID, agent *mesos.AgentID, state mesos.TaskState, reason mesos.TaskStatus_Reason, message string) *mesos.TaskStatus {
+func masterStatus(
+	id *mesos.TaskID,
+	agent *mesos.AgentID,
+	state mesos.TaskState,
+	reason mesos.TaskStatus_Reason,
+	message string,
+) *mesos.TaskStatus {
 	return &mesos.TaskStatus{
-		TaskId: id, AgentId: agent, State: &state, Source: mesos.TaskStatus_SOURCE_MASTER.Enum(), Reason: &reason, Message: &message, Timestamp: timestamp(),
+		TaskId:    id,
+		AgentId:   agent,
+		State:     &state,
+		Source:    mesos.TaskStatus_SOURCE_MASTER.Enum(),
+		Reason:    &reason,
+		Message:   &message,
+		Timestamp: timestamp(),
 	}
 }
 
 func (f *framework) sendTaskStatus(status *mesos.TaskStatus) {
-	f.stream.send(&schedulerpb.Event{Type: schedulerpb.Event_UPDATE.Enum(), Update: &schedulerpb.Event_Update{Status: status}})
+	f.stream.send(
+		&schedulerpb.Event{Type: schedulerpb.Event_UPDATE.Enum(), Update: &schedulerpb.Event_Update{Status: status}})
 }
 
 // report takes a task to a new status, which its framework hears after all earlier ones.
@@ -245,7 +278,8 @@ func (e *Engine) dropRecord(t *task) {
 func (e *Engine) reconcileTasks(f *framework, asked []*schedulerpb.Call_Reconcile_Task) {
 	const reason = mesos.TaskStatus_REASON_RECONCILIATION
 	answer := func(t *task) {
-		status := masterStatus(t.info.GetTaskId(), e.agentID, mesos.TaskState_TASK_STAGING, reason, "Reconciliation: Latest task state")
+		status := masterStatus(t.info.GetTaskId(), e.agentID, mesos.TaskState_TASK_STAGING, reason,
+			"Reconciliation: Latest task state")
 		if n := len(t.statuses); n > 0 {
 			last := t.statuses[n-1]
 			status.State, status.Healthy, status.ContainerStatus, status.ExecutorId = last.State, last.Healthy, last.ContainerStatus, last.ExecutorId
@@ -262,9 +296,11 @@ func (e *Engine) reconcileTasks(f *framework, asked []*schedulerpb.Call_Reconcil
 		case t != nil:
 			answer(t)
 		case ask.GetAgentId().GetValue() == e.agentID.GetValue():
-			e.answerTask(f, ask.TaskId, ask.AgentId, lostAs(f.info, mesos.TaskState_TASK_GONE), reason, "Reconciliation: Task is unknown to the agent")
+			e.answerTask(f, ask.TaskId, ask.AgentId, lostAs(f.info, mesos.TaskState_TASK_GONE), reason,
+				"Reconciliation: Task is unknown to the agent")
 		default:
-			e.answerTask(f, ask.TaskId, ask.AgentId, lostAs(f.info, mesos.TaskState_TASK_UNKNOWN), reason, "Reconciliation: Task is unknown")
+			e.answerTask(f, ask.TaskId, ask.AgentId, lostAs(f.info, mesos.TaskState_TASK_UNKNOWN), reason,
+				"Reconciliation: Task is unknown")
 		}
 	}
 }
@@ -272,9 +308,19 @@ func (e *Engine) reconcileTasks(f *framework, asked []*schedulerpb.Call_Reconcil
 func (e *Engine) describeTask(t *task) *mesos.Task {
 	info := t.info
 	described := &mesos.Task{
-		Name: info.Name, TaskId: info.TaskId, FrameworkId: t.frameworkInfo.GetId(), AgentId: e.agentID, State: t.state.Enum(),
-		Resources: info.Resources, Statuses: slices.Clone(t.statuses), Labels: info.Labels, Discovery: info.Discovery,
-		Container: info.Container, User: info.GetCommand().User, HealthCheck: info.HealthCheck, KillPolicy: info.KillPolicy,
+		Name:        info.Name,
+		TaskId:      info.TaskId,
+		FrameworkId: t.frameworkInfo.GetId(),
+		AgentId:     e.agentID,
+		State:       t.state.Enum(),
+		Resources:   info.Resources,
+		Statuses:    slices.Clone(t.statuses),
+		Labels:      info.Labels,
+		Discovery:   info.Discovery,
+		Container:   info.Container,
+		User:        info.GetCommand().User,
+		HealthCheck: info.HealthCheck,
+		KillPolicy:  info.KillPolicy,
 	}
 	if n := len(t.statuses); n > 0 {
 		described.StatusUpdateState, described.StatusUpdateUuid = t.statuses[n-1].State, t.statuses[n-1].Uuid

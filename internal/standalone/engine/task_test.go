@@ -26,14 +26,25 @@ import (
 const publishOK = resourceprovider.Call_UpdatePublishResourcesStatus_OK
 
 func command(id, script string, resources ...*mesos.Resource) *mesos.TaskInfo {
-	return &mesos.TaskInfo{Name: &id, TaskId: &mesos.TaskID{Value: &id}, Command: &mesos.CommandInfo{Value: &script}, Resources: append(resources, mesos.Scalar("cpus", 1))}
+	return &mesos.TaskInfo{
+		Name:      &id,
+		TaskId:    &mesos.TaskID{Value: &id},
+		Command:   &mesos.CommandInfo{Value: &script},
+		Resources: append(resources, mesos.Scalar("cpus", 1)),
+	}
 }
 
 func (s *scheduler) launch(o *mesos.Offer, tasks ...*mesos.TaskInfo) {
 	for _, task := range tasks {
 		task.AgentId = cmp.Or(task.AgentId, o.AgentId)
 	}
-	s.accept(o, &mesos.Offer_Operation{Type: mesos.Offer_Operation_LAUNCH.Enum(), Launch: &mesos.Offer_Operation_Launch{TaskInfos: tasks}})
+	s.accept(
+		o,
+		&mesos.Offer_Operation{
+			Type:   mesos.Offer_Operation_LAUNCH.Enum(),
+			Launch: &mesos.Offer_Operation_Launch{TaskInfos: tasks},
+		},
+	)
 }
 
 // taskStatus acknowledges statuses until one comes that is more than progress towards want.
@@ -42,7 +53,16 @@ func (s *scheduler) taskStatus(want mesos.TaskState) *mesos.TaskStatus {
 	for {
 		status := s.next(schedulerpb.Event_UPDATE).GetUpdate().GetStatus()
 		if status.Uuid != nil {
-			s.call(schedulerpb.Call_ACKNOWLEDGE, &schedulerpb.Call{Acknowledge: &schedulerpb.Call_Acknowledge{AgentId: status.AgentId, TaskId: status.TaskId, Uuid: status.Uuid}})
+			s.call(
+				schedulerpb.Call_ACKNOWLEDGE,
+				&schedulerpb.Call{
+					Acknowledge: &schedulerpb.Call_Acknowledge{
+						AgentId: status.AgentId,
+						TaskId:  status.TaskId,
+						Uuid:    status.Uuid,
+					},
+				},
+			)
 		}
 		if status.GetState() == want {
 			return status
@@ -54,7 +74,10 @@ func (s *scheduler) taskStatus(want mesos.TaskState) *mesos.TaskStatus {
 
 func (s *scheduler) kill(id string, grace time.Duration) {
 	s.call(schedulerpb.Call_KILL, &schedulerpb.Call{Kill: &schedulerpb.Call_Kill{
-		TaskId: &mesos.TaskID{Value: &id}, KillPolicy: &mesos.KillPolicy{GracePeriod: &mesos.DurationInfo{Nanoseconds: new(int64(grace))}},
+		TaskId: &mesos.TaskID{
+			Value: &id,
+		},
+		KillPolicy: &mesos.KillPolicy{GracePeriod: &mesos.DurationInfo{Nanoseconds: new(int64(grace))}},
 	}})
 }
 
@@ -79,8 +102,12 @@ func (r *rig) withVolume() (p *testProvider, s *scheduler, volume *mesos.Resourc
 func TestTaskRunsOnItsVolume(t *testing.T) {
 	r := newRig(t)
 	p, s, volume, target := r.withVolume()
-	task := command("t", `echo $GREETING > data/f; test "$MESOS_SANDBOX" = "$PWD" && echo out; echo err >&2; ln -s /etc/passwd link; exit 3`, volume, ports(31000, 31000))
-	task.Command.Environment = &mesos.Environment{Variables: []*mesos.Environment_Variable{{Name: new("GREETING"), Value: new("hello")}}}
+	task := command("t",
+		`echo $GREETING > data/f; test "$MESOS_SANDBOX" = "$PWD" && echo out; echo err >&2; ln -s /etc/passwd link; exit 3`,
+		volume, ports(31000, 31000))
+	task.Command.Environment = &mesos.Environment{
+		Variables: []*mesos.Environment_Variable{{Name: new("GREETING"), Value: new("hello")}},
+	}
 	s.launch(s.offer(), task)
 	if rest := s.offer(); has(rest, volume) || has(rest, ports(31000, 31000)) || !has(rest, ports(31001, 32000)) {
 		t.Errorf("the rest is %v", rest)
@@ -88,20 +115,23 @@ func TestTaskRunsOnItsVolume(t *testing.T) {
 	if state := r.view(masterpb.Call_GET_TASKS).GetTasks.Tasks[0].GetState(); state != mesos.TaskState_TASK_STAGING {
 		t.Errorf("before its volume is published, the task is %s", state)
 	}
-	if asked, err := p.answerPublish(publishOK); err != nil || len(asked) != 1 || !proto.Equal(asked[0], volume.AllocatedTo(role)) {
+	if asked, err := p.answerPublish(publishOK); err != nil || len(asked) != 1 ||
+		!proto.Equal(asked[0], volume.AllocatedTo(role)) {
 		t.Fatal(asked, err)
 	}
 	s.taskStatus(mesos.TaskState_TASK_STARTING)
 	s.taskStatus(mesos.TaskState_TASK_RUNNING)
 	message := s.taskStatus(mesos.TaskState_TASK_FAILED).GetMessage()
 	written, _ := os.ReadFile(filepath.Join(target, "f"))
-	if got := string(written) + s.file("t", "stdout") + s.file("t", "stderr") + message; got != "hello\nout\nerr\nCommand exited with status 3" {
+	if got := string(written) + s.file("t",
+		"stdout") + s.file("t", "stderr") + message; got != "hello\nout\nerr\nCommand exited with status 3" {
 		t.Errorf("got %q", got)
 	}
 	if freed := s.offer(); !has(freed, volume, ports(31000, 31000)) {
 		t.Errorf("the task freed %v", freed)
 	}
-	if size, data, err := r.readFile(s.path("t", "stdout"), 1, new(uint64(2))); size != 4 || string(data) != "ut" || err != nil {
+	if size, data, err := r.readFile(s.path("t", "stdout"), 1, new(uint64(2))); size != 4 || string(data) != "ut" ||
+		err != nil {
 		t.Errorf("a part of stdout: %d %q %v", size, data, err)
 	}
 	for _, name := range []string{"absent", "link", "data/f", "../../../../../../../../state.db"} {
@@ -188,7 +218,12 @@ func TestStatusIsRepeatedUntilAcknowledgedEvenAcrossARestart(t *testing.T) {
 			t.Errorf("after a restart: %v", status)
 		}
 		s.none(schedulerpb.Event_UPDATE, time.Hour)
-		must(t, r.Store.Scan(taskBucket, func(key string, _ []byte) error { return fmt.Errorf("the record of %s is left", key) }))
+		must(
+			t,
+			r.Store.Scan(taskBucket, func(key string, _ []byte) error {
+				return fmt.Errorf("the record of %s is left", key)
+			}),
+		)
 		s.call(schedulerpb.Call_RECONCILE, &schedulerpb.Call{Reconcile: &schedulerpb.Call_Reconcile{
 			Tasks: []*schedulerpb.Call_Reconcile_Task{{TaskId: task.TaskId, AgentId: r.agentID}, {TaskId: task.TaskId}},
 		}})
@@ -202,14 +237,18 @@ func TestKillGivesGraceAndThenForce(t *testing.T) {
 	s := r.scheduler(frameworkInfo(role))
 	polite := `(trap 'sleep 0.1; echo bye; exit' TERM; echo up; while :; do sleep 0.05; done) & wait`
 	s.launch(s.offer(), command("polite", polite), command("deaf", `trap '' TERM; echo up; sleep 600`))
-	testenv.Eventually(t, "both tasks", func() bool { return s.file("polite", "stdout")+s.file("deaf", "stdout") == "up\nup\n" })
+	testenv.Eventually(t, "both tasks", func() bool {
+		return s.file("polite", "stdout")+s.file("deaf", "stdout") == "up\nup\n"
+	})
 	s.kill("deaf", time.Hour)
 	s.kill("polite", time.Hour)
-	if status := s.taskStatus(mesos.TaskState_TASK_KILLED); status.TaskId.GetValue() != "polite" || s.file("polite", "stdout") != "up\nbye\n" {
+	if status := s.taskStatus(mesos.TaskState_TASK_KILLED); status.TaskId.GetValue() != "polite" ||
+		s.file("polite", "stdout") != "up\nbye\n" {
 		t.Errorf("%v, with the output %q", status, s.file("polite", "stdout"))
 	}
 	s.kill("deaf", 0)
-	if message := s.taskStatus(mesos.TaskState_TASK_KILLED).GetMessage(); message != "Command terminated with signal Killed" {
+	if message := s.taskStatus(mesos.TaskState_TASK_KILLED).
+		GetMessage(); message != "Command terminated with signal Killed" {
 		t.Error(message)
 	}
 }
@@ -220,7 +259,9 @@ func TestTasksEndWithTheirFramework(t *testing.T) {
 	s.launch(s.offer(), command("t", "sleep 600"))
 	s.taskStatus(mesos.TaskState_TASK_RUNNING)
 	s.stream.Close()
-	testenv.Eventually(t, "the task's end", func() bool { return len(r.view(masterpb.Call_GET_TASKS).GetTasks.CompletedTasks) == 1 })
+	testenv.Eventually(t, "the task's end", func() bool {
+		return len(r.view(masterpb.Call_GET_TASKS).GetTasks.CompletedTasks) == 1
+	})
 	if o := r.scheduler(frameworkInfo(role)).offer(); !has(o, mesos.Scalar("cpus", 4)) {
 		t.Errorf("the offer is %v", o)
 	}
@@ -234,9 +275,17 @@ func TestHealthChecks(t *testing.T) {
 			s, port := r.scheduler(frameworkInfo(role)), new(uint32(server.Listener.Addr().(*net.TCPAddr).Port))
 			task := command("t", "sleep 600")
 			task.HealthCheck = &mesos.HealthCheck{
-				Type: &kind, DelaySeconds: new(0.0), IntervalSeconds: new(0.01), ConsecutiveFailures: new(uint32(2)),
-				Command: &mesos.CommandInfo{Shell: new(false), Value: new("test"), Arguments: []string{"test", "!", "-e", "sick"}},
-				Http:    &mesos.HealthCheck_HTTPCheckInfo{Port: port}, Tcp: &mesos.HealthCheck_TCPCheckInfo{Port: port},
+				Type:                &kind,
+				DelaySeconds:        new(0.0),
+				IntervalSeconds:     new(0.01),
+				ConsecutiveFailures: new(uint32(2)),
+				Command: &mesos.CommandInfo{
+					Shell:     new(false),
+					Value:     new("test"),
+					Arguments: []string{"test", "!", "-e", "sick"},
+				},
+				Http: &mesos.HealthCheck_HTTPCheckInfo{Port: port},
+				Tcp:  &mesos.HealthCheck_TCPCheckInfo{Port: port},
 			}
 			s.launch(s.offer(), task)
 			health := func(state mesos.TaskState) string {
@@ -248,7 +297,8 @@ func TestHealthChecks(t *testing.T) {
 			got := health(mesos.TaskState_TASK_RUNNING) + health(mesos.TaskState_TASK_RUNNING)
 			server.Close()
 			must(t, os.WriteFile(r.agentDir()+s.path("t", "sick"), nil, 0o644))
-			got += health(mesos.TaskState_TASK_RUNNING) + health(mesos.TaskState_TASK_RUNNING) + health(mesos.TaskState_TASK_KILLED)
+			got += health(
+				mesos.TaskState_TASK_RUNNING) + health(mesos.TaskState_TASK_RUNNING) + health(mesos.TaskState_TASK_KILLED)
 			if got != "unknown true false false false " {
 				t.Errorf("the task's health went: %s", got)
 			}
@@ -292,16 +342,22 @@ func TestOldSandboxesGoAndTheirVolumesStay(t *testing.T) {
 func TestStandaloneContainer(t *testing.T) {
 	r, id := newRig(t), &mesos.ContainerID{Value: new("plugin")}
 	launch := func(want int) {
-		_, status, err := r.AgentCall(t.Context(), &agentpb.Call{Type: agentpb.Call_LAUNCH_CONTAINER.Enum(), LaunchContainer: &agentpb.Call_LaunchContainer{
-			ContainerId: id, Command: &mesos.CommandInfo{Value: new("exec sleep 600")}, Resources: list(mesos.Scalar("cpus", 0.1)),
-		}})
+		_, status, err := r.AgentCall(
+			t.Context(),
+			&agentpb.Call{Type: agentpb.Call_LAUNCH_CONTAINER.Enum(), LaunchContainer: &agentpb.Call_LaunchContainer{
+				ContainerId: id,
+				Command:     &mesos.CommandInfo{Value: new("exec sleep 600")},
+				Resources:   list(mesos.Scalar("cpus", 0.1)),
+			}},
+		)
 		if status != want || err != nil {
 			t.Fatal(status, err)
 		}
 	}
 	launch(http.StatusOK)
 	launch(http.StatusAccepted)
-	if shown := r.describeContainers(true); len(shown) != 1 || shown[0].ContainerStatus.GetExecutorPid() == 0 || len(r.describeContainers(false)) != 0 {
+	if shown := r.describeContainers(true); len(shown) != 1 || shown[0].ContainerStatus.GetExecutorPid() == 0 ||
+		len(r.describeContainers(false)) != 0 {
 		t.Errorf("the containers are %v", shown)
 	}
 	wantStatus(t, r.removeContainer(id), http.StatusInternalServerError)

@@ -38,14 +38,16 @@ func attachBeforeLabel(device *os.File, name string) (*Loop, error) {
 // OpenFence opens the device with a kernel name if it is a claim's fence, and otherwise returns nil.
 func OpenFence(name, token string) (*Loop, error) {
 	index, err := strconv.Atoi(strings.TrimPrefix(name, "loop"))
-	if limit := Attribute("/sys/block/"+name, "loop/sizelimit"); err != nil || index < firstLoop || limit == "" || limit == "0" {
+	if limit := Attribute("/sys/block/"+name, "loop/sizelimit"); err != nil || index < firstLoop || limit == "" ||
+		limit == "0" {
 		return nil, nil //nolint:nilerr // Such a name is no fence's.
 	}
 	// Open it read-only, since udev probes a device whenever a writer closes it.
 	f, err := os.Open(Node(name))
 	if err == nil {
 		var info *unix.LoopInfo64
-		if info, err = unix.IoctlLoopGetStatus64(int(f.Fd())); err == nil && unix.ByteSliceToString(info.File_name[:]) == fencePrefix+token {
+		if info, err = unix.IoctlLoopGetStatus64(int(f.Fd())); err == nil &&
+			unix.ByteSliceToString(info.File_name[:]) == fencePrefix+token {
 			return &Loop{f, index}, nil
 		}
 		f.Close()

@@ -121,7 +121,8 @@ func FindLoop(image string) (*Loop, error) {
 		loop, err := openLoop(index)
 		if err == nil {
 			var info *unix.LoopInfo64
-			if info, err = unix.IoctlLoopGetStatus64(int(loop.Fd())); err == nil && info.Device == want.Dev && info.Inode == want.Ino {
+			if info, err = unix.IoctlLoopGetStatus64(int(loop.Fd())); err == nil && info.Device == want.Dev &&
+				info.Inode == want.Ino {
 				return loop, nil
 			}
 			loop.Close()

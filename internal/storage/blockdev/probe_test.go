@@ -41,7 +41,8 @@ func TestFirstLabelFormatStaysReadable(t *testing.T) {
 }
 
 func TestSignatureOfBlkidsOutput(t *testing.T) {
-	got := parseSignature("ID_FS_LABEL=my_data\nID_FS_LABEL_ENC=my\\x20data\nID_FS_UUID=u\nID_FS_TYPE=xfs\nID_FS_USAGE=filesystem\nID_PART_TABLE_TYPE=dos\n")
+	got := parseSignature(
+		"ID_FS_LABEL=my_data\nID_FS_LABEL_ENC=my\\x20data\nID_FS_UUID=u\nID_FS_TYPE=xfs\nID_FS_USAGE=filesystem\nID_PART_TABLE_TYPE=dos\n")
 	if want := (Signature{Type: "xfs", Usage: "filesystem", UUID: "u", Label: "my data", PartitionTable: "dos"}); got != want {
 		t.Errorf("got %+v", got)
 	}

@@ -135,7 +135,12 @@ func parse(data []byte, token string) (Claim, error) {
 		return c, errors.New("damaged: a field is missing or wrong")
 	}
 	switch c.State {
-	case deviceapi.Labelling, deviceapi.Formatting, deviceapi.Formatted, deviceapi.Adopting, deviceapi.Ready, deviceapi.Releasing:
+	case deviceapi.Labelling,
+		deviceapi.Formatting,
+		deviceapi.Formatted,
+		deviceapi.Adopting,
+		deviceapi.Ready,
+		deviceapi.Releasing:
 		return c, nil
 	}
 	return c, fmt.Errorf("damaged: unknown state %q", c.State)

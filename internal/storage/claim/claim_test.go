@@ -22,7 +22,8 @@ var firstFormat string
 
 func stored(t *testing.T, text string) Dir {
 	dir := t.TempDir()
-	if err := errors.Join(os.MkdirAll(filepath.Join(dir, token, "volumes"), 0o700), os.WriteFile(filepath.Join(dir, token, recordFile), []byte(text), 0o600)); err != nil {
+	if err := errors.Join(os.MkdirAll(filepath.Join(dir, token, "volumes"), 0o700),
+		os.WriteFile(filepath.Join(dir, token, recordFile), []byte(text), 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	return Dir(dir)
@@ -30,7 +31,19 @@ func stored(t *testing.T, text string) Dir {
 
 func TestFirstFormatStaysReadable(t *testing.T) {
 	c, err := stored(t, firstFormat).Get(token)
-	want := Claim{Format: 1, Token: token, DeviceID: "naa.5", Bytes: 4096, Group: "bulk", Use: drivegroup.Pool, State: deviceapi.Ready, By: "/dev/sdb", Capacity: 1024, Name: "sdb", dir: c.dir}
+	want := Claim{
+		Format:   1,
+		Token:    token,
+		DeviceID: "naa.5",
+		Bytes:    4096,
+		Group:    "bulk",
+		Use:      drivegroup.Pool,
+		State:    deviceapi.Ready,
+		By:       "/dev/sdb",
+		Capacity: 1024,
+		Name:     "sdb",
+		dir:      c.dir,
+	}
 	if err != nil || c != want {
 		t.Errorf("got %+v (%v)", c, err)
 	}
@@ -68,7 +81,9 @@ func TestAVolumeAndAReleaseNeverBothWin(t *testing.T) {
 		race.Go(func() { released = serves.BeginRelease(false) })
 		race.Wait()
 		_, refused := errors.AsType[*InUseError](released)
-		if volumeWon, releaseWon := added == nil && refused, released == nil && errors.Is(added, ErrGone); volumeWon == releaseWon {
+		if volumeWon, releaseWon := added == nil &&
+			refused, released == nil &&
+			errors.Is(added, ErrGone); volumeWon == releaseWon {
 			t.Fatalf("the volume got %v, and the release %v", added, released)
 		}
 	}

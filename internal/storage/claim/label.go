@@ -55,7 +55,8 @@ func ReadLabel(device *os.File) (Label, error) {
 	}
 	description, volume, _ := bytes.Cut(note, []byte("\n"))
 	label := Label{Token: token, Volume: volume}
-	if err := json.Unmarshal(description, &label); err != nil || label.Use != drivegroup.Raw && label.Use != drivegroup.Pool {
+	if err := json.Unmarshal(description, &label); err != nil ||
+		label.Use != drivegroup.Raw && label.Use != drivegroup.Pool {
 		return Label{}, fmt.Errorf("the label of %s is from a newer Stowage", device.Name())
 	}
 	return label, nil

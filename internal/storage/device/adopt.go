@@ -43,8 +43,10 @@ func (m *Manager) Adopt(ctx context.Context, request deviceapi.Adoption) (device
 	}
 	_, _, _ = m.resolve(d.Name) // So that the next listing shows it.
 	volumes, err := c.Volumes()
-	return deviceapi.Outcome{Message: fmt.Sprintf("%s (%s) adopted as a %s device of drive group %s, for provider %s; volumes on it: %d",
-		d.Path, d.ID, c.Use, c.Group, c.Provider(), len(volumes))}, err
+	return deviceapi.Outcome{
+		Message: fmt.Sprintf("%s (%s) adopted as a %s device of drive group %s, for provider %s; volumes on it: %d",
+			d.Path, d.ID, c.Use, c.Group, c.Provider(), len(volumes)),
+	}, err
 }
 
 // barsAdoption says why a device cannot be adopted, whatever its label says.
@@ -170,7 +172,13 @@ func (m *Manager) readLabelToAdopt(d *found) (foundLabel, error) {
 }
 
 // claimFromLabel makes the claim, from the request, else from this host's earlier claim, else from the label.
-func (m *Manager) claimFromLabel(d *found, label claim.Label, held []claim.Claim, providers []Provider, request deviceapi.Adoption) (claim.Claim, error) {
+func (m *Manager) claimFromLabel(
+	d *found,
+	label claim.Label,
+	held []claim.Claim,
+	providers []Provider,
+	request deviceapi.Adoption,
+) (claim.Claim, error) {
 	var earlier claim.Claim
 	if i := slices.IndexFunc(held, func(c claim.Claim) bool { return c.Token == label.Token }); i >= 0 {
 		earlier = held[i]
@@ -198,7 +206,8 @@ func (m *Manager) providerToAdopt(label claim.Label, providers []Provider, wante
 	if dirs, _ := filepath.Glob(filepath.Join(string(ClaimsDir(m.config.Dir, "*")), label.Token)); len(dirs) > 0 {
 		key := filepath.Base(filepath.Dir(dirs[0]))
 		if named, _ := chooseProvider(providers, wanted); wanted != "" && named.Key != key {
-			return "", fmt.Errorf("this host has claimed it for the provider %s: stowage device release --force comes first", key)
+			return "", fmt.Errorf(
+				"this host has claimed it for the provider %s: stowage device release --force comes first", key)
 		}
 		return key, nil
 	}
@@ -223,7 +232,8 @@ func (m *Manager) checkGroup(c claim.Claim, now settings, held []claim.Claim) er
 		return errors.New("its name " + drivegroup.NameRule)
 	}
 	i := now.groupIndex(c.Group)
-	if i >= 0 && now.Groups[i].Spec.Use != c.Use || slices.ContainsFunc(held, func(h claim.Claim) bool { return h.Group == c.Group && h.Use != c.Use }) {
+	if i >= 0 && now.Groups[i].Spec.Use != c.Use ||
+		slices.ContainsFunc(held, func(h claim.Claim) bool { return h.Group == c.Group && h.Use != c.Use }) {
 		return fmt.Errorf("on this host it does not have use: %s", c.Use)
 	}
 	if c.Use == drivegroup.Pool {
@@ -244,7 +254,8 @@ func (m *Manager) checkRivals(c claim.Claim, label claim.Label, held []claim.Cla
 		case same && other.DeviceID != c.DeviceID && !errors.Is(absence, blockdev.ErrMissing):
 			return fmt.Errorf("it is a copy of %s, which this host has", other.DeviceID)
 		case !same && other.DeviceID == c.DeviceID:
-			return fmt.Errorf("drive group %s has claimed another disk with its ID: stowage device release comes first", other.Group)
+			return fmt.Errorf("drive group %s has claimed another disk with its ID: stowage device release comes first",
+				other.Group)
 		case !same && c.Use == drivegroup.Raw && other.Use == drivegroup.Raw && other.RawVolumeID() == c.RawVolumeID():
 			return fmt.Errorf("its volume has the ID %s, and so has the one on %s", c.RawVolumeID(), other.DeviceID)
 		}

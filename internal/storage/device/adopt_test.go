@@ -29,7 +29,11 @@ func (r *rig) claimWithAVolume(rest string) claim.Claim {
 	r.apply("bulk", rest+", provider: two")
 	c := r.held()[0]
 	if c.Use == drivegroup.Pool {
-		must(r.t, errors.Join(c.AddVolume("vol-1"), os.WriteFile(filepath.Join(c.ImageDir(), imageName), make([]byte, 4*mib), 0o600)))
+		must(
+			r.t,
+			errors.Join(c.AddVolume("vol-1"),
+				os.WriteFile(filepath.Join(c.ImageDir(), imageName), make([]byte, 4*mib), 0o600)),
+		)
 	} else {
 		must(r.t, errors.Join(c.AddVolume(c.RawVolumeID()), c.Describe(r.t.Context(), []byte("record"))))
 		looptest.Patch(r.t, r.slots[0].Path, 8*mib, []byte("data"))
@@ -48,11 +52,15 @@ func (r *rig) wantTheSame(old claim.Claim) claim.Claim {
 	c, want := held[0], old.RawVolumeID()
 	if c.Use == drivegroup.Pool {
 		want = "vol-1"
-		if _, err := os.Stat(filepath.Join(c.ImageDir(), imageName)); err != nil || c.Capacity != old.Capacity || !slices.Contains(*r.host.profiles.Load(), c.Group) {
-			r.t.Errorf("the image: %v; the capacity went from %d to %d; profiles: %v", err, old.Capacity, c.Capacity, *r.host.profiles.Load())
+		if _, err := os.Stat(filepath.Join(c.ImageDir(), imageName)); err != nil || c.Capacity != old.Capacity ||
+			!slices.Contains(*r.host.profiles.Load(), c.Group) {
+			r.t.Errorf("the image: %v; the capacity went from %d to %d; profiles: %v",
+				err, old.Capacity, c.Capacity, *r.host.profiles.Load())
 		}
 	}
-	if volumes, err := c.Volumes(); err != nil || !slices.Equal(volumes, []string{want}) || c.Token != old.Token || c.Use != old.Use || c.State != deviceapi.Ready {
+	if volumes, err := c.Volumes(); err != nil || !slices.Equal(volumes, []string{want}) || c.Token != old.Token ||
+		c.Use != old.Use ||
+		c.State != deviceapi.Ready {
 		r.t.Errorf("%+v, with %v (%v), is not %+v", c, volumes, err, old)
 	}
 	return c

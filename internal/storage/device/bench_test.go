@@ -30,7 +30,12 @@ func BenchmarkScan(b *testing.B) {
 		slots = append(slots, looptest.NewSlot(b).Attach(file))
 		paths = append(paths, slots[i].Path)
 	}
-	s := scanner{system: system{scope: regexp.MustCompile(looptest.Scope(slots...))}, probe: probeDevice, patience: time.Minute, late: func() {}}
+	s := scanner{
+		system:   system{scope: regexp.MustCompile(looptest.Scope(slots...))},
+		probe:    probeDevice,
+		patience: time.Minute,
+		late:     func() {},
+	}
 	var ours, theirs time.Duration
 	for b.Loop() {
 		began := time.Now()

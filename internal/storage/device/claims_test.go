@@ -59,7 +59,8 @@ func TestGroupsLabelsAndLimitsAreDurable(t *testing.T) {
 	if d := r.at(1); d.ClaimedBy != "two" || d.Claim.Provider != "t.two" || !r.at(2).Available {
 		t.Fatalf("claims: %+v", r.held())
 	}
-	if got := r.apply("rest", allPool+", placement: {label: 'rack:a'}"); got.Action != deviceapi.Created || r.at(2).ClaimedBy != "rest" {
+	if got := r.apply("rest", allPool+", placement: {label: 'rack:a'}"); got.Action != deviceapi.Created ||
+		r.at(2).ClaimedBy != "rest" {
 		t.Fatalf("%+v", got)
 	}
 	_, err = r.tryApply(groupText("rest", allRaw))
@@ -178,21 +179,24 @@ func TestClaimResumesFromEveryState(t *testing.T) {
 			r := newRig(t, 1)
 			r.plug(0, "a")
 			left := ClaimsDir(r.state, "t.one").New()
-			left.DeviceID, left.Name, left.Bytes, left.Use, left.State = r.at(0).ID, r.slots[0].Name, diskBytes, drivegroup.Pool, c.state
+			left.DeviceID, left.Name, left.Bytes, left.Use, left.State = r.at(
+				0).ID, r.slots[0].Name, diskBytes, drivegroup.Pool, c.state
 			device, err := left.Open(t.Context(), blockdev.Exclusive)
 			must(t, err)
 			if c.label {
 				must(t, blockdev.WriteLabel(device, left.Token))
 			}
 			if c.filesystem {
-				must(t, blockdev.FormatDevice(t.Context(), device, blockdev.Filesystem{Type: blockdev.Ext4, UUID: left.Token}))
+				must(t,
+					blockdev.FormatDevice(t.Context(), device, blockdev.Filesystem{Type: blockdev.Ext4, UUID: left.Token}))
 			}
 			must(t, errors.Join(device.Close(), left.Save()))
 			if c.mustNotFormat {
 				wrap(t, "mkfs.ext4", "exit 1")
 			}
 			r.refresh()
-			if d := r.at(0); d.Claim.State != deviceapi.Ready || d.Mountpoint != r.worker(left).mountPath() || r.held()[0].Capacity < 4*mib {
+			if d := r.at(0); d.Claim.State != deviceapi.Ready || d.Mountpoint != r.worker(left).mountPath() ||
+				r.held()[0].Capacity < 4*mib {
 				t.Fatalf("%+v, %+v", d, d.Claim)
 			}
 			// So does a release that was killed once it had begun.
@@ -225,7 +229,9 @@ func TestTenantsDevicesAreNeverAvailable(t *testing.T) {
 	r.slots[0].Attach(file, "--partscan")
 	r.apply("bulk", allRaw)
 	must(t, r.held()[0].AddVolume("v"))
-	looptest.Run(t, "sh", "-c", `printf 'label: gpt\n,32M\n' | sfdisk -q --no-reread --no-tell-kernel "$0" && partx --update "$0"`, r.slots[0].Path)
+	looptest.Run(t, "sh", "-c",
+		`printf 'label: gpt\n,32M\n' | sfdisk -q --no-reread --no-tell-kernel "$0" && partx --update "$0"`,
+		r.slots[0].Path)
 	r.slots[1].Attach(r.slots[0].Path, "--offset", "2M", "--sizelimit", "20M")
 	image := r.plug(2, "vol-1"+claim.ImageSuffix)
 	defer unchanged(t, file, image)()
@@ -428,6 +434,7 @@ func TestStormOfEventsCostsLittleAndChangesNothing(t *testing.T) {
 		return err == nil && len(devices) == 3
 	})
 	if int(noisy.Load()) > events/10 || quiet.Load() > 0 || r.host.reconciles.Load() != reconciles {
-		t.Errorf("%d events led to %d and %d probes, and %d reconciliations", events, noisy.Load(), quiet.Load(), r.host.reconciles.Load()-reconciles)
+		t.Errorf("%d events led to %d and %d probes, and %d reconciliations",
+			events, noisy.Load(), quiet.Load(), r.host.reconciles.Load()-reconciles)
 	}
 }

@@ -62,7 +62,13 @@ func (m *Manager) Devices(ctx context.Context) ([]deviceapi.Device, error) {
 
 func (m *Manager) describeClaim(d *deviceapi.Device, c claim.Claim) {
 	volumes, _ := c.Volumes()
-	d.Claim = &deviceapi.Claim{Provider: c.Provider(), Use: c.Use, State: c.State, Volumes: len(volumes), Problem: m.trouble(c.DeviceID)}
+	d.Claim = &deviceapi.Claim{
+		Provider: c.Provider(),
+		Use:      c.Use,
+		State:    c.State,
+		Volumes:  len(volumes),
+		Problem:  m.trouble(c.DeviceID),
+	}
 	if d.Claim.Problem != "" && !d.Missing {
 		// A device with the claim's identity is present but cannot serve. It counts as missing unless the claim has
 		// accepted it.
@@ -100,7 +106,9 @@ func (m *Manager) resolve(name string) (*found, survey, error) {
 	if err != nil {
 		return nil, s, err
 	}
-	matches := slices.DeleteFunc(slices.Clone(s.devices), func(d *found) bool { return !m.scanner.inScope(d.Name) || !d.Facts().Named(name) })
+	matches := slices.DeleteFunc(slices.Clone(s.devices), func(d *found) bool {
+		return !m.scanner.inScope(d.Name) || !d.Facts().Named(name)
+	})
 	_, claimed := s.claims[name]
 	switch {
 	case len(matches) == 1:
@@ -135,7 +143,10 @@ func (m *Manager) Release(ctx context.Context, target deviceapi.Target) (devicea
 			return err
 		}
 		// Note the release, or the group that claimed the device would claim it again within a second.
-		if err := m.change(func(s *settings) error { s.Released = append(without(s.Released, id), id); return nil }); err != nil {
+		if err := m.change(func(s *settings) error {
+			s.Released = append(without(s.Released, id), id)
+			return nil
+		}); err != nil {
 			return err
 		}
 		return m.settle(c, s.relations)
@@ -144,7 +155,9 @@ func (m *Manager) Release(ctx context.Context, target deviceapi.Target) (devicea
 		return deviceapi.Outcome{}, err
 	}
 	if c.Abandoned {
-		return deviceapi.Outcome{Message: id + " released; nothing was written to it, so stowage device adopt takes it in again, and only stowage device zap makes it available"}, nil
+		return deviceapi.Outcome{
+			Message: id + " released; nothing was written to it, so stowage device adopt takes it in again, and only stowage device zap makes it available",
+		}, nil
 	}
 	if _, _, err := m.resolve(id); err != nil {
 		m.config.Log.WithError(err).Debug("The released device is gone")
@@ -163,7 +176,8 @@ func (m *Manager) beginRelease(c *claim.Claim, r relations, force bool) error {
 	_, absence := whereabouts(*c, r)
 	orphaned := !slices.ContainsFunc(m.config.Host.Providers(), func(p Provider) bool { return p.Key == c.Provider() })
 	failing := absence != nil || orphaned || m.trouble(c.DeviceID) != "" || isUnlabelled(*c, r)
-	c.Abandoned = c.Abandoned || absence != nil || force && failing || c.State == deviceapi.Adopting || c.Use == drivegroup.Pool && !poolIsBare(*c)
+	c.Abandoned = c.Abandoned || absence != nil || force && failing || c.State == deviceapi.Adopting ||
+		c.Use == drivegroup.Pool && !poolIsBare(*c)
 	err := c.BeginRelease(force && failing)
 	if inUse, ok := errors.AsType[*claim.InUseError](err); ok {
 		advice := "remove its volumes first, with stowage volume rm --purge; those in the trash count too (stowage volume ls --trash)"
@@ -242,7 +256,8 @@ func (m *Manager) zap(d *found) error {
 	}
 	defer device.Close()
 	// A group may have taken it since the scan.
-	if held, err := m.claims(); err != nil || slices.ContainsFunc(held, func(c claim.Claim) bool { return c.DeviceID == d.ID }) {
+	if held, err := m.claims(); err != nil ||
+		slices.ContainsFunc(held, func(c claim.Claim) bool { return c.DeviceID == d.ID }) {
 		return cmp.Or(err, conflict("%s is not zapped: it has just been claimed", d.Path))
 	}
 	m.config.Log.WithField("device", d.ID).Warnf("Zapping %s", d.Path)

@@ -15,9 +15,11 @@ import (
 const kernelEvents, udevEvents = 1, 2
 
 func listenForEvents() (*os.File, error) {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_KOBJECT_UEVENT)
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK,
+		unix.NETLINK_KOBJECT_UEVENT)
 	if err == nil {
-		if err = unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: kernelEvents | udevEvents}); err == nil {
+		if err = unix.Bind(fd,
+			&unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: kernelEvents | udevEvents}); err == nil {
 			return os.NewFile(uintptr(fd), "kernel events"), nil
 		}
 		unix.Close(fd)

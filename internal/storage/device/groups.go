@@ -199,10 +199,14 @@ func (m *Manager) ChangeLabels(request deviceapi.LabelChange) ([]string, error) 
 	err := m.change(func(s *settings) error {
 		for _, label := range request.Add {
 			if !goodLabel.MatchString(label) {
-				return node.Refusal(http.StatusBadRequest, "label %.140q must be 1 to 128 letters, digits and _ . : / = -, and start with a letter, a digit or _", label)
+				return node.Refusal(http.StatusBadRequest,
+					"label %.140q must be 1 to 128 letters, digits and _ . : / = -, and start with a letter, a digit or _",
+					label)
 			}
 		}
-		labels := slices.DeleteFunc(append(s.Labels, request.Add...), func(label string) bool { return slices.Contains(request.Remove, label) })
+		labels := slices.DeleteFunc(append(s.Labels, request.Add...), func(label string) bool {
+			return slices.Contains(request.Remove, label)
+		})
 		slices.Sort(labels)
 		s.Labels = slices.Compact(labels)
 		return nil

@@ -107,7 +107,11 @@ func (r *rig) restart() {
 	log.SetOutput(io.Discard)
 	ctx, cancel := context.WithCancel(context.Background())
 	m := New(ctx, Config{
-		Dir: r.state, MountDir: r.state + ".mounts", Scope: regexp.MustCompile(looptest.Scope(r.slots...)), Host: &r.host, Log: log,
+		Dir:       r.state,
+		MountDir:  r.state + ".mounts",
+		Scope:     regexp.MustCompile(looptest.Scope(r.slots...)),
+		Host:      &r.host,
+		Log:       log,
 		OpenStore: func() (*checkpoint.Store, error) { return checkpoint.Open(r.state + "/state.db") },
 	})
 	m.scanner.patience = time.Minute

@@ -140,7 +140,8 @@ func (d *found) readDisk(record udevRecord) {
 	}
 	hardware := blockdev.ReadHardware(described)
 	// sysfs cuts a SATA disk's model short.
-	d.Vendor, d.Model, d.Serial = cmp.Or(hardware.Vendor, record.vendor), hardware.Model, cmp.Or(hardware.Serial, record.serial)
+	d.Vendor, d.Model, d.Serial = cmp.Or(hardware.Vendor,
+		record.vendor), hardware.Model, cmp.Or(hardware.Serial, record.serial)
 	if strings.HasPrefix(record.model, d.Model) {
 		d.Model = record.model
 	}

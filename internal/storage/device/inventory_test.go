@@ -123,16 +123,34 @@ func TestEveryFactOfADisk(t *testing.T) {
 	root := plant(t, "sata")
 	devices := verdicts(t, modelScanner(root))
 	want := deviceapi.Device{
-		Name: "sdb", Path: "/dev/sdb", ID: "naa.5000c500a0000002", Type: "disk", Size: 4000787030016, Rotational: true, RPM: 7200,
-		DevLinks: "/dev/disk/by-id/wwn-0x5000c500a0000002 /dev/disk/by-path/pci-0000:00:17.0-ata-2",
-		Vendor:   "ATA", Model: "Heavy HD4000-2AB107", Serial: "ZC100002", WWN: "0x5000c500a0000002", WWNVendorExtension: "0x5000c500a0000002",
-		Transport: "sata", Health: "running", Empty: true, Available: true,
-		Partitions: []deviceapi.Partition{}, RejectedReasons: []string{}, Refreshed: devices["sdb"].Refreshed,
+		Name:               "sdb",
+		Path:               "/dev/sdb",
+		ID:                 "naa.5000c500a0000002",
+		Type:               "disk",
+		Size:               4000787030016,
+		Rotational:         true,
+		RPM:                7200,
+		DevLinks:           "/dev/disk/by-id/wwn-0x5000c500a0000002 /dev/disk/by-path/pci-0000:00:17.0-ata-2",
+		Vendor:             "ATA",
+		Model:              "Heavy HD4000-2AB107",
+		Serial:             "ZC100002",
+		WWN:                "0x5000c500a0000002",
+		WWNVendorExtension: "0x5000c500a0000002",
+		Transport:          "sata",
+		Health:             "running",
+		Empty:              true,
+		Available:          true,
+		Partitions:         []deviceapi.Partition{},
+		RejectedReasons:    []string{},
+		Refreshed:          devices["sdb"].Refreshed,
 	}
 	if diff := cmp.Diff(want, devices["sdb"]); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
-	partitions := []deviceapi.Partition{{Name: "sda1", Size: 460800000000, Label: "root", Filesystem: "btrfs"}, {Name: "sda2", Size: 16 << 30, Filesystem: "swap"}}
+	partitions := []deviceapi.Partition{
+		{Name: "sda1", Size: 460800000000, Label: "root", Filesystem: "btrfs"},
+		{Name: "sda2", Size: 16 << 30, Filesystem: "swap"},
+	}
 	if diff := cmp.Diff(partitions, devices["sda"].Partitions); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
@@ -156,7 +174,12 @@ func TestOnlyIdleUnclaimedDevicesInScopeAreRead(t *testing.T) {
 	for d := range depths {
 		got[d] = true
 	}
-	want := map[string]bool{fmt.Sprint("sdc:", unopened): true, fmt.Sprint("sde:", thorough): true, fmt.Sprint("sdg:", labelOnly): true, fmt.Sprint("dm-1:", unopened): true}
+	want := map[string]bool{
+		fmt.Sprint("sdc:", unopened):  true,
+		fmt.Sprint("sde:", thorough):  true,
+		fmt.Sprint("sdg:", labelOnly): true,
+		fmt.Sprint("dm-1:", unopened): true,
+	}
 	if diff := cmp.Diff(want, got); diff != "" || devices["dm-1"].RejectedReasons[0] != "Part of the claimed device sdg" {
 		t.Errorf("%s\n%v", diff, devices["dm-1"].RejectedReasons)
 	}
@@ -221,7 +244,8 @@ func TestLights(t *testing.T) {
 		}
 	}
 	try(deviceapi.Ident, true, "ident light of /dev/sdk is on")
-	if got := verdicts(t, s); got["sdk"].Ident != on || got["sdk"].Fault != off || got["sdl"].Ident != off || got["sdl"].Fault != on {
+	if got := verdicts(t, s); got["sdk"].Ident != on || got["sdk"].Fault != off || got["sdl"].Ident != off ||
+		got["sdl"].Fault != on {
 		t.Errorf("lights: %+v", got)
 	}
 	try(deviceapi.Ident, false, "ident light of /dev/sdk is off")
@@ -235,7 +259,8 @@ func TestLights(t *testing.T) {
 	try(deviceapi.Ident, true, "has no light")
 	tool("ledctl", "")
 	try(deviceapi.Ident, true, "no state could be read back")
-	tool("lsmcli", `printf 'Path | /dev/sdk\nLED Status | IDENT_OFF,FAULT_ON\nPath | /dev/sdl\nLED Status | IDENT_ON,FAULT_OFF\n'`)
+	tool("lsmcli",
+		`printf 'Path | /dev/sdk\nLED Status | IDENT_OFF,FAULT_ON\nPath | /dev/sdl\nLED Status | IDENT_ON,FAULT_OFF\n'`)
 	try(deviceapi.Fault, true, "fault light of /dev/sdk is on")
 	try(deviceapi.Ident, true, "is still off")
 	tool("ledctl", "echo 'slot: 1 led state: LOCATE device: /dev/sdk'")
@@ -265,13 +290,16 @@ func FuzzSystemOutput(f *testing.F) {
 	f.Add("led state: LOCATE /dev/sda IDENT_ON")
 	f.Fuzz(func(t *testing.T, noise string) {
 		// Whatever comes first, the answer that follows it is read.
-		if r := parseUdev(noise + "\nS:disk/by-id/last\nE:ID_WWN=0x5\n"); r.wwn != "0x5" || !slices.Contains(r.links, "/dev/disk/by-id/last") {
+		if r := parseUdev(noise + "\nS:disk/by-id/last\nE:ID_WWN=0x5\n"); r.wwn != "0x5" ||
+			!slices.Contains(r.links, "/dev/disk/by-id/last") {
 			t.Errorf("udev's record is %+v", r)
 		}
 		if name := parseEvent([]byte(noise + "\x00SUBSYSTEM=block\x00DEVPATH=/block/sdb/sdb1\x00DEVTYPE=partition")); name != "sdb" {
 			t.Errorf("the event is for %q", name)
 		}
-		if state := parseLsmcli(noise+"\nPath | /dev/sdb\nLED Status | IDENT_ON", "/dev/sdb", deviceapi.Ident); state != on && !strings.Contains(noise, "/dev/sdb") {
+		if state := parseLsmcli(noise+"\nPath | /dev/sdb\nLED Status | IDENT_ON", "/dev/sdb",
+			deviceapi.Ident); state != on &&
+			!strings.Contains(noise, "/dev/sdb") {
 			t.Errorf("lsmcli's light is %q", state)
 		}
 		if state := parseLedctl("led state: LOCATE\n"+noise, "locate"); state != on {

@@ -23,7 +23,9 @@ func (w *worker) clearLeftovers(d *found) error {
 	if w.claim.Use == drivegroup.Raw {
 		ourName = w.claim.RawVolumeID()
 	}
-	leftovers := slices.DeleteFunc(mounts, func(at string) bool { return !slices.Contains(strings.Split(at, "/"), ourName) })
+	leftovers := slices.DeleteFunc(mounts, func(at string) bool {
+		return !slices.Contains(strings.Split(at, "/"), ourName)
+	})
 	fenced := slices.ContainsFunc(d.holders, func(name string) bool { return blockdev.IsFence(name, w.claim.Token) })
 	switch {
 	case len(leftovers) == 0 && !fenced && len(d.uses) > 0:

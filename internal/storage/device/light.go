@@ -55,7 +55,8 @@ func enclosureLight(slot, light string) string {
 // Light switches a light of a device's slot, and reports what it reads back.
 func (m *Manager) Light(ctx context.Context, request deviceapi.Light) (deviceapi.Outcome, error) {
 	if enclosureFiles[request.Light] == "" {
-		return deviceapi.Outcome{}, node.Refusal(http.StatusBadRequest, "%.20q is no light: use ident or fault", request.Light)
+		return deviceapi.Outcome{}, node.Refusal(http.StatusBadRequest, "%.20q is no light: use ident or fault",
+			request.Light)
 	}
 	d, s, err := m.resolve(request.Device)
 	if err != nil {
@@ -155,7 +156,8 @@ func switchWithLedctl(ctx context.Context, d *found, request deviceapi.Light) (s
 		return "", err
 	}
 	for _, controller := range []string{"VMD", "NPEM", "SCSI"} {
-		if out, err := runLightTool(ctx, "ledctl", "--get-slot", "--controller-type", controller, "--device", d.Path); err == nil {
+		if out, err := runLightTool(ctx, "ledctl", "--get-slot", "--controller-type", controller, "--device",
+			d.Path); err == nil {
 			if state := parseLedctl(out, lit); state != "" {
 				return state, nil
 			}
@@ -195,7 +197,8 @@ func parseLsmcli(out, path, light string) string {
 		if strings.HasPrefix(word, "/dev/") {
 			current = word
 		}
-		if state, ok := strings.CutPrefix(strings.ToLower(word), light+"_"); ok && current == path && (state == on || state == off) {
+		if state, ok := strings.CutPrefix(strings.ToLower(word), light+"_"); ok && current == path &&
+			(state == on || state == off) {
 			return state
 		}
 	}

@@ -101,7 +101,12 @@ func New(ctx context.Context, config Config) *Manager {
 		config: config, lifetime: ctx, wake: make(chan struct{}, 1), beacons: beacons{lit: map[string]int{}},
 		stale: map[string]bool{}, jobs: map[string]*job{}, troubles: map[string]error{},
 	}
-	m.scanner = scanner{system: system{scope: config.Scope}, probe: probeDevice, patience: probePatience, late: func() { m.poke(noDevice) }}
+	m.scanner = scanner{
+		system:   system{scope: config.Scope},
+		probe:    probeDevice,
+		patience: probePatience,
+		late:     func() { m.poke(noDevice) },
+	}
 	if m.store, m.settingsErr = config.OpenStore(); m.settingsErr == nil {
 		m.settings, m.settingsErr = loadSettings(m.store)
 	}
@@ -197,7 +202,9 @@ func (m *Manager) look() (survey, error) {
 	var s survey
 	var err error
 	s.held, s.unreadable = m.claims()
-	if s.devices, err = m.scanner.scan(m.lifetime, s.held, func(name string) bool { return stale[name] || stale[everyDevice] }); err != nil {
+	if s.devices, err = m.scanner.scan(m.lifetime, s.held, func(name string) bool {
+		return stale[name] || stale[everyDevice]
+	}); err != nil {
 		return s, fmt.Errorf("scan the devices: %w", err)
 	}
 	s.relations = relate(s.devices, s.held)

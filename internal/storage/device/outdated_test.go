@@ -20,7 +20,8 @@ func TestStoredGroupWhoseMeaningChangedWaitsToBeAppliedAgain(t *testing.T) {
 		r.refresh()
 		if groups, err := r.Groups(); err != nil || len(groups) != 1 || len(r.held()) > 0 ||
 			!strings.Contains(strings.Join(r.Problems(), ""), "until it is applied again") {
-			t.Fatalf("%s: the groups are %v (%v), the claims %v and the problems %q", stored, groups, err, r.held(), r.Problems())
+			t.Fatalf("%s: the groups are %v (%v), the claims %v and the problems %q",
+				stored, groups, err, r.held(), r.Problems())
 		}
 		r.apply("g", again)
 		r.restart()

@@ -71,7 +71,8 @@ func (w *worker) mountPool(device *os.File) error {
 		return err
 	}
 	err = claim.WhileBusy(w.ctx, func() error {
-		return unix.Mount(device.Name(), at, blockdev.Ext4, unix.MS_NOATIME|unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOEXEC, "errors=remount-ro")
+		return unix.Mount(device.Name(), at, blockdev.Ext4, unix.MS_NOATIME|unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOEXEC,
+			"errors=remount-ro")
 	})
 	if err != nil {
 		return fmt.Errorf("mount %s: %w (see dmesg; the device is left as it is)", device.Name(), err)
@@ -162,8 +163,12 @@ func poolIsBare(c claim.Claim) bool {
 		return c.State != deviceapi.Adopting
 	}
 	entries, err := os.ReadDir(c.ImageDir())
-	hasData := slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() != filepath.Base(c.RecordDir()) })
+	hasData := slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
+		return entry.Name() != filepath.Base(c.RecordDir())
+	})
 	salvaged, _ := os.ReadDir(c.MountPoint() + "/lost+found")
-	foreign := slices.ContainsFunc(names(c.MountPoint()), func(name string) bool { return name != c.Token && name != "lost+found" })
+	foreign := slices.ContainsFunc(names(c.MountPoint()), func(name string) bool {
+		return name != c.Token && name != "lost+found"
+	})
 	return err == nil && !hasData && len(salvaged) == 0 && !foreign
 }

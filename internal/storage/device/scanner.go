@@ -246,7 +246,8 @@ func (r relations) depth(d *found) depth {
 		return labelOnly
 	}
 	// Opening a drive with removable media may close its tray, and a network device may block for ever.
-	if len(d.uses) > 0 || r.owner(d) != "" || d.Type == "rom" || notDisks.MatchString(d.Name) || slices.Contains([]string{"offline", "dead"}, d.Health) {
+	if len(d.uses) > 0 || r.owner(d) != "" || d.Type == "rom" || notDisks.MatchString(d.Name) ||
+		slices.Contains([]string{"offline", "dead"}, d.Health) {
 		return unopened
 	}
 	return thorough

@@ -43,7 +43,9 @@ func loadSettings(store *checkpoint.Store) (s settings, err error) {
 	err = store.Scan(settingsBucket, func(_ string, value []byte) error {
 		err := json.Unmarshal(value, &s)
 		if s.Format > settingsFormat {
-			return fmt.Errorf("the drive groups and labels have format %d, from a newer Stowage; this one reads format %d", s.Format, settingsFormat)
+			return fmt.Errorf(
+				"the drive groups and labels have format %d, from a newer Stowage; this one reads format %d",
+				s.Format, settingsFormat)
 		}
 		return err
 	})
@@ -66,7 +68,8 @@ func (m *Manager) save(s settings) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if err != nil {
-		m.settingsErr = fmt.Errorf("cannot save the drive groups and labels; mend the disk, then run stowage reload: %w", err)
+		m.settingsErr = fmt.Errorf(
+			"cannot save the drive groups and labels; mend the disk, then run stowage reload: %w", err)
 		return m.settingsErr
 	}
 	m.settings = s

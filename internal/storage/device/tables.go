@@ -86,7 +86,8 @@ func (t tables) describe(d *found) {
 	if len(d.holders) > 0 {
 		d.uses = append(d.uses, "Held by "+strings.Join(d.holders, " and "))
 	}
-	d.mayBeLeftOver = ourMountPoint.MatchString(d.Mountpoint) || ourMountPoint.MatchString(t.bound[d.Path]) || t.loops[d.Path] != ""
+	d.mayBeLeftOver = ourMountPoint.MatchString(d.Mountpoint) || ourMountPoint.MatchString(t.bound[d.Path]) ||
+		t.loops[d.Path] != ""
 }
 
 // udevRecord is what udev's database has of one device. It adds to sysfs, and never makes a device available.

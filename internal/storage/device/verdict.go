@@ -17,7 +17,8 @@ func (r relations) judge(d *found) deviceapi.Device {
 	device.Partitions = []deviceapi.Partition{}
 	for _, name := range names(d.sysDir) {
 		if part := r.byName[name]; part != nil && part.Parent == d.Name && !part.isWhole() {
-			device.Partitions = append(device.Partitions, deviceapi.Partition{Name: name, Size: part.Size, Label: part.label, Filesystem: part.Filesystem})
+			device.Partitions = append(device.Partitions,
+				deviceapi.Partition{Name: name, Size: part.Size, Label: part.label, Filesystem: part.Filesystem})
 		}
 	}
 	reasons := []string{}
@@ -49,14 +50,16 @@ func (r relations) judge(d *found) deviceapi.Device {
 		reject(content.Claim != "", "Has a Stowage label")
 		device.Adoptable = whole && content.Claim != ""
 		examined := d.probe.depth == thorough && d.probe.err == nil
-		reject(examined && d.Size >= blockdev.MiB && content.Signature == blockdev.Signature{} && !content.ZeroEnds, "Has data in its first or last MiB")
+		reject(examined && d.Size >= blockdev.MiB && content.Signature == blockdev.Signature{} && !content.ZeroEnds,
+			"Has data in its first or last MiB")
 		if errors.Is(d.probe.err, errNoAnswer) {
 			reject(true, "Does not answer")
 		} else if d.probe.err != nil {
 			reject(true, "Cannot be read: "+d.probe.err.Error())
 		}
 		// Only a probe that succeeded and found nothing makes a device available.
-		reject(len(reasons) == 0 && (!examined || !content.Empty()), "Not known to be blank ("+cmp.Or(d.Health, "not examined")+")")
+		reject(len(reasons) == 0 && (!examined || !content.Empty()),
+			"Not known to be blank ("+cmp.Or(d.Health, "not examined")+")")
 		device.Empty = whole && examined && content.Signature == blockdev.Signature{} && len(device.Partitions) == 0
 	}
 	device.RejectedReasons, device.Available, device.ClaimedBy = reasons, len(reasons) == 0, c.Group

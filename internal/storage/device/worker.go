@@ -135,7 +135,8 @@ func (w *worker) prepare() error {
 	if err := w.claim.CheckLabel(device); err != nil {
 		return err
 	}
-	if err := blockdev.FormatDevice(w.ctx, device, blockdev.Filesystem{Type: blockdev.Ext4, UUID: w.claim.Token, FewFiles: true}); err != nil {
+	if err := blockdev.FormatDevice(w.ctx, device,
+		blockdev.Filesystem{Type: blockdev.Ext4, UUID: w.claim.Token, FewFiles: true}); err != nil {
 		return err
 	}
 	return w.save(deviceapi.Formatted)
@@ -188,7 +189,8 @@ func (w *worker) clean() error {
 	defer device.Close()
 	content, err := blockdev.Probe(w.ctx, device)
 	// A pool with no signature is one whose cleaning was cut short.
-	ownPool := w.claim.Use == drivegroup.Pool && (content.UUID == w.claim.Token || content.Signature == blockdev.Signature{})
+	ownPool := w.claim.Use == drivegroup.Pool &&
+		(content.UUID == w.claim.Token || content.Signature == blockdev.Signature{})
 	if err != nil || !content.Empty() && !ownPool {
 		return err
 	}

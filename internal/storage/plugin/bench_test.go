@@ -62,7 +62,13 @@ func BenchmarkDirectIO(b *testing.B) {
 		depth          int
 	}{{"read", "1M", 8}, {"write", "1M", 8}, {"randread", "4k", 32}, {"randwrite", "4k", 32}, {"randread", "4k", 1}, {"randwrite", "4k", 1}} {
 		b.Run(fmt.Sprintf("%s-%s-depth%d", load.pattern, load.block, load.depth), func(b *testing.B) {
-			args := []string{"--rw=" + load.pattern, "--bs=" + load.block, fmt.Sprint("--iodepth=", load.depth), "--time_based", "--runtime=1"}
+			args := []string{
+				"--rw=" + load.pattern,
+				"--bs=" + load.block,
+				fmt.Sprint("--iodepth=", load.depth),
+				"--time_based",
+				"--runtime=1",
+			}
 			var volumeRate, handRate, plainRate float64
 			for b.Loop() {
 				volumeRate += fio(b, inVolume, args...)
@@ -80,7 +86,8 @@ func BenchmarkDirectIO(b *testing.B) {
 
 // fio returns a run's rate in MiB/s.
 func fio(b *testing.B, file string, args ...string) float64 {
-	args = append(args, "--filename="+file, "--size=256M", "--direct=1", "--ioengine=libaio", "--output-format=json", "--name=bench")
+	args = append(args, "--filename="+file, "--size=256M", "--direct=1", "--ioengine=libaio", "--output-format=json",
+		"--name=bench")
 	type direction struct {
 		Rate float64 `json:"bw_bytes"`
 	}

@@ -25,7 +25,8 @@ func accessOf(capabilities ...*csi.VolumeCapability) (string, error) {
 		switch mode := capability.GetAccessMode().GetMode(); mode {
 		case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY:
 		default:
-			return "", fmt.Errorf("access mode %s is not supported: use SINGLE_NODE_WRITER or SINGLE_NODE_READER_ONLY", mode)
+			return "", fmt.Errorf("access mode %s is not supported: use SINGLE_NODE_WRITER or SINGLE_NODE_READER_ONLY",
+				mode)
 		}
 		switch mount := capability.GetMount(); {
 		case mount != nil:

@@ -56,7 +56,9 @@ func (p *Plugin) pools(ctx context.Context, group string) ([]pool, error) {
 		return []pool{{"", p.mark.Capacity, available}}, err
 	}
 	var pools []pool
-	claims := slices.DeleteFunc(p.claims(), func(c claim.Claim) bool { return c.Use != drivegroup.Pool || c.Group != group || p.config.Directories })
+	claims := slices.DeleteFunc(p.claims(), func(c claim.Claim) bool {
+		return c.Use != drivegroup.Pool || c.Group != group || p.config.Directories
+	})
 	for _, c := range p.surveyed(ctx, claims) {
 		// An error means that the device is not mounted, which serve reports.
 		if available, err := availableBytes(c.ImageDir()); err == nil {
@@ -92,7 +94,8 @@ func (p *Plugin) reserve(ctx context.Context, v *volume) error {
 		}
 	}
 	if v.Bytes > most {
-		return status.Errorf(codes.ResourceExhausted, "no room for %s: the largest volume that fits is %s", size.Format(v.Bytes), size.Format(wholeMiB(most)))
+		return status.Errorf(codes.ResourceExhausted, "no room for %s: the largest volume that fits is %s",
+			size.Format(v.Bytes), size.Format(wholeMiB(most)))
 	}
 	p.remember(*v)
 	return nil

@@ -28,7 +28,8 @@ func (p *Plugin) claims() []claim.Claim {
 // claimOf returns the claim on a volume's device.
 func (p *Plugin) claimOf(v volume) (claim.Claim, error) {
 	if p.config.Claims == "" {
-		return claim.Claim{}, fmt.Errorf("volume %s is on a claimed device, but the plugin was started without --claims", v.ID)
+		return claim.Claim{}, fmt.Errorf(
+			"volume %s is on a claimed device, but the plugin was started without --claims", v.ID)
 	}
 	c, err := p.config.Claims.Get(v.Claim)
 	switch {
@@ -64,7 +65,15 @@ func (p *Plugin) holdClaim(v volume) error {
 
 // diskOf is the volume that a raw device is by its claim alone.
 func diskOf(c claim.Claim) volume {
-	return volume{ID: c.RawVolumeID(), Kind: diskKind, State: blank, Bytes: wholeMiB(c.Bytes), Claim: c.Token, Group: c.Group, origin: fromClaim}
+	return volume{
+		ID:     c.RawVolumeID(),
+		Kind:   diskKind,
+		State:  blank,
+		Bytes:  wholeMiB(c.Bytes),
+		Claim:  c.Token,
+		Group:  c.Group,
+		origin: fromClaim,
+	}
 }
 
 // claimedPlaceOf finds the claimed device that is, or holds, a volume. The error is about claims that could not be
@@ -82,7 +91,14 @@ func (p *Plugin) claimedPlaceOf(id string) (place volume, found bool, err error)
 		case c.Use == drivegroup.Pool:
 			held, holdErr := c.Holds(id)
 			if err = errors.Join(err, holdErr); held {
-				return volume{ID: id, Kind: imageKind, State: ready, Claim: c.Token, Group: c.Group, origin: fromClaim}, true, nil
+				return volume{
+					ID:     id,
+					Kind:   imageKind,
+					State:  ready,
+					Claim:  c.Token,
+					Group:  c.Group,
+					origin: fromClaim,
+				}, true, nil
 			}
 		}
 	}

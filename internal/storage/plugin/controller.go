@@ -13,7 +13,10 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-func (*Plugin) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+func (*Plugin) ControllerGetCapabilities(
+	context.Context,
+	*csi.ControllerGetCapabilitiesRequest,
+) (*csi.ControllerGetCapabilitiesResponse, error) {
 	var response csi.ControllerGetCapabilitiesResponse
 	for _, call := range []csi.ControllerServiceCapability_RPC_Type{
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
@@ -74,7 +77,10 @@ func (p *Plugin) withVolume(ctx context.Context, id string, work func(*volume) e
 	})
 }
 
-func (p *Plugin) ValidateVolumeCapabilities(ctx context.Context, request *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+func (p *Plugin) ValidateVolumeCapabilities(
+	ctx context.Context,
+	request *csi.ValidateVolumeCapabilitiesRequest,
+) (*csi.ValidateVolumeCapabilitiesResponse, error) {
 	if len(request.GetVolumeCapabilities()) == 0 {
 		return nil, missing("volume_capabilities")
 	}
@@ -148,7 +154,8 @@ func (p *Plugin) ListVolumes(ctx context.Context, request *csi.ListVolumesReques
 	volumes, next, err := p.page(ctx, request.GetStartingToken(), request.GetMaxEntries())
 	response := &csi.ListVolumesResponse{NextToken: next}
 	for _, v := range volumes {
-		response.Entries = append(response.Entries, &csi.ListVolumesResponse_Entry{Volume: &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes}})
+		response.Entries = append(response.Entries,
+			&csi.ListVolumesResponse_Entry{Volume: &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes}})
 	}
 	return response, err
 }

@@ -58,8 +58,10 @@ func (p *Plugin) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequ
 		return nil, err
 	}
 	asked := request.GetCapacityRange()
-	if v.Bytes < asked.GetRequiredBytes() || v.Bytes > cmp.Or(asked.GetLimitBytes(), v.Bytes) || v.Group != wanted.Group || v.allows(wanted.Access) != nil {
-		return nil, status.Errorf(codes.AlreadyExists, "a different volume has the name %q: %s, %s", request.GetName(), size.Format(v.Bytes), v.Access)
+	if v.Bytes < asked.GetRequiredBytes() || v.Bytes > cmp.Or(asked.GetLimitBytes(), v.Bytes) || v.Group != wanted.Group ||
+		v.allows(wanted.Access) != nil {
+		return nil, status.Errorf(codes.AlreadyExists, "a different volume has the name %q: %s, %s", request.GetName(),
+			size.Format(v.Bytes), v.Access)
 	}
 	return &csi.CreateVolumeResponse{Volume: &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes}}, nil
 }
@@ -95,7 +97,12 @@ func (p *Plugin) describe(request *csi.CreateVolumeRequest) (v volume, err error
 	case request.GetVolumeContentSource() != nil:
 		return v, invalid(errors.New("snapshots and clones are not supported"))
 	}
-	v = volume{ID: p.idOf(request.GetName()), Kind: imageKind, State: creating, Group: request.GetParameters()[claim.GroupParameter]}
+	v = volume{
+		ID:    p.idOf(request.GetName()),
+		Kind:  imageKind,
+		State: creating,
+		Group: request.GetParameters()[claim.GroupParameter],
+	}
 	if v.Access, err = p.newAccess(request.GetVolumeCapabilities()); err != nil {
 		return v, invalid(err)
 	}
@@ -115,7 +122,9 @@ func (p *Plugin) describe(request *csi.CreateVolumeRequest) (v volume, err error
 			return v, invalid(err)
 		}
 	}
-	required, limit := request.GetCapacityRange().GetRequiredBytes(), cmp.Or(request.GetCapacityRange().GetLimitBytes(), math.MaxInt64)
+	required, limit := request.GetCapacityRange().
+		GetRequiredBytes(),
+		cmp.Or(request.GetCapacityRange().GetLimitBytes(), math.MaxInt64)
 	if required < 0 || limit < required {
 		return v, invalid(errors.New("capacity_range is negative, or ends before it starts"))
 	}
@@ -124,8 +133,9 @@ func (p *Plugin) describe(request *csi.CreateVolumeRequest) (v volume, err error
 		v.Bytes = max(least, wholeMiB(min(required, math.MaxInt64-blockdev.MiB)+blockdev.MiB-1))
 	}
 	if v.Bytes > limit {
-		return v, status.Errorf(codes.OutOfRange, "%s is too small or uneven: a volume of %s is a whole number of MiB, and at least %s",
-			size.Format(limit), v.Access, size.Format(least))
+		return v, status.Errorf(codes.OutOfRange,
+			"%s is too small or uneven: a volume of %s is a whole number of MiB, and at least %s", size.Format(limit),
+			v.Access, size.Format(least))
 	}
 	return v, nil
 }
@@ -163,14 +173,16 @@ func (p *Plugin) create(ctx context.Context, v volume) (volume, error) {
 		return v, errors.Join(err, p.forget(v))
 	} else if occupied {
 		_, _, err := p.examine(ctx, v)
-		return v, cmp.Or(err, status.Errorf(codes.Unavailable, "volume %s was found on its device just now: repeat the call", v.ID))
+		return v, cmp.Or(err,
+			status.Errorf(codes.Unavailable, "volume %s was found on its device just now: repeat the call", v.ID))
 	}
 	if err := p.allocate(v); err != nil {
 		// Undo a failed allocation here, because the caller takes the error as final and sends no delete.
 		if undoErr := p.destroy(context.WithoutCancel(ctx), v); undoErr != nil {
 			return v, fmt.Errorf("%w: %w", errCommit, errors.Join(err, undoErr))
 		}
-		if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.EFBIG) || errors.Is(err, claim.ErrGone) {
+		if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.EFBIG) ||
+			errors.Is(err, claim.ErrGone) {
 			err = status.Error(codes.ResourceExhausted, err.Error())
 		}
 		return v, err

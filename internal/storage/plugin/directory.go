@@ -75,7 +75,8 @@ func (m directory) publish(_ context.Context, at publication) error {
 		return err
 	}
 	if !slices.Contains(m.v.Links, at.target) {
-		m.v.Links = append(slices.DeleteFunc(slices.Clone(m.v.Links), func(link string) bool { return !m.leadsHere(link) }), at.target)
+		m.v.Links = append(
+			slices.DeleteFunc(slices.Clone(m.v.Links), func(link string) bool { return !m.leadsHere(link) }), at.target)
 		if err := m.p.save(*m.v); err != nil {
 			return err
 		}

@@ -182,7 +182,8 @@ func (m disk) prepare(ctx context.Context, access string) error {
 		// Zero the whole device. The probe checked only its ends, and a block volume's tenant can read all of it.
 		err = m.zero(ctx, device)
 	} else {
-		err = blockdev.FormatDevice(context.WithoutCancel(ctx), device, blockdev.Filesystem{Type: m.v.Access, UUID: m.v.Claim})
+		err = blockdev.FormatDevice(context.WithoutCancel(ctx), device,
+			blockdev.Filesystem{Type: m.v.Access, UUID: m.v.Claim})
 	}
 	if err != nil {
 		return err

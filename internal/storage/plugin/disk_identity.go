@@ -70,7 +70,9 @@ func (m disk) setIdentity(ctx context.Context, identity []byte) error {
 			return durable.Remove(c.AmendmentFile())
 		}
 		// A filesystem that is read-only, full or failed must not keep its volume from being used or removed.
-		m.p.config.Log.WithField("volume", m.v.ID).WithError(err).Warn("its identity is kept with its claim, and would not follow the disk to another host")
+		m.p.config.Log.WithField("volume", m.v.ID).
+			WithError(err).
+			Warn("its identity is kept with its claim, and would not follow the disk to another host")
 		return recordFile(c.AmendmentFile()).write(value)
 	})
 	if err != nil {

@@ -122,7 +122,9 @@ func (m disk) salvage(ctx context.Context, c claim.Claim, device *os.File, label
 		// The label cannot be written while the disk is mounted, so describe the claim in the filesystem. The label
 		// gets its note after the unmount.
 		if err := c.DescribeInFilesystem(ctx); err != nil {
-			m.p.config.Log.WithField("volume", v.ID).WithError(err).Warn("the disk lacks its group and provider, which adopting it would need")
+			m.p.config.Log.WithField("volume", v.ID).
+				WithError(err).
+				Warn("the disk lacks its group and provider, which adopting it would need")
 		}
 		return v, nil
 	case last.origin != fromFormat1 && (!labelled || label.Damaged && !v.Exposed):

@@ -240,7 +240,8 @@ func TestGroupPoolsAndTheirAbsence(t *testing.T) {
 	wantRoom := func(total, largest int64) {
 		t.Helper()
 		got, err := r.GetCapacity(t.Context(), &csi.GetCapacityRequest{Parameters: group})
-		if err != nil || got.GetAvailableCapacity() != total*mib || got.GetMaximumVolumeSize().GetValue() != largest*mib || r.capacity() != r.config.Capacity {
+		if err != nil || got.GetAvailableCapacity() != total*mib || got.GetMaximumVolumeSize().GetValue() != largest*mib ||
+			r.capacity() != r.config.Capacity {
 			t.Fatalf("got %v (%v), want %d MiB and at most %d in one", got, err, total, largest)
 		}
 	}
@@ -256,7 +257,8 @@ func TestGroupPoolsAndTheirAbsence(t *testing.T) {
 	wantRoom(6, 6)
 	wantCode(t, r.remove(id), codes.Unavailable)
 	wantCode(t, r.publish(id, ""), codes.Unavailable)
-	if again, err := r.CreateVolume(t.Context(), request); err != nil || again.GetVolume().GetVolumeId() != id || r.problem(id, "") == "" {
+	if again, err := r.CreateVolume(t.Context(), request); err != nil || again.GetVolume().GetVolumeId() != id ||
+		r.problem(id, "") == "" {
 		t.Errorf("with its pool away, the volume was made again or is called healthy: %v", err)
 	}
 	must(t, os.Rename(r.dir+"/unplugged", pools[0].ImageDir()))

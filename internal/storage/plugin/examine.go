@@ -192,7 +192,15 @@ func (p *Plugin) examineFiles(ctx context.Context, place volume) (v volume, foun
 
 // salvage describes a volume by its data alone. It may hold anything, so it is never formatted.
 func (s shelf) salvage(ctx context.Context, place volume) (v volume, found bool, err error) {
-	v = volume{ID: place.ID, Kind: imageKind, State: ready, Access: place.Access, Claim: place.Claim, Group: place.Group, Links: place.Links}
+	v = volume{
+		ID:     place.ID,
+		Kind:   imageKind,
+		State:  ready,
+		Access: place.Access,
+		Claim:  place.Claim,
+		Group:  place.Group,
+		Links:  place.Links,
+	}
 	path := filepath.Join(s.data, v.ID)
 	info, err := lstatStorage(path + claim.ImageSuffix)
 	if err == nil {

@@ -178,7 +178,8 @@ func TestStrayWriterKeepsTheImageFromBeingMounted(t *testing.T) {
 	stray, err := os.Open(r.imagePath(id))
 	must(t, err)
 	must(t, unix.Flock(int(stray.Fd()), unix.LOCK_EX))
-	_, err = r.NodePublishVolume(shortly(t), &csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: r.target(id), VolumeCapability: capability("")})
+	_, err = r.NodePublishVolume(shortly(t),
+		&csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: r.target(id), VolumeCapability: capability("")})
 	wantCode(t, err, codes.FailedPrecondition)
 	stray.Close()
 	must(t, r.publish(id, ""))
@@ -362,7 +363,8 @@ func TestRacingCreatesNeitherDoubleNorOvercommit(t *testing.T) {
 	var calls sync.WaitGroup
 	for i := range 24 {
 		calls.Go(func() {
-			if _, err := r.tryCreate(fmt.Sprint(i%8), "", 2*mib); err != nil && status.Code(err) != codes.ResourceExhausted {
+			if _, err := r.tryCreate(fmt.Sprint(i%8), "", 2*mib); err != nil &&
+				status.Code(err) != codes.ResourceExhausted {
 				t.Error(err)
 			}
 		})

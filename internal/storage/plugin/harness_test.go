@@ -86,7 +86,9 @@ func wantCode(t testing.TB, err error, want codes.Code) {
 func capability(access string, flags ...string) *csi.VolumeCapability {
 	c := &csi.VolumeCapability{
 		AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
-		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: access, MountFlags: flags}},
+		AccessType: &csi.VolumeCapability_Mount{
+			Mount: &csi.VolumeCapability_MountVolume{FsType: access, MountFlags: flags},
+		},
 	}
 	if access == blockAccess {
 		c.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
@@ -133,7 +135,8 @@ func (r *rig) newPublished(name, access string, bytes int64) (id, target string)
 }
 
 func (r *rig) publishAt(id, access, target string, flags ...string) error {
-	_, err := r.NodePublishVolume(context.Background(), &csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: target, VolumeCapability: capability(access, flags...)})
+	_, err := r.NodePublishVolume(context.Background(),
+		&csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: target, VolumeCapability: capability(access, flags...)})
 	return err
 }
 
@@ -178,7 +181,8 @@ func (r *rig) listed() (ids []string) {
 
 func (r *rig) problem(id, path string) string {
 	r.t.Helper()
-	response, err := r.NodeGetVolumeHealth(context.Background(), &csi.NodeGetVolumeHealthRequest{VolumeId: id, VolumePublishPath: path})
+	response, err := r.NodeGetVolumeHealth(context.Background(),
+		&csi.NodeGetVolumeHealthRequest{VolumeId: id, VolumePublishPath: path})
 	must(r.t, err)
 	for _, entry := range response.GetVolumeHealth().GetHealthStatuses() {
 		return entry.GetReason()

@@ -29,7 +29,10 @@ func lstatStorage(path string) (os.FileInfo, error) {
 // health examines a volume and, unless the path is empty, its publication there.
 func (p *Plugin) health(v volume, path string) *csi.VolumeHealth {
 	report := func(kind csi.VolumeHealthErrorType, reason string, err error) *csi.VolumeHealth {
-		return &csi.VolumeHealth{VolumeId: v.ID, HealthStatuses: []*csi.VolumeHealth_VolumeHealthEntry{{Status: kind, Reason: reason, Message: err.Error()}}}
+		return &csi.VolumeHealth{
+			VolumeId:       v.ID,
+			HealthStatuses: []*csi.VolumeHealth_VolumeHealthEntry{{Status: kind, Reason: reason, Message: err.Error()}},
+		}
 	}
 	m := p.medium(&v)
 	if err := m.check(); err != nil {
@@ -37,10 +40,12 @@ func (p *Plugin) health(v volume, path string) *csi.VolumeHealth {
 	}
 	if path != "" {
 		if !m.isAt(path) {
-			return report(csi.VolumeHealthErrorType_INACCESSIBLE, "NotMounted", fmt.Errorf("the volume is not at %s, or its filesystem has failed", path))
+			return report(csi.VolumeHealthErrorType_INACCESSIBLE, "NotMounted",
+				fmt.Errorf("the volume is not at %s, or its filesystem has failed", path))
 		}
 		if count := ext4Errors(path); v.Kind != directoryKind && v.Access == blockdev.Ext4 && count != "" && count != "0" {
-			return report(csi.VolumeHealthErrorType_DEGRADED, "FilesystemErrors", fmt.Errorf("the filesystem has had %s errors: run stowage volume repair", count))
+			return report(csi.VolumeHealthErrorType_DEGRADED, "FilesystemErrors",
+				fmt.Errorf("the filesystem has had %s errors: run stowage volume repair", count))
 		}
 	}
 	return &csi.VolumeHealth{VolumeId: v.ID}
@@ -55,7 +60,10 @@ func ext4Errors(path string) string {
 	return blockdev.Attribute("/sys/fs/ext4/"+filepath.Base(device), "errors_count")
 }
 
-func (p *Plugin) ControllerListVolumeHealth(ctx context.Context, request *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+func (p *Plugin) ControllerListVolumeHealth(
+	ctx context.Context,
+	request *csi.ControllerListVolumeHealthRequest,
+) (*csi.ControllerListVolumeHealthResponse, error) {
 	volumes, next, err := p.page(ctx, request.GetStartingToken(), request.GetMaxEntries())
 	response := &csi.ControllerListVolumeHealthResponse{NextToken: next}
 	for _, v := range volumes {
@@ -66,7 +74,10 @@ func (p *Plugin) ControllerListVolumeHealth(ctx context.Context, request *csi.Co
 	return response, err
 }
 
-func (p *Plugin) ControllerGetVolumeHealth(ctx context.Context, request *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+func (p *Plugin) ControllerGetVolumeHealth(
+	ctx context.Context,
+	request *csi.ControllerGetVolumeHealthRequest,
+) (*csi.ControllerGetVolumeHealthResponse, error) {
 	v, err := p.find(ctx, request.GetVolumeId())
 	if err != nil {
 		return nil, err
@@ -74,7 +85,10 @@ func (p *Plugin) ControllerGetVolumeHealth(ctx context.Context, request *csi.Con
 	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: p.health(v, "")}, nil
 }
 
-func (p *Plugin) NodeGetVolumeHealth(ctx context.Context, request *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
+func (p *Plugin) NodeGetVolumeHealth(
+	ctx context.Context,
+	request *csi.NodeGetVolumeHealthRequest,
+) (*csi.NodeGetVolumeHealthResponse, error) {
 	v, err := p.find(ctx, request.GetVolumeId())
 	if err != nil {
 		return nil, err

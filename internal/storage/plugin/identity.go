@@ -15,7 +15,8 @@ import (
 func parseIdentity(parameters map[string]string) (identity []byte, given bool, err error) {
 	for key := range parameters {
 		if key != csiclient.IdentityKey {
-			return nil, false, invalid(fmt.Errorf("the mutable parameter %q is unknown: the only one is %s", key, csiclient.IdentityKey))
+			return nil, false, invalid(
+				fmt.Errorf("the mutable parameter %q is unknown: the only one is %s", key, csiclient.IdentityKey))
 		}
 	}
 	encoded, given := parameters[csiclient.IdentityKey]
@@ -23,12 +24,16 @@ func parseIdentity(parameters map[string]string) (identity []byte, given bool, e
 		return nil, false, invalid(fmt.Errorf("%s is not base64: %w", csiclient.IdentityKey, err))
 	}
 	if len(identity) > csiclient.MaxIdentityBytes {
-		return nil, false, invalid(fmt.Errorf("the identity has %d bytes, and the limit is %d", len(identity), csiclient.MaxIdentityBytes))
+		return nil, false, invalid(
+			fmt.Errorf("the identity has %d bytes, and the limit is %d", len(identity), csiclient.MaxIdentityBytes))
 	}
 	return identity, given, nil
 }
 
-func (p *Plugin) ControllerModifyVolume(ctx context.Context, request *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
+func (p *Plugin) ControllerModifyVolume(
+	ctx context.Context,
+	request *csi.ControllerModifyVolumeRequest,
+) (*csi.ControllerModifyVolumeResponse, error) {
 	identity, given, err := parseIdentity(request.GetMutableParameters())
 	if err != nil {
 		return nil, err
@@ -53,7 +58,10 @@ func (p *Plugin) saveIdentity(v *volume, identity []byte) error {
 	return p.save(*v)
 }
 
-func (p *Plugin) ControllerGetVolume(ctx context.Context, request *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+func (p *Plugin) ControllerGetVolume(
+	ctx context.Context,
+	request *csi.ControllerGetVolumeRequest,
+) (*csi.ControllerGetVolumeResponse, error) {
 	response := &csi.ControllerGetVolumeResponse{Status: &csi.ControllerGetVolumeResponse_VolumeStatus{}}
 	return response, p.withVolume(ctx, request.GetVolumeId(), func(v *volume) error {
 		if p.passToSuccessor(ctx, v); v.unread != nil {
@@ -65,11 +73,14 @@ func (p *Plugin) ControllerGetVolume(ctx context.Context, request *csi.Controlle
 			}
 		}
 		if v.IdentityLost {
-			return status.Errorf(codes.DataLoss, "the record of volume %s was damaged, and its identity with it; its data is untouched", v.ID)
+			return status.Errorf(codes.DataLoss,
+				"the record of volume %s was damaged, and its identity with it; its data is untouched", v.ID)
 		}
 		response.Volume = &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes}
 		if len(v.identity) > 0 {
-			response.Volume.VolumeContext = map[string]string{csiclient.IdentityKey: base64.StdEncoding.EncodeToString(v.identity)}
+			response.Volume.VolumeContext = map[string]string{
+				csiclient.IdentityKey: base64.StdEncoding.EncodeToString(v.identity),
+			}
 		}
 		return nil
 	})

@@ -21,7 +21,8 @@ import (
 
 func (r *rig) setIdentity(id, identity string) error {
 	_, err := r.ControllerModifyVolume(context.Background(), &csi.ControllerModifyVolumeRequest{
-		VolumeId: id, MutableParameters: map[string]string{csiclient.IdentityKey: base64.StdEncoding.EncodeToString([]byte(identity))},
+		VolumeId:          id,
+		MutableParameters: map[string]string{csiclient.IdentityKey: base64.StdEncoding.EncodeToString([]byte(identity))},
 	})
 	return err
 }
@@ -183,8 +184,13 @@ func TestATenantCanReachNoRecord(t *testing.T) {
 	})
 	t.Run("disk", func(t *testing.T) {
 		r := newDiskRig(t, 16*mib)
-		must(t, errors.Join(r.publish(r.id, blockAccess), r.setIdentity(r.id, "mine"), r.publishAt(r.id, blockAccess, r.dir+"/second")))
-		if seen, err := os.ReadFile(r.target(r.id)); err != nil || slices.Max(seen) != 0 || int64(len(seen)) != blockdev.LabelOffset(16*mib) {
+		must(
+			t,
+			errors.Join(r.publish(r.id, blockAccess), r.setIdentity(r.id, "mine"),
+				r.publishAt(r.id, blockAccess, r.dir+"/second")),
+		)
+		if seen, err := os.ReadFile(r.target(r.id)); err != nil || slices.Max(seen) != 0 ||
+			int64(len(seen)) != blockdev.LabelOffset(16*mib) {
 			t.Fatalf("the tenant reads %d bytes, or more than zeros (%v)", len(seen), err)
 		}
 		if err := os.WriteFile(r.target(r.id), bytes.Repeat([]byte{1}, 16*mib), 0); !errors.Is(err, unix.ENOSPC) {

@@ -56,7 +56,8 @@ func indexEntry(v volume) ([]byte, error) {
 func (p *Plugin) reindex(id string, entry []byte) error {
 	old, _ := p.lookup(id)
 	if old.Claim != "" && old.origin == fromFormat1 {
-		return p.commit(checkpoint.Write{Bucket: format1Bucket, Key: id}, checkpoint.Write{Bucket: claimedBucket, Key: id, Value: entry})
+		return p.commit(checkpoint.Write{Bucket: format1Bucket, Key: id},
+			checkpoint.Write{Bucket: claimedBucket, Key: id, Value: entry})
 	}
 	if oldEntry, err := indexEntry(old); err != nil || bytes.Equal(oldEntry, entry) {
 		return err

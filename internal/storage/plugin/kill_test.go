@@ -43,7 +43,8 @@ func (v *victim) start() {
 		return err == nil && conn.Close() == nil
 	})
 	var err error
-	v.conn, err = grpc.NewClient("passthrough:plugin", grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	v.conn, err = grpc.NewClient("passthrough:plugin",
+		grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	must(v.t, err)
 }
 
@@ -94,7 +95,8 @@ func TestSIGKILLInMidCall(t *testing.T) {
 		})
 		for pass := range 2 {
 			v.call(func() error {
-				_, err := csi.NewNodeClient(v.conn).NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: r.target(id), VolumeCapability: capability(access)})
+				_, err := csi.NewNodeClient(v.conn).
+					NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: r.target(id), VolumeCapability: capability(access)})
 				return err
 			})
 			if pass == 0 {
@@ -105,7 +107,8 @@ func TestSIGKILLInMidCall(t *testing.T) {
 				t.Fatalf("loop devices: %v", loops)
 			}
 			v.call(func() error {
-				_, err := csi.NewNodeClient(v.conn).NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: id, TargetPath: r.target(id)})
+				_, err := csi.NewNodeClient(v.conn).
+					NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: id, TargetPath: r.target(id)})
 				return err
 			})
 		}

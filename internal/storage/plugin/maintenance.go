@@ -43,7 +43,8 @@ func (v volume) filesystemOn(ctx context.Context, loop *blockdev.Loop) (string, 
 	}
 	signature, err := blockdev.ReadSignature(ctx, loop.File)
 	if err == nil && signature.Type != blockdev.Ext4 && signature.Type != blockdev.XFS {
-		err = refused("neither the record of volume %s nor its content says that it has ext4 or xfs: it is left as it is", v.ID)
+		err = refused(
+			"neither the record of volume %s nor its content says that it has ext4 or xfs: it is left as it is", v.ID)
 	}
 	return signature.Type, err
 }

@@ -14,7 +14,11 @@ import (
 	"google.golang.org/grpc/codes"
 )
 
-func (r *rig) wantRepair(id string, discardLog bool, want maintenancepb.RepairResponse_Outcome) *maintenancepb.RepairResponse {
+func (r *rig) wantRepair(
+	id string,
+	discardLog bool,
+	want maintenancepb.RepairResponse_Outcome,
+) *maintenancepb.RepairResponse {
 	r.t.Helper()
 	report, err := r.Repair(r.t.Context(), &maintenancepb.RepairRequest{VolumeId: id, DiscardLog: discardLog})
 	if err != nil || report.GetOutcome() != want {

@@ -67,7 +67,8 @@ func (owns owner) published(at publication) (bool, error) {
 		return false, fmt.Errorf("inspect %s: %w", at.target, err)
 	}
 	if readOnly := stat.Flags&unix.ST_RDONLY != 0; at.access != blockAccess && readOnly != at.options.readOnly() {
-		return false, status.Errorf(codes.AlreadyExists, "the volume is already on %s, with read-only %t", at.target, readOnly)
+		return false, status.Errorf(codes.AlreadyExists, "the volume is already on %s, with read-only %t", at.target,
+			readOnly)
 	}
 	return true, nil
 }

@@ -56,9 +56,11 @@ func parseMountOptions(mountFlags []string) (o mountOptions, _ error) {
 		case isGeneric:
 			o.flags = o.flags&^generic.clear | generic.set
 		case otherOperation.MatchString(option):
-			return o, fmt.Errorf("the mount flag %.80q is not supported: a volume is its whole device, mounted once", option)
+			return o, fmt.Errorf("the mount flag %.80q is not supported: a volume is its whole device, mounted once",
+				option)
 		case strings.HasPrefix(option, "-") || !strings.Contains(option, `"`) && strings.ContainsAny(option, " \t\n"):
-			return o, fmt.Errorf("the mount flag %.80q is not an option like noatime: give what follows mount -o, with no space", option)
+			return o, fmt.Errorf(
+				"the mount flag %.80q is not an option like noatime: give what follows mount -o, with no space", option)
 		case !fstabOption.MatchString(option):
 			data = append(data, option)
 		}

@@ -71,9 +71,14 @@ func (p *Plugin) learnAccess(v *volume, access string) error {
 	return p.save(*v)
 }
 
-func (*Plugin) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+func (*Plugin) NodeGetCapabilities(
+	context.Context,
+	*csi.NodeGetCapabilitiesRequest,
+) (*csi.NodeGetCapabilitiesResponse, error) {
 	has := func(call csi.NodeServiceCapability_RPC_Type) *csi.NodeServiceCapability {
-		return &csi.NodeServiceCapability{Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: call}}}
+		return &csi.NodeServiceCapability{
+			Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: call}},
+		}
 	}
 	return &csi.NodeGetCapabilitiesResponse{Capabilities: []*csi.NodeServiceCapability{
 		has(csi.NodeServiceCapability_RPC_GET_VOLUME_STATS), has(csi.NodeServiceCapability_RPC_GET_VOLUME_HEALTH),
@@ -100,7 +105,10 @@ func resolveTarget(target string) (string, error) {
 	return target, nil
 }
 
-func (p *Plugin) NodePublishVolume(ctx context.Context, request *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+func (p *Plugin) NodePublishVolume(
+	ctx context.Context,
+	request *csi.NodePublishVolumeRequest,
+) (*csi.NodePublishVolumeResponse, error) {
 	capability := request.GetVolumeCapability()
 	if capability == nil {
 		return nil, missing("volume_capability")
@@ -137,7 +145,10 @@ func (p *Plugin) NodePublishVolume(ctx context.Context, request *csi.NodePublish
 	})
 }
 
-func (p *Plugin) NodeUnpublishVolume(ctx context.Context, request *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+func (p *Plugin) NodeUnpublishVolume(
+	ctx context.Context,
+	request *csi.NodeUnpublishVolumeRequest,
+) (*csi.NodeUnpublishVolumeResponse, error) {
 	target, err := resolveTarget(request.GetTargetPath())
 	if err != nil {
 		return nil, err

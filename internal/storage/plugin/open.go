@@ -35,7 +35,8 @@ func (p *Plugin) open(ctx context.Context) (err error) {
 		err = p.load(ctx)
 	}
 	if errors.Is(err, pooldir.ErrMissing) && p.known != nil && p.config.KnownPools != "" {
-		err = fmt.Errorf("%w It serves again by itself once it is back. To give it up and start afresh, delete %s", err, p.config.KnownPools.File(p.dir))
+		err = fmt.Errorf("%w It serves again by itself once it is back. To give it up and start afresh, delete %s",
+			err, p.config.KnownPools.File(p.dir))
 	}
 	if err != nil {
 		return errors.Join(err, p.unlock())
@@ -103,7 +104,8 @@ func (p *Plugin) load(ctx context.Context) error {
 	p.mark = cmp.Or(filed, stored)
 	if p.mark.ID != "" {
 		if _, err := os.Stat(p.dir.Volumes()); errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("%s %w from a pool that has been used: is its disk mounted?", p.dir.Volumes(), pooldir.ErrMissing)
+			return fmt.Errorf("%s %w from a pool that has been used: is its disk mounted?",
+				p.dir.Volumes(), pooldir.ErrMissing)
 		}
 	}
 	if err := p.checkKnown(); err != nil {

@@ -126,7 +126,8 @@ func (p *Plugin) Serve(ctx context.Context, listener net.Listener) error {
 	if warning := cmp.Or(p.presence.absence, p.warning()); warning != nil {
 		p.config.Log.Warn(warning)
 	}
-	p.config.Log.WithFields(logrus.Fields{"pool": p.config.Pool, "capacity": p.mark.Capacity, "endpoint": listener.Addr()}).Info("serving")
+	p.config.Log.WithFields(logrus.Fields{"pool": p.config.Pool, "capacity": p.mark.Capacity, "endpoint": listener.Addr()}).
+		Info("serving")
 
 	var background sync.WaitGroup
 	defer background.Wait()
@@ -146,7 +147,12 @@ func (p *Plugin) Serve(ctx context.Context, listener net.Listener) error {
 	}
 }
 
-func (p *Plugin) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+func (p *Plugin) intercept(
+	ctx context.Context,
+	request any,
+	info *grpc.UnaryServerInfo,
+	handle grpc.UnaryHandler,
+) (any, error) {
 	if _, err := p.enter(); err != nil {
 		if info.FullMethod == csi.Identity_Probe_FullMethodName {
 			return nil, status.Error(codes.FailedPrecondition, err.Error())
@@ -203,7 +209,9 @@ func (p *Plugin) warning() error {
 
 func (p *Plugin) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
 	manifest := map[string]string{
-		csiclient.KeepsIdentityKey: csiclient.Promised, csiclient.DeleteErasesKey: csiclient.Promised, csiclient.MaintainsKey: csiclient.Promised,
+		csiclient.KeepsIdentityKey: csiclient.Promised,
+		csiclient.DeleteErasesKey:  csiclient.Promised,
+		csiclient.MaintainsKey:     csiclient.Promised,
 	}
 	if warning := p.warning(); warning != nil {
 		manifest["warning"] = warning.Error()
@@ -211,9 +219,14 @@ func (p *Plugin) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi
 	return &csi.GetPluginInfoResponse{Name: Name, VendorVersion: version.Version, Manifest: manifest}, nil
 }
 
-func (*Plugin) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
+func (*Plugin) GetPluginCapabilities(
+	context.Context,
+	*csi.GetPluginCapabilitiesRequest,
+) (*csi.GetPluginCapabilitiesResponse, error) {
 	controller := &csi.PluginCapability_Service{Type: csi.PluginCapability_Service_CONTROLLER_SERVICE}
-	return &csi.GetPluginCapabilitiesResponse{Capabilities: []*csi.PluginCapability{{Type: &csi.PluginCapability_Service_{Service: controller}}}}, nil
+	return &csi.GetPluginCapabilitiesResponse{
+		Capabilities: []*csi.PluginCapability{{Type: &csi.PluginCapability_Service_{Service: controller}}},
+	}, nil
 }
 
 func (*Plugin) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {

@@ -29,7 +29,8 @@ func (p *Plugin) isStillThere() bool {
 	store, storeErr := os.Stat(p.dir.Store())
 	_, volumesErr := os.Stat(p.dir.Volumes())
 	_, recordsErr := os.Stat(p.dir.Records())
-	return errors.Join(markErr, storeErr, volumesErr, recordsErr) == nil && mark.ID == p.mark.ID && os.SameFile(store, p.storeFile)
+	return errors.Join(markErr, storeErr, volumesErr, recordsErr) == nil && mark.ID == p.mark.ID &&
+		os.SameFile(store, p.storeFile)
 }
 
 // enter makes sure that the pool is there, and keeps it open until leave. The context ends if the pool is found gone.

@@ -32,7 +32,8 @@ func (r *rig) serve() *csiclient.Client {
 	ctx, stop := context.WithCancel(context.Background())
 	served := make(chan error)
 	go func() { served <- r.Serve(ctx, listener) }()
-	client := csiclient.New(csiclient.Options{Endpoints: csiclient.Endpoints{Controller: "unix://" + socket, Node: "unix://" + socket}})
+	client := csiclient.New(
+		csiclient.Options{Endpoints: csiclient.Endpoints{Controller: "unix://" + socket, Node: "unix://" + socket}})
 	r.t.Cleanup(func() {
 		stop()
 		must(r.t, errors.Join(client.Close(), <-served))
@@ -108,7 +109,9 @@ func TestPoolOnAFailedDiskIsLetGoAndComesBack(t *testing.T) {
 	must(t, r.setIdentity(id, "mine"))
 	client, disk := r.serve(), r.dir+"/disk"
 	looptest.CutPower(t, disk)
-	testenv.Eventually(t, "the plugin to let go of the disk", func() bool { return client.Probe(t.Context()) != nil && unix.Unmount(disk, 0) == nil })
+	testenv.Eventually(t, "the plugin to let go of the disk", func() bool {
+		return client.Probe(t.Context()) != nil && unix.Unmount(disk, 0) == nil
+	})
 	wantMissing(t, client, id)
 	testenv.Eventually(t, "the disk to mount", func() bool { return unix.Mount(slot.Path, disk, "ext4", 0, "") == nil })
 	wantBack(t, client, id)
@@ -132,7 +135,11 @@ func TestPoolFromAnotherHostTakesThePlaceOfAnEmptyOne(t *testing.T) {
 	r, other := remembered(newRig(t, true)), newRig(t, true)
 	r.tearDown(r.newVolume("passing", "", mib))
 	id := other.newVolume("v", "", mib)
-	must(t, errors.Join(other.setIdentity(id, "mine"), other.Close(), r.Close(), os.RemoveAll(r.config.Pool), os.Rename(other.config.Pool, r.config.Pool)))
+	must(
+		t,
+		errors.Join(other.setIdentity(id, "mine"), other.Close(), r.Close(), os.RemoveAll(r.config.Pool),
+			os.Rename(other.config.Pool, r.config.Pool)),
+	)
 	r.restart()
 	wantBack(t, r.serve(), id)
 }

@@ -21,7 +21,8 @@ func CheckProfile(profile profiles.Profile) error {
 	err := cmp.Or(accessErr, optionsErr)
 	for _, key := range slices.Sorted(maps.Keys(profile.Parameters)) {
 		if key != claim.GroupParameter {
-			err = cmp.Or(err, fmt.Errorf("the parameter %.80q has no effect: the only one is %s", key, claim.GroupParameter))
+			err = cmp.Or(err,
+				fmt.Errorf("the parameter %.80q has no effect: the only one is %s", key, claim.GroupParameter))
 		} else if profile.Parameters[key] == "" {
 			err = cmp.Or(err, fmt.Errorf("the parameter %s is empty: name a drive group, or leave it out", key))
 		}

@@ -181,7 +181,8 @@ func TestDeviceThatComesBackIsCountedAgain(t *testing.T) {
 	made, err := elsewhere.tryCreateInGroup("made", 4*mib)
 	must(t, errors.Join(err, c.Arrive()))
 	r.wantListed(made)
-	room, err := r.GetCapacity(t.Context(), &csi.GetCapacityRequest{Parameters: map[string]string{claim.GroupParameter: "bulk"}})
+	room, err := r.GetCapacity(t.Context(),
+		&csi.GetCapacityRequest{Parameters: map[string]string{claim.GroupParameter: "bulk"}})
 	if err != nil || room.GetAvailableCapacity() != 6*mib {
 		t.Errorf("got %v (%v), want 6 MiB", room, err)
 	}

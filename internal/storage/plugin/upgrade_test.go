@@ -35,7 +35,10 @@ func (r *rig) restartOn(buckets format1Store, bare bool) {
 }
 
 func storeWith(id, record string) format1Store {
-	return format1Store{poolBucket: {poolKey: []byte(`{"format":1,"salt":"da","capacity":10485760}`)}, format1Bucket: {id: []byte(record)}}
+	return format1Store{
+		poolBucket:    {poolKey: []byte(`{"format":1,"salt":"da","capacity":10485760}`)},
+		format1Bucket: {id: []byte(record)},
+	}
 }
 
 // testdata/format1.json has a store's records by bucket and key. They must be read, whole, for ever.
@@ -79,7 +82,8 @@ func TestOldStoreOfTheFirstFormatCostsNoData(t *testing.T) {
 }
 
 func (r *diskRig) format1Record(s state, access string) format1Store {
-	return storeWith(r.id, fmt.Sprintf(`{"kind":"disk","state":%q,"bytes":16777216,"access":%q,"claim":%q}`, s, access, r.claim.Token))
+	return storeWith(r.id,
+		fmt.Sprintf(`{"kind":"disk","state":%q,"bytes":16777216,"access":%q,"claim":%q}`, s, access, r.claim.Token))
 }
 
 func TestFilesystemDiskOfTheFirstFormatGetsItsRecord(t *testing.T) {

@@ -22,7 +22,10 @@ const (
 	restPerWalk = 10
 )
 
-func (p *Plugin) NodeGetVolumeStats(ctx context.Context, request *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+func (p *Plugin) NodeGetVolumeStats(
+	ctx context.Context,
+	request *csi.NodeGetVolumeStatsRequest,
+) (*csi.NodeGetVolumeStatsResponse, error) {
 	path := request.GetVolumePath()
 	if path == "" {
 		return nil, missing("volume_path")
@@ -35,7 +38,9 @@ func (p *Plugin) NodeGetVolumeStats(ctx context.Context, request *csi.NodeGetVol
 		return nil, status.Errorf(codes.NotFound, "volume %s is not at %s", v.ID, path)
 	}
 	if v.Kind != directoryKind && v.Access == blockAccess {
-		return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: v.Bytes}}}, nil
+		return &csi.NodeGetVolumeStatsResponse{
+			Usage: []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: v.Bytes}},
+		}, nil
 	}
 	var stat unix.Statfs_t
 	if err := unix.Statfs(path, &stat); err != nil {

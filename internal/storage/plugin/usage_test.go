@@ -14,7 +14,8 @@ import (
 
 func (r *rig) usage(id string) (bytes, inodes *csi.VolumeUsage) {
 	r.t.Helper()
-	stats, err := r.NodeGetVolumeStats(r.t.Context(), &csi.NodeGetVolumeStatsRequest{VolumeId: id, VolumePath: r.target(id)})
+	stats, err := r.NodeGetVolumeStats(r.t.Context(),
+		&csi.NodeGetVolumeStatsRequest{VolumeId: id, VolumePath: r.target(id)})
 	must(r.t, err)
 	if len(stats.GetUsage()) > 1 {
 		inodes = stats.GetUsage()[1]
@@ -25,10 +26,12 @@ func (r *rig) usage(id string) (bytes, inodes *csi.VolumeUsage) {
 func TestVolumeThatTakesNoMoreShowsAsFull(t *testing.T) {
 	eachMode(t, func(t *testing.T, r *rig) {
 		id, target := r.newPublished("v", "", 16*mib)
-		if err := os.WriteFile(target+"/f", make([]byte, 17*mib), 0o600); errors.Is(err, unix.ENOSPC) == r.config.Directories {
+		if err := os.WriteFile(target+"/f", make([]byte, 17*mib),
+			0o600); errors.Is(err, unix.ENOSPC) == r.config.Directories {
 			t.Fatalf("writing past the size: %v", err)
 		}
-		if bytes, _ := r.usage(id); bytes.GetAvailable() > bytes.GetUsed()/5 || r.config.Directories && bytes.GetAvailable() != 0 {
+		if bytes, _ := r.usage(id); bytes.GetAvailable() > bytes.GetUsed()/5 ||
+			r.config.Directories && bytes.GetAvailable() != 0 {
 			t.Errorf("got %v", bytes)
 		}
 	})

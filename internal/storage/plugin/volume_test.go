@@ -82,7 +82,8 @@ func TestNeitherMkfsNorATrimOnANewLoopDevicePunchesHoles(t *testing.T) {
 		must(t, r.publish(v.ID, access))
 		_ = exec.Command("fstrim", r.target(v.ID)).Run()
 		if trimmed := allocated(t, path); min(formatted, trimmed) < v.Bytes {
-			t.Errorf("%s: of %d bytes, the image has %d after mkfs and %d after a trim", access, v.Bytes, formatted, trimmed)
+			t.Errorf("%s: of %d bytes, the image has %d after mkfs and %d after a trim",
+				access, v.Bytes, formatted, trimmed)
 		}
 		must(t, r.unpublish(v.ID))
 		slot.Detach()
@@ -104,7 +105,8 @@ func TestNewFilesystemIsEmptyAndSound(t *testing.T) {
 			must(t, r.unpublish(id))
 			// A table that is not marked as zeroed would be zeroed later, by punching holes.
 			layout := looptest.Run(t, "dumpe2fs", r.imagePath(id))
-			if !strings.Contains(layout, "has_journal") || strings.Count(layout, "ITABLE_ZEROED") != strings.Count(layout, "\nGroup 0:") {
+			if !strings.Contains(layout, "has_journal") ||
+				strings.Count(layout, "ITABLE_ZEROED") != strings.Count(layout, "\nGroup 0:") {
 				t.Errorf("unexpected layout:\n%s", layout)
 			}
 		})
@@ -264,7 +266,8 @@ func TestStatsAndHealth(t *testing.T) {
 		}
 		wantCode(t, r.publish(id, ""), codes.DataLoss)
 		info, err := r.GetPluginInfo(t.Context(), nil)
-		if warned := strings.Contains(info.GetManifest()["warning"], "not enforced"); err != nil || warned != r.config.Directories {
+		if warned := strings.Contains(info.GetManifest()["warning"], "not enforced"); err != nil ||
+			warned != r.config.Directories {
 			t.Errorf("the plugin says %v (%v)", info, err)
 		}
 		r.tearDown(id)
@@ -283,7 +286,9 @@ func TestMountFlagsAndReadOnly(t *testing.T) {
 	}
 	must(t, r.publishAt(id, "", target, "ro,noexec", "commit=7"))
 	options := looptest.Run(t, "findmnt", "--noheadings", "--output", "OPTIONS", target)
-	if err := os.WriteFile(target+"/f", nil, 0o600); !errors.Is(err, unix.EROFS) || !strings.Contains(options, "noexec") || !strings.Contains(options, "commit=7") {
+	if err := os.WriteFile(target+"/f", nil,
+		0o600); !errors.Is(err, unix.EROFS) || !strings.Contains(options, "noexec") ||
+		!strings.Contains(options, "commit=7") {
 		t.Errorf("mounted with %s; a write got %v", options, err)
 	}
 	wantCode(t, r.publish(id, ""), codes.AlreadyExists)
@@ -348,7 +353,8 @@ func cachedPages(t *testing.T, path string, size int) int {
 	must(t, err)
 	defer func() { must(t, unix.Munmap(mapped)) }()
 	pages := make([]byte, size/os.Getpagesize())
-	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapped[0])), uintptr(size), uintptr(unsafe.Pointer(&pages[0])))
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapped[0])), uintptr(size),
+		uintptr(unsafe.Pointer(&pages[0])))
 	if errno != 0 {
 		t.Fatal(errno)
 	}

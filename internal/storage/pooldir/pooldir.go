@@ -53,7 +53,8 @@ func ParseMark(data []byte) (Mark, error) {
 	err := json.Unmarshal(data, &mark)
 	switch {
 	case mark.Format > Format:
-		return Mark{}, fmt.Errorf("the pool has format %d, from a newer Stowage; this one reads format %d", mark.Format, Format)
+		return Mark{}, fmt.Errorf("the pool has format %d, from a newer Stowage; this one reads format %d",
+			mark.Format, Format)
 	case err != nil || mark.Format < 1 || mark.ID == "" || mark.Capacity <= 0:
 		return Mark{}, ErrNoMark
 	}

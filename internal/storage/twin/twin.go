@@ -32,7 +32,8 @@ type Range struct {
 
 func seal(value []byte, size int) ([]byte, error) {
 	if len(value) == 0 || len(value) > size-headerBytes {
-		return nil, fmt.Errorf("a value of %d bytes cannot be kept: there is room for 1 to %d", len(value), size-headerBytes)
+		return nil, fmt.Errorf("a value of %d bytes cannot be kept: there is room for 1 to %d",
+			len(value), size-headerBytes)
 	}
 	half := make([]byte, size)
 	binary.BigEndian.PutUint16(half[4:], uint16(len(value)))
@@ -44,7 +45,8 @@ func seal(value []byte, size int) ([]byte, error) {
 // unseal returns nil for a copy that fails its check.
 func unseal(half []byte) []byte {
 	length := int(binary.BigEndian.Uint16(half[4:]))
-	if length == 0 || length > len(half)-headerBytes || binary.BigEndian.Uint32(half) != crc32.Checksum(half[4:], castagnoli) {
+	if length == 0 || length > len(half)-headerBytes ||
+		binary.BigEndian.Uint32(half) != crc32.Checksum(half[4:], castagnoli) {
 		return nil
 	}
 	return half[headerBytes:][:length]

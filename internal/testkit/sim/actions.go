@@ -142,10 +142,12 @@ func (w *world) changeSomeReservations() {
 
 func (w *world) armPluginFault() {
 	f := &fault{
-		method: oneOf(w, "", "", "", "Capabilities", "CreateVolume", "CreateVolume", "DeleteVolume", "ListVolumes", "GetCapacity",
-			"ControllerPublish", "ControllerUnpublish", "NodeStage", "NodeUnstage", "NodePublish", "NodeUnpublish", "Wipe", "Identity", "SetIdentity", "Users", "Launches"),
-		kind:  faultKind(w.rand.IntN(int(faultKinds))),
-		code:  oneOf(w, codes.Unavailable, codes.DeadlineExceeded, codes.Aborted, codes.Internal, codes.Internal, codes.FailedPrecondition),
+		method: oneOf(w, "", "", "", "Capabilities", "CreateVolume", "CreateVolume", "DeleteVolume", "ListVolumes",
+			"GetCapacity", "ControllerPublish", "ControllerUnpublish", "NodeStage", "NodeUnstage", "NodePublish",
+			"NodeUnpublish", "Wipe", "Identity", "SetIdentity", "Users", "Launches"),
+		kind: faultKind(w.rand.IntN(int(faultKinds))),
+		code: oneOf(w, codes.Unavailable, codes.DeadlineExceeded, codes.Aborted, codes.Internal, codes.Internal,
+			codes.FailedPrecondition),
 		times: oneOf(w, 1, 1, 1, 2, 4),
 	}
 	w.note("%d times, the call %q %s (%s)", f.times, f.method, f.kind, f.code)
@@ -157,7 +159,8 @@ func (w *world) armCrash() {
 }
 
 func (w *world) changeProfiles() {
-	names := oneOf(w, []string{"fast"}, []string{"fast"}, []string{"slow"}, []string{"fast", "slow"}, []string{"fast", "block"}, nil)
+	names := oneOf(w, []string{"fast"}, []string{"fast"}, []string{"slow"}, []string{"fast", "slow"},
+		[]string{"fast", "block"}, nil)
 	w.note("the profiles are now %v", names)
 	w.murky = true
 	w.setProfiles(names...)

@@ -90,7 +90,9 @@ func (w *world) restoreStore() {
 	c := w.mesos
 	c.owned, w.murky = map[string]bool{}, true
 	// The model cannot follow an operation of which Mesos and the plugin know, and the provider does not.
-	unsettled := slices.ContainsFunc(c.operations, func(op *operation) bool { return op.providerID == c.providerID && !op.acknowledged })
+	unsettled := slices.ContainsFunc(c.operations, func(op *operation) bool {
+		return op.providerID == c.providerID && !op.acknowledged
+	})
 	if unsettled || head.GetProviderId() != c.providerID {
 		c.forgetProvider()
 	} else {

@@ -54,7 +54,8 @@ func (s scenario) wantRaw(id string) {
 func (s scenario) wantOnlyPool(profile string) {
 	s.t.Helper()
 	if s.rest(); len(s.plugin.volumes) > 0 || s.mesos.total.Len() != 1 || s.poolMB(profile) != float64(s.capacityMB) {
-		s.t.Fatalf("the plugin has %d volumes, and the total is %s", len(s.plugin.volumes), resourceList(s.mesos.total.List()))
+		s.t.Fatalf("the plugin has %d volumes, and the total is %s",
+			len(s.plugin.volumes), resourceList(s.mesos.total.List()))
 	}
 }
 
@@ -146,7 +147,9 @@ func TestAChangedContextReachesADiskButNotAPersistentVolume(t *testing.T) {
 		}
 		restart()
 		now := s.volume(disk.VolumeID()).Source()
-		if now.GetType() != mountDisk || now.GetMetadata().Get("slot") != "moved" || !s.volume(volume.VolumeID()).Same(volume) || s.mesos.total.Len() != 3 {
+		if now.GetType() != mountDisk || now.GetMetadata().Get("slot") != "moved" ||
+			!s.volume(volume.VolumeID()).Same(volume) ||
+			s.mesos.total.Len() != 3 {
 			s.t.Fatalf("the total is %v", s.mesos.total.List())
 		}
 	})
@@ -218,7 +221,8 @@ func TestVolumesOutlastTheAgentsID(t *testing.T) {
 
 	s.expect(s.mesos.createDisk(s.volume(ids[0]), mountDisk, "other"), failed)
 	s.rest().wantRaw(ids[0])
-	volume := s.expect(s.mesos.persist(s.expect(s.mesos.createDisk(s.volume(ids[0]), mountDisk, "fast"), finished)), finished)
+	volume := s.expect(s.mesos.persist(s.expect(s.mesos.createDisk(s.volume(ids[0]), mountDisk, "fast"), finished)),
+		finished)
 	if !s.runTask(volume) || s.files(volume) != 2 {
 		t.Fatalf("after a second task the volume has %d files", s.files(volume))
 	}
@@ -233,7 +237,8 @@ func TestABlockDiskCannotBePersistent(t *testing.T) {
 	s := newScenario(t, untimed())
 	s.setProfiles("block")
 	disk := s.expect(s.mesos.createDisk(s.rest().pool("block", 64), mesos.Resource_DiskInfo_Source_BLOCK, ""), finished)
-	if source := disk.Source(); source.GetType() != mesos.Resource_DiskInfo_Source_BLOCK || source.GetId() == "" || source.GetProfile() != "block" {
+	if source := disk.Source(); source.GetType() != mesos.Resource_DiskInfo_Source_BLOCK || source.GetId() == "" ||
+		source.GetProfile() != "block" {
 		t.Fatalf("the disk is %v", disk)
 	}
 	s.expect(s.mesos.persist(disk), failed)

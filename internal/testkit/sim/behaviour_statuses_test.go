@@ -73,7 +73,8 @@ func TestCreatesAndDeletesBackOffUntilTheAnswerIsFinal(t *testing.T) {
 				s.wait(tick)
 			}
 			if s.plugin.calls[method] != calls+1 || waited < bound/2-2*tick {
-				t.Fatalf("%s after call %d of %s there have been %d, and the bound is %s", waited, calls, method, s.plugin.calls[method], bound)
+				t.Fatalf("%s after call %d of %s there have been %d, and the bound is %s",
+					waited, calls, method, s.plugin.calls[method], bound)
 			}
 		}
 		if s.rest(); s.plugin.calls[method] != unanswered+1 {

@@ -104,7 +104,9 @@ func (c *cluster) forgetProvider() {
 }
 
 func (c *cluster) find(uuid *mesos.UUID) *operation {
-	at := slices.IndexFunc(c.operations, func(op *operation) bool { return string(op.uuid.GetValue()) == string(uuid.GetValue()) })
+	at := slices.IndexFunc(c.operations, func(op *operation) bool {
+		return string(op.uuid.GetValue()) == string(uuid.GetValue())
+	})
 	if !c.world.require(at >= 0, "the provider speaks of an operation %q that no one sent", uuid.Text()) {
 		return &operation{uuid: uuid}
 	}
@@ -113,7 +115,8 @@ func (c *cluster) find(uuid *mesos.UUID) *operation {
 
 func (c *cluster) receive(call *resourceprovider.Call) {
 	w := c.world
-	w.require(proto.CheckInitialized(call) == nil && call.GetResourceProviderId().GetValue() == c.providerID, "a call is incomplete, or from another provider")
+	w.require(proto.CheckInitialized(call) == nil && call.GetResourceProviderId().GetValue() == c.providerID,
+		"a call is incomplete, or from another provider")
 	if state := call.GetUpdateState(); state != nil {
 		c.updateState(state)
 		return
@@ -130,7 +133,8 @@ func (c *cluster) updateState(state *resourceprovider.Call_UpdateState) {
 	w := c.world
 	c.updates++
 	w.note("UPDATE_STATE %s", resourceList(state.GetResources()))
-	w.require(state.GetResourceVersionUuid().Valid() && !proto.Equal(c.version, state.GetResourceVersionUuid()), "UPDATE_STATE without a new version")
+	w.require(state.GetResourceVersionUuid().Valid() && !proto.Equal(c.version, state.GetResourceVersionUuid()),
+		"UPDATE_STATE without a new version")
 	c.total, c.version, c.stream.announced = mesos.ResourceSet{}, state.GetResourceVersionUuid(), true
 	c.addToTotal(state.GetResources())
 
@@ -139,8 +143,10 @@ func (c *cluster) updateState(state *resourceprovider.Call_UpdateState) {
 	for _, entry := range state.GetOperations() {
 		op := c.find(entry.GetUuid())
 		listed[op] = true
-		w.require(entry.GetAgentId().GetValue() == c.agentID && op.providerID == c.providerID, "a listed operation is of another agent or provider")
-		w.require(proto.Equal(entry.GetInfo(), op.info) && entry.FrameworkId != nil, "a listed operation is not as it was sent")
+		w.require(entry.GetAgentId().GetValue() == c.agentID && op.providerID == c.providerID,
+			"a listed operation is of another agent or provider")
+		w.require(proto.Equal(entry.GetInfo(), op.info) && entry.FrameworkId != nil,
+			"a listed operation is not as it was sent")
 		if op.unapplied = !entry.GetLatestStatus().GetState().Terminal(); op.unapplied {
 			w.require(op.status == nil, "operation %s is listed as pending after its terminal status", op)
 			w.require(!op.info.Speculative(), "the speculative operation %s is listed as pending", op)
@@ -170,7 +176,8 @@ func (c *cluster) updateState(state *resourceprovider.Call_UpdateState) {
 
 func (c *cluster) addToTotal(resources []*mesos.Resource) {
 	for _, r := range resources {
-		c.world.require(r.Role == nil && r.Reservation == nil && r.GetProviderId().GetValue() == c.providerID, "%s is not in a form that Mesos survives", r.Describe())
+		c.world.require(r.Role == nil && r.Reservation == nil && r.GetProviderId().GetValue() == c.providerID,
+			"%s is not in a form that Mesos survives", r.Describe())
 		c.world.require(r.IsPool() || c.offered(r.VolumeID()) == nil, "volume %s is offered twice", r.VolumeID())
 		c.total.Add(r)
 	}
@@ -190,8 +197,10 @@ func (c *cluster) updateStatus(update *resourceprovider.Call_UpdateOperationStat
 	w, op, status := c.world, c.find(update.GetOperationUuid()), update.GetStatus()
 	c.statuses++
 	w.note("%s is %s %s", op, status.GetState(), status.GetMessage())
-	w.require(status.GetState().Terminal() && status.GetResourceProviderId().GetValue() == c.providerID, "the status of %s is not terminal, or of another provider", op)
-	w.require(update.LatestStatus == nil || proto.Equal(update.GetLatestStatus(), status), "the two statuses of %s differ", op)
+	w.require(status.GetState().Terminal() && status.GetResourceProviderId().GetValue() == c.providerID,
+		"the status of %s is not terminal, or of another provider", op)
+	w.require(update.LatestStatus == nil || proto.Equal(update.GetLatestStatus(), status),
+		"the two statuses of %s differ", op)
 	if op.unapplied && status.GetState() == mesos.OperationState_OPERATION_FINISHED {
 		source, converted := op.info.Consumed()[0], status.GetConvertedResources()
 		w.require(c.total.Subtract(source) == nil, "%s finished, but its source is not in the agent's total", op)
@@ -214,15 +223,19 @@ func (c *cluster) updateStatus(update *resourceprovider.Call_UpdateOperationStat
 	default:
 		op.acknowledged = true
 		c.emit(&resourceprovider.Event{
-			Type:                       resourceprovider.Event_ACKNOWLEDGE_OPERATION_STATUS.Enum(),
-			AcknowledgeOperationStatus: &resourceprovider.Event_AcknowledgeOperationStatus{StatusUuid: status.GetUuid(), OperationUuid: op.uuid},
+			Type: resourceprovider.Event_ACKNOWLEDGE_OPERATION_STATUS.Enum(),
+			AcknowledgeOperationStatus: &resourceprovider.Event_AcknowledgeOperationStatus{
+				StatusUuid:    status.GetUuid(),
+				OperationUuid: op.uuid,
+			},
 		})
 	}
 }
 
 func (c *cluster) conclude(op *operation, status *mesos.OperationStatus) {
 	if op.status != nil {
-		c.world.require(proto.Equal(op.status, status), "the terminal status of %s changed from %s to %s", op, op.state(), status.GetState())
+		c.world.require(proto.Equal(op.status, status), "the terminal status of %s changed from %s to %s", op,
+			op.state(), status.GetState())
 		return
 	}
 	op.status = status

@@ -52,7 +52,8 @@ func TestAnIdleProviderWritesAndSendsNothing(t *testing.T) {
 	commits, updates, listings := s.store.commits, s.mesos.updates, s.plugin.calls["ListVolumes"]
 	s.wait(10 * time.Minute)
 	if s.store.commits != commits || s.mesos.updates != updates || s.plugin.calls["ListVolumes"]-listings != 60 {
-		t.Errorf("%d commits, %d updates, %d listings", s.store.commits-commits, s.mesos.updates-updates, s.plugin.calls["ListVolumes"]-listings)
+		t.Errorf("%d commits, %d updates, %d listings",
+			s.store.commits-commits, s.mesos.updates-updates, s.plugin.calls["ListVolumes"]-listings)
 	}
 }
 

@@ -34,7 +34,8 @@ func (s scenario) liveAWholeLife() {
 	}
 	s.insist(func() *operation { return s.mesos.destroyDisk(s.volume(id)) })
 	if len(s.plugin.volumes) != 0 || s.plugin.made != 1 || s.poolMB("fast") != 1024 {
-		s.t.Fatalf("%d volumes were made, %d are left, and the pool has %v MB", s.plugin.made, len(s.plugin.volumes), s.poolMB("fast"))
+		s.t.Fatalf("%d volumes were made, %d are left, and the pool has %v MB",
+			s.plugin.made, len(s.plugin.volumes), s.poolMB("fast"))
 	}
 }
 
@@ -71,7 +72,8 @@ func TestAWorkersRestartSendsNoStateAndDropsNothing(t *testing.T) {
 	s.wait(5 * time.Second)
 	s.rest()
 	if create.state() != finished || !task.running || s.mesos.updates != updates {
-		t.Errorf("the operation is %s, the task runs: %v, and %d UPDATE_STATEs were sent", create.state(), task.running, s.mesos.updates-updates)
+		t.Errorf("the operation is %s, the task runs: %v, and %d UPDATE_STATEs were sent",
+			create.state(), task.running, s.mesos.updates-updates)
 	}
 }
 

@@ -75,7 +75,8 @@ func TestANewVolumeMayTakeTheIDOfOneThatIsBeingDeleted(t *testing.T) {
 				s.start()
 			}
 			s.expect(destroy, finished)
-			if !s.runTask(s.expect(s.mesos.persist(s.expect(create, finished)), finished)) || len(s.rest().plugin.volumes) != 1 {
+			if !s.runTask(s.expect(s.mesos.persist(s.expect(create, finished)), finished)) ||
+				len(s.rest().plugin.volumes) != 1 {
 				t.Errorf("the new disk is of no use, or the plugin has %d volumes", len(s.plugin.volumes))
 			}
 		})

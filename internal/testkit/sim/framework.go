@@ -67,7 +67,8 @@ func (c *cluster) available() (resources []*mesos.Resource) {
 	free.Add(c.total.List()...)
 	for _, op := range c.operations {
 		if op.unapplied {
-			c.world.require(free.Subtract(op.info.Consumed()...) == nil, "the source of the pending %s has left the total", op)
+			c.world.require(free.Subtract(op.info.Consumed()...) == nil,
+				"the source of the pending %s has left the total", op)
 		}
 	}
 	for _, r := range free.List() {
@@ -101,14 +102,23 @@ func (c *cluster) apply(info *mesos.Offer_Operation) *operation {
 	c.emit(&resourceprovider.Event{
 		Type: resourceprovider.Event_APPLY_OPERATION.Enum(),
 		ApplyOperation: &resourceprovider.Event_ApplyOperation{
-			FrameworkId: &mesos.FrameworkID{Value: new("framework")}, Info: info, OperationUuid: op.uuid, ResourceVersionUuid: c.version,
+			FrameworkId: &mesos.FrameworkID{
+				Value: new("framework"),
+			},
+			Info:                info,
+			OperationUuid:       op.uuid,
+			ResourceVersionUuid: c.version,
 		},
 	})
 	return op
 }
 
 // createDisk makes a disk from part of a pool, or imports a volume under the profile.
-func (c *cluster) createDisk(source *mesos.Resource, target mesos.Resource_DiskInfo_Source_Type, profile string) *operation {
+func (c *cluster) createDisk(
+	source *mesos.Resource,
+	target mesos.Resource_DiskInfo_Source_Type,
+	profile string,
+) *operation {
 	create := &mesos.Offer_Operation_CreateDisk{Source: source, TargetType: &target}
 	if !source.IsPool() {
 		create.TargetProfile = &profile
@@ -117,7 +127,12 @@ func (c *cluster) createDisk(source *mesos.Resource, target mesos.Resource_DiskI
 }
 
 func (c *cluster) destroyDisk(disk *mesos.Resource) *operation {
-	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_DESTROY_DISK.Enum(), DestroyDisk: &mesos.Offer_Operation_DestroyDisk{Source: disk}})
+	return c.apply(
+		&mesos.Offer_Operation{
+			Type:        mesos.Offer_Operation_DESTROY_DISK.Enum(),
+			DestroyDisk: &mesos.Offer_Operation_DestroyDisk{Source: disk},
+		},
+	)
 }
 
 // reserve refines the reservation of each resource to a child role.
@@ -125,7 +140,13 @@ func (c *cluster) reserve(resources ...*mesos.Resource) *operation {
 	reserve := &mesos.Offer_Operation_Reserve{}
 	for _, r := range resources {
 		r = r.Clone()
-		r.Reservations = append(r.Reservations, &mesos.Resource_ReservationInfo{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new(role + "/child")})
+		r.Reservations = append(
+			r.Reservations,
+			&mesos.Resource_ReservationInfo{
+				Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(),
+				Role: new(role + "/child"),
+			},
+		)
 		reserve.Resources = append(reserve.Resources, r)
 	}
 	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: reserve})
@@ -135,21 +156,35 @@ func (c *cluster) reserve(resources ...*mesos.Resource) *operation {
 func (c *cluster) name(r *mesos.Resource) *operation {
 	named := r.Clone()
 	named.Reservations = append(named.Reservations, &mesos.Resource_ReservationInfo{
-		Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new(role + "/volumes"), Labels: naming.Labels(fmt.Sprint("n", c.world.serial+1), c.world.now),
+		Type:   mesos.Resource_ReservationInfo_DYNAMIC.Enum(),
+		Role:   new(role + "/volumes"),
+		Labels: naming.Labels(fmt.Sprint("n", c.world.serial+1), c.world.now),
 	})
-	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{named}}})
+	return c.apply(
+		&mesos.Offer_Operation{
+			Type:    mesos.Offer_Operation_RESERVE.Enum(),
+			Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{named}},
+		},
+	)
 }
 
 // hold is an operator's RESERVE_RESOURCES that adds a hold.
 func (c *cluster) hold(r *mesos.Resource, hold naming.Hold) *operation {
 	source := r.Unallocated()
-	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: &mesos.Offer_Operation_Reserve{
-		Source: []*mesos.Resource{source}, Resources: []*mesos.Resource{hold.On(source, uint64(c.world.serial))},
-	}})
+	return c.apply(
+		&mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: &mesos.Offer_Operation_Reserve{
+			Source: []*mesos.Resource{source}, Resources: []*mesos.Resource{hold.On(source, uint64(c.world.serial))},
+		}},
+	)
 }
 
 func (c *cluster) unreserve(resources ...*mesos.Resource) *operation {
-	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_UNRESERVE.Enum(), Unreserve: &mesos.Offer_Operation_Unreserve{Resources: resources}})
+	return c.apply(
+		&mesos.Offer_Operation{
+			Type:      mesos.Offer_Operation_UNRESERVE.Enum(),
+			Unreserve: &mesos.Offer_Operation_Unreserve{Resources: resources},
+		},
+	)
 }
 
 // persist is CREATE.
@@ -157,12 +192,22 @@ func (c *cluster) persist(disk *mesos.Resource) *operation {
 	disk = disk.Clone()
 	disk.Disk.Persistence = &mesos.Resource_DiskInfo_Persistence{Id: new(fmt.Sprint("p", c.world.serial+1))}
 	disk.Disk.Volume = &mesos.Volume{ContainerPath: new("data"), Mode: mesos.Volume_RW.Enum()}
-	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_CREATE.Enum(), Create: &mesos.Offer_Operation_Create{Volumes: []*mesos.Resource{disk}}})
+	return c.apply(
+		&mesos.Offer_Operation{
+			Type:   mesos.Offer_Operation_CREATE.Enum(),
+			Create: &mesos.Offer_Operation_Create{Volumes: []*mesos.Resource{disk}},
+		},
+	)
 }
 
 // unpersist is DESTROY.
 func (c *cluster) unpersist(volumes ...*mesos.Resource) *operation {
-	return c.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_DESTROY.Enum(), Destroy: &mesos.Offer_Operation_Destroy{Volumes: volumes}})
+	return c.apply(
+		&mesos.Offer_Operation{
+			Type:    mesos.Offer_Operation_DESTROY.Enum(),
+			Destroy: &mesos.Offer_Operation_Destroy{Volumes: volumes},
+		},
+	)
 }
 
 // launch starts a task that checks the volume's files and adds one. The event names the volumes of all tasks, its own first.
@@ -191,7 +236,10 @@ func (c *cluster) published(answer *resourceprovider.Call_UpdatePublishResources
 	}
 	l.running = true
 	if v := c.world.checkLaunch(l); v != nil {
-		file := &write{persistenceID: l.volume.GetDisk().GetPersistence().GetId(), role: l.volume.LastReservation().GetRole()}
+		file := &write{
+			persistenceID: l.volume.GetDisk().GetPersistence().GetId(),
+			role:          l.volume.LastReservation().GetRole(),
+		}
 		file.providerID, file.storesLost = c.providerID, c.world.storesLost
 		file.names, file.ours = []string{naming.Of(l.volume)}, naming.Labelled(l.volume)
 		v.data = append(v.data, file)

@@ -80,7 +80,10 @@ func (w *world) move(seed uint64) {
 	if w.chance(2) {
 		w.run(w.rand.IntN(30), 50*time.Millisecond)
 	} else {
-		w.wait(oneOf(w, 100*time.Millisecond, 400*time.Millisecond, 400*time.Millisecond, 400*time.Millisecond, time.Second, 5*time.Second))
+		w.wait(
+			oneOf(w, 100*time.Millisecond, 400*time.Millisecond, 400*time.Millisecond, 400*time.Millisecond,
+				time.Second, 5*time.Second),
+		)
 	}
 }
 

@@ -31,7 +31,8 @@ func TestHistories(t *testing.T) {
 				w, report := check(*firstSeed + n - 1)
 				mu.Lock()
 				if report != "" && !t.Failed() {
-					t.Errorf("%s\nreplay: go test ./internal/testkit/sim -run Histories -seed %d -histories 1", report, *firstSeed+n-1)
+					t.Errorf("%s\nreplay: go test ./internal/testkit/sim -run Histories -seed %d -histories 1",
+						report, *firstSeed+n-1)
 				}
 				for _, op := range w.mesos.operations {
 					seen[fmt.Sprint(op.info.GetType(), " ", op.state())]++

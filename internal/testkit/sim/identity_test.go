@@ -77,9 +77,16 @@ func TestEachVolumeReturnsToItsOwnerOnceNothingHasItOpen(t *testing.T) {
 				idle, busy := s.namedWithData(), s.namedWithData()
 				labelled := s.newDisk()
 				labelled.Reservations = append(labelled.Reservations, &mesos.Resource_ReservationInfo{
-					Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new("storage/other"), Labels: mesos.LabelsOf(map[string]string{"task": "1"}),
+					Type:   mesos.Resource_ReservationInfo_DYNAMIC.Enum(),
+					Role:   new("storage/other"),
+					Labels: mesos.LabelsOf(map[string]string{"task": "1"}),
 				})
-				s.mesos.apply(&mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum(), Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{labelled}}})
+				s.mesos.apply(
+					&mesos.Offer_Operation{
+						Type:    mesos.Offer_Operation_RESERVE.Enum(),
+						Reserve: &mesos.Offer_Operation_Reserve{Resources: []*mesos.Resource{labelled}},
+					},
+				)
 				foreign := s.expect(s.mesos.persist(labelled), finished)
 				s.runTask(foreign)
 				s.mesos.launch(busy)
@@ -94,7 +101,9 @@ func TestEachVolumeReturnsToItsOwnerOnceNothingHasItOpen(t *testing.T) {
 				s.isBack(idle)
 				s.rest()
 				raw := s.volume(foreign.VolumeID())
-				if last := raw.LastReservation(); raw.Source().GetType() != mesos.Resource_DiskInfo_Source_RAW || last.GetRole() != "storage/other" || last.Labels != nil {
+				if last := raw.LastReservation(); raw.Source().GetType() != mesos.Resource_DiskInfo_Source_RAW ||
+					last.GetRole() != "storage/other" ||
+					last.Labels != nil {
 					t.Errorf("another framework's volume came back as %v", raw)
 				}
 				if s.holdOn(busy) != naming.Withheld || !strings.Contains(s.warnings(), "process 42") {
@@ -181,7 +190,9 @@ func TestARestoreGivesNoVolumeToAnEarlierOwner(t *testing.T) {
 		if s.mesos.providerID != provider {
 			t.Error("the provider has another ID")
 		}
-		if slices.ContainsFunc(s.mesos.offer(), func(r *mesos.Resource) bool { return r.VolumeID() == deleted.VolumeID() }) {
+		if slices.ContainsFunc(s.mesos.offer(), func(r *mesos.Resource) bool {
+			return r.VolumeID() == deleted.VolumeID()
+		}) {
 			t.Error("a deleted volume is on offer")
 		}
 	})

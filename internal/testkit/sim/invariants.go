@@ -48,7 +48,8 @@ func (w *world) checkDelete(id string) {
 	w.require(!w.mesos.orphans[id], "DeleteVolume on %s, which a process has open", id)
 	if v := w.plugin.volumes[id]; v != nil {
 		for _, file := range v.data {
-			w.require(file.inherited && w.destroying(id) || w.mayPurge(file) && (w.can.DeleteErases || w.faulty), "DeleteVolume on %s, which still holds data of %s", id, file.persistenceID)
+			w.require(file.inherited && w.destroying(id) || w.mayPurge(file) && (w.can.DeleteErases || w.faulty),
+				"DeleteVolume on %s, which still holds data of %s", id, file.persistenceID)
 		}
 	}
 }
@@ -56,8 +57,11 @@ func (w *world) checkDelete(id string) {
 func (w *world) checkWipe(v *pluginVolume) {
 	w.require(!w.mesos.orphans[v.id], "a wipe of %s, which a process has open", v.id)
 	for _, file := range v.data {
-		asked := slices.ContainsFunc(w.mesos.operations, func(op *operation) bool { return op.status == nil && slices.Contains(op.doomed, file) })
-		w.require(asked || w.mayPurge(file) || file.inherited && w.destroying(v.id), "a wipe of %s erases data of %s, which no pending operation destroys", v.id, file.persistenceID)
+		asked := slices.ContainsFunc(w.mesos.operations, func(op *operation) bool {
+			return op.status == nil && slices.Contains(op.doomed, file)
+		})
+		w.require(asked || w.mayPurge(file) || file.inherited && w.destroying(v.id),
+			"a wipe of %s erases data of %s, which no pending operation destroys", v.id, file.persistenceID)
 	}
 }
 
@@ -71,7 +75,8 @@ func (w *world) checkLaunch(l *launch) *pluginVolume {
 	w.require(!v.failed, "a task was started on the failed filesystem of %s", id)
 	w.require(!w.mesos.orphans[id], "a task was started on %s, to which an older one still writes", id)
 	for _, file := range v.data {
-		own := file.persistenceID == l.volume.GetDisk().GetPersistence().GetId() || slices.Contains(file.names, naming.Of(l.volume))
+		own := file.persistenceID == l.volume.GetDisk().GetPersistence().GetId() ||
+			slices.Contains(file.names, naming.Of(l.volume))
 		w.require(file.inherited || own, "a task on %s sees the data of %s", id, file.persistenceID)
 	}
 	return v
@@ -89,13 +94,16 @@ func (w *world) checkOutcome(op *operation) {
 	case mesos.Offer_Operation_DESTROY_DISK:
 		id := op.info.GetDestroyDisk().GetSource().VolumeID()
 		v := w.plugin.volumes[id]
-		w.require(!finished || !w.can.CreateDelete || v == nil || w.plugin.unborn(v), "%s finished, but the plugin still has %s", op, id)
+		w.require(!finished || !w.can.CreateDelete || v == nil || w.plugin.unborn(v),
+			"%s finished, but the plugin still has %s", op, id)
 	case mesos.Offer_Operation_CREATE_DISK:
 		dropped := op.state() == mesos.OperationState_OPERATION_DROPPED
-		w.require(!dropped || w.plugin.madeAs[op.uuid.Text()] == 0, "%s was dropped, but its volume was made and is leaked", op)
+		w.require(!dropped || w.plugin.madeAs[op.uuid.Text()] == 0,
+			"%s was dropped, but its volume was made and is leaked", op)
 		for _, r := range op.status.GetConvertedResources() {
 			if !slices.ContainsFunc(w.mesos.operations, func(later *operation) bool {
-				return later.info.GetDestroyDisk().GetSource().VolumeID() == r.VolumeID() && later.uuid.Text() > op.uuid.Text()
+				return later.info.GetDestroyDisk().GetSource().VolumeID() == r.VolumeID() &&
+					later.uuid.Text() > op.uuid.Text()
 			}) {
 				w.mesos.owned[r.VolumeID()] = !w.askedToRemove(r.VolumeID())
 			}
@@ -116,7 +124,8 @@ func (w *world) checkTotal() {
 		disks[r.VolumeID()] = !raw
 		if v := w.plugin.volumes[r.VolumeID()]; v != nil && raw {
 			creator := w.creatorOf(v.name)
-			w.require(creator == nil || creator.status != nil || creator.providerID != w.mesos.providerID, "%s is offered as pre-existing while %s is making it", v.id, creator)
+			w.require(creator == nil || creator.status != nil || creator.providerID != w.mesos.providerID,
+				"%s is offered as pre-existing while %s is making it", v.id, creator)
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(w.mesos.owned)) {
@@ -143,7 +152,8 @@ func (w *world) unfinished() string {
 		return "a call to the plugin is running"
 	}
 	for _, r := range c.total.List() {
-		if hold := naming.HoldOf(r); naming.Held(r) && !hold.Reason.SetAside() && !c.inUse(r.VolumeID()) && !c.orphans[r.VolumeID()] {
+		if hold := naming.HoldOf(r); naming.Held(r) && !hold.Reason.SetAside() && !c.inUse(r.VolumeID()) &&
+			!c.orphans[r.VolumeID()] {
 			return fmt.Sprintf("%s has a hold for %s", r.VolumeID(), hold.Reason)
 		}
 	}
@@ -227,7 +237,8 @@ func (w *world) heal() {
 			after.Source().Metadata = r.Source().GetMetadata()
 		}
 		plain := r.Source().GetType() == mesos.Resource_DiskInfo_Source_RAW && len(r.GetReservations()) == 1
-		w.require(after.Same(r) || naming.HoldOf(r).Reason == naming.Purge || plain && (w.interval == 0 || !r.IsPool()), "Mesos had %s, which the provider has not", r.Describe())
+		w.require(after.Same(r) || naming.HoldOf(r).Reason == naming.Purge || plain && (w.interval == 0 || !r.IsPool()),
+			"Mesos had %s, which the provider has not", r.Describe())
 	}
 
 	c.tasks = nil

@@ -88,7 +88,8 @@ func (w *world) checkOwners() {
 				w.require(!r.IsPersistent(), "%s came back as another framework's persistent volume", v.id)
 			}
 			if file.ours {
-				w.require(r.IsPersistent() && slices.Contains(file.names, naming.Of(r)), "%s has lost its name %s", r.Describe(), file.names[0])
+				w.require(r.IsPersistent() && slices.Contains(file.names, naming.Of(r)), "%s has lost its name %s",
+					r.Describe(), file.names[0])
 				w.countReturn(file)
 			}
 		}
@@ -96,7 +97,9 @@ func (w *world) checkOwners() {
 }
 
 func (w *world) noteRescue(file *write, r *mesos.Resource) {
-	crossed := slices.ContainsFunc(w.mesos.operations, func(op *operation) bool { return op.status == nil && op.on(r.VolumeID()) })
+	crossed := slices.ContainsFunc(w.mesos.operations, func(op *operation) bool {
+		return op.status == nil && op.on(r.VolumeID())
+	})
 	if !file.mayGoAt.IsZero() && !naming.Held(r) && !crossed {
 		file.rescuedAfter = w.storesLost + 1
 		w.seen["undeleted data"]++
@@ -105,7 +108,8 @@ func (w *world) noteRescue(file *write, r *mesos.Resource) {
 
 func (w *world) handedOver(file *write) bool {
 	return slices.ContainsFunc(w.mesos.operations, func(op *operation) bool {
-		return slices.Contains(op.handsOver, file) && (op.status == nil || op.state() == mesos.OperationState_OPERATION_FINISHED)
+		return slices.Contains(op.handsOver, file) &&
+			(op.status == nil || op.state() == mesos.OperationState_OPERATION_FINISHED)
 	})
 }
 

@@ -53,7 +53,12 @@ type pluginVolume struct {
 
 func (p *plugin) add(name string, bytes int64) *pluginVolume {
 	p.made++
-	v := &pluginVolume{id: fmt.Sprint("vol-", p.made), name: name, bytes: bytes, context: map[string]string{"slot": fmt.Sprint(p.made)}}
+	v := &pluginVolume{
+		id:      fmt.Sprint("vol-", p.made),
+		name:    name,
+		bytes:   bytes,
+		context: map[string]string{"slot": fmt.Sprint(p.made)},
+	}
 	for n := p.made; p.reusesIDs && n > 0; n-- {
 		if id := fmt.Sprint("vol-", n); p.volumes[id] == nil {
 			v.id = id
@@ -87,7 +92,12 @@ func (p *plugin) Capabilities(context.Context) (csiclient.Capabilities, error) {
 	return p.can, nil
 }
 
-func (p *plugin) CreateVolume(_ context.Context, name string, bytes int64, _ csiclient.Class) (made csiclient.Volume, err error) {
+func (p *plugin) CreateVolume(
+	_ context.Context,
+	name string,
+	bytes int64,
+	_ csiclient.Class,
+) (made csiclient.Volume, err error) {
 	err = p.call("CreateVolume", name, func(bool) error {
 		p.world.checkCreate(name, bytes)
 		for _, v := range p.volumes {
@@ -133,7 +143,8 @@ func (p *plugin) ListVolumes(context.Context) (listed []csiclient.Volume, err er
 			listed = append(listed, v.described())
 			if lie {
 				listed[len(listed)-1].Context = nil
-				listed = append(listed, csiclient.Volume{ID: v.id, Bytes: 2 * v.bytes}, csiclient.Volume{ID: "..", Bytes: megabyte})
+				listed = append(listed, csiclient.Volume{ID: v.id, Bytes: 2 * v.bytes},
+					csiclient.Volume{ID: "..", Bytes: megabyte})
 			}
 		}
 		return nil
@@ -158,14 +169,16 @@ func (p *plugin) ControllerPublish(_ context.Context, a csiclient.Attachment) (m
 
 func (p *plugin) ControllerUnpublish(_ context.Context, a csiclient.Attachment) error {
 	return p.on("ControllerUnpublish", a.VolumeID, func(v *pluginVolume, _ bool) {
-		p.world.require(p.can.ControllerPublish && !v.staged && !v.published, "ControllerUnpublish on %s while it is staged or published", v.id)
+		p.world.require(p.can.ControllerPublish && !v.staged && !v.published,
+			"ControllerUnpublish on %s while it is staged or published", v.id)
 		v.attached = false
 	})
 }
 
 func (p *plugin) requireAttached(call string, v *pluginVolume, a csiclient.Attachment) {
 	p.world.require(v.prepared, "%s on %s before its directories and their guard exist", call, v.id)
-	p.world.require(!p.can.ControllerPublish || v.attached && a.PublishContext["lun"] == v.id, "%s on %s without its attachment", call, v.id)
+	p.world.require(!p.can.ControllerPublish || v.attached && a.PublishContext["lun"] == v.id,
+		"%s on %s without its attachment", call, v.id)
 }
 
 func (p *plugin) NodeStage(_ context.Context, a csiclient.Attachment) error {
@@ -198,7 +211,8 @@ func (p *plugin) NodePublish(_ context.Context, a csiclient.Attachment) error {
 
 func (p *plugin) NodeUnpublish(_ context.Context, a csiclient.Attachment) error {
 	return p.on("NodeUnpublish", a.VolumeID, func(v *pluginVolume, _ bool) {
-		p.world.require(!v.atTarget || !p.world.mesos.inUse(v.id) && !p.world.mesos.orphans[v.id], "NodeUnpublish on %s while a task uses it", v.id)
+		p.world.require(!v.atTarget || !p.world.mesos.inUse(v.id) && !p.world.mesos.orphans[v.id],
+			"NodeUnpublish on %s while a task uses it", v.id)
 		v.published, v.atTarget, v.failed = false, false, v.failed && v.atStaging
 	})
 }

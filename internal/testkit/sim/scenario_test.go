@@ -28,7 +28,12 @@ type scenario struct {
 func usual() setup {
 	return setup{
 		can: csiclient.Capabilities{
-			CreateDelete: true, ControllerPublish: true, ListVolumes: true, GetCapacity: true, Stage: true, VolumeStats: true,
+			CreateDelete:      true,
+			ControllerPublish: true,
+			ListVolumes:       true,
+			GetCapacity:       true,
+			Stage:             true,
+			VolumeStats:       true,
 		},
 		capacityMB: 1024, interval: 10 * time.Second,
 	}

@@ -109,7 +109,9 @@ func (s *scheduler) Park(deadline time.Time, register func(wake func())) {
 		}
 	})
 	if !deadline.IsZero() {
-		at, _ := slices.BinarySearchFunc(s.sleepers, deadline.Add(1), func(t *task, d time.Time) int { return t.deadline.Compare(d) })
+		at, _ := slices.BinarySearchFunc(s.sleepers, deadline.Add(1), func(t *task, d time.Time) int {
+			return t.deadline.Compare(d)
+		})
 		s.sleepers = slices.Insert(s.sleepers, at, t)
 	}
 	s.suspend()

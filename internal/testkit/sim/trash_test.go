@@ -28,7 +28,8 @@ func TestTheTrashKeepsAVolumeUntilItsTimeAndThenFreesItsSpace(t *testing.T) {
 	s.start()
 	s.wait(hold.Until.Sub(s.now))
 	if s.holdOn(volume) != naming.Trash || s.files(volume) != 1 || s.poolMB("fast") != 1024-64 {
-		t.Fatalf("at the end of its time it is held as %q with %d files, and the pool has %v MB", s.holdOn(volume), s.files(volume), s.poolMB("fast"))
+		t.Fatalf("at the end of its time it is held as %q with %d files, and the pool has %v MB",
+			s.holdOn(volume), s.files(volume), s.poolMB("fast"))
 	}
 	s.wait(2 * time.Minute)
 	if s.mesos.offered(volume.VolumeID()) != nil || len(s.plugin.volumes) != 0 || s.poolMB("fast") != 1024 {
@@ -45,7 +46,8 @@ func TestUndeleteGivesAValidNameOrLeavesTheVolumeInTheTrash(t *testing.T) {
 	}
 	s.request(volume, naming.Hold{Reason: naming.Undelete, Name: "again"}).wait(time.Hour)
 	back := s.volume(volume.VolumeID())
-	if naming.Held(back) || naming.Of(back) != "again" || back.GetDisk().GetPersistence().GetId() != "again" || !naming.NamedAt(back).After(naming.NamedAt(volume)) {
+	if naming.Held(back) || naming.Of(back) != "again" || back.GetDisk().GetPersistence().GetId() != "again" ||
+		!naming.NamedAt(back).After(naming.NamedAt(volume)) {
 		t.Fatalf("it came back as %v", back)
 	}
 	if !s.runTask(back) || s.files(volume) != 2 {
@@ -71,7 +73,8 @@ func TestAPurgeWalksTheFilesOnlyIfDeletingDoesNotErase(t *testing.T) {
 		s := newScenario(t, setup).rest()
 		s.request(s.namedWithData(), naming.Hold{Reason: naming.Purge})
 		if s.plugin.calls["Wipe"] != wipes || len(s.plugin.volumes) != 0 {
-			t.Errorf("where deleting erases is %v: %d wipes, and %d volumes left", erases, s.plugin.calls["Wipe"], len(s.plugin.volumes))
+			t.Errorf("where deleting erases is %v: %d wipes, and %d volumes left",
+				erases, s.plugin.calls["Wipe"], len(s.plugin.volumes))
 		}
 	}
 }
@@ -86,7 +89,8 @@ func TestAKillAtEveryPointOfAPurgeStillEndsIt(t *testing.T) {
 			volume := s.namedWithData()
 			s.crashIn, s.crashAs = point, errCrash
 			s.request(volume, naming.Hold{Reason: naming.Purge})
-			if s.mesos.offered(volume.VolumeID()) != nil || len(s.plugin.volumes) != 0 || len(s.plugin.hostIdentities[volume.VolumeID()]) != 0 {
+			if s.mesos.offered(volume.VolumeID()) != nil || len(s.plugin.volumes) != 0 ||
+				len(s.plugin.hostIdentities[volume.VolumeID()]) != 0 {
 				t.Error("something of the volume is left")
 			}
 			if crashed = s.crashIn <= 0; !crashed && point < 20 {
@@ -118,7 +122,9 @@ func TestADiskThatThePluginKeepsIsEmptyWhenItIsOfferedAgain(t *testing.T) {
 			disk := s.expect(s.mesos.createDisk(s.rest().volume(v.id), test.kind, test.profile), finished)
 			v.data = []*write{{persistenceID: "its user", inherited: true}}
 			test.remove(s, disk)
-			if again := s.rest().volume(v.id); len(v.data) != 0 || naming.Held(again) || again.Source().GetType() != mesos.Resource_DiskInfo_Source_RAW {
+			if again := s.rest().
+				volume(v.id); len(v.data) != 0 || naming.Held(again) ||
+				again.Source().GetType() != mesos.Resource_DiskInfo_Source_RAW {
 				t.Errorf("it is offered as %s, with %d files", again.Describe(), len(v.data))
 			}
 		})

@@ -82,8 +82,13 @@ func newWorld(s setup, seed uint64) *world {
 	w.outside = &process{scheduler: w.scheduler}
 	w.store = &store{world: w, buckets: map[checkpoint.Bucket]map[string][]byte{}, latency: s.commitLatency}
 	w.plugin = &plugin{
-		world: w, can: s.can, free: s.capacityMB * megabyte,
-		volumes: map[string]*pluginVolume{}, madeAs: map[string]int{}, calls: map[string]int{}, running: map[string]*process{},
+		world:          w,
+		can:            s.can,
+		free:           s.capacityMB * megabyte,
+		volumes:        map[string]*pluginVolume{},
+		madeAs:         map[string]int{},
+		calls:          map[string]int{},
+		running:        map[string]*process{},
 		hostIdentities: map[string][]byte{},
 	}
 	w.mesos = &cluster{world: w, agentID: "agent-0", owned: map[string]bool{}, orphans: map[string]bool{}}
@@ -112,7 +117,9 @@ func (w *world) note(format string, args ...any) {
 	}
 	// An idle provider repeats its two questions, which would bury the rest.
 	text := fmt.Sprintf(format, args...)
-	if !slices.ContainsFunc(w.trace[max(0, len(w.trace)-3):], func(line string) bool { return strings.HasSuffix(line, text) }) {
+	if !slices.ContainsFunc(w.trace[max(0, len(w.trace)-3):], func(line string) bool {
+		return strings.HasSuffix(line, text)
+	}) {
 		w.trace = append(w.trace, fmt.Sprintf("%9.3fs  %s", w.now.Sub(epoch).Seconds(), text))
 	}
 }
@@ -132,7 +139,9 @@ func (w *world) setProfiles(names ...string) {
 	w.profiles = map[string]*record.Class{}
 	for _, name := range names {
 		capability := &mesos.VolumeCapability{
-			AccessMode: &mesos.VolumeCapability_AccessMode{Mode: mesos.VolumeCapability_AccessMode_SINGLE_NODE_WRITER.Enum()},
+			AccessMode: &mesos.VolumeCapability_AccessMode{
+				Mode: mesos.VolumeCapability_AccessMode_SINGLE_NODE_WRITER.Enum(),
+			},
 			AccessType: &mesos.VolumeCapability_Mount{Mount: &mesos.VolumeCapability_MountVolume{}},
 		}
 		if name == "block" {
@@ -166,10 +175,16 @@ func (w *world) start() {
 		Runner: w.worker, Store: w.store, Agent: w.mesos, Plugin: w.plugin, Host: host{w.plugin},
 		BootID: fmt.Sprint("boot-", w.boots), Log: silent, Profiles: w.profiles, KeepTrash: keepTrash,
 		Info: &mesos.ResourceProviderInfo{
-			Type: new("org.apache.mesos.rp.local.storage"), Name: new("simulated"),
-			DefaultReservations: []*mesos.Resource_ReservationInfo{{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new(role)}},
+			Type: new("org.apache.mesos.rp.local.storage"),
+			Name: new("simulated"),
+			DefaultReservations: []*mesos.Resource_ReservationInfo{
+				{Type: mesos.Resource_ReservationInfo_DYNAMIC.Enum(), Role: new(role)},
+			},
 			Storage: &mesos.ResourceProviderInfo_Storage{
-				Plugin: &mesos.CSIPluginInfo{Type: new(w.pluginType)}, ReconciliationIntervalSeconds: new(w.interval.Seconds()),
+				Plugin: &mesos.CSIPluginInfo{
+					Type: new(w.pluginType),
+				},
+				ReconciliationIntervalSeconds: new(w.interval.Seconds()),
 			},
 		},
 	}
@@ -224,7 +239,8 @@ func (w *world) run(steps int, duration time.Duration) {
 	for taken := 0; taken < steps && w.violation == "" && w.step(limit); taken++ {
 		if w.worker != nil && w.worker.stopped != nil {
 			cause := w.worker.stopped
-			expected := errors.Is(cause, errCrash) || errors.Is(cause, errPowerCut) || errors.Is(cause, journal.ErrCommit) && errors.Is(cause, errDisk)
+			expected := errors.Is(cause, errCrash) || errors.Is(cause, errPowerCut) ||
+				errors.Is(cause, journal.ErrCommit) && errors.Is(cause, errDisk)
 			w.require(expected, "the provider stopped: %v", cause)
 			w.crash(cause)
 			w.start()

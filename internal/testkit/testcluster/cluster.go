@@ -114,9 +114,12 @@ func (c *Cluster) AwaitReady() {
 func (c *Cluster) awaitScheduler() {
 	c.t.Helper()
 	c.Eventually("the scheduler", func() bool {
-		return slices.ContainsFunc(c.ask(masterpb.Call_GET_FRAMEWORKS).GetGetFrameworks().GetFrameworks(), func(f *masterpb.Response_GetFrameworks_Framework) bool {
-			return f.GetConnected() && f.GetFrameworkInfo().GetWebuiUrl() != ""
-		})
+		return slices.ContainsFunc(
+			c.ask(masterpb.Call_GET_FRAMEWORKS).GetGetFrameworks().GetFrameworks(),
+			func(f *masterpb.Response_GetFrameworks_Framework) bool {
+				return f.GetConnected() && f.GetFrameworkInfo().GetWebuiUrl() != ""
+			},
+		)
 	})
 }
 
@@ -131,7 +134,9 @@ func (c *Cluster) ask(what masterpb.Call_Type) *masterpb.Response {
 
 // Tasks lists the tasks that have not ended.
 func (c *Cluster) Tasks() []*mesos.Task {
-	return slices.DeleteFunc(c.ask(masterpb.Call_GET_TASKS).GetGetTasks().GetTasks(), func(task *mesos.Task) bool { return task.GetState().Terminal() })
+	return slices.DeleteFunc(c.ask(masterpb.Call_GET_TASKS).GetGetTasks().GetTasks(), func(task *mesos.Task) bool {
+		return task.GetState().Terminal()
+	})
 }
 
 // Eventually waits for a condition, and gives up at once if a daemon dies.

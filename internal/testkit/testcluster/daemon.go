@@ -126,7 +126,9 @@ func (c *Cluster) Processes() (pids []int) {
 	procs, _ := procfs.AllProcs()
 	for _, proc := range procs {
 		environment, _ := proc.Environ()
-		if slices.ContainsFunc(environment, func(variable string) bool { return strings.HasPrefix(variable, "MESOS_SANDBOX="+c.Dir+"/") }) {
+		if slices.ContainsFunc(environment, func(variable string) bool {
+			return strings.HasPrefix(variable, "MESOS_SANDBOX="+c.Dir+"/")
+		}) {
 			pids = append(pids, proc.PID)
 		}
 	}

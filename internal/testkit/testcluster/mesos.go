@@ -52,14 +52,22 @@ func (c *Cluster) newMesosDaemon(name, program, ip string, args ...string) (d *d
 	c.t.Helper()
 	address := c.freeAddress(ip)
 	_, port, _ := net.SplitHostPort(address)
-	d = c.newDaemon(name, append([]string{c.installed("sbin/"+program, "bin/"+program), "--ip=" + ip, "--hostname=" + ip, "--port=" + port}, args...)...)
+	d = c.newDaemon(
+		name,
+		append(
+			[]string{c.installed("sbin/"+program, "bin/"+program), "--ip=" + ip, "--hostname=" + ip, "--port=" + port},
+			args...)...)
 	d.env = []string{"LIBPROCESS_IP=" + ip, "TMPDIR=" + c.Dir}
 	return d, "http://" + address
 }
 
 func (c *Cluster) startMaster(args ...string) {
 	c.t.Helper()
-	c.master, c.Master = c.newMesosDaemon("master", "mesos-master", "127.0.0.1", append(args, "--work_dir="+c.Dir+"/master", "--registry=in_memory")...)
+	c.master, c.Master = c.newMesosDaemon(
+		"master",
+		"mesos-master",
+		"127.0.0.1",
+		append(args, "--work_dir="+c.Dir+"/master", "--registry=in_memory")...)
 	c.master.start()
 	c.Eventually("the master", func() bool { return c.ask(masterpb.Call_GET_AGENTS) != nil })
 }
@@ -80,7 +88,8 @@ func (c *Cluster) startMesos() {
 
 func (c *Cluster) startScheduler() {
 	c.t.Helper()
-	c.scheduler = c.newDaemon("scheduler", c.binary, "scheduler", "--master", c.Master, "--work-dir", filepath.Join(c.Dir, "scheduler"))
+	c.scheduler = c.newDaemon("scheduler",
+		c.binary, "scheduler", "--master", c.Master, "--work-dir", filepath.Join(c.Dir, "scheduler"))
 	c.scheduler.start()
 }
 
@@ -117,12 +126,22 @@ func (c *Cluster) newNode(i int) *Node {
 		pluginType = foreignPlugin
 	}
 	n.writeConfig(pluginType, c.binary, "plugin", "--pool", n.PoolDir, "--capacity", c.options.Capacity)
-	n.agent, n.URL = c.newMesosDaemon(name+"-agent", "mesos-agent", n.Hostname,
-		"--master="+c.Master[len("http://"):], "--work_dir="+workDir, "--runtime_dir="+workDir+"/run", "--fetcher_cache_dir="+workDir+"/fetch",
-		"--launcher=posix", "--isolation=posix/cpu,posix/mem,filesystem/posix", "--no-systemd_enable_support",
+	n.agent, n.URL = c.newMesosDaemon(
+		name+"-agent",
+		"mesos-agent",
+		n.Hostname,
+		"--master="+c.Master[len("http://"):],
+		"--work_dir="+workDir,
+		"--runtime_dir="+workDir+"/run",
+		"--fetcher_cache_dir="+workDir+"/fetch",
+		"--launcher=posix",
+		"--isolation=posix/cpu,posix/mem,filesystem/posix",
+		"--no-systemd_enable_support",
 		"--launcher_dir="+filepath.Dir(c.installed("libexec/mesos/mesos-executor", "libexec/mesos-executor")),
-		fmt.Sprintf("--resources=cpus:4;mem:4096;disk:1024;ports:[%d-%d]", firstPort+i*portsEach, firstPort+(i+1)*portsEach-1),
-		"--registration_backoff_factor=10ms")
+		fmt.Sprintf("--resources=cpus:4;mem:4096;disk:1024;ports:[%d-%d]",
+			firstPort+i*portsEach, firstPort+(i+1)*portsEach-1),
+		"--registration_backoff_factor=10ms",
+	)
 	n.agentArgs = slices.Concat(n.agent.argv, c.options.AgentArgs)
 	n.newServe()
 	return n
@@ -133,13 +152,25 @@ func (n *Node) writeConfig(pluginType, program string, args ...string) {
 	name := filepath.Base(n.WorkDir)
 	argv, err := json.Marshal(append([]string{filepath.Base(program)}, args...))
 	n.c.must(err)
-	n.ConfigDir = filepath.Dir(n.c.WriteFile(name+"-config/providers/local.json", fmt.Sprintf(providerConfig, pluginType, program, argv)))
+	n.ConfigDir = filepath.Dir(
+		n.c.WriteFile(name+"-config/providers/local.json", fmt.Sprintf(providerConfig, pluginType, program, argv)))
 	n.ProfilesFile = n.c.WriteFile(name+"-config/profiles.json", fmt.Sprintf(profiles, pluginType))
 }
 
 func (n *Node) newServe() {
 	n.serve = n.c.newDaemon(filepath.Base(n.WorkDir)+"-serve", append([]string{
-		n.c.binary, "serve", "--agent", n.URL, "--work-dir", n.WorkDir, "--config-dir", n.ConfigDir, "--profiles", n.ProfilesFile, "--profiles-poll", "500ms",
+		n.c.binary,
+		"serve",
+		"--agent",
+		n.URL,
+		"--work-dir",
+		n.WorkDir,
+		"--config-dir",
+		n.ConfigDir,
+		"--profiles",
+		n.ProfilesFile,
+		"--profiles-poll",
+		"500ms",
 	}, n.c.options.ServeArgs...)...)
 }
 
@@ -162,7 +193,8 @@ func (n *Node) StartAgent(builtin bool) {
 	if n.agent.argv = n.agentArgs; builtin {
 		library := n.c.installed("lib/mesos/modules/liburi_disk_profile*.so", "lib/liburi_disk_profile*.so")
 		n.agent.argv = append(slices.Clone(n.agentArgs), "--resource_provider_config_dir="+n.ConfigDir,
-			"--disk_profile_adaptor="+profileModule, "--modules="+fmt.Sprintf(modules, library, profileModule, n.ProfilesFile))
+			"--disk_profile_adaptor="+profileModule,
+			"--modules="+fmt.Sprintf(modules, library, profileModule, n.ProfilesFile))
 	}
 	n.agent.start()
 	n.c.Eventually("the agent on "+n.Hostname, func() bool {

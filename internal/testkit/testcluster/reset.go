@@ -38,7 +38,8 @@ func (n *Node) RenewProviderID() {
 	id := n.Providers()[0].GetResourceProviderInfo().GetId()
 	n.StopProvider()
 	n.c.must(n.c.call(n.URL, &agentpb.Call{
-		Type: agentpb.Call_MARK_RESOURCE_PROVIDER_GONE.Enum(), MarkResourceProviderGone: &agentpb.Call_MarkResourceProviderGone{ResourceProviderId: id},
+		Type:                     agentpb.Call_MARK_RESOURCE_PROVIDER_GONE.Enum(),
+		MarkResourceProviderGone: &agentpb.Call_MarkResourceProviderGone{ResourceProviderId: id},
 	}, nil))
 	n.StartProvider()
 }
@@ -61,7 +62,8 @@ func (n *Node) MovePoolTo(other *Node) {
 	})
 	config, err := os.ReadFile(filepath.Join(n.ConfigDir, "local.json"))
 	n.c.must(err)
-	moved := strings.NewReplacer(`"name": "local"`, `"name": "moved"`, n.PoolDir, n.PoolDir+"-moved").Replace(string(config))
+	moved := strings.NewReplacer(`"name": "local"`, `"name": "moved"`, n.PoolDir, n.PoolDir+"-moved").
+		Replace(string(config))
 	n.c.must(os.Rename(n.PoolDir, n.PoolDir+"-moved"))
 	n.c.must(durable.WriteFile(filepath.Join(other.ConfigDir, "moved.json"), []byte(moved), 0o644))
 }
@@ -75,7 +77,11 @@ func (c *Cluster) TearDownScheduler() {
 			id = f.GetFrameworkInfo().GetId()
 		}
 	}
-	c.must(c.call(c.Master, &masterpb.Call{Type: masterpb.Call_TEARDOWN.Enum(), Teardown: &masterpb.Call_Teardown{FrameworkId: id}}, nil))
+	c.must(
+		c.call(c.Master,
+			&masterpb.Call{Type: masterpb.Call_TEARDOWN.Enum(), Teardown: &masterpb.Call_Teardown{FrameworkId: id}},
+			nil),
+	)
 }
 
 // RestartMaster kills and starts the master, or standalone, and waits for the hosts.

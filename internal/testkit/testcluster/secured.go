@@ -52,25 +52,40 @@ func StartSecured(t *testing.T, secured Secured) *Cluster {
 	c.must(err)
 	authenticated := []string{"--authenticate_http_readonly", "--authenticate_http_readwrite"}
 
-	c.master, c.Master = c.newMesosDaemon("master", "mesos-master", "127.0.0.1", append(authenticated, "--work_dir="+c.Dir+"/master", "--registry=in_memory",
-		"--credentials="+credentials, "--authenticate_http_frameworks", "--http_framework_authenticators=basic")...)
+	c.master, c.Master = c.newMesosDaemon(
+		"master",
+		"mesos-master",
+		"127.0.0.1",
+		append(authenticated, "--work_dir="+c.Dir+"/master", "--registry=in_memory",
+			"--credentials="+credentials, "--authenticate_http_frameworks", "--http_framework_authenticators=basic")...)
 	node := c.newNode(0)
 	c.Nodes = []*Node{node}
 	node.agent.argv = append(append(node.agent.argv, authenticated...), "--http_credentials="+credentials,
-		"--authenticate_http_executors", "--jwt_secret_key="+jwtKey, "--executor_environment_variables="+string(executorEnvironment))
+		"--authenticate_http_executors", "--jwt_secret_key="+jwtKey,
+		"--executor_environment_variables="+string(executorEnvironment))
 	for _, d := range []*daemon{c.master, node.agent} {
 		for name, value := range environment {
 			d.env = append(d.env, name+"="+value)
 		}
 	}
 	if c.master.start(); secured.TLS {
-		c.Master, node.URL = strings.Replace(c.Master, "http:", "https:", 1), strings.Replace(node.URL, "http:", "https:", 1)
+		c.Master, node.URL = strings.Replace(c.Master, "http:", "https:",
+			1), strings.Replace(node.URL, "http:", "https:", 1)
 		c.needWorkingTLS(access.Files{CA: ca.File, Cert: cert, Key: key, Credential: credentials})
 	}
 	node.agent.start()
 
 	listen := func(address string) []string {
-		return []string{"--listen", address, "--listen-cert-file", cert, "--listen-key-file", key, "--listen-token-file", token}
+		return []string{
+			"--listen",
+			address,
+			"--listen-cert-file",
+			cert,
+			"--listen-key-file",
+			key,
+			"--listen-token-file",
+			token,
+		}
 	}
 	adminAddress := c.freeAddress("127.0.0.1")
 	t.Setenv("STOWAGE_ADMIN", "https://"+adminAddress) // for while the host has no provider to advertise it
@@ -82,9 +97,15 @@ func StartSecured(t *testing.T, secured Secured) *Cluster {
 		node.serve.env = []string{"STOWAGE_CREDENTIAL_FILE="}
 	}
 	node.serve.start()
-	c.scheduler = c.newDaemon("scheduler", append([]string{Binary(t), "scheduler", "--master", c.Master, "--work-dir", filepath.Join(c.Dir, "scheduler")}, listen(c.freeAddress("127.0.0.1"))...)...)
+	c.scheduler = c.newDaemon(
+		"scheduler",
+		append(
+			[]string{Binary(t), "scheduler", "--master", c.Master, "--work-dir", filepath.Join(c.Dir, "scheduler")},
+			listen(c.freeAddress("127.0.0.1"))...)...)
 	c.scheduler.start()
-	c.Eventually("a pool, and the scheduler", func() bool { return strings.Contains(c.Try("pool", "ls").Stdout, "default") && c.Try("ls").Code == 0 })
+	c.Eventually("a pool, and the scheduler", func() bool {
+		return strings.Contains(c.Try("pool", "ls").Stdout, "default") && c.Try("ls").Code == 0
+	})
 	return c
 }
 

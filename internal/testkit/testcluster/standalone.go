@@ -20,8 +20,12 @@ func (c *Cluster) startStandalone(args ...string) {
 	hostname, err := os.Hostname()
 	c.must(err)
 	node := &Node{
-		c: c, Hostname: hostname, WorkDir: workDir, PoolDir: filepath.Join(workDir, "pool"),
-		ConfigDir: filepath.Join(workDir, "config", "providers"), ProfilesFile: filepath.Join(workDir, "config", "profiles.json"),
+		c:            c,
+		Hostname:     hostname,
+		WorkDir:      workDir,
+		PoolDir:      filepath.Join(workDir, "pool"),
+		ConfigDir:    filepath.Join(workDir, "config", "providers"),
+		ProfilesFile: filepath.Join(workDir, "config", "profiles.json"),
 	}
 	c.Nodes = []*Node{node}
 	address := c.freeAddress("127.0.0.1")
@@ -32,7 +36,9 @@ func (c *Cluster) startStandalone(args ...string) {
 		// Use the current binary here, since it stands in for Mesos, which an upgrade of Stowage does not touch.
 		program = Binary(c.t)
 	}
-	c.master = c.newDaemon("standalone", append([]string{program, "standalone", "--listen", address, "--work-dir", workDir}, args...)...)
+	c.master = c.newDaemon(
+		"standalone",
+		append([]string{program, "standalone", "--listen", address, "--work-dir", workDir}, args...)...)
 	c.master.start()
 }
 

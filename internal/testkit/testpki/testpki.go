@@ -45,7 +45,11 @@ func (a *Authority) Issue(name string) (certFile, keyFile string) {
 }
 
 func template(name string) *x509.Certificate {
-	return &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour)}
+	return &x509.Certificate{
+		Subject:   pkix.Name{CommonName: name},
+		NotBefore: time.Now().Add(-time.Hour),
+		NotAfter:  time.Now().Add(24 * time.Hour),
+	}
 }
 
 // newKey is RSA because the default ciphers of Mesos take nothing else.

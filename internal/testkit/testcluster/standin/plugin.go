@@ -44,12 +44,20 @@ func (*plugin) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.G
 	return &csi.GetPluginInfoResponse{Name: "standin", VendorVersion: "1"}, nil
 }
 
-func (*plugin) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
+func (*plugin) GetPluginCapabilities(
+	context.Context,
+	*csi.GetPluginCapabilitiesRequest,
+) (*csi.GetPluginCapabilitiesResponse, error) {
 	controller := &csi.PluginCapability_Service{Type: csi.PluginCapability_Service_CONTROLLER_SERVICE}
-	return &csi.GetPluginCapabilitiesResponse{Capabilities: []*csi.PluginCapability{{Type: &csi.PluginCapability_Service_{Service: controller}}}}, nil
+	return &csi.GetPluginCapabilitiesResponse{
+		Capabilities: []*csi.PluginCapability{{Type: &csi.PluginCapability_Service_{Service: controller}}},
+	}, nil
 }
 
-func (*plugin) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+func (*plugin) ControllerGetCapabilities(
+	context.Context,
+	*csi.ControllerGetCapabilitiesRequest,
+) (*csi.ControllerGetCapabilitiesResponse, error) {
 	reply := &csi.ControllerGetCapabilitiesResponse{}
 	for _, rpc := range []csi.ControllerServiceCapability_RPC_Type{
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME, csi.ControllerServiceCapability_RPC_LIST_VOLUMES, csi.ControllerServiceCapability_RPC_GET_CAPACITY,
@@ -61,7 +69,10 @@ func (*plugin) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapa
 	return reply, nil
 }
 
-func (*plugin) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+func (*plugin) NodeGetCapabilities(
+	context.Context,
+	*csi.NodeGetCapabilitiesRequest,
+) (*csi.NodeGetCapabilitiesResponse, error) {
 	return &csi.NodeGetCapabilitiesResponse{}, nil
 }
 
@@ -81,7 +92,9 @@ func (p *plugin) CreateVolume(_ context.Context, request *csi.CreateVolumeReques
 	name, size := request.GetName(), request.GetCapacityRange().GetRequiredBytes()
 	if p.volumes[name] == nil {
 		p.free -= size
-		p.volumes[name] = &csi.ListVolumesResponse_Entry{Volume: &csi.Volume{VolumeId: name, CapacityBytes: size, VolumeContext: contextOf(name)}}
+		p.volumes[name] = &csi.ListVolumesResponse_Entry{
+			Volume: &csi.Volume{VolumeId: name, CapacityBytes: size, VolumeContext: contextOf(name)},
+		}
 	}
 	return &csi.CreateVolumeResponse{Volume: p.volumes[name].GetVolume()}, nil
 }

@@ -16,7 +16,10 @@ func runProvider(ctx context.Context, agentURL string) error {
 	stream, err := agent.Subscribe(ctx, mesos.ProviderAPI, &resourceprovider.Call{
 		Type: resourceprovider.Call_SUBSCRIBE.Enum(),
 		Subscribe: &resourceprovider.Call_Subscribe{
-			ResourceProviderInfo: &mesos.ResourceProviderInfo{Type: new("org.apache.mesos.rp.local.storage"), Name: new("local")},
+			ResourceProviderInfo: &mesos.ResourceProviderInfo{
+				Type: new("org.apache.mesos.rp.local.storage"),
+				Name: new("local"),
+			},
 		},
 	})
 	if err != nil {
@@ -51,8 +54,12 @@ func announcePool(id *mesos.ResourceProviderID) *resourceprovider.Call {
 		Type: mesos.Resource_DiskInfo_Source_RAW.Enum(), Vendor: new("test.foreign.local"), Profile: new("default"),
 	}}
 	return &resourceprovider.Call{
-		Type: resourceprovider.Call_UPDATE_STATE.Enum(), ResourceProviderId: id,
-		UpdateState: &resourceprovider.Call_UpdateState{Resources: []*mesos.Resource{pool}, ResourceVersionUuid: mesos.NewUUID()},
+		Type:               resourceprovider.Call_UPDATE_STATE.Enum(),
+		ResourceProviderId: id,
+		UpdateState: &resourceprovider.Call_UpdateState{
+			Resources:           []*mesos.Resource{pool},
+			ResourceVersionUuid: mesos.NewUUID(),
+		},
 	}
 }
 
@@ -70,7 +77,10 @@ func finish(id *mesos.ResourceProviderID, apply *resourceprovider.Event_ApplyOpe
 	return &resourceprovider.Call{
 		Type: resourceprovider.Call_UPDATE_OPERATION_STATUS.Enum(), ResourceProviderId: id,
 		UpdateOperationStatus: &resourceprovider.Call_UpdateOperationStatus{
-			FrameworkId: apply.GetFrameworkId(), OperationUuid: apply.GetOperationUuid(), Status: status, LatestStatus: status,
+			FrameworkId:   apply.GetFrameworkId(),
+			OperationUuid: apply.GetOperationUuid(),
+			Status:        status,
+			LatestStatus:  status,
 		},
 	}
 }
