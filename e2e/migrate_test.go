@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -347,6 +348,8 @@ func TestMigrateBothWaysInMidCreate(t *testing.T) {
 				return op.GetInfo().CreateDisk != nil
 			})
 		})
+		// The agent lists the operation before the provider has stored it, and nothing shows when that is done.
+		time.Sleep(time.Second)
 		stop()
 		var plans []migrate.Plan
 		m.JSON(&plans, m.args(planArgs...)...)
