@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func must(t *testing.T, err error) {
@@ -74,7 +76,7 @@ func TestPeekLeavesTheInputWhereItIs(t *testing.T) {
 func TestTerminalIsReadUnlessAnotherProgramUsesIt(t *testing.T) {
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {
-		t.Skip("skipped, because there are no pseudo-terminals: ", err)
+		testenv.Lacking(t, "there are no pseudo-terminals: "+err.Error())
 	}
 	defer keyboard.Close()
 	must(t, unix.IoctlSetPointerInt(int(keyboard.Fd()), unix.TIOCSPTLCK, 0))

@@ -253,7 +253,7 @@ func TestTheStateDirIsSharedOnceTheAgentSharesItsWorkDir(t *testing.T) {
 func TestADefaultStateDirThatWouldNotLastIsRefused(t *testing.T) {
 	disk := t.TempDir()
 	if isVolatile(disk) {
-		t.Skip("skipped, because it needs TMPDIR on a disk")
+		testenv.Lacking(t, "it needs TMPDIR on a disk")
 	}
 	s := newMountingSite(t)
 	s.mount(disk, "work", "", unix.MS_BIND)

@@ -5,6 +5,8 @@ import (
 	"net"
 	"os"
 	"testing"
+
+	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
 func TestOnlyAnOpenSocketHasAUser(t *testing.T) {
@@ -12,7 +14,7 @@ func TestOnlyAnOpenSocketHasAUser(t *testing.T) {
 		t.Run(address, func(t *testing.T) {
 			listener, err := net.Listen("tcp", address)
 			if err != nil {
-				t.Skip("skipped, because the machine lacks this address: ", err)
+				testenv.Lacking(t, "the machine lacks this address: "+err.Error())
 			}
 			defer listener.Close()
 			for name, c := range map[string]struct {
