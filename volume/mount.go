@@ -50,6 +50,10 @@ func (m *Manager) checkAndPublish(v *tracked, deadline time.Time) error {
 	if err := m.checkIdentity(v, deadline); err != nil {
 		return err
 	}
+	if v.GetStateDoubted() {
+		// A walk down that was cut short began at a guess, so its state says nothing of what is attached.
+		m.setState(v, record.State_CREATED)
+	}
 	return m.walk(v, goalPublished, deadline)
 }
 
@@ -76,8 +80,9 @@ func (m *Manager) unmountIfIdle(v *tracked, deadline time.Time) error {
 func (m *Manager) unmount(v *tracked, deadline time.Time) error {
 	if v.GetStateDoubted() {
 		// Start from the top, so that the walk undoes every step. CSI allows undoing a step that was never done.
-		v.StateDoubted = false
 		m.setState(v, record.State_NODE_UNPUBLISH)
 	}
-	return m.walk(v, goalCreated, deadline)
+	err := m.walk(v, goalCreated, deadline)
+	v.StateDoubted = v.GetStateDoubted() && err != nil
+	return err
 }

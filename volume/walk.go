@@ -49,9 +49,10 @@ func (m *Manager) setState(v *tracked, state record.State) {
 	if afterReboot(state) != state {
 		v.BootId = m.config.BootID
 	}
-	if state == record.State_PUBLISHED {
+	if state == record.State_NODE_PUBLISH {
 		v.StateDoubted = false
-	} else {
+	}
+	if state != record.State_PUBLISHED {
 		v.TargetDevice, v.TargetInode = 0, 0
 	}
 	if state == record.State_CREATED {

@@ -242,3 +242,15 @@ func TestIdentitiesMoveToAPluginThatLearnsToKeepThem(t *testing.T) {
 	s.emptyStore()
 	s.rest().isBack(volume)
 }
+
+func TestARestoredVolumeIsAttachedAfterARemovalThatFailed(t *testing.T) {
+	s := newScenario(t, usual()).rest()
+	id := s.newDisk().VolumeID()
+	s.rest().backUpStore()
+	s.restoreStore()
+	s.rest().inject(fault{method: "NodeUnpublish", code: codes.Internal})
+	s.expect(s.mesos.destroyDisk(s.volume(id)), failed)
+	if !s.runTask(s.expect(s.mesos.persist(s.rest().volume(id)), finished)) {
+		t.Error("the task did not start")
+	}
+}
