@@ -51,6 +51,15 @@ func (n *tenant) work(ctx context.Context, h host) {
 		return true
 	}
 	for ctx.Err() == nil {
+		// Removing comes first, or cuts that end each round early would fill the pool.
+		for old := range n.data {
+			if len(n.data) > 2 {
+				delete(n.data, old)
+				if !run("volume", "rm", "--purge", old, "--yes") {
+					return
+				}
+			}
+		}
 		n.serial++
 		name := fmt.Sprint(n.name, n.serial)
 		if !run("volume", "create", name, "--size", "8MiB") {
@@ -61,14 +70,6 @@ func (n *tenant) work(ctx context.Context, h host) {
 			return
 		}
 		n.data[name] = name
-		for old := range n.data {
-			if len(n.data) > 2 {
-				delete(n.data, old)
-				if !run("volume", "rm", "--purge", old, "--yes") {
-					return
-				}
-			}
-		}
 	}
 }
 
