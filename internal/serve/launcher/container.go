@@ -243,7 +243,13 @@ func (c *container) launchCall(env map[string]string, socketDir, mounts string) 
 	}
 	call.Command.Environment.Variables = variables
 	call.Container.Volumes = append(call.Container.Volumes,
-		&mesos.Volume{Mode: mesos.Volume_RW.Enum(), ContainerPath: &socketDir, HostPath: &socketDir},
+		&mesos.Volume{Mode: mesos.Volume_RW.Enum(), ContainerPath: &socketDir, HostPath: &socketDir})
+	if call.Container.GetMesos().GetImage() != nil {
+		// Mesos would unmount every volume through the shared mount, as it enters the image. Only a
+		// controller may have an image, and that mounts nothing.
+		return call
+	}
+	call.Container.Volumes = append(call.Container.Volumes,
 		&mesos.Volume{Mode: mesos.Volume_RW.Enum(), ContainerPath: &mounts, Source: &mesos.Volume_Source{
 			Type: mesos.Volume_Source_HOST_PATH.Enum(),
 			HostPath: &mesos.Volume_Source_HostPath{

@@ -187,6 +187,9 @@ func (v *validator) container(path string, c *mesos.CSIPluginContainerInfo) {
 	if c.GetCommand().GetValue() == "" && !hasImage {
 		v.refuse(path+".command", "a container needs a command with a value, or an image")
 	}
+	if c.GetContainer().GetMesos().GetImage() != nil {
+		v.imageContainer(path+".container", c)
+	}
 	for i, variable := range c.GetCommand().GetEnvironment().GetVariables() {
 		path := fmt.Sprintf("%s.command.environment.variables[%d]", path, i)
 		if variable.GetSecret().GetValue() != nil ||
@@ -211,6 +214,21 @@ func (v *validator) container(path string, c *mesos.CSIPluginContainerInfo) {
 		}
 		if r.Upgraded().LastReservation() != nil || r.Revocable != nil || r.IsPersistent() {
 			v.refuse(path, "a plugin's resources may not be reserved, revocable or persistent")
+		}
+	}
+}
+
+// imageContainer refuses a shared mount beside an image. Mesos unmounts the old root as it enters the image, and the
+// shared mount would carry that to the host.
+func (v *validator) imageContainer(path string, c *mesos.CSIPluginContainerInfo) {
+	if slices.Contains(c.Services, nodeService) {
+		v.refuse(path+".mesos.image", "Mesos cannot run NODE_SERVICE from an image: it would unmount the plugin's volumes "+
+			"from the host. Use a command without an image, or run the image with Docker or Podman and name its socket under endpoints")
+	}
+	for i, volume := range c.GetContainer().GetVolumes() {
+		if volume.GetSource().GetHostPath().GetMountPropagation().GetMode() == mesos.MountPropagation_BIDIRECTIONAL {
+			v.refuse(fmt.Sprintf("%s.volumes[%d]", path, i),
+				"a container with an image cannot have a BIDIRECTIONAL volume: Mesos would unmount what the host has below it")
 		}
 	}
 }
