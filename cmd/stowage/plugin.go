@@ -11,6 +11,7 @@ import (
 
 	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/internal/storage/claim"
+	"github.com/stowage/stowage/internal/storage/devicecgroup"
 	"github.com/stowage/stowage/internal/storage/plugin"
 	"github.com/stowage/stowage/internal/storage/pooldir"
 )
@@ -65,6 +66,14 @@ func (f *pluginFlags) run(cmd *cobra.Command) error {
 	log, err := f.log.logger(cmd)
 	if err != nil {
 		return err
+	}
+	// Without root the plugin makes plain directories, and needs no device.
+	if os.Geteuid() == 0 {
+		if cgroup, err := devicecgroup.Leave(); err != nil && !f.directories {
+			return err
+		} else if cgroup != "" {
+			log.WithField("cgroup", cgroup).Info("Left the container's device cgroup, to use loop devices and disks")
+		}
 	}
 	return plugin.Run(cmd.Context(), socket, plugin.Config{
 		Pool:        f.pool,

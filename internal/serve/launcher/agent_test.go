@@ -32,6 +32,7 @@ type fakeAgent struct {
 	// behave is what a container does once it is launched.
 	behave      func(*fakeContainer)
 	ignoresTerm bool
+	isolation   string
 }
 
 type fakeContainer struct {
@@ -106,6 +107,8 @@ func (a *fakeAgent) answer(call *agentpb.Call) (reply *agentpb.Response, code in
 		reply.GetAgent = &agentpb.Response_GetAgent{
 			AgentInfo: &mesos.AgentInfo{Hostname: new("h"), Id: &mesos.AgentID{Value: new("S0")}},
 		}
+	case agentpb.Call_GET_FLAGS:
+		reply.GetFlags = &agentpb.Response_GetFlags{Flags: []*mesos.Flag{{Name: new("isolation"), Value: new(a.isolation)}}}
 	case agentpb.Call_GET_CONTAINERS:
 		reply.GetContainers = &agentpb.Response_GetContainers{}
 		for id := range a.running {

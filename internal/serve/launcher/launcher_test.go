@@ -356,3 +356,28 @@ func FuzzDecodeInfo(f *testing.F) {
 		}
 	})
 }
+
+func TestAdviceOnDevicesFollowsTheAgentsIsolators(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.start(both)
+		for isolation, want := range map[string]string{
+			"filesystem/linux,cgroups/all": "cgroups/all", "cgroups/devices,gpu/nvidia": "cgroups/devices", "cgroups/cpu": "",
+		} {
+			r.with(func() { r.isolation = isolation })
+			if got := r.DeviceAdvice(r.t.Context()); (got == "") != (want == "") || !strings.Contains(got, want) {
+				t.Errorf("with %s: %q", isolation, got)
+			}
+		}
+	})
+}
+
+func TestAContainerWithAnImageSharesNoMount(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.start(`containers {services: CONTROLLER_SERVICE container {type: MESOS mesos {image {type: DOCKER docker {name: "csi"}}}}}
+			endpoints {csi_service: NODE_SERVICE endpoint: "/n"}`)
+		r.expect(1, 0, "")
+		if volumes := r.launches[0].Container.Volumes; len(volumes) != 1 || volumes[0].Source != nil {
+			t.Errorf("it has the volumes %v", volumes)
+		}
+	})
+}

@@ -63,6 +63,7 @@ type live struct {
 	agent    *agent
 	plugin   *csiclient.Client
 	launcher *launcher.Launcher
+	failures unexplainedFailures
 }
 
 // launch runs an instance that has its config.
@@ -151,7 +152,7 @@ func (i *instance) run(ctx context.Context) error {
 		csiclient.Options{
 			TargetPathExists: plugin.GetTargetPathExists(),
 			Secrets:          i.config.Secrets,
-			Observe:          observers.call,
+			Observe:          l.failures.observe(observers.call),
 		},
 	)
 	defer l.plugin.Close()

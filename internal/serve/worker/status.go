@@ -107,7 +107,10 @@ func (i *instance) pluginStatus(ctx context.Context) (status node.Plugin, warnin
 	}
 	info := l.plugin.Info()
 	status.Version, status.CSIVersion = info.Version, info.CSIVersion
-	return status, info.Warnings
+	if !hasLocalPlugin(i.config) {
+		warnings = adviseOnDevices(ctx, &status, l.failures.list(), l.launcher.DeviceAdvice)
+	}
+	return status, append(warnings, info.Warnings...)
 }
 
 func (d *daemon) answerReady(w http.ResponseWriter, r *http.Request) {
