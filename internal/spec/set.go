@@ -145,7 +145,7 @@ func (s *StatefulSet) volumes(ordinal int) []Volume {
 			Name:    VolumeName(template.Name, s.Name, ordinal),
 			Size:    template.Size,
 			Profile: template.Profile,
-			Path:    template.Path,
+			Path:    template.sandboxName(),
 			Field:   fmt.Sprintf("volumeClaimTemplates[%d]", i),
 		}
 	}
@@ -245,11 +245,9 @@ func (s *StatefulSet) validateTemplates() error {
 			return Faultf(field+".size", "is required, such as 1GiB")
 		case template.Size > maxBytes:
 			return Faultf(field+".size", "must be at most %s", maxBytes)
-		case !sandboxEntry.MatchString(template.Path) || len(template.Path) > 255 || template.Path == "stdout" || template.Path == "stderr":
-			// Mesos skips such a volume with only a line in its log, and the data would land in the sandbox.
-			return Faultf(field+".path",
-				"%q must be one plain name, such as data: Mesos puts a volume directly in the sandbox, beside stdout and stderr",
-				template.Path)
+		}
+		if err := s.validatePath(field+".path", template.Path); err != nil {
+			return err
 		}
 		for _, earlier := range s.Templates[:i] {
 			if earlier.Name == template.Name {

@@ -109,6 +109,9 @@ func (s Service) vet() error {
 			return Faultf(fault.Field, "%v", fault.Err)
 		}
 	}
+	if s.StatefulSet != nil {
+		return s.StatefulSet.vetPaths()
+	}
 	return nil
 }
 

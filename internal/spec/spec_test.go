@@ -83,7 +83,7 @@ func TestAMembersIdentity(t *testing.T) {
 		"hostname":        "db-2",
 		"discovery":       "db-2.sql",
 		"volume":          "data-db-2",
-		"command":         "./serve.sh",
+		"command":         `cd "${MESOS_SANDBOX:?}" || exit; ./serve.sh`,
 		"user":            "postgres",
 		"image":           "registry.example/db:1.2",
 		"stowage.hash":    "h",

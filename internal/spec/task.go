@@ -67,7 +67,7 @@ func (s *StatefulSet) complete(task *mesos.TaskInfo, launch Launch) {
 	maps.Copy(variables, s.Env)
 	task.Command = &mesos.CommandInfo{Shell: new(s.Command != ""), Environment: environment(variables)}
 	if s.Command != "" {
-		task.Command.Value = &s.Command
+		task.Command.Value = new(s.mountChecks() + s.inSandbox(s.Command))
 	}
 	if s.User != "" {
 		task.Command.User = &s.User
@@ -75,12 +75,13 @@ func (s *StatefulSet) complete(task *mesos.TaskInfo, launch Launch) {
 	if s.Image != "" {
 		image := &mesos.Image{Type: mesos.Image_DOCKER.Enum(), Docker: &mesos.Image_Docker{Name: &s.Image}}
 		task.Container.Mesos = &mesos.ContainerInfo_MesosInfo{Image: image}
+		task.Container.Volumes = s.imageMounts()
 	}
 	if s.HealthCheck != nil {
 		task.HealthCheck = s.HealthCheck.info(s.Ports, launch.PortNumbers)
 		if s.HealthCheck.Command != "" {
 			task.HealthCheck.Command = &mesos.CommandInfo{
-				Value:       &s.HealthCheck.Command,
+				Value:       new(s.inSandbox(s.HealthCheck.Command)),
 				Environment: task.Command.Environment,
 			}
 		}
