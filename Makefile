@@ -1,7 +1,7 @@
 GO ?= go
 HISTORIES ?= 100000
 
-.PHONY: build demo test test-mesos sim soak bench lint generate
+.PHONY: build demo test test-mesos test-vm sim soak bench lint generate
 
 # grpcnotrace leaves out gRPC's debug pages, whose templates keep the linker from dropping unused code.
 build:
@@ -17,6 +17,10 @@ test:
 test-mesos:
 	@test -n "$(MESOS_PREFIX)" || { echo "Set MESOS_PREFIX to a Mesos installation." >&2; exit 1; }
 	MESOS_PREFIX=$(MESOS_PREFIX) $(GO) test -count=1 -parallel 4 -timeout 30m ./e2e
+
+# RUN picks tests by name. Without MESOS_PREFIX, those that need Mesos skip.
+test-vm:
+	STOWAGE_VM=$(or $(STOWAGE_VM),1) MESOS_PREFIX=$(MESOS_PREFIX) $(GO) test -count=1 -v -timeout 3h -run '$(value RUN)' ./e2e/vm
 
 sim:
 	$(GO) test -count=1 -timeout 2h -v -run '^TestHistories$$' ./internal/testkit/sim -histories $(HISTORIES)
