@@ -7,12 +7,14 @@ import (
 	"strings"
 
 	"github.com/stowage/stowage/internal/base/access"
+	"github.com/stowage/stowage/internal/base/pki"
 )
 
 // readerHeader marks the request of a caller who may only read. Unlike a context, it passes through a proxy.
 const readerHeader = "Stowage-Reader"
 
-// FromReader reports whether a request came with the read-only token. Its answer must then hold no secret.
+// FromReader reports whether a request came with the read-only token, or with another host's certificate.
+// Its answer must then hold no secret.
 func FromReader(r *http.Request) bool { return r.Header.Get(readerHeader) != "" }
 
 // guard decides which requests reach an API.
@@ -21,13 +23,25 @@ type guard struct {
 	trusted bool
 	// Either token may be nil.
 	token, readToken func() *access.Token
+	// own is nil without TLS.
+	own *ownCertificate
 }
 
 func (g guard) wrap(next http.Handler) http.Handler {
+	next = g.own.routes(next)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		defer answerPanic(w)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
+		caller := certified(r)
+		r = r.Clone(r.Context())
+		// A proxy drops the headers that Connection names.
+		if r.Header.Del("Connection"); r.Header.Get("Upgrade") != "" {
+			r.Header.Set("Connection", "Upgrade")
+		}
+		if r.Header.Del(hostHeader); caller.Role == pki.Host {
+			r.Header.Set(hostHeader, caller.Name)
+		}
 		switch {
 		case fromWebPage(r):
 			WriteError(w, Refusal(http.StatusForbidden,
@@ -35,10 +49,17 @@ func (g guard) wrap(next http.Handler) http.Handler {
 				jsonType))
 		case r.URL.Path == access.ProofRoute:
 			g.prove(w, r)
-		case g.trusted || r.TLS != nil && len(r.TLS.VerifiedChains) > 0 || bears(r, g.token):
+		case g.trusted || g.administers(caller) || bears(r, g.token):
 			next.ServeHTTP(w, r)
+		case caller.Role == pki.Host && isForPeers(r):
+			r.Header.Set(readerHeader, "true")
+			next.ServeHTTP(w, r)
+		case caller.Role == pki.Host:
+			serveReader(w, r, next, "the certificate of the host "+caller.Name+" can only read here: "+
+				"run this where stowage init was run, or give an administrator's in --admin-cert-file")
 		case bears(r, g.readToken):
-			serveReader(w, r, next)
+			serveReader(w, r, next,
+				"the read-only token cannot change anything or copy a store: give the admin token in --admin-token-file")
 		case isHealthCheck(r):
 			next.ServeHTTP(statusOnly{w}, r)
 		default:
@@ -46,6 +67,18 @@ func (g guard) wrap(next http.Handler) http.Handler {
 			WriteError(w, Refusal(http.StatusUnauthorized, "%s needs %s", r.Host, g.demand()))
 		}
 	})
+}
+
+// certified returns whose verified certificate a request came with. Without one, it has no role.
+func certified(r *http.Request) pki.Identity {
+	if r.TLS == nil || len(r.TLS.VerifiedChains) == 0 {
+		return pki.Identity{}
+	}
+	return pki.IdentityOf(r.TLS.VerifiedChains[0][0])
+}
+
+func (g guard) administers(caller pki.Identity) bool {
+	return caller.Role == pki.Administrator || caller.Role == pki.Host && caller == pki.IdentityOf(g.own.current().Leaf)
 }
 
 // prove shows a client that this API has the token which the client is about to send.
@@ -64,15 +97,11 @@ func (g guard) prove(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusNoContent)
 }
 
-func serveReader(w http.ResponseWriter, r *http.Request, next http.Handler) {
+func serveReader(w http.ResponseWriter, r *http.Request, next http.Handler, refusal string) {
 	if !isRead(r) || path.Clean(r.URL.Path) == StoreRoute {
-		WriteError(w, Refusal(http.StatusForbidden,
-			"the read-only token cannot change anything or copy a store: give the admin token in --admin-token-file"))
+		WriteError(w, Refusal(http.StatusForbidden, "%s", refusal))
 		return
 	}
-	r = r.Clone(r.Context())
-	// A proxy drops the headers that Connection names.
-	r.Header.Del("Connection")
 	r.Header.Set(readerHeader, "true")
 	next.ServeHTTP(w, r)
 }
@@ -86,7 +115,7 @@ func answerPanic(w http.ResponseWriter) {
 
 func (g guard) demand() string {
 	if g.token == nil && g.readToken == nil {
-		return "a client certificate: see --cert-file and --key-file"
+		return "a client certificate: run this as root, or see --admin-cert-file and --admin-key-file"
 	}
 	return "its admin token: see --admin-token-file"
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/base/access"
+	"github.com/stowage/stowage/internal/base/errlist"
 	"github.com/stowage/stowage/internal/base/unixsock"
 )
 
@@ -25,6 +26,8 @@ const minTokenLength = 16
 type ListenOptions struct {
 	// Address is unix://PATH or HOST:PORT.
 	Address string
+	// Socket is a path at which a TCP API is served too, so that its own user needs no certificate.
+	Socket string
 	// Advertise is the address that clients should use, if it is not Address.
 	Advertise string
 	// These files apply over TCP. A caller needs the token, or a certificate from the client CA.
@@ -35,14 +38,14 @@ type ListenOptions struct {
 
 // Bind adds the flags. The caller fills in Address if --listen leaves it empty; its help names that default.
 func (o *ListenOptions) Bind(cmd *cobra.Command, defaultAddress string) {
-	flags := cmd.Flags()
-	flags.StringVar(&o.Address, "listen", "", "`address` of the API: unix://PATH or HOST:PORT (default "+defaultAddress+")")
-	flags.StringVar(&o.Advertise, "advertise", "", "`URL` at which clients reach the API, if not that of --listen")
-	flags.StringVar(&o.TokenFile, "listen-token-file", "", "`file` with the token that callers over TCP must send")
-	flags.StringVar(&o.ReadTokenFile, "listen-read-token-file", "", "`file` with a second token, which can only read")
-	flags.StringVar(&o.CertFile, "listen-cert-file", "", "PEM `file` with the API's certificate; turns TLS on")
-	flags.StringVar(&o.KeyFile, "listen-key-file", "", "PEM `file` with that certificate's key")
-	flags.StringVar(&o.ClientCAFile, "listen-client-ca-file", "",
+	access.Bind(cmd, &o.Address, "listen", "`address` of the API: unix://PATH or HOST:PORT, by default "+defaultAddress)
+	access.Bind(cmd, &o.Socket, "listen-socket", "`path` of a unix socket to serve on as well as on HOST:PORT")
+	access.Bind(cmd, &o.Advertise, "advertise", "`URL` at which clients reach the API, if not that of --listen")
+	access.Bind(cmd, &o.TokenFile, "listen-token-file", "`file` with the token that callers over TCP must send")
+	access.Bind(cmd, &o.ReadTokenFile, "listen-read-token-file", "`file` with a second token, which can only read")
+	access.Bind(cmd, &o.CertFile, "listen-cert-file", "PEM `file` with the API's certificate; turns TLS on")
+	access.Bind(cmd, &o.KeyFile, "listen-key-file", "PEM `file` with that certificate's key")
+	access.Bind(cmd, &o.ClientCAFile, "listen-client-ca-file",
 		"PEM `file` of the authorities whose client certificates are admitted")
 }
 
@@ -51,6 +54,8 @@ type Listener struct {
 	socket  net.Listener
 	address string
 	guard   guard
+	// local serves ListenOptions.Socket, or is nil.
+	local *Listener
 }
 
 // Check reports what Listen would refuse in the options and their files, and opens no socket.
@@ -74,6 +79,13 @@ func Listen(o ListenOptions) (*Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--listen %s: %w", o.Address, err)
 	}
+	if _, onSocket := socketPath(o.Address); o.Socket != "" && !onSocket {
+		l.local = &Listener{}
+		l.local.guard.trusted, l.local.guard.own = true, guard.own
+		if err := l.local.listenUnix(o.Socket); err != nil {
+			return nil, errors.Join(fmt.Errorf("--listen-socket %s: %w", o.Socket, err), l.socket.Close())
+		}
+	}
 	if o.Advertise != "" {
 		l.address = o.Advertise
 	}
@@ -96,7 +108,7 @@ func (o ListenOptions) load() (guard, *tls.Config, error) {
 	if err := o.checkTCP(); err != nil {
 		return guard{}, nil, err
 	}
-	config, tlsErr := o.serverTLS()
+	own, config, tlsErr := o.serverTLS()
 	token, tokenErr := followToken(o.TokenFile)
 	readToken, err := followToken(o.ReadTokenFile)
 	if err := errors.Join(tlsErr, tokenErr, err); err != nil {
@@ -106,7 +118,7 @@ func (o ListenOptions) load() (guard, *tls.Config, error) {
 		return guard{}, nil, errors.New(
 			"--listen-read-token-file holds the admin token, which can change things: make another")
 	}
-	return guard{token: token, readToken: readToken}, config, nil
+	return guard{token: token, readToken: readToken, own: own}, config, nil
 }
 
 func (o ListenOptions) checkTCP() error {
@@ -143,13 +155,13 @@ func followToken(file string) (func() *access.Token, error) {
 	})
 }
 
-func (o ListenOptions) serverTLS() (*tls.Config, error) {
+func (o ListenOptions) serverTLS() (*ownCertificate, *tls.Config, error) {
 	if o.CertFile == "" {
-		return nil, nil
+		return nil, nil, nil
 	}
 	certificate, err := access.ReadCertificate(o.CertFile, o.KeyFile)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	config := &tls.Config{
 		MinVersion:     tls.VersionTLS12,
@@ -160,7 +172,11 @@ func (o ListenOptions) serverTLS() (*tls.Config, error) {
 		config.ClientAuth = tls.VerifyClientCertIfGiven
 		config.ClientCAs, err = access.ReadAuthorities(o.ClientCAFile)
 	}
-	return config, err
+	own := &ownCertificate{current: certificate, authorities: config.ClientCAs}
+	if o.KeyFile != "" && o.KeyFile != o.CertFile {
+		own.file = o.CertFile
+	}
+	return own, config, err
 }
 
 func (l *Listener) listenUnix(path string) error {
@@ -197,10 +213,24 @@ func (l *Listener) listenTCP(address string, config *tls.Config) error {
 func (l *Listener) Address() string { return l.address }
 
 // Close closes a listener that will not be served.
-func (l *Listener) Close() error { return l.socket.Close() }
+func (l *Listener) Close() error {
+	if l.local != nil {
+		return errors.Join(l.socket.Close(), l.local.Close())
+	}
+	return l.socket.Close()
+}
 
 // Serve answers the requests that pass the guard. When ctx ends it gives those in flight a moment, and returns nil.
 func (l *Listener) Serve(ctx context.Context, handler http.Handler) error {
+	if l.local == nil {
+		return l.serve(ctx, handler)
+	}
+	return errlist.Together(ctx,
+		func(ctx context.Context) error { return l.serve(ctx, handler) },
+		func(ctx context.Context) error { return l.local.serve(ctx, handler) })
+}
+
+func (l *Listener) serve(ctx context.Context, handler http.Handler) error {
 	server := &http.Server{
 		Handler:           l.guard.wrap(handler),
 		BaseContext:       func(net.Listener) context.Context { return ctx },

@@ -40,6 +40,7 @@ func serve(t *testing.T, options ListenOptions) string {
 	})
 	mux.HandleFunc(StoreRoute, func(w http.ResponseWriter, _ *http.Request) { WriteJSON(w, "records") })
 	mux.HandleFunc("/reader", func(w http.ResponseWriter, r *http.Request) { WriteJSON(w, FromReader(r)) })
+	mux.HandleFunc(PeerRoutes+"who", func(w http.ResponseWriter, r *http.Request) { WriteJSON(w, CallingHost(r)) })
 	mux.HandleFunc("/panic", func(http.ResponseWriter, *http.Request) { panic("boom") })
 	mux.HandleFunc("POST /double", func(w http.ResponseWriter, r *http.Request) {
 		var n int

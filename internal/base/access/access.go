@@ -16,8 +16,9 @@ import (
 
 // Files names the files with which a client proves who it is. The zero value is a client without any.
 type Files struct {
-	// CA, Cert and Key apply to Mesos and to Stowage's own APIs alike.
-	CA, Cert, Key string
+	// CA, Cert and Key apply to Mesos, and to Stowage's own APIs unless those have files of their own.
+	CA, Cert, Key                string
+	AdminCA, AdminCert, AdminKey string
 	// Credential, or else Token, is sent to Mesos and nowhere else.
 	Credential, Token string
 	// AdminToken is sent to Stowage's own APIs and nowhere else.
@@ -28,23 +29,32 @@ type Files struct {
 
 // BindMesos adds the flags for reaching a master or an agent.
 func (f *Files) BindMesos(cmd *cobra.Command) {
-	bindFile(cmd, &f.CA, "ca-file", "PEM `file` of the authorities to trust, in place of the system's")
-	bindFile(cmd, &f.Cert, "cert-file", "PEM `file` with this client's certificate")
-	bindFile(cmd, &f.Key, "key-file", "PEM `file` with that certificate's key")
-	bindFile(cmd, &f.Credential, "credential-file", "`file` with a Mesos principal and its secret")
-	bindFile(cmd, &f.Token, "token-file", "`file` with a bearer token for Mesos")
+	Bind(cmd, &f.CA, "ca-file", "PEM `file` of the authorities to trust, in place of the system's")
+	Bind(cmd, &f.Cert, "cert-file", "PEM `file` with this client's certificate")
+	Bind(cmd, &f.Key, "key-file", "PEM `file` with that certificate's key")
+	Bind(cmd, &f.Credential, "credential-file", "`file` with a Mesos principal and its secret")
+	Bind(cmd, &f.Token, "token-file", "`file` with a bearer token for Mesos")
 }
 
 // BindAdmin adds the flags for reaching Stowage's own APIs over TCP.
 func (f *Files) BindAdmin(cmd *cobra.Command) {
-	bindFile(cmd, &f.AdminToken, "admin-token-file", "`file` with the token of Stowage's own APIs")
+	Bind(cmd, &f.AdminCA, "admin-ca-file", "PEM `file` that replaces --ca-file for Stowage's own APIs")
+	Bind(cmd, &f.AdminCert, "admin-cert-file", "PEM `file` that replaces --cert-file for Stowage's own APIs")
+	Bind(cmd, &f.AdminKey, "admin-key-file", "PEM `file` with that certificate's key")
+	Bind(cmd, &f.AdminToken, "admin-token-file", "`file` with the token of Stowage's own APIs")
 	cmd.Flags().BoolVar(&f.TrustAdmin, "trust-admin", false,
 		"send that token without asking for a proof, to --admin and to every peer that --ca-file vouches for")
 }
 
-func bindFile(cmd *cobra.Command, path *string, name, usage string) {
-	variable := "STOWAGE_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
-	cmd.Flags().StringVar(path, name, os.Getenv(variable), fmt.Sprintf("%s (or %s)", usage, variable))
+// Variable is the environment variable that stands in for a flag.
+func Variable(flag string) string {
+	return "STOWAGE_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// Bind adds a flag whose default comes from its Variable.
+func Bind(cmd *cobra.Command, value *string, name, usage string) {
+	variable := Variable(name)
+	cmd.Flags().StringVar(value, name, os.Getenv(variable), fmt.Sprintf("%s (or %s)", usage, variable))
 }
 
 // Mesos returns a transport for masters and agents. It adds its credentials to

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -18,6 +19,12 @@ const proofPatience = 30 * time.Second
 // so it sends its token only over a connection whose peer has proved that it has the token already.
 // named is the address that the user gave, if any.
 func (f Files) Admin(named string) (http.RoundTripper, error) {
+	if f.AdminCert == "" && f.AdminKey != "" {
+		return nil, errors.New("--admin-key-file needs --admin-cert-file")
+	}
+	if f.CA = cmp.Or(f.AdminCA, f.CA); f.AdminCert != "" {
+		f.Cert, f.Key = f.AdminCert, f.AdminKey
+	}
 	anonymous, err := f.anonymous(toAdmin)
 	if err != nil {
 		return nil, err
