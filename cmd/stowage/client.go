@@ -31,6 +31,7 @@ type clientFlags struct {
 	timeout             time.Duration
 	output              outputFormat
 	access              access.Files
+	config              configFlag
 }
 
 func (f *clientFlags) bind(cmd *cobra.Command) {
@@ -43,12 +44,21 @@ func (f *clientFlags) bind(cmd *cobra.Command) {
 		"`URL` of the admin API of a host that advertises none (env STOWAGE_ADMIN)")
 	flags.DurationVar(&f.timeout, "timeout", defaultTimeout, "how long to wait; 0 means for ever")
 	f.output.bind(cmd)
+	f.config.bind(cmd)
 	f.access.BindMesos(cmd)
 	f.access.BindAdmin(cmd)
 }
 
-// connect checks the flags. It makes no call.
+// connect reads the config, and checks the flags. It makes no call.
 func (f *clientFlags) connect() (*cluster.Cluster, error) {
+	if err := f.config.apply(); err != nil {
+		return nil, err
+	}
+	return f.open()
+}
+
+// open is connect without the config.
+func (f *clientFlags) open() (*cluster.Cluster, error) {
 	if err := framework.CheckRole(f.role); err != nil {
 		return nil, fmt.Errorf("--role: %w", err)
 	}

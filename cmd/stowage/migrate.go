@@ -18,6 +18,7 @@ type migrateFlags struct {
 	dirs    dirFlags
 	to      string
 	output  outputFormat
+	config  configFlag
 }
 
 func newMigrateCommand() *cobra.Command {
@@ -49,6 +50,7 @@ is deleted, and a command that was interrupted can be run again.`,
 	_ = cmd.RegisterFlagCompletionFunc("to",
 		cobra.FixedCompletions([]string{"stowage", "builtin"}, cobra.ShellCompDirectiveNoFileComp))
 	f.options.Access.BindMesos(cmd)
+	f.config.bind(cmd)
 	f.output.bind(cmd)
 	return cmd
 }
@@ -56,6 +58,9 @@ is deleted, and a command that was interrupted can be run again.`,
 func (f *migrateFlags) run(ctx context.Context, out *printer) (err error) {
 	if f.options.HandBack = f.to == "builtin"; !f.options.HandBack && f.to != "stowage" {
 		return fmt.Errorf("--to %q: use stowage or builtin", f.to)
+	}
+	if err := f.config.apply(); err != nil {
+		return err
 	}
 	if _, err := os.ReadDir(f.dirs.work); err != nil {
 		return fmt.Errorf("--work-dir: %w", err)

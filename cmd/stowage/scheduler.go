@@ -40,6 +40,7 @@ A scheduler that another one has replaced refuses to start, since its specs may 
 		"`path` of stowage on the agents, which NFS servers run (default: the path of this program)")
 	flags.BoolVar(&options.TakeOver, "take-over", false,
 		"start although another scheduler has replaced this one; nothing changes until the specs are applied again")
+	client.config.bind(cmd)
 	client.access.BindMesos(cmd)
 	client.access.BindAdmin(cmd)
 	options.Listen.Bind(cmd, "unix://WORK_DIR/stowage/scheduler.sock")
