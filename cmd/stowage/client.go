@@ -121,14 +121,20 @@ func (f *clientFlags) attach(cmd *cobra.Command, body func(context.Context, *cli
 		if err != nil {
 			return err
 		}
-		call := &clientCall{printer: newPrinter(cmd, f.output), cmd: cmd, args: args, cluster: c, flags: f}
-		call.limited, call.cancel = f.limit(cmd.Context())
-		defer func() { call.cancel() }()
-		defer call.endProgress()
-		err = body(call.limited, call)
-		return call.explain(call.limited, err)
+		return f.run(cmd, args, c, body)
 	}
 	return cmd
+}
+
+func (f *clientFlags) run(
+	cmd *cobra.Command, args []string, c *cluster.Cluster, body func(context.Context, *clientCall) error,
+) error {
+	call := &clientCall{printer: newPrinter(cmd, f.output), cmd: cmd, args: args, cluster: c, flags: f}
+	call.limited, call.cancel = f.limit(cmd.Context())
+	defer func() { call.cancel() }()
+	defer call.endProgress()
+	err := body(call.limited, call)
+	return call.explain(call.limited, err)
 }
 
 // explain replaces the error of a call that was cut short with what the command was waiting for.

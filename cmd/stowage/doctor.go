@@ -16,22 +16,26 @@ func newDoctorCommand() *cobra.Command {
 		Use:     "doctor",
 		Short:   "Look for trouble, and say what to do about it",
 		GroupID: groupHosts,
-		Long: `Check agents, providers, plugins, profiles, mounts, volumes, sets and NFS servers, and give a remedy for each finding.
+		Long: `Check agents, providers, plugins, profiles, mounts, volumes, certificates, sets and NFS servers,
+and give a remedy for each finding.
 
 It changes nothing. The exit status is 1 if it finds an error; warnings and skipped checks leave it 0.`,
 		Args: argsLike(0, 0),
 	}
 	flags.bindHost(cmd, &host, "check only this host")
-	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		findings := status.Diagnose(ctx, call.cluster, host)
-		if err := printFindings(call.printer, findings); err != nil {
-			return err
-		}
-		if slices.ContainsFunc(findings, func(f status.Finding) bool { return f.Level == status.Error }) {
-			return exitStatus(1)
-		}
-		return nil
-	})
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error { return runDoctor(ctx, call, host) })
+}
+
+func runDoctor(ctx context.Context, call *clientCall, host string) error {
+	findings := append(status.Diagnose(ctx, call.cluster, host),
+		status.ExamineCertificateFiles(call.flags.access.Cert, call.flags.access.AdminCert)...)
+	if err := printFindings(call.printer, findings); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(findings, func(f status.Finding) bool { return f.Level == status.Error }) {
+		return exitStatus(1)
+	}
+	return nil
 }
 
 func printFindings(p *printer, findings []status.Finding) error {

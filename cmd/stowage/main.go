@@ -42,6 +42,8 @@ func commands() []*cobra.Command {
 		newReplaceCommand(),
 		newRemoveCommand(),
 		// Hosts
+		newInitCommand(),
+		newJoinCommand(),
 		newStatusCommand(),
 		newDoctorCommand(),
 		newCheckCommand(),

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stowage/stowage/internal/base/access"
 	"github.com/stowage/stowage/internal/core/workdir"
 	"github.com/stowage/stowage/internal/serve"
 	"github.com/stowage/stowage/internal/standalone"
@@ -62,7 +63,7 @@ loses none of them.`,
 	flags.StringVar(&f.options.Profiles, "profiles", "", "`path or URL` of the disk profiles")
 	flags.DurationVar(&f.options.ProfilesPoll, "profiles-poll", 10*time.Second,
 		"time between fetches of the profiles; 0 fetches them once")
-	flags.StringVar(&f.options.JWTSecretKey, "jwt-secret-key", "",
+	access.Bind(cmd, &f.options.JWTSecretKey, "jwt-secret-key",
 		"`file` that is the agent's --jwt_secret_key, for launching plugin containers")
 	flags.BoolVar(&f.worker, workerFlag, false, "")
 	_ = flags.MarkHidden(workerFlag)

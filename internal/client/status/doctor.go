@@ -69,6 +69,9 @@ func Diagnose(ctx context.Context, c *cluster.Cluster, host string) []Finding {
 	if err == nil {
 		findings = append(findings, ExamineServices(ctx, c, surveys, host != "")...)
 	}
+	if err == nil && host == "" {
+		findings = append(findings, examineSchedulersCertificate(ctx, c)...)
+	}
 	return findings
 }
 
@@ -99,7 +102,7 @@ func Examine(ctx context.Context, c *cluster.Cluster, surveys []Survey) []Findin
 		e.agent(ctx)
 		e.providers()
 		e.node(ctx)
-		return e.findings, nil
+		return append(e.findings, examineServer(ctx, host.Name, "the host's certificate", e.Node.Client, e.NodeErr)...), nil
 	}) {
 		findings = append(findings, answer.Value...)
 	}
@@ -246,7 +249,7 @@ func (e *examination) node(ctx context.Context) {
 	case cluster.Denied(e.NodeErr):
 		e.report("admin",
 			Skipped, "plugins, profiles and mounts were not checked: "+e.NodeErr.Error(),
-			"run this as the user of stowage serve, or pass --admin-token-file")
+			"run this as the user of stowage serve, or pass --admin-token-file or --admin-cert-file")
 	case errors.Is(e.NodeErr, cluster.ErrAdminElsewhere):
 		e.report("admin",
 			Skipped, "plugins, profiles and mounts were not checked: the admin API is a socket on that host",
