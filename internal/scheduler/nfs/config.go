@@ -83,17 +83,20 @@ const clientBlock = `  CLIENT {
 
 // configOf is Ganesha's configuration. Of a spec's text only an export's path is copied, and its characters are restricted.
 // Clients resume with a server only if its identity is the one that they knew.
-func configOf(s nfsspec.Settings, identity uuid.UUID) (string, error) {
+func configOf(s nfsspec.Settings, identity uuid.UUID, ganesha release) (string, error) {
 	if err := s.Validate(); err != nil {
 		return "", err
 	}
 	var b strings.Builder
-	bind := ""
+	optional := ""
 	if address, err := netip.ParseAddr(s.Bind); err == nil {
-		bind = fmt.Sprintf("\n  Bind_Addr = %s;", address.Unmap())
+		optional = fmt.Sprintf("\n  Bind_Addr = %s;", address.Unmap())
+	}
+	if ganesha.atLeast(flusherRelease) {
+		optional += "\n  Allow_Set_Io_Flusher_Fail = true;"
 	}
 	// A client must notice a restart, which takes it up to one lease, and then reclaim within the grace period.
-	fmt.Fprintf(&b, serverBlocks, s.Port, bind, s.GraceSeconds == 0, s.GraceSeconds,
+	fmt.Fprintf(&b, serverBlocks, s.Port, optional, s.GraceSeconds == 0, s.GraceSeconds,
 		max(shortestLease, s.GraceSeconds*2/3), identity)
 	for _, export := range s.Exports {
 		fmt.Fprintf(&b, exportKeys, export.ID, exportDir(export.ID), export.Path)

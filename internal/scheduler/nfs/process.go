@@ -15,9 +15,9 @@ import (
 // ExitNotInstalled is the status with which the task ends on a host that lacks Ganesha, so that ps can say so.
 const ExitNotInstalled = 69
 
-// ErrNotInstalled is in the chain of the error of a server that lacks a program.
+// ErrNotInstalled is in the chain of the error of a server that lacks a program, or whose Ganesha is too old.
 var ErrNotInstalled = errors.New(
-	"NFS-Ganesha is not installed on the host: install the packages nfs-ganesha, nfs-ganesha-vfs and dbus")
+	"NFS-Ganesha 4.3 or later is not installed on the host: install the packages nfs-ganesha, nfs-ganesha-vfs and dbus")
 
 const stopPatience = 20 * time.Second
 

@@ -43,6 +43,7 @@ type Server struct {
 	Log    logrus.FieldLogger
 
 	ganesha, busDaemon string
+	release            release
 	identity           uuid.UUID
 	requests           chan request
 	// pending is a request that is answered once Ganesha has restarted with its rules.
@@ -60,6 +61,9 @@ func (s *Server) Run(ctx context.Context) (err error) {
 		return err
 	}
 	if s.ganesha, err = findProgram("ganesha.nfsd"); err != nil {
+		return err
+	}
+	if s.release, err = checkRelease(ctx, s.ganesha); err != nil {
 		return err
 	}
 	if s.busDaemon, err = findProgram("dbus-daemon"); err != nil {
@@ -161,7 +165,7 @@ func (s *Server) serve(ctx context.Context) error {
 }
 
 func (s *Server) writeConfig() error {
-	config, err := configOf(s.Settings, s.identity)
+	config, err := configOf(s.Settings, s.identity, s.release)
 	if err != nil {
 		return err
 	}

@@ -56,7 +56,7 @@ func TestOneBadExportIsRefusedBeforeItReachesTheServer(t *testing.T) {
 	} {
 		s := sampleSettings()
 		spoil(&s)
-		if config, err := configOf(s, uuid.Nil); err == nil || config != "" || !strings.Contains(err.Error(), want) {
+		if config, err := configOf(s, uuid.Nil, oldestRelease); err == nil || config != "" || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -74,7 +74,7 @@ func FuzzNoTextAddsToTheConfiguration(f *testing.F) {
 	f.Add("/a/b", "::/0", "ro", "", "::", "m")
 	values := regexp.MustCompile(`(?m) = ("[A-Za-z0-9/._-]+"|[A-Za-z0-9/.:*_]+(, [a-f0-9/.:]+)*);$`)
 	skeleton := func(s nfsspec.Settings) (string, error) {
-		config, err := configOf(s, uuid.Nil)
+		config, err := configOf(s, uuid.Nil, oldestRelease)
 		return strings.Replace(values.ReplaceAllString(config, ""), "  Bind_Addr\n", "", 1), err
 	}
 	want, _ := skeleton(sampleSettings())
