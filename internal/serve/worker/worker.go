@@ -130,7 +130,7 @@ func (d *daemon) start() error {
 }
 
 func (d *daemon) startProfiles() (closeStore func(), err error) {
-	transport, err := access.Files{CA: d.Access.CA}.Mesos()
+	transport, err := access.Files{CA: d.Access.CA}.Web()
 	if err != nil {
 		return nil, err
 	}
