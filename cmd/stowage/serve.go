@@ -15,13 +15,15 @@ import (
 	"github.com/stowage/stowage/provider"
 )
 
-const workerFlag = "worker"
+// These hidden flags make serve one of the keeper's children.
+const workerFlag, tunnelFlag = "worker", "tunnel"
 
 type serveFlags struct {
 	options serve.Options
 	dirs    dirFlags
 	log     logFlags
 	worker  bool
+	tunnel  bool
 	// standalone means that stowage standalone runs this serve.
 	standalone bool
 }
@@ -36,7 +38,8 @@ func newServeCommand() *cobra.Command {
 
 The process that you start holds the subscriptions to the agent. The providers
 run in its child, which it restarts after a crash, and replaces on SIGHUP or
-stowage reload. To stop it under load, run stowage drain first.
+stowage reload. Under its systemd unit the subscriptions also outlast a restart
+or a crash of serve itself. To stop it under load, run stowage drain first.
 
 State and mounts are kept in --state-dir, so deleting the agent's work directory
 loses none of them.`,
@@ -47,13 +50,16 @@ loses none of them.`,
 			if f.options.Log, err = f.log.logger(cmd); err != nil {
 				return err
 			}
+			if f.tunnel {
+				return serve.Tunnel(cmd.Context(), f.options)
+			}
 			if f.options.WorkDir, err = f.locate(); err != nil {
 				return err
 			}
 			if f.worker {
 				return serve.Work(cmd.Context(), f.options)
 			}
-			return serve.Keep(cmd.Context(), f.options, workerArgs(cmd))
+			return serve.Keep(cmd.Context(), f.options, childArgs(cmd, workerFlag), childArgs(cmd, tunnelFlag))
 		},
 	}
 	flags := cmd.Flags()
@@ -67,6 +73,8 @@ loses none of them.`,
 		"`file` that is the agent's --jwt_secret_key, for launching plugin containers")
 	flags.BoolVar(&f.worker, workerFlag, false, "")
 	_ = flags.MarkHidden(workerFlag)
+	flags.BoolVar(&f.tunnel, tunnelFlag, false, "")
+	_ = flags.MarkHidden(tunnelFlag)
 	flags.BoolVar(&f.standalone, standalone.ServeFlag, false, "")
 	_ = flags.MarkHidden(standalone.ServeFlag)
 	_ = cmd.MarkFlagRequired("work-dir")
@@ -96,11 +104,11 @@ func (f *serveFlags) locate() (workdir.Dir, error) {
 	return dir, err
 }
 
-// workerArgs are this process's own, and the worker's flag, which must not come after a closing "--".
-func workerArgs(cmd *cobra.Command) []string {
+// childArgs are this process's own, and the child's flag, which must not come after a closing "--".
+func childArgs(cmd *cobra.Command, flag string) []string {
 	args := os.Args[1:]
 	if cmd.ArgsLenAtDash() >= 0 {
 		args = args[:len(args)-1]
 	}
-	return append(slices.Clone(args), "--"+workerFlag)
+	return append(slices.Clone(args), "--"+flag)
 }

@@ -49,8 +49,9 @@ func Work(ctx context.Context, options Options) error {
 	return worker.Run(ctx, options.Options, link)
 }
 
-// Keep is the keeper process. With workerArgs, this program must call Work with the same options.
-func Keep(ctx context.Context, options Options, workerArgs []string) error {
+// Keep is the keeper process. With workerArgs this program must call Work, and with tunnelArgs Tunnel,
+// with the same options.
+func Keep(ctx context.Context, options Options, workerArgs, tunnelArgs []string) error {
 	limitThreads(keeperThreads)
 	agent, err := options.check()
 	if err != nil {
@@ -70,12 +71,16 @@ func Keep(ctx context.Context, options Options, workerArgs []string) error {
 	} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, checkpoint.ErrLocked) {
 		return worker.Explain(err)
 	}
+	handover, err := options.handover(dir, tunnelArgs)
+	if err != nil {
+		return err
+	}
 	listener, err := node.Listen(options.listenIn(dir))
 	if err != nil {
 		return err
 	}
 	k := keeper.New(keeper.Config{
-		Agent: agent, Binary: invokedAs(binary), WorkerArgs: workerArgs,
+		Agent: agent, Binary: invokedAs(binary), WorkerArgs: workerArgs, Handover: handover,
 		WorkerSocket: dir.WorkerSocket(), AdminAddress: listener.Address(), Log: options.Log,
 	})
 	hangups := make(chan os.Signal, 1)

@@ -11,6 +11,7 @@ import (
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/resourceprovider"
+	"github.com/stowage/stowage/provider"
 )
 
 // courier takes a subscription's calls to the agent. It repeats a call that got no answer,
@@ -21,6 +22,7 @@ import (
 // which lists those operations, and whose new version drops any that cross it.
 type courier struct {
 	stream *mesos.Stream
+	feed   feed
 	// unconfirmed is told the version of a state that got no answer.
 	unconfirmed func(version []byte)
 
@@ -31,18 +33,26 @@ type courier struct {
 	withheld      [][]byte
 }
 
-func newCourier(stream *mesos.Stream, unconfirmed func(version []byte)) *courier {
+func newCourier(s opened, unconfirmed func(version []byte)) *courier {
 	return &courier{
-		stream: stream, unconfirmed: unconfirmed,
+		stream: s.stream, feed: s.feed, unconfirmed: unconfirmed, awaitingState: string(s.version) == provider.UnknownVersion,
 		delays: backoff.Delays{First: 10 * time.Millisecond, Limit: time.Second},
 	}
 }
 
 // carry returns an error only if ctx ends, or the agent refuses the call.
 func (c *courier) carry(ctx context.Context, call []byte) error {
-	if c.awaitingState && decodeCall(call).GetUpdateOperationStatus() != nil {
+	decoded := decodeCall(call)
+	if c.awaitingState && decoded.GetUpdateOperationStatus() != nil {
 		c.withheld = append(c.withheld, call)
 		return nil
+	}
+	state := decoded.GetUpdateState()
+	if state != nil {
+		// If this keeper dies now, the next cannot know whether the state arrived.
+		if err := c.feed.setVersion([]byte(provider.UnknownVersion)); err != nil {
+			return err
+		}
 	}
 	for {
 		err := c.stream.SendEncoded(ctx, call)
@@ -55,17 +65,20 @@ func (c *courier) carry(ctx context.Context, call []byte) error {
 		if err := c.delays.Wait(ctx); err != nil {
 			return err
 		}
-		if state := decodeCall(call).GetUpdateState(); state != nil {
+		if state != nil {
 			c.awaitingState = true
 			c.unconfirmed(state.GetResourceVersionUuid().GetValue())
 			return nil
 		}
 	}
 	c.delays.Reset()
-	if c.awaitingState && decodeCall(call).GetUpdateState() != nil {
-		return c.carryWithheld(ctx)
+	if state == nil {
+		return nil
 	}
-	return nil
+	if err := c.feed.setVersion(state.GetResourceVersionUuid().GetValue()); err != nil {
+		return err
+	}
+	return c.carryWithheld(ctx)
 }
 
 func (c *courier) carryWithheld(ctx context.Context) error {

@@ -12,7 +12,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/provider"
 )
 
@@ -26,7 +25,7 @@ var errClosed = errors.New("the subscription was closed")
 
 // hold is one provider's subscription, from the request for it to its end.
 type hold struct {
-	calls  *queue[[]byte]
+	calls  *queue[*Relayed]
 	cancel context.CancelCauseFunc
 	// opened is closed when the agent has admitted the provider, and done when the stream is closed.
 	opened, done chan struct{}
@@ -52,18 +51,30 @@ type heldEvent struct {
 
 func newHold() *hold {
 	return &hold{
-		calls:     newQueue[[]byte](),
+		calls:     newQueue[*Relayed](),
 		opened:    make(chan struct{}),
 		done:      make(chan struct{}),
 		unsettled: map[uint64]heldEvent{},
 	}
 }
 
-func startHold(ctx context.Context, agent *mesos.Client, info []byte) *hold {
+// opener returns a subscription that lasts until ctx ends.
+type opener func(ctx context.Context) (opened, error)
+
+func startHold(lifetime context.Context, open opener) *hold {
 	h := newHold()
-	ctx, h.cancel = context.WithCancelCause(ctx)
+	ctx, cancel := context.WithCancelCause(lifetime)
+	h.cancel = cancel
 	go func() {
-		h.cancel(h.run(ctx, agent, info))
+		subscription, err := h.admit(ctx, open)
+		if err == nil {
+			if cancel(h.run(ctx, subscription)); lifetime.Err() != nil {
+				subscription.feed.leave()
+			} else {
+				subscription.feed.end()
+			}
+		}
+		cancel(err)
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.cause, h.closing = context.Cause(ctx), true
@@ -75,64 +86,68 @@ func startHold(ctx context.Context, agent *mesos.Client, info []byte) *hold {
 	return h
 }
 
-func (h *hold) run(ctx context.Context, agent *mesos.Client, encodedInfo []byte) error {
-	info := &mesos.ResourceProviderInfo{}
-	if err := proto.Unmarshal(encodedInfo, info); err != nil {
-		return err
-	}
-	impatience := time.AfterFunc(admissionPatience, func() {
+func (h *hold) admit(ctx context.Context, open opener) (opened, error) {
+	defer time.AfterFunc(admissionPatience, func() {
 		h.cancel(errors.New("the agent did not answer SUBSCRIBE in time"))
-	})
-	defer impatience.Stop()
-	stream, err := provider.AgentAPI{Client: agent}.OpenStream(ctx, info)
-	if err != nil {
+	}).Stop()
+	return open(ctx)
+}
+
+func (h *hold) run(ctx context.Context, s opened) (err error) {
+	if h.info, err = proto.Marshal(s.info); err != nil {
 		return err
 	}
-	defer stream.Close()
-	impatience.Stop()
-	if h.info, err = proto.Marshal(info); err != nil {
-		return err
-	}
+	h.mu.Lock()
+	h.version = s.version
+	h.mu.Unlock()
 	close(h.opened)
 
-	go func() { h.cancel(h.relayCalls(ctx, stream)) }()
-	go func() { h.cancel(h.failOverduePublishes(ctx, info.GetId())) }()
+	go func() { h.cancel(h.relayCalls(ctx, s)) }()
+	go func() { h.cancel(h.failOverduePublishes(ctx, s.first, s.info.GetId())) }()
 	for {
-		event, err := stream.ReceiveEncoded()
+		number, event, err := s.feed.next()
 		if err != nil {
 			return fmt.Errorf("the agent's event stream ended: %w", err)
 		}
-		h.deliver(event)
+		h.deliver(number, event)
 	}
 }
 
-func (h *hold) deliver(event []byte) {
+func (h *hold) deliver(number uint64, event []byte) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.lastNumber++
-	h.lastTraffic = time.Now()
-	h.unsettled[h.lastNumber] = heldEvent{event, h.lastTraffic}
+	h.lastNumber, h.lastTraffic = number, time.Now()
+	h.unsettled[number] = heldEvent{event, h.lastTraffic}
 	if h.worker != nil {
-		h.worker.push(
-			&Frame{Type: Frame_EVENTS, Token: h.token, Relayed: []*Relayed{{Number: h.lastNumber, Message: event}}})
+		h.worker.push(&Frame{Type: Frame_EVENTS, Token: h.token, Relayed: []*Relayed{{Number: number, Message: event}}})
 	}
 }
 
 // relayCalls sends one call at a time, since the agent applies them in the order of arrival.
-func (h *hold) relayCalls(ctx context.Context, stream *mesos.Stream) error {
-	courier := newCourier(stream, h.askForState)
+//
+// The feed hears that an event is settled only after the calls before that have arrived. So the next keeper
+// finds the subscription as if the worker had crashed at this point of the queue, which any worker recovers from.
+func (h *hold) relayCalls(ctx context.Context, s opened) error {
+	courier := newCourier(s, h.askForState)
 	for {
 		calls, err := h.calls.take(ctx)
 		if err != nil {
 			return err
 		}
 		for _, call := range calls {
-			if err := courier.carry(ctx, call); err != nil {
-				return err
+			if len(call.GetMessage()) > 0 {
+				if err := courier.carry(ctx, call.GetMessage()); err != nil {
+					return err
+				}
+				h.mu.Lock()
+				h.lastTraffic = time.Now()
+				h.mu.Unlock()
 			}
-			h.mu.Lock()
-			h.lastTraffic = time.Now()
-			h.mu.Unlock()
+			if call.GetNumber() > 0 {
+				if err := s.feed.settle(call.GetNumber()); err != nil {
+					return err
+				}
+			}
 		}
 	}
 }
@@ -187,10 +202,8 @@ func (h *hold) accept(frame *Frame) {
 	}
 	for _, relayed := range frame.GetRelayed() {
 		delete(h.unsettled, relayed.GetNumber())
-		if len(relayed.GetMessage()) > 0 {
-			h.calls.push(relayed.GetMessage())
-		}
 	}
+	h.calls.push(frame.GetRelayed()...)
 	if len(frame.GetVersion()) > 0 {
 		h.version = frame.GetVersion()
 	}

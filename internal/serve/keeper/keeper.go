@@ -24,9 +24,11 @@ const (
 	steadyAfter   = 10 * time.Second
 	crashesInLoop = 3
 	readyPatience = 30 * time.Second
-	// Before the keeper itself stops, it waits up to stopPatience for quietToStop without traffic.
-	quietToStop  = 300 * time.Millisecond
-	stopPatience = 5 * time.Second
+	// Before the keeper itself stops, it waits for quietToStop without traffic: up to finishPatience
+	// with its worker, and up to stopPatience without.
+	finishPatience = time.Second
+	quietToStop    = 300 * time.Millisecond
+	stopPatience   = 5 * time.Second
 )
 
 // Config is what a keeper works with.
@@ -38,7 +40,9 @@ type Config struct {
 	// WorkerSocket is where the worker answers the admin requests that the keeper passes on.
 	WorkerSocket string
 	AdminAddress string
-	Log          logrus.FieldLogger
+	// Handover is the zero value without systemd.
+	Handover Handover
+	Log      logrus.FieldLogger
 }
 
 // Keeper runs one worker at a time.
@@ -72,7 +76,7 @@ func (k *Keeper) Run(ctx context.Context) (err error) {
 	defer func() { _ = k.binary.Close() }()
 	lifetime, endSubscriptions := context.WithCancel(context.WithoutCancel(ctx))
 	defer endSubscriptions()
-	k.relay = &relay{agent: k.config.Agent, lifetime: lifetime, holds: map[string]*hold{}}
+	k.relay = newRelay(lifetime, k.config)
 	if k.worker, err = k.start(k.binary); err != nil {
 		return err
 	}
@@ -80,11 +84,12 @@ func (k *Keeper) Run(ctx context.Context) (err error) {
 
 	k.notify(systemd.SdNotifyStopping)
 	if k.worker != nil {
-		patience, cancel := context.WithTimeout(lifetime, stopPatience)
-		defer cancel()
-		k.relay.awaitQuiet(patience, quietToStop)
+		k.relay.awaitQuiet(finishPatience, quietToStop)
 		k.worker.stop()
 	}
+	// A restart needs no quiet, but it cannot be told from a stop, after which the subscriptions end.
+	// With no worker, no status goes out, so acknowledgements cease, and so do frameworks that wait for statuses.
+	k.relay.awaitQuiet(stopPatience, quietToStop)
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -26,7 +27,14 @@ import (
 const workerArg = "act-as-worker"
 
 // TestMain lets the test binary be a worker, which behaves as its second argument says.
+// tunnelArg makes the test binary a tunnel that cannot connect.
+const tunnelArg = "as-tunnel"
+
 func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == tunnelArg {
+		_ = Tunnel(func() (net.Conn, error) { return nil, errors.New("bad certificate") })
+		return
+	}
 	if len(os.Args) != 3 || os.Args[1] != workerArg {
 		os.Exit(m.Run())
 	}

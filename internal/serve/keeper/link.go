@@ -3,9 +3,7 @@ package keeper
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"net"
 	"os"
 	"sync"
 	"syscall"
@@ -36,13 +34,9 @@ type Link struct {
 // Inherit takes up the link that a keeper passes to its worker.
 func Inherit() (*Link, error) {
 	syscall.CloseOnExec(binaryDescriptor)
-	// Started through a descriptor, the process would be named after its number.
-	_ = os.WriteFile("/proc/self/comm", []byte("stowage"), 0)
-	file := os.NewFile(linkDescriptor, "link")
-	defer file.Close()
-	conn, err := net.FileConn(file)
+	conn, err := inheritLink("a worker")
 	if err != nil {
-		return nil, fmt.Errorf("a worker can be started only by stowage serve: %w", err)
+		return nil, err
 	}
 	return newLink(conn)
 }

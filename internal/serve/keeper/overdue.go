@@ -19,8 +19,8 @@ const (
 
 // failOverduePublishes answers for a provider that is down. The agent waits for the
 // answer without limit, and holds back every launch on the host that needs it.
-func (h *hold) failOverduePublishes(ctx context.Context, id *mesos.ResourceProviderID) error {
-	for next := uint64(1); ; {
+func (h *hold) failOverduePublishes(ctx context.Context, next uint64, id *mesos.ResourceProviderID) error {
+	for {
 		if err := backoff.Sleep(ctx, overdueCheck); err != nil {
 			return err
 		}
@@ -60,7 +60,7 @@ func (h *hold) failPublishesFrom(number uint64, id *mesos.ResourceProviderID) (u
 			return number, err
 		}
 		delete(h.unsettled, number)
-		h.calls.push(call)
+		h.calls.push(&Relayed{Number: number, Message: call})
 	}
 	return number, nil
 }

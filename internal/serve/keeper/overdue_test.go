@@ -16,13 +16,15 @@ import (
 func TestAPublishThatNoProviderAnswersFailsWithinAMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h, id := newHold(), &mesos.ResourceProviderID{Value: new("provider-1")}
-		go func() { _ = h.failOverduePublishes(t.Context(), id) }()
+		go func() { _ = h.failOverduePublishes(t.Context(), 1, id) }()
+		var count uint64
 		deliver := func(event *resourceprovider.Event) {
 			encoded, err := proto.Marshal(event)
 			if err != nil {
 				t.Fatal(err)
 			}
-			h.deliver(encoded)
+			count++
+			h.deliver(count, encoded)
 		}
 		publish := func(uuid *mesos.UUID) *mesos.UUID {
 			deliver(&resourceprovider.Event{
@@ -35,7 +37,7 @@ func TestAPublishThatNoProviderAnswersFailsWithinAMinute(t *testing.T) {
 			t.Helper()
 			calls, err := h.calls.take(t.Context())
 			var call resourceprovider.Call
-			if err != nil || len(calls) != 1 || proto.Unmarshal(calls[0], &call) != nil {
+			if err != nil || len(calls) != 1 || proto.Unmarshal(calls[0].GetMessage(), &call) != nil {
 				t.Fatalf("got %d calls, and %v", len(calls), err)
 			}
 			answer := call.GetUpdatePublishResourcesStatus()
@@ -53,6 +55,7 @@ func TestAPublishThatNoProviderAnswersFailsWithinAMinute(t *testing.T) {
 		publish(&mesos.UUID{Value: []byte("short")})
 		publish(mesos.NewUUID())
 		h.accept(&Frame{Type: Frame_SEND, Relayed: []*Relayed{{Number: 3}}})
+		_, _ = h.calls.take(t.Context())
 		first, firstAsked := publish(mesos.NewUUID()), time.Now()
 		time.Sleep(30 * time.Second)
 		second, secondAsked := publish(mesos.NewUUID()), time.Now()

@@ -2,7 +2,8 @@
 // that disconnects under load can abort the Mesos agent or master, so a small
 // keeper process holds the streams and relays calls in order, while the providers
 // run in its child, the worker. The keeper restarts the worker, and replays to it
-// the events that were not settled.
+// the events that were not settled. Under systemd the streams outlive the keeper
+// as well: see Handover.
 package keeper
 
 import (

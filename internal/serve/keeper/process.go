@@ -36,19 +36,41 @@ type process struct {
 	exit string
 }
 
-// start runs the binary through its open file, so that a crash never upgrades Stowage by accident.
-func (k *Keeper) start(binary *os.File) (*process, error) {
+// socketPair returns this process's end of a link, and the end that a child inherits as linkDescriptor.
+func socketPair() (net.Conn, *os.File, error) {
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "keeper"), os.NewFile(uintptr(pair[1]), "worker")
+	ours, theirs := os.NewFile(uintptr(pair[0]), "keeper"), os.NewFile(uintptr(pair[1]), "child")
 	defer ours.Close()
-	defer theirs.Close()
 	conn, err := net.FileConn(ours)
+	if err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return conn, theirs, nil
+}
+
+// inheritLink takes up a child's end of the link.
+func inheritLink(role string) (net.Conn, error) {
+	// Started through /proc, the process would be named after a file there.
+	_ = os.WriteFile("/proc/self/comm", []byte("stowage"), 0)
+	file := os.NewFile(linkDescriptor, "link")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s can be started only by stowage serve: %w", role, err)
+	}
+	return conn, nil
+}
+
+// start runs the binary through its open file, so that a crash never upgrades Stowage by accident.
+func (k *Keeper) start(binary *os.File) (*process, error) {
+	conn, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
 	}
+	defer theirs.Close()
 	p := &process{started: time.Now(), ready: make(chan struct{}), gone: make(chan struct{})}
 	stderr := &lastWords{log: os.Stderr}
 	cmd := &exec.Cmd{

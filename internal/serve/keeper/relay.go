@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/provider"
@@ -20,12 +22,37 @@ const tokensPerWorker = 1 << 40
 // relay holds the subscriptions, for one worker after another.
 type relay struct {
 	agent *mesos.Client
+	// handover is nil unless systemd runs the keeper.
+	handover *handover
 	// lifetime ends the subscriptions.
 	lifetime context.Context
 
 	mu      sync.Mutex
 	holds   map[string]*hold
 	workers uint64
+}
+
+// newRelay takes over the subscriptions that the last keeper left.
+func newRelay(lifetime context.Context, config Config) *relay {
+	r := &relay{agent: config.Agent, lifetime: lifetime, holds: map[string]*hold{}}
+	if config.Handover.NotifySocket != "" {
+		r.handover = &handover{Handover: config.Handover, agent: config.Agent, log: config.Log}
+		for provider, open := range r.handover.inherited() {
+			r.holds[provider] = startHold(lifetime, open)
+		}
+	}
+	return r
+}
+
+func (r *relay) subscribe(ctx context.Context, request *Frame) (opened, error) {
+	info := &mesos.ResourceProviderInfo{}
+	if err := proto.Unmarshal(request.GetInfo(), info); err != nil {
+		return opened{}, err
+	}
+	if r.handover != nil {
+		return r.handover.subscribe(ctx, request.GetProvider(), info)
+	}
+	return subscribeDirectly(ctx, r.agent, info)
 }
 
 // serve talks to one worker until it has gone, and all that it sent is queued.
@@ -68,7 +95,7 @@ func (r *relay) open(request *Frame, worker *queue[*Frame]) {
 	defer r.mu.Unlock()
 	h := r.holds[request.GetProvider()]
 	if request.GetType() == Frame_SUBSCRIBE && (h == nil || h.ended()) {
-		h = startHold(r.lifetime, r.agent, request.GetInfo())
+		h = startHold(r.lifetime, func(ctx context.Context) (opened, error) { return r.subscribe(ctx, request) })
 		r.holds[request.GetProvider()] = h
 	}
 	go func() {
@@ -92,8 +119,10 @@ func (h *hold) ended() bool {
 	}
 }
 
-// awaitQuiet waits until nothing has passed on any subscription for the duration, or ctx ends.
-func (r *relay) awaitQuiet(ctx context.Context, quiet time.Duration) {
+// awaitQuiet waits until nothing has passed on any subscription for quiet, or patience has run out.
+func (r *relay) awaitQuiet(patience, quiet time.Duration) {
+	ctx, cancel := context.WithTimeout(r.lifetime, patience)
+	defer cancel()
 	for {
 		var last time.Time
 		r.mu.Lock()

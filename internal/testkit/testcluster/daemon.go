@@ -16,6 +16,7 @@ import (
 	"github.com/stowage/stowage/internal/base/mounttable"
 	"github.com/stowage/stowage/internal/standalone"
 	"github.com/stowage/stowage/internal/storage/blockdev"
+	"github.com/stowage/stowage/internal/testkit/fdstore"
 )
 
 // daemon is a program that a test may stop and start again. Its output is appended to one log.
@@ -26,6 +27,8 @@ type daemon struct {
 	env   []string
 	cmd   *exec.Cmd
 	ended chan struct{}
+	// store, if set, starts it as systemd would.
+	store *fdstore.Store
 }
 
 func (c *Cluster) newDaemon(name string, argv ...string) *daemon {
@@ -43,7 +46,11 @@ func (d *daemon) start() {
 	defer log.Close()
 	cmd, ended := exec.Command(d.argv[0], d.argv[1:]...), make(chan struct{})
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = d.c.Dir, append(os.Environ(), d.env...), log, log
-	d.c.must(cmd.Start())
+	if d.store != nil {
+		d.c.must(d.store.Start(cmd))
+	} else {
+		d.c.must(cmd.Start())
+	}
 	d.cmd, d.ended = cmd, ended
 	go func() {
 		_ = cmd.Wait() // Whoever cares reads the state.
