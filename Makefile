@@ -26,7 +26,7 @@ sim:
 	$(GO) test -count=1 -timeout 2h -v -run '^TestHistories$$' ./internal/testkit/sim -histories $(HISTORIES)
 
 soak:
-	$(GO) test -count=1 -timeout 1h -v -run 'UnderLoad|PowerCuts' ./e2e -kills 200 -cuts 100
+	$(GO) test -count=1 -timeout 1h -v -run 'UnderLoad|PowerCuts|KillsOfTheKeeper' ./e2e -kills 200 -restarts 100 -cuts 100
 
 bench:
 	$(GO) test -p 1 -timeout 1h -run '^$$' -bench . ./...

@@ -132,7 +132,7 @@ func (e *examination) agent(ctx context.Context) {
 			check,
 			Error,
 			"the master's records disagree about "+disk.Describe()+": a framework was removed while its operation on that was pending",
-			fmt.Sprintf("once the operation has ended: stowage drain %s, restart stowage serve, stowage resume %[1]s",
+			fmt.Sprintf("once the operation has ended: stowage drain %s, stop stowage serve, start it, stowage resume %[1]s",
 				e.Host.Name),
 		)
 	}
