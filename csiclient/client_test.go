@@ -296,22 +296,24 @@ func TestHungCallsAreBoundedAndStarveNoOtherKind(t *testing.T) {
 	callers.Wait()
 }
 
-func TestValidateNeedsEverythingConfirmed(t *testing.T) {
+func TestValidateNeedsTheCapabilityConfirmedAndNothingContradicted(t *testing.T) {
 	const parameters, volumeContext = ` parameters {key: "tier" value: "fast"}`, ` volume_context {key: "k" value: "c"}`
 	const capabilities = ` volume_capabilities ` + capabilityText
 	p := startPlugin(t, "v1")
 	c := p.client(Options{})
 	for reply, want := range map[string]string{
-		`message: "it is ext4"`:                            "does not fit the profile: it is ext4",
-		`confirmed {` + parameters + volumeContext + `}`:   "capability",
-		`confirmed {` + capabilities + volumeContext + `}`: "parameters",
-		`confirmed {` + capabilities + parameters + `}`:    "context",
+		`message: "it is ext4"`:                                                   "does not fit the profile: it is ext4",
+		`confirmed {` + parameters + volumeContext + `}`:                          "capability",
+		`confirmed {` + capabilities + ` parameters {key: "tier" value: "slow"}}`: "parameters",
+		`confirmed {` + capabilities + ` volume_context {key: "k" value: "d"}}`:   "context",
 	} {
 		p.on("ValidateVolumeCapabilities", says(reply))
 		wantError(t, c.ValidateVolume(t.Context(), "v", attachment.Context, class), codes.FailedPrecondition, want)
 	}
-	p.on("ValidateVolumeCapabilities", says(`confirmed {`+capabilities+parameters+volumeContext+`}`))
-	must(t, c.ValidateVolume(t.Context(), "v", attachment.Context, class))
+	for _, echoed := range []string{parameters + volumeContext, parameters, volumeContext, ""} {
+		p.on("ValidateVolumeCapabilities", says(`confirmed {`+capabilities+echoed+`}`))
+		must(t, c.ValidateVolume(t.Context(), "v", attachment.Context, class))
+	}
 }
 
 func TestCapacity(t *testing.T) {

@@ -18,19 +18,44 @@ func (c Class) capabilities() []*csi.VolumeCapability {
 }
 
 func volumeOf(v *csi.Volume) Volume {
-	return Volume{ID: v.GetVolumeId(), Bytes: max(v.GetCapacityBytes(), 0), Context: v.GetVolumeContext()}
+	source := v.GetContentSource()
+	return Volume{
+		ID: v.GetVolumeId(), Bytes: max(v.GetCapacityBytes(), 0), Context: v.GetVolumeContext(),
+		Origin: Origin{VolumeID: source.GetVolume().GetVolumeId(), SnapshotID: source.GetSnapshot().GetSnapshotId()},
+	}
+}
+
+func (o Origin) contentSource() *csi.VolumeContentSource {
+	switch {
+	case o.SnapshotID != "":
+		return &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{
+			Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: o.SnapshotID},
+		}}
+	case o.VolumeID != "":
+		return &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{
+			Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: o.VolumeID},
+		}}
+	default:
+		return nil
+	}
 }
 
 // CreateVolume makes a volume of exactly so many bytes, within reach of this node. Repeating it with one name makes one
 // volume.
 func (c *Client) CreateVolume(ctx context.Context, name string, bytes int64, class Class) (Volume, error) {
+	return c.CopyVolume(ctx, name, bytes, class, Origin{})
+}
+
+// CopyVolume is CreateVolume for a volume that starts with the data of its origin.
+func (c *Client) CopyVolume(ctx context.Context, name string, bytes int64, class Class, origin Origin) (Volume, error) {
 	p, err := c.plugin(ctx)
 	if err != nil {
 		return Volume{}, err
 	}
 	request := &csi.CreateVolumeRequest{
 		Name: name, CapacityRange: &csi.CapacityRange{RequiredBytes: bytes, LimitBytes: bytes},
-		VolumeCapabilities: class.capabilities(), Parameters: class.Parameters,
+		VolumeCapabilities: class.capabilities(), Parameters: p.withFreezeLimit(class.Parameters, origin.MaxFreeze),
+		VolumeContentSource: origin.contentSource(),
 	}
 	if p.topology != nil {
 		here := []*csi.Topology{p.topology}
@@ -104,9 +129,10 @@ func (c *Client) ValidateVolume(ctx context.Context, id string, volumeContext ma
 			"the plugin gives no reason")
 	case len(confirmed.VolumeCapabilities) != 1 || !proto.Equal(confirmed.VolumeCapabilities[0], class.Capability):
 		refusal = "the plugin did not confirm the profile's capability"
-	case !maps.Equal(confirmed.Parameters, class.Parameters):
+	// CSI lets a plugin leave out the parameters and the context. If it gives them, they must be the ones asked for.
+	case len(confirmed.Parameters) > 0 && !maps.Equal(confirmed.Parameters, class.Parameters):
 		refusal = "the plugin did not confirm the profile's parameters"
-	case !maps.Equal(confirmed.VolumeContext, volumeContext):
+	case len(confirmed.VolumeContext) > 0 && !maps.Equal(confirmed.VolumeContext, volumeContext):
 		refusal = "the plugin did not confirm the volume's context"
 	default:
 		return nil

@@ -66,8 +66,15 @@ var causesByCall = map[string]map[codes.Code]string{
 		codes.OutOfRange:        "the plugin cannot make a volume of exactly this size",
 		codes.AlreadyExists:     "a different volume has this name",
 	},
-	"DeleteVolume": {codes.FailedPrecondition: "the volume is in use, or has snapshots"},
-	"ListVolumes":  {codes.Aborted: "the listing changed between two pages"},
+	"CreateSnapshot": {codes.ResourceExhausted: "the storage is full"},
+	"DeleteSnapshot": {codes.FailedPrecondition: "the snapshot is in use"},
+	"ControllerExpandVolume": {
+		codes.ResourceExhausted: "the storage is full",
+		codes.OutOfRange:        "the plugin cannot make the volume this large",
+	},
+	"ControllerUnpublishVolume": {codes.NotFound: "the plugin cannot tell that the volume is detached"},
+	"DeleteVolume":              {codes.FailedPrecondition: "the volume is in use, or has snapshots"},
+	"ListVolumes":               {codes.Aborted: "the listing changed between two pages"},
 	"ControllerPublishVolume": {
 		codes.NotFound:           "the plugin does not know this volume, or this host",
 		codes.FailedPrecondition: "the volume is attached to another host",

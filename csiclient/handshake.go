@@ -14,6 +14,7 @@ import (
 // plugin is what a handshake learns.
 type plugin struct {
 	Capabilities
+	controllerExpands, nodeExpands bool
 	// controller is nil for a plugin without one.
 	controller, node *service
 	info             Info
@@ -214,6 +215,7 @@ func (c *Client) askServices(ctx context.Context, p *plugin) error {
 		has[capability.GetService().GetType()] = true
 	}
 	p.usesTopology = has[csi.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS] && !p.controller.v0 && !p.node.v0
+	p.GroupSnapshot = has[csi.PluginCapability_Service_GROUP_CONTROLLER_SERVICE] && !p.controller.v0
 	if !has[csi.PluginCapability_Service_CONTROLLER_SERVICE] {
 		p.controller = nil
 		p.info.Warnings = append(p.info.Warnings,
@@ -241,12 +243,15 @@ func (c *Client) askController(ctx context.Context, p *plugin) error {
 	p.GetCapacity = has[csi.ControllerServiceCapability_RPC_GET_CAPACITY]
 	p.KeepsIdentity = p.controller.keepsIdentity &&
 		has[csi.ControllerServiceCapability_RPC_MODIFY_VOLUME] && has[csi.ControllerServiceCapability_RPC_GET_VOLUME]
+	if !p.controller.v0 {
+		p.Snapshot = has[csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT]
+		p.ListSnapshots = has[csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS]
+		p.Clone = has[csi.ControllerServiceCapability_RPC_CLONE_VOLUME]
+		p.controllerExpands = has[csi.ControllerServiceCapability_RPC_EXPAND_VOLUME]
+	}
 	p.DeleteErases = p.controller.deleteErases && p.CreateDelete
 	p.Maintains = p.node.maintains
 	p.listsHealth = has[csi.ControllerServiceCapability_RPC_LIST_VOLUME_HEALTH]
-	if p.CreateDelete && !p.GetCapacity {
-		p.info.Warnings = append(p.info.Warnings, "the plugin does not report its capacity, so no pool is offered")
-	}
 	return nil
 }
 
@@ -263,6 +268,8 @@ func (c *Client) askNode(ctx context.Context, p *plugin) error {
 	p.Stage = has[csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME]
 	p.reportsUsage = has[csi.NodeServiceCapability_RPC_GET_VOLUME_STATS]
 	p.reportsHealth = has[csi.NodeServiceCapability_RPC_GET_VOLUME_HEALTH]
+	p.nodeExpands = has[csi.NodeServiceCapability_RPC_EXPAND_VOLUME] && !p.node.v0
+	p.Expand = p.controllerExpands || p.nodeExpands
 	p.VolumeStats = p.reportsUsage || p.reportsHealth
 	return nil
 }

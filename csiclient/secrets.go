@@ -29,6 +29,9 @@ type SecretFiles struct {
 	ControllerUnpublish string `json:"controller_unpublish,omitempty"`
 	NodeStage           string `json:"node_stage,omitempty"`
 	NodePublish         string `json:"node_publish,omitempty"`
+	// Snapshot serves all calls on snapshots, and Expand both calls that grow a volume.
+	Snapshot string `json:"snapshot,omitempty"`
+	Expand   string `json:"expand,omitempty"`
 }
 
 func (f SecretFiles) paths() []string {
@@ -41,6 +44,8 @@ func (f SecretFiles) paths() []string {
 		f.ControllerUnpublish,
 		f.NodeStage,
 		f.NodePublish,
+		f.Snapshot,
+		f.Expand,
 	}
 	slices.Sort(paths)
 	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool { return path == "" })

@@ -1,6 +1,10 @@
 package csiclient
 
-import "github.com/container-storage-interface/spec/lib/go/csi"
+import (
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+)
 
 // Capabilities says which optional calls a plugin has.
 type Capabilities struct {
@@ -10,6 +14,12 @@ type Capabilities struct {
 	GetCapacity       bool
 	Stage             bool
 	VolumeStats       bool
+	Expand            bool
+	Clone             bool
+	Snapshot          bool
+	ListSnapshots     bool
+	// GroupSnapshot means that it takes snapshots of several volumes at one instant.
+	GroupSnapshot bool
 	// TargetMustExist means that the caller makes the target directory, as in CSI v0, and the plugin does not remove
 	// it.
 	TargetMustExist bool
@@ -35,6 +45,15 @@ type Volume struct {
 	Context map[string]string
 	// Problem is set when the plugin calls the volume abnormal.
 	Problem string
+	// Origin is empty unless the volume began as a copy, and the plugin says so.
+	Origin Origin
+}
+
+// Origin is what a new volume is a copy of: the snapshot, or without one the volume.
+type Origin struct {
+	VolumeID, SnapshotID string
+	// MaxFreeze is how long the volume's writers may be kept waiting. Zero leaves that to the plugin.
+	MaxFreeze time.Duration
 }
 
 // Attachment names a volume on this node, with all that the publish and stage calls may need.

@@ -46,6 +46,9 @@ func (l *Ledger) StartOver(agentID string) {
 
 func (l *Ledger) isClaimed(r *mesos.Resource) bool { return l.claimed.Get(r.Kind()) != nil }
 
+// Claimed reports whether an operation that has begun will consume the volume.
+func (l *Ledger) Claimed(id string) bool { return l.volumes[id] != nil && l.isClaimed(l.volumes[id]) }
+
 // keepVolumesOf offers the volumes among the resources again, under the new provider ID.
 func (l *Ledger) keepVolumesOf(resources []*mesos.Resource) {
 	for _, r := range bare(resources) {

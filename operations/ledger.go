@@ -166,8 +166,8 @@ func bare(resources []*mesos.Resource) []*mesos.Resource {
 	return copies
 }
 
-// newUUID draws from the runner, so that a simulated run can be repeated.
-func (l *Ledger) newUUID() *mesos.UUID {
+// NewUUID draws from the runner, so that a simulated run can be repeated.
+func (l *Ledger) NewUUID() *mesos.UUID {
 	random := l.run.Rand()
 	value := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, random.Uint64()), random.Uint64())
 	value[6], value[8] = value[6]&0x0f|0x40, value[8]&0x3f|0x80

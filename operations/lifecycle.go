@@ -81,7 +81,7 @@ func (l *Ledger) Fail(op *record.Operation, cause error) {
 		l.keepVolumesOf(op.GetInfo().Consumed())
 	}
 	if op.GetInfo().Speculative() {
-		l.head.ResourceVersion = l.newUUID().GetValue()
+		l.head.ResourceVersion = l.NewUUID().GetValue()
 		for _, r := range op.GetInfo().Consumed() {
 			if id := r.VolumeID(); id != "" {
 				l.head.DoubtfulVolumes = append(l.head.DoubtfulVolumes, []byte(id))
@@ -114,7 +114,7 @@ func (l *Ledger) end(op *record.Operation, status *mesos.OperationStatus) {
 	if op.GetInfo().Speculative() {
 		l.speculating--
 	}
-	status.Uuid = l.newUUID()
+	status.Uuid = l.NewUUID()
 	op.Status, op.Class, op.EndedUnixNanos = l.addressed(op, status), nil, l.run.Now().UnixNano()
 	if op.GetAbandoned() {
 		// No status is sent for an abandoned operation, so an UPDATE_STATE must tell Mesos of any volume that it left.

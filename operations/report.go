@@ -11,7 +11,7 @@ import (
 // Announce draws a new resource version, and returns the whole state under it.
 // No speculative operation may be pending.
 func (l *Ledger) Announce() *resourceprovider.Call_UpdateState {
-	state := &resourceprovider.Call_UpdateState{ResourceVersionUuid: l.newUUID()}
+	state := &resourceprovider.Call_UpdateState{ResourceVersionUuid: l.NewUUID()}
 	l.head.ResourceVersion, l.head.UpdateOwed, l.head.DoubtfulVolumes = state.GetResourceVersionUuid().
 		GetValue(),
 		false, nil

@@ -56,6 +56,30 @@ func (l *Ledger) PlanPools(revision *Revision, free map[string]mesos.Quantity) {
 	}
 }
 
+// Promised is the part of a profile's pools that someone has reserved, or that a running operation needs.
+func (l *Ledger) Promised(profile string) (promised mesos.Quantity) {
+	for _, pool := range l.Pools() {
+		switch {
+		case pool.Source().GetProfile() != profile:
+		case l.isPlain(pool):
+			promised += l.claimed.Get(pool.Kind()).Quantity()
+		default:
+			promised += pool.Quantity()
+		}
+	}
+	return promised
+}
+
+// Charge shrinks a profile's pool by room that was used without an operation, as far as that is promised to nobody.
+func (l *Ledger) Charge(profile string, used mesos.Quantity) {
+	plain := l.plain(0)
+	plain.Disk.Source.Profile = &profile
+	if used = min(used, l.pools.Get(plain.Kind()).Quantity()-l.claimed.Get(plain.Kind()).Quantity()); used > 0 {
+		l.remove(plain.WithQuantity(used))
+		l.oweUpdate()
+	}
+}
+
 // PlanListed accounts for a volume that the plugin lists. A size of 0 or an empty context means "unknown", and changes
 // nothing.
 func (l *Ledger) PlanListed(revision *Revision, id string, size mesos.Quantity, context map[string]string) {

@@ -35,6 +35,8 @@ type Status struct {
 	PendingOperations int
 	// MaxVolumeBytes is, by profile, the largest volume that the plugin can make, or 0 if it does not say.
 	MaxVolumeBytes map[string]int64
+	// Unlisting means that the plugin cannot list its volumes.
+	Unlisting bool
 }
 
 // Operation is a pending operation, or an entry in the bounded history.
@@ -74,6 +76,7 @@ func (p *Provider) Status() Status {
 		Volumes:           len(volumes),
 		PendingOperations: len(p.ledger.Pending()),
 		MaxVolumeBytes:    maps.Clone(p.survey.maxVolumeBytes),
+		Unlisting:         p.survey.cannotList,
 	}
 	warn := func(format string, args ...any) {
 		status.Warnings = append(status.Warnings, fmt.Sprintf(format, args...))
@@ -86,9 +89,17 @@ func (p *Provider) Status() Status {
 	case p.session.outdated || p.retired:
 		warn("its config has changed; the subscription closes once operations have paused")
 	}
-	for _, err := range []error{p.survey.listing.err, p.survey.capacity.err, p.survey.unusable} {
+	for _, err := range []error{p.survey.listing.err, p.survey.capacity.err, p.survey.unusable, p.survey.snapshotsErr} {
 		if err != nil {
 			warn("reconciling: %v", err)
+		}
+	}
+	if p.survey.unmeasured {
+		warn("the plugin does not report its capacity, so no pool is offered: give one with capacity in the provider's config")
+	}
+	for _, j := range p.jobs.all {
+		if j.problem != nil {
+			warn("job %s failed, and cannot be undone yet: %v", j.GetId(), j.problem)
 		}
 	}
 	bad := 0
@@ -116,6 +127,7 @@ func (p *Provider) described(resources []*mesos.Resource) []volume.Description {
 	for i, r := range resources {
 		v := p.volumes.Describe(r.VolumeID())
 		v.Name, v.Problem = naming.Of(r), cmp.Or(v.Problem, problems[v.ID])
+		v.Bytes = p.volumes.Bytes(r)
 		volumes[i] = v
 	}
 	return volumes

@@ -2,7 +2,6 @@ package provider
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"path"
@@ -47,7 +46,7 @@ func (p *Provider) createDisk(op *record.Operation, resumed bool) ([]*mesos.Reso
 		if err := p.checkSize(op); err != nil && !resumed {
 			return nil, err
 		}
-		made, err := p.volumes.Create(op.GetUuid().Text(), disk.Bytes(), op.GetClass(), p.taken)
+		made, err := p.makeVolume(op, disk.Bytes())
 		if err != nil {
 			return nil, err
 		}
@@ -60,6 +59,13 @@ func (p *Provider) createDisk(op *record.Operation, resumed bool) ([]*mesos.Reso
 		source.Mount = p.mountRoot()
 	}
 	return []*mesos.Resource{disk}, nil
+}
+
+func (p *Provider) makeVolume(op *record.Operation, bytes int64) (csiclient.Volume, error) {
+	if op.GetOrigin() == nil {
+		return p.volumes.Create(op.GetUuid().Text(), bytes, op.GetClass(), p.taken)
+	}
+	return p.volumes.Copy(op.GetUuid().Text(), bytes, op.GetClass(), op.GetOrigin(), p.taken)
 }
 
 // mountRoot tells the agent where, below its work directory, it finds this provider's volumes.
@@ -94,16 +100,10 @@ func (p *Provider) checkSize(op *record.Operation) error {
 	return nil
 }
 
-func (p *Provider) getCapacity(class *record.Class) (csiclient.Capacity, error) {
-	wanted := class.CSI()
-	return turn.Call(p.run, func(ctx context.Context) (csiclient.Capacity, error) {
-		return p.config.Plugin.GetCapacity(ctx, wanted)
-	})
-}
-
 func (p *Provider) destroyDisk(op *record.Operation) ([]*mesos.Resource, error) {
 	raw := op.GetInfo().GetDestroyDisk().GetSource().Clone()
-	imported := p.volumes.Imported(raw.VolumeID())
+	// The pool may get back another amount than the disk's size.
+	uneven := p.volumes.Imported(raw.VolumeID()) || p.volumes.Lineage(raw.VolumeID()) != "" || p.volumes.Bytes(raw) > raw.Bytes()
 	deleted, err := p.volumes.Destroy(raw.VolumeID())
 	if err != nil {
 		return nil, err
@@ -115,7 +115,7 @@ func (p *Provider) destroyDisk(op *record.Operation) ([]*mesos.Resource, error) 
 		return []*mesos.Resource{raw}, nil
 	}
 	known := p.profiles[source.GetProfile()] != nil
-	if imported || !known {
+	if uneven || !known {
 		// The pool that gets the freed space is unknown until the next GetCapacity, so ask now.
 		p.Reconcile()
 	}

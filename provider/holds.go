@@ -1,8 +1,8 @@
 package provider
 
 import (
-	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -78,6 +78,10 @@ func (p *Provider) findUsers(held []*mesos.Resource) map[string]string {
 			ids = append(ids, r.VolumeID())
 		}
 	}
+	return p.obstacles(ids)
+}
+
+func (p *Provider) obstacles(ids []string) map[string]string {
 	if len(ids) == 0 {
 		return nil
 	}
@@ -98,11 +102,7 @@ func (p *Provider) tend(r *mesos.Resource, obstacle string) time.Duration {
 	id, hold, now := r.VolumeID(), naming.HoldOf(r), p.run.Now()
 	switch {
 	case hold.Reason == naming.Delete || hold.Reason == naming.Trash && hold.Until.IsZero():
-		p.replace(
-			id,
-			p.ledger.Hold(r,
-				naming.Hold{Reason: naming.Trash, Until: now.Add(cmp.Or(p.config.KeepTrash, DefaultKeepTrash))}),
-		)
+		p.replace(id, p.trashed(r))
 	case hold.Reason == naming.Trash:
 		if left := hold.Until.Add(trashGrace).Sub(now); left > 0 {
 			return min(left, clockPoll)
@@ -110,6 +110,10 @@ func (p *Provider) tend(r *mesos.Resource, obstacle string) time.Duration {
 		p.replace(id, p.ledger.Hold(r, naming.Hold{Reason: naming.Purge}))
 	case hold.Reason == naming.Undelete:
 		p.replace(id, p.undeleted(r, hold.Name, obstacle != ""))
+	case hold.Reason == naming.Rename:
+		p.replace(id, p.renamed(r, hold.Name))
+	case hold.Reason.Reshapes():
+		p.serveHold(r, hold)
 	case obstacle != "":
 		p.holds.problems[id] = obstacle
 		return usersPoll
@@ -126,15 +130,23 @@ func (p *Provider) undeleted(r *mesos.Resource, name string, open bool) *mesos.R
 		p.log.WithField("volume", r.VolumeID()).
 			WithField("name", name).
 			Warn("Cannot undelete the volume under a name that is not valid")
-		refused := r.Clone()
-		refused.Reservations = refused.Reservations[:len(refused.Reservations)-1]
-		return refused
+		return withoutRequest(r)
 	}
 	renamed := naming.Renamed(r, name, p.run.Now())
 	if open {
 		return p.ledger.Hold(renamed, naming.Hold{Reason: naming.Withheld})
 	}
 	return renamed
+}
+
+// renamed also gives Mesos the volume's true size, since the volume is idle anyway.
+func (p *Provider) renamed(r *mesos.Resource, name string) *mesos.Resource {
+	if naming.CheckName(name) != nil || naming.Held(withoutRequest(r)) {
+		p.log.WithField("volume", r.VolumeID()).WithField("name", name).
+			Warn("Cannot rename the volume: it is not in service, or the name is not valid")
+		return withoutRequest(r)
+	}
+	return p.resized(naming.Renamed(r, name, p.run.Now()))
 }
 
 func (p *Provider) isDoomed(r *mesos.Resource) bool {
@@ -169,6 +181,9 @@ func (p *Provider) purge(id string) error {
 	if naming.HoldOf(r).Reason != naming.Purge {
 		return nil
 	}
+	contents := p.lineUp(id)
+	defer contents.leave()
+	contents.await()
 	p.journal.Sync()
 	deleted, err := p.volumes.Purge(p.ledger.Hold(r, naming.Hold{Reason: naming.Unconfirmed}))
 	if err != nil {
@@ -179,6 +194,7 @@ func (p *Provider) purge(id string) error {
 		left = p.ledger.PreExisting(id, r.Quantity(), r.Source().GetMetadata().Map())
 	}
 	p.replace(id, left)
+	p.survey.disturbed = true
 	p.log.WithField("volume", id).Info("Purged the volume")
 	// The pool's new size, and whether a whole disk can be offered again, are unknown until the plugin is asked, so ask
 	// now.
@@ -190,6 +206,10 @@ func (p *Provider) purge(id string) error {
 func (p *Provider) replace(id string, fresh *mesos.Resource) {
 	p.ledger.Replace(id, fresh)
 	p.survey.touch(id)
+	if slices.Contains(p.survey.missing, id) {
+		// It may have stayed in the total only for its hold.
+		p.survey.listing.request()
+	}
 	p.volumeChanged(id)
 	p.changed.Broadcast()
 }

@@ -77,10 +77,12 @@ func (p *Provider) start(op *record.Operation, t *ticket) {
 		return
 	}
 	p.survey.began(op, p.run.Now())
-	recorded := p.journal.Latest()
+	recorded, contents := p.journal.Latest(), p.lineUp(contentsOf(op)...)
 	p.throttle.Go(func() {
 		p.journal.Wait(recorded)
+		contents.await()
 		converted, err := work()
+		contents.leave()
 		p.conclude(op, t, converted, err)
 	})
 }
@@ -90,7 +92,9 @@ func (p *Provider) begin(op *record.Operation) (err error) {
 	var class *record.Class
 	switch info := op.GetInfo(); info.GetType() {
 	case mesos.Offer_Operation_CREATE_DISK:
-		class, err = p.classFor(info.GetCreateDisk())
+		if class, err = p.classFor(info.GetCreateDisk()); err == nil {
+			op.Origin, err = p.originOf(info.GetCreateDisk().GetSource())
+		}
 	case mesos.Offer_Operation_DESTROY_DISK:
 		if source := info.GetDestroyDisk().GetSource(); source.IsPool() || source.IsPersistent() {
 			err = fmt.Errorf("DESTROY_DISK cannot take %s", source.Describe())
@@ -135,6 +139,10 @@ func checkConversion(info *mesos.Offer_Operation) error {
 
 func (p *Provider) wipe(volumes []*mesos.Resource) error {
 	for _, r := range volumes {
+		if p.volumes.Lineage(r.VolumeID()) != "" {
+			// Its snapshots go too.
+			defer p.spending()()
+		}
 		if err := p.volumes.Wipe(r.VolumeID()); err != nil {
 			return err
 		}

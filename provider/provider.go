@@ -49,6 +49,9 @@ type Parts struct {
 	Profiles map[string]*record.Class
 	// KeepTrash is how long a deleted volume can be brought back. Zero means DefaultKeepTrash.
 	KeepTrash time.Duration
+	// FixedCapacity, unless it is 0, is the most that the provider's volumes and snapshots may add up to. It gives a
+	// pool to a plugin that reports no capacity.
+	FixedCapacity int64
 	// Ended, if set, is told of each operation that gets its terminal status.
 	Ended func(Operation)
 }
@@ -62,12 +65,17 @@ type Provider struct {
 	ledger  *operations.Ledger
 	volumes *volume.Manager
 	lanes   lanes
+	// contents orders the work that copies, grows or erases volumes.
+	contents lanes
 	// queued holds the operations that wait in lanes.
 	queued   map[*record.Operation]*ticket
 	throttle *throttle
 	profiles map[string]*record.Class
 	survey   survey
 	holds    holds
+	jobs     jobs
+	// growthRules is broadcast when a volume gets a rule to grow by.
+	growthRules turn.Signal
 
 	// session is nil between subscriptions.
 	session *session
@@ -113,6 +121,9 @@ func Start(config Parts) (*Provider, error) {
 		p.run.Go(func() { p.run.Block(config.Gates.CloseOld) })
 	}
 	p.startSurveys()
+	if err := p.resumeJobs(); err != nil {
+		return nil, err
+	}
 	for _, op := range pending {
 		p.enqueue(op)
 	}
@@ -128,6 +139,7 @@ func (p *Provider) lookAfterVolumes() {
 	p.identifyAll()
 	p.volumes.Restore()
 	p.run.Go(p.keepTendingHolds)
+	p.run.Go(p.keepGrowingFullVolumes)
 }
 
 // Classes turns profiles into the form in which volumes keep them.

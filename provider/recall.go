@@ -38,14 +38,22 @@ func (p *Provider) recall(id string, can csiclient.Capabilities) recollection {
 func (p *Provider) recallStrangers(can csiclient.Capabilities) {
 	recalled := map[string]recollection{}
 	for _, v := range p.survey.volumes {
-		if p.ledger.Volume(v.ID) != nil {
+		if p.ledger.Volume(v.ID) != nil || p.jobs.hides(v.ID) {
 			continue
 		}
 		if _, err := mesos.VolumeDirName(v.ID); err == nil && p.undisturbed(v.ID) {
-			recalled[v.ID] = p.recall(v.ID, can)
+			found := p.recall(v.ID, can)
+			found.damaged = found.damaged || found.err == nil && found.identity == nil && p.isOurCopy(v, can)
+			recalled[v.ID] = found
 		}
 	}
 	p.survey.recalled = recalled
+}
+
+// isOurCopy reports whether a volume began as a copy of a tenant's. Even without an identity, it is not for anyone to take.
+func (p *Provider) isOurCopy(v csiclient.Volume, can csiclient.Capabilities) bool {
+	return v.Origin != csiclient.Origin{} &&
+		(can.KeepsIdentity || p.volumes.Class(v.Origin.VolumeID) != nil || p.volumes.KnowsSnapshot(v.Origin.SnapshotID))
 }
 
 // recalledDisk is the form in which a listed volume with a known recollection joins the total.
@@ -74,6 +82,10 @@ func (p *Provider) diskOf(identity *record.Identity, id string, metadata *mesos.
 // adopt updates a volume's record after the volume has joined the total under a recalled identity.
 func (p *Provider) adopt(id string, identity *record.Identity) {
 	p.volumes.Adopt(id, identity, p.ledger.Volume(id).Source().GetMetadata().Map())
+	if identity.GetLineage() != "" {
+		p.survey.snapshotsDue = true
+		p.listSnapshotsIfDue()
+	}
 	if !p.ledger.Volume(id).IsPersistent() {
 		p.noteFormerName(p.diskOf(identity, id, nil))
 	}
@@ -133,6 +145,11 @@ func (p *Provider) discoverVolumes() {
 func (p *Provider) confirmRestored() {
 	delays := backoff.Delays{First: firstResurvey, Limit: defaultInterval, Rand: p.run.Rand()}
 	for _, r := range p.ledger.Volumes() {
+		// An old request to revert would send to the trash all that has been written since.
+		for naming.HoldOf(r).Reason.Reshapes() {
+			r = withoutRequest(r)
+			p.ledger.Replace(r.VolumeID(), r)
+		}
 		p.volumes.Doubt(r.VolumeID())
 		for !p.retired {
 			err := p.followIdentity(r.VolumeID())

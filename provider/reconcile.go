@@ -70,7 +70,7 @@ func (p *Provider) planListed(revision *operations.Revision) (listed int) {
 			listed++
 		}
 		switch {
-		case applied:
+		case applied, !held && p.jobs.hides(v.ID):
 		case !p.undisturbed(v.ID):
 			s.listing.inconclusive = s.listing.inconclusive || !held && !p.lanes.busy(v.ID)
 		case !held && !p.admit(v, oldestCreate, strangers):
@@ -121,6 +121,10 @@ func (p *Provider) admit(v csiclient.Volume, oldestCreate uint64, strangers map[
 	strangers[v.ID] = firstSeenAfter
 	if oldestCreate <= firstSeenAfter {
 		s.guessing = true
+		return false
+	}
+	if p.jobs.copying() {
+		s.listing.inconclusive = true
 		return false
 	}
 	// Wait for the volume's identity to be read. Without that, it would be offered to anyone.

@@ -12,16 +12,17 @@ import (
 
 // Repair checks an idle volume's filesystem and mounts it afresh. A launch that needs the volume waits meanwhile.
 func (p *Provider) Repair(id string, discardLog bool) (done volume.Repaired, err error) {
-	var progress turn.Signal
-	finished := false
-	p.inLaneOf(id, func() {
+	err = p.inLanes([]string{id}, func() (err error) {
+		if p.contents.busy(id) {
+			return errors.New("a job is at work on it")
+		}
+		contents := p.lineUp(id)
+		defer contents.leave()
 		if err = p.refuseLaunching(id); err == nil {
 			done, err = p.volumes.Repair(id, discardLog)
 		}
-		finished = true
-		progress.Broadcast()
+		return err
 	})
-	progress.Await(p.run, turn.Never, func() bool { return finished })
 	return done, err
 }
 

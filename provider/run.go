@@ -32,6 +32,8 @@ type Config struct {
 	Profiles map[string]profiles.Profile
 	// KeepTrash is how long a deleted volume can be brought back. Zero means DefaultKeepTrash.
 	KeepTrash time.Duration
+	// FixedCapacity, in bytes, gives a pool to a plugin that reports no capacity, and limits that of any other.
+	FixedCapacity int64
 	// Log is by default the standard logger of logrus.
 	Log logrus.FieldLogger
 }
@@ -69,7 +71,8 @@ func Run(ctx context.Context, config Config) error {
 	parts := Parts{
 		Info: info, Runner: runner, Store: store, Agent: directAgent{AgentAPI{config.Agent}, dir}, Plugin: config.Plugin,
 		Host: mountdir.Of(dir, info.GetStorage().GetPlugin()), BootID: bootID, Profiles: Classes(config.Profiles),
-		KeepTrash: config.KeepTrash, Log: cmp.Or[logrus.FieldLogger](config.Log, logrus.StandardLogger()),
+		KeepTrash: config.KeepTrash, FixedCapacity: config.FixedCapacity,
+		Log: cmp.Or[logrus.FieldLogger](config.Log, logrus.StandardLogger()),
 	}
 	parts.Gates = &Gates{
 		Agent: AgentAPI{

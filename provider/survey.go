@@ -51,6 +51,11 @@ type survey struct {
 	guessing bool
 	// cannotList means that the plugin has no ListVolumes.
 	cannotList bool
+	// unmeasured means that the plugin could make volumes, but that nothing tells how much room it has.
+	unmeasured bool
+	// snapshotsDue means that the plugin may have other snapshots than the records say. They are listed only then.
+	snapshotsDue, listingSnapshots bool
+	snapshotsErr                   error
 
 	maxVolumeBytes map[string]int64
 	// missing, abnormal and unusable are what the last listing found wrong.
@@ -83,6 +88,7 @@ func (q *question) used() {
 
 func (p *Provider) startSurveys() {
 	p.survey.running, p.survey.maxVolumeBytes = map[*record.Operation]time.Time{}, map[string]int64{}
+	p.survey.snapshotsDue = true
 	p.run.Go(func() { p.keepAsking(&p.survey.listing, p.list) })
 	p.run.Go(func() { p.keepAsking(&p.survey.capacity, p.measure) })
 }
@@ -125,6 +131,9 @@ func (p *Provider) keepAsking(q *question, ask func() (answered bool, err error)
 
 func (p *Provider) list() (answered bool, err error) {
 	can, err := turn.Call(p.run, p.config.Plugin.Capabilities)
+	if can.ListSnapshots {
+		p.listSnapshotsIfDue()
+	}
 	if p.survey.cannotList = err == nil && !can.ListVolumes; err != nil || !can.ListVolumes {
 		return false, err
 	}
@@ -142,6 +151,26 @@ func (p *Provider) list() (answered bool, err error) {
 	return err == nil, err
 }
 
+// listSnapshotsIfDue works in the background. A volume that is missing may take its snapshots along, and bring them back.
+func (p *Provider) listSnapshotsIfDue() {
+	s := &p.survey
+	if s.listingSnapshots || !s.snapshotsDue && len(s.missing) == 0 {
+		return
+	}
+	s.listingSnapshots = true
+	p.run.Go(func() {
+		for delays := (backoff.Delays{First: time.Second, Limit: time.Minute, Rand: p.run.Rand()}); ; {
+			s.snapshotsDue = false
+			complete, err := p.volumes.ReconcileSnapshots()
+			if s.snapshotsErr = err; complete && !s.snapshotsDue {
+				break
+			}
+			turn.Sleep(p.run, delays.Next())
+		}
+		s.listingSnapshots, s.snapshotsDue = false, len(s.missing) > 0
+	})
+}
+
 // measure asks the plugin for each profile's capacity. It counts as answered even after an error, because a withdrawn
 // profile loses its pool whatever the plugin says.
 func (p *Provider) measure() (answered bool, err error) {
@@ -152,6 +181,7 @@ func (p *Provider) measure() (answered bool, err error) {
 		return true, err
 	}
 	p.survey.disturbed = false
+	p.survey.unmeasured = can.CreateDelete && !can.GetCapacity && p.config.FixedCapacity == 0
 	for _, name := range slices.Sorted(maps.Keys(profiles)) {
 		var capacity csiclient.Capacity
 		if can.GetCapacity {
@@ -161,6 +191,7 @@ func (p *Provider) measure() (answered bool, err error) {
 				continue
 			}
 		}
+		capacity, _ = p.withinFixed(capacity, can)
 		p.survey.free[name], p.survey.maxVolumeBytes[name] = capacity, capacity.MaxVolumeBytes
 	}
 	return true, err

@@ -28,6 +28,13 @@ type Description struct {
 	Problem string
 	// FormerName is the persistence ID that another framework's volume had before it came back RAW.
 	FormerName string
+	// Lineage names the data through renames and reverts. It is empty until something has needed it.
+	Lineage string
+	// Bytes is the true size, and SnapshotBytes what its snapshots count for. The provider fills in the first.
+	Bytes, SnapshotBytes int64
+	// FilesystemBehind means that the filesystem has yet to grow to that size.
+	FilesystemBehind bool
+	AutoGrow         *record.AutoGrow
 	// Undeletable means that the plugin was asked, and cannot delete volumes.
 	Undeletable bool
 	// Stats is nil unless the plugin was asked, and could tell.
@@ -42,6 +49,10 @@ func (m *Manager) Describe(id string) Description {
 		return described
 	}
 	described.State, described.FormerName = v.GetState().String(), string(v.GetFormerName())
+	described.Lineage, described.FilesystemBehind, described.AutoGrow = v.GetLineage(), v.GetFilesystemBehind(), v.GetAutoGrow()
+	for _, s := range m.snapshots[v.GetLineage()] {
+		described.SnapshotBytes += s.GetBytes()
+	}
 	if v.GetState() == record.State_PUBLISHED {
 		_, described.Path = m.config.Host.Paths(id)
 	}

@@ -22,8 +22,8 @@ const wipePatience = time.Minute
 // Wipe erases all files of a volume, or fails. It mounts the volume if that is needed.
 func (m *Manager) Wipe(id string) error {
 	return m.inSequence(id, func(v *tracked) error {
-		if !v.GetMayHoldData() {
-			return nil
+		if err := m.endLineage(v); err != nil || !v.GetMayHoldData() {
+			return err
 		}
 		return m.wipe(v, m.run.Now().Add(wipePatience))
 	})
@@ -75,6 +75,9 @@ func (m *Manager) remove(
 	}
 	return can.CreateDelete, m.inSequence(id, func(v *tracked) error {
 		if err := m.checkIdentity(v, turn.Never); err != nil {
+			return err
+		}
+		if err := m.endLineage(v); err != nil {
 			return err
 		}
 		tombstone, err := empty(v, can)

@@ -63,7 +63,13 @@ func (m *Manager) NeedsIdentity(disk *mesos.Resource) bool {
 // Describes reports whether the identity is the one that the disk should have.
 func (m *Manager) Describes(identity *record.Identity, disk *mesos.Resource) bool {
 	v := m.volumes[disk.VolumeID()]
-	return v != nil && bytes.Equal(identity.Encode(), record.IdentityOf(disk, v.Volume).Encode())
+	if v == nil {
+		return false
+	}
+	expected := record.IdentityOf(disk, v.Volume)
+	// Mesos knows nothing of these two.
+	expected.Lineage, expected.GrownBytes = identity.GetLineage(), identity.GetGrownBytes()
+	return bytes.Equal(identity.Encode(), expected.Encode())
 }
 
 // Adopt makes a volume's record agree with an identity that Recall found.
@@ -73,6 +79,7 @@ func (m *Manager) Adopt(id string, identity *record.Identity, volumeContext map[
 	}
 	v := m.volumes[id]
 	v.Class, v.Imported = identity.GetClass(), identity.GetImported()
+	v.Lineage, v.GrownBytes, v.FilesystemBehind = identity.GetLineage(), identity.GetGrownBytes(), identity.GetGrownBytes() > 0
 	v.Identity, v.IdentityPlace, v.EarlierIdentities = identity.Encode(), record.IdentityPlace_NOWHERE, [][]byte{
 		identity.Encode(),
 	}

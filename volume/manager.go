@@ -2,6 +2,7 @@ package volume
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -46,6 +47,12 @@ type Manager struct {
 	copiers int
 	// pluginKeepsIdentities is set once the plugin is known to store identities itself.
 	pluginKeepsIdentities bool
+	// snapshots has the records by lineage, and then by ID.
+	snapshots map[string]map[string]*record.Snapshot
+	// snapshotCalls has the lineages whose snapshots are being changed. Each listing that is under way has a set of
+	// those that were at some time since it began.
+	snapshotCalls    map[string]bool
+	snapshotListings map[*map[string]bool]bool
 }
 
 type tracked struct {
@@ -69,6 +76,10 @@ func Load(config Config) (*Manager, error) {
 		run:      config.Runner,
 		volumes:  map[string]*tracked{},
 		creating: map[string]map[string]bool{},
+
+		snapshots:        map[string]map[string]*record.Snapshot{},
+		snapshotCalls:    map[string]bool{},
+		snapshotListings: map[*map[string]bool]bool{},
 	}
 	err := journal.Load(config.Store, record.Volumes, func(v *record.Volume) {
 		if v.GetBootId() != config.BootID {
@@ -76,7 +87,7 @@ func Load(config Config) (*Manager, error) {
 		}
 		m.volumes[v.GetId()] = &tracked{Volume: v}
 	})
-	if err != nil {
+	if err := errors.Join(err, journal.Load(config.Store, record.Snapshots, m.indexSnapshot)); err != nil {
 		return nil, err
 	}
 	for id, v := range m.volumes {
@@ -95,6 +106,22 @@ func Load(config Config) (*Manager, error) {
 
 // Len counts the volumes that were made or imported.
 func (m *Manager) Len() int { return len(m.volumes) }
+
+// Class is what a volume was made or imported with. It is nil for any other.
+func (m *Manager) Class(id string) *record.Class {
+	if v := m.volumes[id]; v != nil {
+		return v.GetClass()
+	}
+	return nil
+}
+
+// Context is a volume's CSI context.
+func (m *Manager) Context(id string) map[string]string {
+	if v := m.volumes[id]; v != nil {
+		return v.GetContext()
+	}
+	return nil
+}
 
 // SetContext takes a newer volume context from a listing. It ignores an empty one.
 func (m *Manager) SetContext(id string, volumeContext map[string]string) {
@@ -123,6 +150,14 @@ func (m *Manager) track(v *record.Volume) {
 
 // inSequence runs work when no other work on the volume is running, and remembers its error.
 func (m *Manager) inSequence(id string, work func(*tracked) error) error {
+	return m.inSequenceAside(id, func(v *tracked) error {
+		v.problem = work(v)
+		return v.problem
+	})
+}
+
+// inSequenceAside is inSequence for work whose error says nothing of the volume's health.
+func (m *Manager) inSequenceAside(id string, work func(*tracked) error) error {
 	v := m.volumes[id]
 	if v != nil {
 		v.idle.Await(m.run, turn.Never, func() bool { return !v.busy })
@@ -131,10 +166,10 @@ func (m *Manager) inSequence(id string, work func(*tracked) error) error {
 		return fmt.Errorf("volume %q was neither made nor imported by this provider", id)
 	}
 	v.busy = true
-	v.problem = work(v)
+	err := work(v)
 	v.busy = false
 	v.idle.Broadcast()
-	return v.problem
+	return err
 }
 
 func (m *Manager) attachment(v *tracked, can csiclient.Capabilities) csiclient.Attachment {

@@ -54,7 +54,13 @@ func (m *Manager) checkAndPublish(v *tracked, deadline time.Time) error {
 		// A walk down that was cut short began at a guess, so its state says nothing of what is attached.
 		m.setState(v, record.State_CREATED)
 	}
-	return m.walk(v, goalPublished, deadline)
+	if err := m.walk(v, goalPublished, deadline); err != nil {
+		return err
+	}
+	if err := m.growFilesystem(v, deadline); err != nil {
+		m.config.Log.WithError(err).WithField("volume", v.GetId()).Warn("The volume's filesystem keeps its old size for now")
+	}
+	return nil
 }
 
 func (m *Manager) checkHealth(v *tracked) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/stowage/stowage/csiclient"
 	"github.com/stowage/stowage/internal/core/record"
@@ -13,20 +14,54 @@ import (
 
 // Create has the plugin make a volume. Repeating it with the same name makes no second one.
 // taken reports whether an ID belongs to a volume that the caller knows already. It may block.
-func (m *Manager) Create(
+func (m *Manager) Create(name string, bytes int64, class *record.Class, taken func(id string) bool) (csiclient.Volume, error) {
+	can, err := m.capabilities(turn.Never)
+	if err != nil {
+		return csiclient.Volume{}, err
+	}
+	if !can.CreateDelete {
+		return csiclient.Volume{}, errors.New("the plugin cannot create volumes: import one of its own instead")
+	}
+	wanted := class.CSI()
+	return m.provision(name, class, taken, func(ctx context.Context) (csiclient.Volume, error) {
+		return m.config.Plugin.CreateVolume(ctx, name, bytes, wanted)
+	})
+}
+
+// Copy is Create for a volume that starts with the data of its origin.
+func (m *Manager) Copy(
 	name string,
 	bytes int64,
 	class *record.Class,
+	origin *record.Origin,
 	taken func(id string) bool,
-) (made csiclient.Volume, err error) {
-	can, err := m.capabilities(turn.Never)
+) (csiclient.Volume, error) {
+	from := csiclient.Origin{
+		VolumeID: origin.GetVolumeId(), SnapshotID: origin.GetSnapshotId(), MaxFreeze: time.Duration(origin.GetMaxFreezeNanos()),
+	}
+	plugin, _, err := m.shaper("make such a copy", func(can csiclient.Capabilities) bool {
+		return can.CreateDelete && (from.SnapshotID == "" && can.Clone || from.SnapshotID != "" && can.Snapshot)
+	})
 	if err != nil {
-		return made, err
+		return csiclient.Volume{}, err
 	}
-	if !can.CreateDelete {
-		return made, errors.New("the plugin cannot create volumes: import one of its own instead")
+	wanted := class.CSI()
+	made, err := m.provision(name, class, taken, func(ctx context.Context) (csiclient.Volume, error) {
+		return plugin.CopyVolume(ctx, name, bytes, wanted, from)
+	})
+	if err == nil {
+		v := m.volumes[made.ID]
+		v.MayHoldData, v.PublishRequired = true, !class.IsBlock()
+		m.save(v)
 	}
-	if made, err = m.create(name, bytes, class.CSI(), taken); err != nil {
+	return made, err
+}
+
+type createCall = func(context.Context) (csiclient.Volume, error)
+
+func (m *Manager) provision(name string, class *record.Class, taken func(string) bool, call createCall) (csiclient.Volume, error) {
+	made, err := m.create(name, taken, call)
+	if err != nil {
 		return made, err
 	}
 	if _, err := mesos.VolumeDirName(made.ID); err != nil {
@@ -42,18 +77,13 @@ func (m *Manager) Create(
 
 // create asks again if the ID was deleted meanwhile: with a plugin that reuses
 // IDs, a repeat of that DeleteVolume may have taken the new volume.
-func (m *Manager) create(
-	name string,
-	bytes int64,
-	class csiclient.Class,
-	taken func(id string) bool,
-) (made csiclient.Volume, err error) {
+func (m *Manager) create(name string, taken func(id string) bool, call createCall) (made csiclient.Volume, err error) {
 	deleted := map[string]bool{}
 	m.creating[name] = deleted
 	defer delete(m.creating, name)
 	for {
 		err = m.insist(func(ctx context.Context) (err error) {
-			made, err = m.config.Plugin.CreateVolume(ctx, name, bytes, class)
+			made, err = call(ctx)
 			return err
 		})
 		switch {
@@ -100,6 +130,12 @@ func (m *Manager) Import(id string, volumeContext map[string]string, class *reco
 		},
 	)
 	return nil
+}
+
+// Validate asks the plugin, once, whether it has a volume that is of the class.
+func (m *Manager) Validate(id string, volumeContext map[string]string, class *record.Class) error {
+	wanted := class.CSI()
+	return turn.Do(m.run, func(ctx context.Context) error { return m.config.Plugin.ValidateVolume(ctx, id, volumeContext, wanted) })
 }
 
 // Imported reports whether the volume was adopted rather than made.

@@ -75,3 +75,6 @@ func goneIsDone(err error) error {
 	}
 	return err
 }
+
+// Ask makes a call that only reads, until it has an answer.
+func (m *Manager) Ask(call func(context.Context) error) error { return m.insist(call) }

@@ -82,7 +82,8 @@ func (m *Manager) perform(v *tracked, c call, can csiclient.Capabilities, deadli
 		v.PublishContext = published
 		return err
 	case controllerUnpublish:
-		return goneIsDone(request(plugin.ControllerUnpublish))
+		// In this call alone, CSI gives NOT_FOUND the meaning that the volume may still be attached.
+		return request(plugin.ControllerUnpublish)
 	case nodeStage:
 		return request(plugin.NodeStage)
 	case nodeUnstage:

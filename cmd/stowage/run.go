@@ -28,7 +28,7 @@ const (
 
 func newRunCommand() *cobra.Command {
 	var flags clientFlags
-	var job volumes.Job
+	var program volumes.Program
 	var mounts, variables []string
 	mem := size.Bytes(128 << 20)
 	cmd := &cobra.Command{
@@ -51,21 +51,21 @@ cut short, so is the command, and the status is not 0.
 		StringArrayVarP(&mounts, "volume", "v", nil, "a volume and where the task finds it, as `NAME:PATH`; may be repeated")
 	_ = cmd.RegisterFlagCompletionFunc("volume", flags.completion(completeVolumes))
 	cmd.Flags().StringArrayVarP(&variables, "env", "e", nil, "an environment variable, as `NAME=VALUE`; may be repeated")
-	cmd.Flags().StringVar(&job.User, "user", "", "user that the task runs as; without this, your own name")
-	cmd.Flags().Float64Var(&job.CPUs, "cpus", 0.1, "CPUs for the task")
+	cmd.Flags().StringVar(&program.User, "user", "", "user that the task runs as; without this, your own name")
+	cmd.Flags().Float64Var(&program.CPUs, "cpus", 0.1, "CPUs for the task")
 	cmd.Flags().Var(&mem, "mem", "memory for the task")
-	flags.bindWhere(cmd, &job.Where)
+	flags.bindWhere(cmd, &program.Where)
 	flags.attach(cmd, func(starting context.Context, call *clientCall) error {
-		job.Argv, job.MemBytes = call.args, int64(mem)
-		job.Streams = stdio.Streams{Stdin: cmd.InOrStdin(), Stdout: call.stdout, Stderr: call.stderr}
-		if err := completeJob(&job, mounts, variables); err != nil {
+		program.Argv, program.MemBytes = call.args, int64(mem)
+		program.Streams = stdio.Streams{Stdin: cmd.InOrStdin(), Stdout: call.stdout, Stderr: call.stderr}
+		if err := completeProgram(&program, mounts, variables); err != nil {
 			return err
 		}
 		// Dying of SIGPIPE, as under "| head", would leave the task running and its volumes in use.
 		pipes := make(chan os.Signal, 1)
 		signal.Notify(pipes, syscall.SIGPIPE)
 		defer signal.Stop(pipes)
-		status, err := call.oneshot().Run(cmd.Context(), starting, job)
+		status, err := call.oneshot().Run(cmd.Context(), starting, program)
 		switch {
 		case err != nil && cmd.Context().Err() != nil:
 			return interruptedStatus
@@ -81,13 +81,13 @@ cut short, so is the command, and the status is not 0.
 	return cmd
 }
 
-func completeJob(job *volumes.Job, mounts, variables []string) error {
+func completeProgram(program *volumes.Program, mounts, variables []string) error {
 	switch {
 	case len(mounts) == 0:
 		return errors.New("name a volume, as in --volume NAME:PATH, before the command")
-	case !(job.CPUs >= fewestCPUs) || job.CPUs > math.MaxInt32:
-		return fmt.Errorf("--cpus %v: give a number of CPUs from %v up", job.CPUs, fewestCPUs)
-	case job.MemBytes <= 0:
+	case !(program.CPUs >= fewestCPUs) || program.CPUs > math.MaxInt32:
+		return fmt.Errorf("--cpus %v: give a number of CPUs from %v up", program.CPUs, fewestCPUs)
+	case program.MemBytes <= 0:
 		return errors.New("--mem must be above zero")
 	}
 	for _, text := range mounts {
@@ -95,14 +95,14 @@ func completeJob(job *volumes.Job, mounts, variables []string) error {
 		if err != nil {
 			return fmt.Errorf("--volume %s: %w", text, err)
 		}
-		job.Mounts = append(job.Mounts, mount)
+		program.Mounts = append(program.Mounts, mount)
 	}
 	for _, text := range variables {
 		name, value, ok := strings.Cut(text, "=")
 		if !ok || name == "" {
 			return fmt.Errorf("--env %s: write it as NAME=VALUE", text)
 		}
-		job.Env = append(job.Env, &mesos.Environment_Variable{Name: &name, Value: &value})
+		program.Env = append(program.Env, &mesos.Environment_Variable{Name: &name, Value: &value})
 	}
 	return nil
 }

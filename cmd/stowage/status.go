@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -72,7 +71,7 @@ func providerStatusRow(p status.Provider) []string {
 		version,
 		csi,
 		trash,
-		cmp.Or(p.Reason, strings.Join(p.Warnings, "; ")),
+		strings.Trim(p.Reason+"; "+strings.Join(p.Warnings, "; "), "; "),
 	}
 }
 

@@ -16,6 +16,7 @@ func newVolumeCreateCommand() *cobra.Command {
 	var flags clientFlags
 	var request volumeRequest
 	var bytes size.Bytes
+	var fromSnapshot string
 	cmd := &cobra.Command{
 		Use:   "create NAME --size SIZE",
 		Short: "Create a volume from a pool",
@@ -29,12 +30,22 @@ Running it for a volume that exists with that size and profile changes nothing.`
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	cmd.Flags().Var(&bytes, "size", "size with a unit, such as 512MiB or 1.5GB; rounded up to a whole MiB")
+	cmd.Flags().StringVar(&fromSnapshot, "from-snapshot", "", "start as a copy of `VOLUME@NAME`, beside that volume; --size is then optional")
 	bindVolumeRequest(cmd, &flags, &request)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
-		if bytes <= 0 {
+		request.Name, request.Bytes = call.args[0], int64(bytes)
+		if cmd.Flags().Changed("from-snapshot") {
+			volume, snapshot, err := volumes.SplitSnapshot(fromSnapshot)
+			if err != nil {
+				return err
+			}
+			if request.Request, err = call.oneshot().CopyOf(ctx, request.Request, volume, snapshot); err != nil {
+				return err
+			}
+		}
+		if request.Bytes <= 0 {
 			return errors.New("give the volume a size above zero, as in --size 1GiB")
 		}
-		request.Name, request.Bytes = call.args[0], int64(bytes)
 		return makeVolume(ctx, call, request, "created")
 	})
 }
@@ -48,11 +59,15 @@ func newVolumeImportCommand() *cobra.Command {
 		Long: `Give a name to a volume that a plugin has already, keeping its data.
 
 "volume ls" lists such volumes as importable, with their IDs. A whole disk that is in
-the role's trash is erased first; on a terminal that asks. "volume undelete" keeps its data.`,
+the role's trash is erased first; on a terminal that asks. "volume undelete" keeps its data.
+
+With a plugin that cannot list its volumes, give the ID by which the plugin knows the volume.`,
 		Example:           "  stowage volume import media 7c1f0a52-6c0e-4b7e-9a53-0d1c2b3a4f5e --profile default",
 		Args:              argsLike(2, 2),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
+	cmd.Flags().Var((*size.Bytes)(&request.Bytes), "size", "the volume's size, for a plugin that cannot list its volumes")
+	cmd.Flags().StringToStringVar(&request.Context, "context", nil, "the volume's CSI context, as `KEY=VALUE`, for such a plugin")
 	bindVolumeRequest(cmd, &flags, &request)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		if request.Name, request.VolumeID = call.args[0], call.args[1]; request.VolumeID == "" {

@@ -28,7 +28,7 @@ Only the built-in plugin can run a checker: with another, the volume is just mou
 	cmd.Flags().
 		BoolVar(&request.DiscardLog, "discard-log", false, "drop an xfs log that cannot be replayed, and with it the latest changes")
 	flags.bindWhere(cmd, &request.Where)
-	flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
+	return flags.attachJob(cmd, nil, func(ctx context.Context, call *clientCall) error {
 		request.Word = call.args[0]
 		disk, repair, err := call.oneshot().Repair(ctx, request)
 		if err != nil {
@@ -46,7 +46,4 @@ Only the built-in plugin can run a checker: with another, the volume is just mou
 		}
 		return err
 	})
-	// A checker may need hours.
-	flags.timeout, cmd.Flag("timeout").DefValue = 0, "0s"
-	return cmd
 }

@@ -75,9 +75,9 @@ func NameOf(r *mesos.Resource) string {
 		return ""
 	}
 	switch hold := naming.HoldOf(r); hold.Reason {
-	case "", naming.Withheld:
+	case "", naming.Withheld, naming.Resize, naming.Revert:
 		return naming.Of(r)
-	case naming.Undelete:
+	case naming.Undelete, naming.Rename:
 		return hold.Name
 	default:
 		return ""

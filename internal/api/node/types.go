@@ -87,6 +87,8 @@ type Provider struct {
 	Plugin            Plugin    `json:"plugin"`
 	// MaxVolumeBytes is, by profile, the largest volume that the plugin can make now, if it says. A pool of several disks has more free.
 	MaxVolumeBytes map[string]int64 `json:"maxVolumeBytes,omitempty"`
+	// Unlisting means that the plugin cannot list its volumes, so that one must be admitted before it can be imported.
+	Unlisting bool `json:"unlisting,omitempty"`
 }
 
 // Plugin is the health of a provider's CSI plugin.
@@ -113,6 +115,15 @@ type Volume struct {
 	Path string `json:"path,omitempty"`
 	// Name is empty for a volume that Stowage's commands and scheduler have not named.
 	Name string `json:"name,omitempty"`
+	// Bytes is the true size. After growth, Mesos' figure is smaller until the volume has been idle.
+	Bytes int64 `json:"bytes,omitempty"`
+	// FilesystemBehind means that the filesystem has yet to grow to that size.
+	FilesystemBehind bool      `json:"filesystemBehind,omitempty"`
+	AutoGrow         *AutoGrow `json:"autoGrow,omitempty"`
+	// SnapshotBytes is what its snapshots count for against the pool.
+	SnapshotBytes int64 `json:"snapshotBytes,omitempty"`
+	// Lineage names its data through renames and reverts. It is empty until something has needed it.
+	Lineage string `json:"lineage,omitempty"`
 	// UsedBytes and Available, in bytes, are both set or both nil. Use is used/(used+available), as in df.
 	UsedBytes *int64 `json:"usedBytes,omitempty"`
 	Available *int64 `json:"available,omitempty"`

@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"strings"
-
 	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
@@ -24,9 +22,7 @@ func (d Disk) Outranked() bool { return d.Host.outranked[KeyOf(d.Resource)] }
 func (d Disk) SetAside() bool { return d.Hold().Reason.SetAside() || d.Outranked() }
 
 // OwnerRole is the --role with which a command finds the volume.
-func (d Disk) OwnerRole() string {
-	return strings.TrimSuffix(naming.Reservation(d.Resource).GetRole(), "/volumes")
-}
+func (d Disk) OwnerRole() string { return naming.OwnerRole(d.Resource) }
 
 // rankNamesakes needs every host, so that a later look at one host alone gives the same answer.
 func rankNamesakes(hosts []*Host) {
@@ -35,14 +31,14 @@ func rankNamesakes(hosts []*Host) {
 	namesakes := map[roleAndName][]*mesos.Resource{}
 	for _, d := range disks {
 		if key := (roleAndName{d.OwnerRole(), framework.NameOf(d.Resource)}); key.name != "" &&
-			d.Hold().Reason != naming.Undelete {
+			!d.Hold().Reason.Names() {
 			namesakes[key] = append(namesakes[key], d.Resource)
 		}
 	}
 	for _, d := range disks {
 		// Another framework's volume is never set aside, and a bare reservation has no data to keep.
 		ours := framework.Labelled(d.Resource) && framework.StageOf(d.Resource) != framework.Reserved &&
-			d.Hold().Reason != naming.Undelete
+			!d.Hold().Reason.Names()
 		if ours && framework.Superseded(d.Resource, namesakes[roleAndName{d.OwnerRole(), framework.NameOf(d.Resource)}]) {
 			if d.Host.outranked == nil {
 				d.Host.outranked = map[VolumeKey]bool{}

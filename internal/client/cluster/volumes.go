@@ -26,6 +26,10 @@ const (
 	StateUnnamed    = "unnamed"
 	StateImportable = "importable"
 
+	StateResizing  = "resizing"
+	StateRenaming  = "renaming"
+	StateReverting = "reverting"
+
 	StateTrash       = "trash"
 	StatePurging     = "purging"
 	StateRestoring   = "restoring"
@@ -37,6 +41,7 @@ const (
 var heldStates = map[naming.Reason]string{
 	naming.Delete: StateRemoving, naming.Trash: StateTrash, naming.Purge: StatePurging, naming.Undelete: StateRestoring,
 	naming.Withheld: StateWithheld, naming.Superseded: StateSuperseded, naming.Unconfirmed: StateUnconfirmed,
+	naming.Resize: StateResizing, naming.Rename: StateRenaming, naming.Revert: StateReverting,
 }
 
 const (
@@ -74,6 +79,9 @@ type Volume struct {
 	CSIState   string            `json:"csiState,omitempty"`
 	Path       string            `json:"path,omitempty"`
 	FormerName string            `json:"formerName,omitempty"`
+	// SnapshotSize is what its snapshots count for against the pool.
+	SnapshotSize int64          `json:"snapshotSize,omitempty"`
+	AutoGrow     *node.AutoGrow `json:"autoGrow,omitempty"`
 	// Deleted is when the volume went to the trash, and Expires when its time there is up.
 	Deleted time.Time `json:"deleted,omitzero"`
 	Expires time.Time `json:"expires,omitzero"`
@@ -160,6 +168,7 @@ func (c *Cluster) Volumes(ctx context.Context, disks []Disk) ([]Volume, error) {
 		if detail, ok := details[key]; ok {
 			v.Used, v.Health = detail.UsedBytes, cmp.Or(detail.Problem, Healthy)
 			v.Available, v.InodesUsed, v.InodesFree = detail.Available, detail.InodesUsed, detail.InodesFree
+			v.Size, v.SnapshotSize, v.AutoGrow = max(v.Size, detail.Bytes), detail.SnapshotBytes, detail.AutoGrow
 			v.CSIState, v.Path, v.FormerName = detail.State, detail.Path, detail.FormerName
 		}
 		volumes = append(volumes, v)

@@ -124,7 +124,7 @@ func (j *judgement) judgeHold(now time.Time) bool {
 	case hold.Reason == naming.Purge && waited > erasePatience:
 		j.report(Warning, "zeroing a large disk can take hours; otherwise "+checkProvider, "%s is still being erased",
 			j.title())
-	case (hold.Reason == naming.Delete || hold.Reason == naming.Undelete) && waited > requestPatience:
+	case (hold.Reason == naming.Delete || hold.Reason.Names()) && waited > requestPatience:
 		j.report(Error, checkProvider, "the request to %s %s has not been carried out", hold.Reason, j.title())
 	case hold.Reason == naming.Trash && now.Sub(hold.Until) > erasePatience:
 		j.report(Warning, "check the host's clock, and "+checkProvider,

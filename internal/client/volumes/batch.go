@@ -55,7 +55,7 @@ type batch struct {
 // contest reserves a disk that other commands may want too, in the disk's queue.
 func (e *errand) contest(ctx context.Context, b *bidder, s *step) error {
 	var labels *mesos.Labels
-	if s.disk.IsPool() {
+	if s.disk.IsPool() && !s.unshared {
 		labels = mesos.LabelsOf(map[string]string{
 			orderName: e.name, orderProfile: s.disk.Source().GetProfile(),
 			orderSize: strconv.FormatInt(int64(s.disk.Quantity()), 10), orderBlock: strconv.FormatBool(s.goal.Block),

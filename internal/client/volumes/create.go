@@ -23,14 +23,20 @@ const reservationTries = 3
 // listingLag covers the moment between a plugin gaining a volume, as when a raw device is freed, and the master showing it.
 const listingLag = time.Second
 
+// admissionLag is longer than a busy provider holds back an update.
+const admissionLag = 40 * time.Second
+
 var errUnknownID = errors.New("no provider has a volume with the ID")
 
 // Request describes a volume to make from a pool or, with VolumeID, to import.
 type Request struct {
 	Name string
-	// Bytes is rounded up to a whole MiB. An import has no use for it.
+	// Bytes is rounded up to a whole MiB. An import uses it, and Context, only if the plugin cannot list.
 	Bytes    int64
 	VolumeID string
+	Context  map[string]string
+	// Origin is what the volume starts as a copy of. CopyOf fills it in.
+	Origin naming.Origin
 	// Profile, Host and Provider may be empty.
 	Profile, Host, Provider string
 	// Block asks for a raw device. Without it the host's admin API is asked what the profile makes.
@@ -47,10 +53,23 @@ func (c *Client) Create(ctx context.Context, request Request) (_ cluster.Disk, c
 		return cluster.Disk{}, false, err
 	}
 	p := &creation{Client: c, Request: request, guard: nameGuard{force: request.Force}}
+	err := p.convergeWithin(ctx, listingLag)
+	if errors.Is(err, errUnknownID) {
+		if admitted, refusal := p.admit(ctx); admitted {
+			err = p.convergeWithin(ctx, admissionLag)
+		} else if refusal != nil {
+			err = refusal
+		}
+	}
+	return p.result, p.changed, err
+}
+
+// convergeWithin waits so long for a volume that is to be imported to show.
+func (p *creation) convergeWithin(ctx context.Context, lag time.Duration) error {
 	for pause, start := polling(), time.Now(); ; {
-		err := c.converge(ctx, request.Name, "", p)
-		if !errors.Is(err, errUnknownID) || time.Since(start) > listingLag || pause.Wait(ctx) != nil {
-			return p.result, p.changed, err
+		err := p.converge(ctx, p.Name, "", p)
+		if !errors.Is(err, errUnknownID) || time.Since(start) > lag || pause.Wait(ctx) != nil {
+			return err
 		}
 	}
 }
@@ -152,6 +171,13 @@ func (p *creation) begin(ctx context.Context, v *view, hosts []*cluster.Host) (*
 		return nil, err
 	}
 	next := p.naming(source, p.Name)
+	if name := next.build; p.Origin.VolumeID != "" {
+		next.unshared, next.build = true, func(offered *mesos.Resource) *mesos.Offer_Operation {
+			op := name(offered)
+			p.Origin.Mark(op.GetReserve().GetResources()[0].LastReservation())
+			return op
+		}
+	}
 	next.prepare = func(ctx context.Context) error {
 		err := checkName(ctx)
 		if err == nil && source.IsPool() {
@@ -178,11 +204,20 @@ func (p *creation) fits(d cluster.Disk) bool {
 		p.Profile != "" && profile != "" && profile != p.Profile,
 		p.Block && kind == mesos.Resource_DiskInfo_Source_MOUNT:
 		return false
+	case !p.sameOrigin(d):
+		return false
 	case p.VolumeID != "":
 		return d.VolumeID() == p.VolumeID
 	default:
 		return profile != "" && d.Quantity() == framework.SizeOf(p.Bytes)
 	}
+}
+
+// sameOrigin keeps a request for an empty volume from finishing a copy, and a request for a copy from taking another volume.
+func (p *creation) sameOrigin(d cluster.Disk) bool {
+	origin := naming.OriginOf(d.Resource)
+	return origin.VolumeID == p.Origin.VolumeID && origin.Snapshot == p.Origin.Snapshot ||
+		p.Origin.VolumeID == "" && framework.StageOf(d.Resource) == framework.Complete
 }
 
 func (p *creation) onProvider(d cluster.Disk) bool {
@@ -251,8 +286,8 @@ func (p *creation) source(ctx context.Context, hosts []*cluster.Host) (cluster.D
 		}
 	}
 	if most > 0 {
-		obstacle = fmt.Sprintf("; the most is %s, on %s%s",
-			size.Format(best.WithQuantity(most).Bytes()), best.Host.Name, obstacle)
+		obstacle = fmt.Sprintf("; the most is %s, on %s, so %s is missing%s",
+			size.Format(best.WithQuantity(most).Bytes()), best.Host.Name, size.Format(best.WithQuantity(wanted-most).Bytes()), obstacle)
 	}
 	return best, shortageError{
 		fmt.Errorf("no pool of profile %q has %s free%s%s", profile, size.Format(p.Bytes), obstacle, blindSpots(hosts)),

@@ -30,6 +30,11 @@ func Named(owner framework.Owner, hosts []*cluster.Host, name string) []cluster.
 	return named
 }
 
+// Kept returns all of the owner's disks, in service or not.
+func Kept(owner framework.Owner, hosts []*cluster.Host, where Where) []cluster.Disk {
+	return slices.DeleteFunc(cluster.Disks(hosts), func(d cluster.Disk) bool { return !owner.Keeps(d.Resource) || !where.admits(d) })
+}
+
 // formerlyNamed returns the owner's volumes that have lost a name, the last to lose it first.
 func formerlyNamed(owner framework.Owner, hosts []*cluster.Host, name string, where Where) []cluster.Disk {
 	former := slices.DeleteFunc(cluster.Disks(hosts), func(d cluster.Disk) bool {

@@ -24,12 +24,12 @@ const (
 	signalledBase  = 128
 )
 
-// running is a job with its framework and, once launched, its task.
+// running is a program with its framework and, once launched, its task.
 type running struct {
 	*Client
 	*bidder
-	job  Job
-	info *mesos.FrameworkInfo
+	program Program
+	info    *mesos.FrameworkInfo
 
 	host  *cluster.Host
 	task  *mesos.TaskInfo
@@ -170,7 +170,7 @@ func (r *running) kill(ctx context.Context) *mesos.TaskStatus {
 	return status
 }
 
-// troubles adds what the host knows of the job's volumes, since Mesos does not say why one could not be published.
+// troubles adds what the host knows of the program's volumes, since Mesos does not say why one could not be published.
 func (r *running) troubles(ctx context.Context) (lines string) {
 	disks := slices.DeleteFunc(cluster.Disks([]*cluster.Host{r.host}), func(d cluster.Disk) bool {
 		return !slices.ContainsFunc(r.task.GetResources(), func(held *mesos.Resource) bool {

@@ -32,7 +32,9 @@ type holdRequest struct {
 	underWay bool
 	// unanswered is set while the master shows a request that the provider has not carried out.
 	unanswered bool
-	goneSince  time.Time
+	// sent is set once this command has sent the hold.
+	sent      bool
+	goneSince time.Time
 }
 
 // request returns the volume as the provider has left it. After Purge it returns the volume as it was.
@@ -82,7 +84,7 @@ func (r *holdRequest) advance(ctx context.Context, t *turn) (cluster.Disk, error
 	key := cluster.KeyOf(r.chosen.Resource)
 	d, found := v.disk(key)
 	hold := d.Hold()
-	r.unanswered = hold.Reason == naming.Delete || hold.Reason == naming.Undelete || hold.Reason == naming.Purge
+	r.unanswered = hold.Reason.Request()
 	switch {
 	case !v.hasProvider(key.ProviderID):
 		r.goneSince = time.Time{}
@@ -92,6 +94,14 @@ func (r *holdRequest) advance(ctx context.Context, t *turn) (cluster.Disk, error
 		return r.chosen, r.vanished(v)
 	case v.busy(key):
 		return d, r.wait("an operation on %s to finish", Title(d))
+	case r.hold.Reason.Reshapes():
+		// A request that had no effect may have crossed an update, so the quarantine stays.
+		if result, done, err := r.reshaped(v, d); done {
+			if err == nil {
+				t.quarantinedUntil = time.Time{}
+			}
+			return result, err
+		}
 	case r.fulfilled(d):
 		t.quarantinedUntil = time.Time{}
 		return d, nil
@@ -172,11 +182,15 @@ func (r *holdRequest) stillChosen(d cluster.Disk) bool {
 	if r.hold.Reason == naming.Superseded && !d.Outranked() {
 		return false
 	}
+	if r.hold.Reason.Reshapes() {
+		return r.sameVolume(d) && !naming.Held(d.Resource)
+	}
 	return r.sameVolume(d) && (d.InTrash() || !r.chosen.InTrash() && d.SetAside() == r.chosen.SetAside())
 }
 
 func (r *holdRequest) sameVolume(d cluster.Disk) bool {
-	return naming.Unheld(d.Resource).Same(naming.Unheld(r.chosen.Resource))
+	// A volume that has grown is the same one.
+	return naming.Unheld(d.Resource).Same(naming.Unheld(r.chosen.Resource).WithQuantity(d.Quantity()))
 }
 
 func (r *holdRequest) send(ctx context.Context, t *turn, d cluster.Disk) error {
@@ -210,6 +224,7 @@ func (r *holdRequest) send(ctx context.Context, t *turn, d cluster.Disk) error {
 		return err
 	}
 	// After any other error the hold may have arrived.
+	r.sent = true
 	t.quarantinedUntil = time.Now().Add(r.quarantine())
 	if err != nil {
 		return err

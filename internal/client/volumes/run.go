@@ -25,8 +25,8 @@ const runFailover = 5 * time.Second
 // Mount puts a volume at a path in the task's working directory.
 type Mount struct{ Volume, Path string }
 
-// Job is a command to run on volumes.
-type Job struct {
+// Program is a command to run on volumes.
+type Program struct {
 	Argv   []string
 	Mounts []Mount
 	Where  Where
@@ -59,15 +59,15 @@ func ParseMount(text string) (Mount, error) {
 	return Mount{Volume: name, Path: where}, nil
 }
 
-// Run runs a job and returns its exit status. starting limits the wait until it runs; the end of ctx kills it.
-func (c *Client) Run(ctx, starting context.Context, job Job) (int, error) {
-	if _, _, err := c.place(starting, job); err != nil && !errors.Is(err, errReplan) {
+// Run runs a program and returns its exit status. starting limits the wait until it runs; the end of ctx kills it.
+func (c *Client) Run(ctx, starting context.Context, program Program) (int, error) {
+	if _, _, err := c.place(starting, program); err != nil && !errors.Is(err, errReplan) {
 		return 0, err
 	}
-	if job.User == "" {
-		job.User = currentUser()
+	if program.User == "" {
+		program.User = currentUser()
 	}
-	r := &running{Client: c, job: job, info: c.frameworkInfo("stowage run", job.User, runFailover)}
+	r := &running{Client: c, program: program, info: c.frameworkInfo("stowage run", program.User, runFailover)}
 	err := r.enlist(starting)
 	if err != nil {
 		return 0, err
@@ -100,7 +100,7 @@ func (c *Client) Run(ctx, starting context.Context, job Job) (int, error) {
 	}
 }
 
-// enlist subscribes the job's framework, as soon as the master lets it.
+// enlist subscribes the program's framework, as soon as the master lets it.
 func (r *running) enlist(ctx context.Context) error {
 	return r.outlastingMaster(ctx, func() error {
 		b, err := r.subscribe(ctx, r.info)
@@ -111,22 +111,22 @@ func (r *running) enlist(ctx context.Context) error {
 	})
 }
 
-// place returns the host of a job and the resources that it will use there.
-func (c *Client) place(ctx context.Context, job Job) (*cluster.Host, []*mesos.Resource, error) {
+// place returns the host of a program and the resources that it will use there.
+func (c *Client) place(ctx context.Context, program Program) (*cluster.Host, []*mesos.Resource, error) {
 	hosts, err := c.Cluster.Hosts(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	var host *cluster.Host
 	var resources []*mesos.Resource
-	for i, mount := range job.Mounts {
-		for _, earlier := range job.Mounts[:i] {
+	for i, mount := range program.Mounts {
+		for _, earlier := range program.Mounts[:i] {
 			if earlier.Volume == mount.Volume || earlier.Path == mount.Path {
 				return nil, nil, fmt.Errorf("%s:%s and %s:%s clash: each volume and each path may be named once",
 					earlier.Volume, earlier.Path, mount.Volume, mount.Path)
 			}
 		}
-		d, err := c.findUsable(ctx, hosts, mount.Volume, job.Where)
+		d, err := c.findUsable(ctx, hosts, mount.Volume, program.Where)
 		switch {
 		case err != nil:
 			return nil, nil, err
@@ -137,7 +137,7 @@ func (c *Client) place(ctx context.Context, job Job) (*cluster.Host, []*mesos.Re
 				mount.Volume)
 		case host != nil && host != d.Host:
 			return nil, nil, fmt.Errorf("a task runs on one host, but %q is on %s and %q on %s",
-				job.Mounts[0].Volume, host.Name, mount.Volume, d.Host.Name)
+				program.Mounts[0].Volume, host.Name, mount.Volume, d.Host.Name)
 		}
 		if err := c.refuseInUse(ctx, d); err != nil {
 			return nil, nil, err
@@ -148,8 +148,8 @@ func (c *Client) place(ctx context.Context, job Job) (*cluster.Host, []*mesos.Re
 		c.say("waiting for %s, which %s", host.Name, why)
 		return nil, nil, errReplan
 	}
-	needs := []*mesos.Resource{mesos.Scalar("cpus", job.CPUs), mesos.Scalar("mem", framework.SizeOf(job.MemBytes).Float())}
-	what := fmt.Sprintf("%v CPUs and %s of memory", job.CPUs, size.Format(job.MemBytes))
+	needs := []*mesos.Resource{mesos.Scalar("cpus", program.CPUs), mesos.Scalar("mem", framework.SizeOf(program.MemBytes).Float())}
+	what := fmt.Sprintf("%v CPUs and %s of memory", program.CPUs, size.Format(program.MemBytes))
 	if c.gather(host.Total, needs) == nil {
 		return nil, nil, fmt.Errorf("%s does not have %s for role %s", host.Name, what, c.Cluster.Owner.Role)
 	}
@@ -180,7 +180,7 @@ func (c *Client) gather(resources, needs []*mesos.Resource) []*mesos.Resource {
 }
 
 func (r *running) launch(ctx context.Context) error {
-	host, resources, err := r.place(ctx, r.job)
+	host, resources, err := r.place(ctx, r.program)
 	if err != nil {
 		return err
 	}
@@ -195,15 +195,15 @@ func (r *running) launch(ctx context.Context) error {
 		return err
 	}
 	name := "run-" + uuid.NewString()[:8]
-	r.relay = stdio.NewRelay(r.job.Streams)
+	r.relay = stdio.NewRelay(r.program.Streams)
 	r.host, r.task = host, &mesos.TaskInfo{
 		Name:    &name,
 		TaskId:  &mesos.TaskID{Value: &name},
 		AgentId: host.ID,
-		Command: r.relay.Command(r.job.Argv),
+		Command: r.relay.Command(r.program.Argv),
 	}
-	if len(r.job.Env) > 0 {
-		r.task.Command.Environment = &mesos.Environment{Variables: r.job.Env}
+	if len(r.program.Env) > 0 {
+		r.task.Command.Environment = &mesos.Environment{Variables: r.program.Env}
 	}
 	for _, resource := range resources {
 		r.task.Resources = append(r.task.Resources, resource.AllocatedTo(role))

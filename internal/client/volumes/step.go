@@ -20,6 +20,8 @@ type step struct {
 	prepare func(context.Context) error
 	// contested is set for a disk that is not yet the command's own.
 	contested bool
+	// unshared keeps another command from taking the step, since an order cannot describe it.
+	unshared bool
 	// goal is what a contested part of a pool is to become.
 	goal framework.Goal
 }

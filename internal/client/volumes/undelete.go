@@ -3,6 +3,7 @@ package volumes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -36,8 +37,9 @@ func (c *Client) Undelete(ctx context.Context, request Undeletion) (cluster.Disk
 	if err = cmp.Or(err, refuseExpired(d)); err != nil {
 		return d, err
 	}
-	p := &undeletion{
+	p := &renaming{
 		Client: c,
+		reason: naming.Undelete,
 		name:   cmp.Or(request.NewName, naming.Of(d.Resource)),
 		target: d,
 		guard:  nameGuard{force: request.Force},
@@ -78,21 +80,25 @@ func (c *Client) toUndelete(hosts []*cluster.Host, word string, where Where) (cl
 	return d, err
 }
 
-type undeletion struct {
+// renaming gives a name to a volume, with a hold for Undelete or Rename.
+type renaming struct {
 	*Client
+	reason         naming.Reason
 	name           string
 	target, result cluster.Disk
 	guard          nameGuard
 }
 
-func (*undeletion) failed(err *OperationError) error { return err }
+func (*renaming) failed(err *OperationError) error { return err }
 
-func (p *undeletion) plan(_ context.Context, v *view) (*step, error) {
+func (p *renaming) plan(_ context.Context, v *view) (*step, error) {
 	if p.result.Resource != nil {
 		return nil, nil
 	}
 	for _, d := range v.named {
-		if cluster.KeyOf(d.Resource) != cluster.KeyOf(p.target.Resource) {
+		if other := cluster.KeyOf(d.Resource) != cluster.KeyOf(p.target.Resource); other && p.reason == naming.Rename {
+			return nil, fmt.Errorf("the name %q is taken, by a volume on %s", p.name, d.Host.Name)
+		} else if other {
 			return nil, fmt.Errorf(
 				"the name %q is taken, by a volume on %s: remove that one, or choose another name with: stowage volume undelete %s NEW_NAME",
 				p.name, d.Host.Name, p.target.VolumeID())
@@ -102,8 +108,10 @@ func (p *undeletion) plan(_ context.Context, v *view) (*step, error) {
 		if err := p.guard.check(ctx, p.Client, v.hosts, p.name); err != nil {
 			return err
 		}
-		d, err := p.request(ctx, p.target, naming.Hold{Reason: naming.Undelete, Name: p.name})
-		if err == nil {
+		d, err := p.request(ctx, p.target, naming.Hold{Reason: p.reason, Name: p.name})
+		if errors.Is(err, errNoEffect) {
+			return errReplan
+		} else if err == nil {
 			p.result = d
 		}
 		return err

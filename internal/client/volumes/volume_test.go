@@ -312,7 +312,7 @@ func TestABlockVolumeIsCompleteWithoutPersistence(t *testing.T) {
 	if disk.Source().GetType() != mesos.Resource_DiskInfo_Source_BLOCK {
 		t.Fatalf("made %s", disk.Describe())
 	}
-	_, err = r.Client.Run(r.ctx, r.ctx, Job{Argv: []string{"true"}, Mounts: []Mount{{"v", "data"}}})
+	_, err = r.Client.Run(r.ctx, r.ctx, Program{Argv: []string{"true"}, Mounts: []Mount{{"v", "data"}}})
 	r.refused(err, "block device")
 	r.must(remove(r.ctx, r.Client, "v"))
 	r.wantPristine()

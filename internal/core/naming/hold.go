@@ -3,16 +3,20 @@ package naming
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/stowage/stowage/mesos"
 )
 
 const (
-	reasonLabel  = "stowage.hold"
-	newNameLabel = "stowage.hold.name"
-	sinceLabel   = "stowage.hold.since"
-	untilLabel   = "stowage.hold.until"
+	reasonLabel   = "stowage.hold"
+	newNameLabel  = "stowage.hold.name"
+	sinceLabel    = "stowage.hold.since"
+	untilLabel    = "stowage.hold.until"
+	sizeLabel     = "stowage.hold.size"
+	snapshotLabel = "stowage.hold.snapshot"
+	volumeIDLabel = "stowage.hold.volume"
 )
 
 // Reason is why a volume is held. It is "" for one that is not.
@@ -26,6 +30,12 @@ const (
 	Undelete Reason = "undelete"
 	// Purge asks for the volume to be erased. It cannot be taken back.
 	Purge Reason = "purge"
+	// Resize asks for the volume to grow to Hold.Bytes if it is smaller, and for Mesos to be told its true size.
+	Resize Reason = "resize"
+	// Rename asks for the volume to be called Hold.Name.
+	Rename Reason = "rename"
+	// Revert asks for a copy of Hold.Snapshot to take the volume's place, or else for Hold.VolumeID, from the trash.
+	Revert Reason = "revert"
 )
 
 // The states in which a volume waits.
@@ -43,12 +53,23 @@ const (
 // SetAside reports whether a volume that is held for this reason has given up its name, and can be undeleted.
 func (r Reason) SetAside() bool { return r == Trash || r == Superseded || r == Unconfirmed }
 
+// Reshapes reports whether the reason is a request after which the volume's name is in service again.
+func (r Reason) Reshapes() bool { return r == Resize || r == Rename || r == Revert }
+
+// Names reports whether the reason is a request that gives the volume Hold.Name.
+func (r Reason) Names() bool { return r == Undelete || r == Rename }
+
+// Request reports whether the provider is to act on the hold, and replace it.
+func (r Reason) Request() bool { return r == Delete || r == Undelete || r == Purge || r.Reshapes() }
+
 // Hold is one more reservation on a volume, to a role with a random name. No framework has that
 // role, so Mesos offers the volume to none, and the provider can safely change or remove it.
 type Hold struct {
 	Reason Reason
-	// Name is the name that Undelete gives the volume.
-	Name string
+	// Name is the name that Undelete or Rename gives the volume.
+	Name               string
+	Bytes              int64
+	Snapshot, VolumeID string
 	// Since is when the hold began, and Until when one for Trash ends.
 	Since, Until time.Time
 }
@@ -60,7 +81,9 @@ func HoldOf(r *mesos.Resource) (hold Hold) {
 			hold = Hold{
 				Reason: Reason(labels.Get(reasonLabel)), Name: labels.Get(newNameLabel),
 				Since: parseTime(labels.Get(sinceLabel)), Until: parseTime(labels.Get(untilLabel)),
+				Snapshot: labels.Get(snapshotLabel), VolumeID: labels.Get(volumeIDLabel),
 			}
+			hold.Bytes, _ = strconv.ParseInt(labels.Get(sizeLabel), 10, 64)
 		}
 	}
 	return hold
@@ -79,8 +102,13 @@ func Unheld(r *mesos.Resource) *mesos.Resource {
 // On returns a copy of the disk with the hold added. The role's name is made from random.
 func (h Hold) On(r *mesos.Resource, random uint64) *mesos.Resource {
 	labels := map[string]string{reasonLabel: string(h.Reason)}
-	if h.Name != "" {
-		labels[newNameLabel] = h.Name
+	for key, text := range map[string]string{newNameLabel: h.Name, snapshotLabel: h.Snapshot, volumeIDLabel: h.VolumeID} {
+		if text != "" {
+			labels[key] = text
+		}
+	}
+	if h.Bytes > 0 {
+		labels[sizeLabel] = strconv.FormatInt(h.Bytes, 10)
 	}
 	for key, t := range map[string]time.Time{sinceLabel: h.Since, untilLabel: h.Until} {
 		if !t.IsZero() {

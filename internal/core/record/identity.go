@@ -13,7 +13,7 @@ import (
 // IdentityOf returns what a volume needs to come back as this disk, on any host.
 func IdentityOf(disk *mesos.Resource, v *Volume) *Identity {
 	kept := disk.Unallocated()
-	if naming.HoldOf(kept).Reason == naming.Withheld {
+	if reason := naming.HoldOf(kept).Reason; reason == naming.Withheld || reason.Reshapes() {
 		kept = naming.Unheld(kept)
 	}
 	source := kept.Source()
@@ -27,7 +27,9 @@ func IdentityOf(disk *mesos.Resource, v *Volume) *Identity {
 		// Each task chooses where it sees the volume.
 		kept.Disk.Volume = nil
 	}
-	return &Identity{Disk: kept, Class: v.GetClass(), Imported: v.GetImported()}
+	return &Identity{
+		Disk: kept, Class: v.GetClass(), Imported: v.GetImported(), Lineage: v.GetLineage(), GrownBytes: v.GetGrownBytes(),
+	}
 }
 
 // Encode gives equal bytes for equal identities.

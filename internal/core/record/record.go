@@ -24,6 +24,10 @@ const (
 	History checkpoint.Bucket = "history"
 	// Volumes holds each Volume under its ID.
 	Volumes checkpoint.Bucket = "volumes"
+	// Snapshots holds each Snapshot under its ID.
+	Snapshots checkpoint.Bucket = "snapshots"
+	// Jobs holds each Job under SequenceKey.
+	Jobs checkpoint.Bucket = "jobs"
 )
 
 // HeadKey is the one key in Heads.
@@ -53,6 +57,10 @@ func NewMessage(bucket checkpoint.Bucket) proto.Message {
 		return &Summary{}
 	case Volumes:
 		return &Volume{}
+	case Snapshots:
+		return &Snapshot{}
+	case Jobs:
+		return &Job{}
 	default:
 		return nil
 	}

@@ -149,6 +149,131 @@ func (IdentityPlace) EnumDescriptor() ([]byte, []int) {
 	return file_internal_core_record_record_proto_rawDescGZIP(), []int{1}
 }
 
+type Job_Kind int32
+
+const (
+	Job_NO_KIND         Job_Kind = 0
+	Job_GROW            Job_Kind = 1
+	Job_SNAPSHOT        Job_Kind = 2
+	Job_REMOVE_SNAPSHOT Job_Kind = 3
+	Job_REVERT          Job_Kind = 4
+	Job_UNDO_REVERT     Job_Kind = 5
+)
+
+// Enum value maps for Job_Kind.
+var (
+	Job_Kind_name = map[int32]string{
+		0: "NO_KIND",
+		1: "GROW",
+		2: "SNAPSHOT",
+		3: "REMOVE_SNAPSHOT",
+		4: "REVERT",
+		5: "UNDO_REVERT",
+	}
+	Job_Kind_value = map[string]int32{
+		"NO_KIND":         0,
+		"GROW":            1,
+		"SNAPSHOT":        2,
+		"REMOVE_SNAPSHOT": 3,
+		"REVERT":          4,
+		"UNDO_REVERT":     5,
+	}
+)
+
+func (x Job_Kind) Enum() *Job_Kind {
+	p := new(Job_Kind)
+	*p = x
+	return p
+}
+
+func (x Job_Kind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Job_Kind) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_core_record_record_proto_enumTypes[2].Descriptor()
+}
+
+func (Job_Kind) Type() protoreflect.EnumType {
+	return &file_internal_core_record_record_proto_enumTypes[2]
+}
+
+func (x Job_Kind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Job_Kind.Descriptor instead.
+func (Job_Kind) EnumDescriptor() ([]byte, []int) {
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{8, 0}
+}
+
+type Job_Step int32
+
+const (
+	Job_ENDED          Job_Step = 0
+	Job_WAIT           Job_Step = 1
+	Job_EXPAND         Job_Step = 2
+	Job_TAKE_SNAPSHOTS Job_Step = 3
+	Job_DROP_SNAPSHOTS Job_Step = 4
+	Job_MAKE_COPY      Job_Step = 5
+	Job_DROP_COPY      Job_Step = 6
+	Job_SWAP           Job_Step = 7
+	Job_RELEASE        Job_Step = 8
+)
+
+// Enum value maps for Job_Step.
+var (
+	Job_Step_name = map[int32]string{
+		0: "ENDED",
+		1: "WAIT",
+		2: "EXPAND",
+		3: "TAKE_SNAPSHOTS",
+		4: "DROP_SNAPSHOTS",
+		5: "MAKE_COPY",
+		6: "DROP_COPY",
+		7: "SWAP",
+		8: "RELEASE",
+	}
+	Job_Step_value = map[string]int32{
+		"ENDED":          0,
+		"WAIT":           1,
+		"EXPAND":         2,
+		"TAKE_SNAPSHOTS": 3,
+		"DROP_SNAPSHOTS": 4,
+		"MAKE_COPY":      5,
+		"DROP_COPY":      6,
+		"SWAP":           7,
+		"RELEASE":        8,
+	}
+)
+
+func (x Job_Step) Enum() *Job_Step {
+	p := new(Job_Step)
+	*p = x
+	return p
+}
+
+func (x Job_Step) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Job_Step) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_core_record_record_proto_enumTypes[3].Descriptor()
+}
+
+func (Job_Step) Type() protoreflect.EnumType {
+	return &file_internal_core_record_record_proto_enumTypes[3]
+}
+
+func (x Job_Step) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Job_Step.Descriptor instead.
+func (Job_Step) EnumDescriptor() ([]byte, []int) {
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{8, 1}
+}
+
 // Who the provider is to Mesos, and what it owes Mesos.
 type Head struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
@@ -325,8 +450,10 @@ type Operation struct {
 	Abandoned         bool  `protobuf:"varint,8,opt,name=abandoned,proto3" json:"abandoned,omitempty"`
 	AcceptedUnixNanos int64 `protobuf:"varint,9,opt,name=accepted_unix_nanos,json=acceptedUnixNanos,proto3" json:"accepted_unix_nanos,omitempty"`
 	EndedUnixNanos    int64 `protobuf:"varint,10,opt,name=ended_unix_nanos,json=endedUnixNanos,proto3" json:"ended_unix_nanos,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// For a CREATE_DISK that has begun, and makes a copy.
+	Origin        *Origin `protobuf:"bytes,11,opt,name=origin,proto3" json:"origin,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Operation) Reset() {
@@ -429,6 +556,74 @@ func (x *Operation) GetEndedUnixNanos() int64 {
 	return 0
 }
 
+func (x *Operation) GetOrigin() *Origin {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
+// What a new volume is a copy of: the snapshot, or without one the volume.
+type Origin struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	VolumeId       string                 `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volume_id,omitempty"`
+	SnapshotId     string                 `protobuf:"bytes,2,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	MaxFreezeNanos int64                  `protobuf:"varint,3,opt,name=max_freeze_nanos,json=maxFreezeNanos,proto3" json:"max_freeze_nanos,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Origin) Reset() {
+	*x = Origin{}
+	mi := &file_internal_core_record_record_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Origin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Origin) ProtoMessage() {}
+
+func (x *Origin) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_core_record_record_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Origin.ProtoReflect.Descriptor instead.
+func (*Origin) Descriptor() ([]byte, []int) {
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Origin) GetVolumeId() string {
+	if x != nil {
+		return x.VolumeId
+	}
+	return ""
+}
+
+func (x *Origin) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
+func (x *Origin) GetMaxFreezeNanos() int64 {
+	if x != nil {
+		return x.MaxFreezeNanos
+	}
+	return 0
+}
+
 // What the history keeps of an operation.
 type Summary struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -450,7 +645,7 @@ type Summary struct {
 
 func (x *Summary) Reset() {
 	*x = Summary{}
-	mi := &file_internal_core_record_record_proto_msgTypes[3]
+	mi := &file_internal_core_record_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -462,7 +657,7 @@ func (x *Summary) String() string {
 func (*Summary) ProtoMessage() {}
 
 func (x *Summary) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_core_record_record_proto_msgTypes[3]
+	mi := &file_internal_core_record_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -475,7 +670,7 @@ func (x *Summary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Summary.ProtoReflect.Descriptor instead.
 func (*Summary) Descriptor() ([]byte, []int) {
-	return file_internal_core_record_record_proto_rawDescGZIP(), []int{3}
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Summary) GetSequence() uint64 {
@@ -585,14 +780,21 @@ type Volume struct {
 	// The record was rebuilt or restored, so the volume may be further up than its state says.
 	StateDoubted bool `protobuf:"varint,16,opt,name=state_doubted,json=stateDoubted,proto3" json:"state_doubted,omitempty"`
 	// The plugin had lost it, so it was deleted in place of a wipe. Should its data return, no task may get that.
-	WrittenOff    bool `protobuf:"varint,17,opt,name=written_off,json=writtenOff,proto3" json:"written_off,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	WrittenOff bool `protobuf:"varint,17,opt,name=written_off,json=writtenOff,proto3" json:"written_off,omitempty"`
+	// Names its data through renames, reverts and moves, and ends with a wipe. It is given when it is first needed.
+	Lineage string `protobuf:"bytes,18,opt,name=lineage,proto3" json:"lineage,omitempty"`
+	// Its size since it last grew, or 0. Mesos' figure is smaller until the volume has been idle.
+	GrownBytes int64 `protobuf:"varint,19,opt,name=grown_bytes,json=grownBytes,proto3" json:"grown_bytes,omitempty"`
+	// Its storage has grown, and its filesystem has not yet.
+	FilesystemBehind bool      `protobuf:"varint,20,opt,name=filesystem_behind,json=filesystemBehind,proto3" json:"filesystem_behind,omitempty"`
+	AutoGrow         *AutoGrow `protobuf:"bytes,21,opt,name=auto_grow,json=autoGrow,proto3" json:"auto_grow,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_internal_core_record_record_proto_msgTypes[4]
+	mi := &file_internal_core_record_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -604,7 +806,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_core_record_record_proto_msgTypes[4]
+	mi := &file_internal_core_record_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -617,7 +819,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_internal_core_record_record_proto_rawDescGZIP(), []int{4}
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Volume) GetId() string {
@@ -739,6 +941,381 @@ func (x *Volume) GetWrittenOff() bool {
 	return false
 }
 
+func (x *Volume) GetLineage() string {
+	if x != nil {
+		return x.Lineage
+	}
+	return ""
+}
+
+func (x *Volume) GetGrownBytes() int64 {
+	if x != nil {
+		return x.GrownBytes
+	}
+	return 0
+}
+
+func (x *Volume) GetFilesystemBehind() bool {
+	if x != nil {
+		return x.FilesystemBehind
+	}
+	return false
+}
+
+func (x *Volume) GetAutoGrow() *AutoGrow {
+	if x != nil {
+		return x.AutoGrow
+	}
+	return nil
+}
+
+// When and how far a volume grows by itself.
+type AutoGrow struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	AtPercent int32                  `protobuf:"varint,1,opt,name=at_percent,json=atPercent,proto3" json:"at_percent,omitempty"`
+	// One of these two is set.
+	ByPercent     int32 `protobuf:"varint,2,opt,name=by_percent,json=byPercent,proto3" json:"by_percent,omitempty"`
+	ByBytes       int64 `protobuf:"varint,3,opt,name=by_bytes,json=byBytes,proto3" json:"by_bytes,omitempty"`
+	LimitBytes    int64 `protobuf:"varint,4,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AutoGrow) Reset() {
+	*x = AutoGrow{}
+	mi := &file_internal_core_record_record_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AutoGrow) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AutoGrow) ProtoMessage() {}
+
+func (x *AutoGrow) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_core_record_record_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AutoGrow.ProtoReflect.Descriptor instead.
+func (*AutoGrow) Descriptor() ([]byte, []int) {
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *AutoGrow) GetAtPercent() int32 {
+	if x != nil {
+		return x.AtPercent
+	}
+	return 0
+}
+
+func (x *AutoGrow) GetByPercent() int32 {
+	if x != nil {
+		return x.ByPercent
+	}
+	return 0
+}
+
+func (x *AutoGrow) GetByBytes() int64 {
+	if x != nil {
+		return x.ByBytes
+	}
+	return 0
+}
+
+func (x *AutoGrow) GetLimitBytes() int64 {
+	if x != nil {
+		return x.LimitBytes
+	}
+	return 0
+}
+
+type Snapshot struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// It belongs to the volume that has this lineage.
+	Lineage        string `protobuf:"bytes,3,opt,name=lineage,proto3" json:"lineage,omitempty"`
+	Bytes          int64  `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	TakenUnixNanos int64  `protobuf:"varint,5,opt,name=taken_unix_nanos,json=takenUnixNanos,proto3" json:"taken_unix_nanos,omitempty"`
+	// The job that is still taking it, or that keeps it for its own use.
+	JobId string `protobuf:"bytes,6,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	// For one that was taken together with others.
+	GroupId string `protobuf:"bytes,7,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	// It was removed, but its plugin deletes only whole groups.
+	Removed       bool `protobuf:"varint,8,opt,name=removed,proto3" json:"removed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Snapshot) Reset() {
+	*x = Snapshot{}
+	mi := &file_internal_core_record_record_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Snapshot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Snapshot) ProtoMessage() {}
+
+func (x *Snapshot) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_core_record_record_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
+func (*Snapshot) Descriptor() ([]byte, []int) {
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Snapshot) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Snapshot) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Snapshot) GetLineage() string {
+	if x != nil {
+		return x.Lineage
+	}
+	return ""
+}
+
+func (x *Snapshot) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Snapshot) GetTakenUnixNanos() int64 {
+	if x != nil {
+		return x.TakenUnixNanos
+	}
+	return 0
+}
+
+func (x *Snapshot) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *Snapshot) GetGroupId() string {
+	if x != nil {
+		return x.GroupId
+	}
+	return ""
+}
+
+func (x *Snapshot) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
+	}
+	return false
+}
+
+// Long work on volumes, which goes on after a crash.
+type Job struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Kind  Job_Kind               `protobuf:"varint,2,opt,name=kind,proto3,enum=stowage.record.Job_Kind" json:"kind,omitempty"`
+	// The step that is under way, which may have had its effect.
+	Step      Job_Step `protobuf:"varint,3,opt,name=step,proto3,enum=stowage.record.Job_Step" json:"step,omitempty"`
+	VolumeIds []string `protobuf:"bytes,4,rep,name=volume_ids,json=volumeIds,proto3" json:"volume_ids,omitempty"`
+	// The volumes' names when the job began.
+	VolumeNames []string `protobuf:"bytes,5,rep,name=volume_names,json=volumeNames,proto3" json:"volume_names,omitempty"`
+	// The role of the hold that asked for the job, if one did.
+	HoldRole string `protobuf:"bytes,6,opt,name=hold_role,json=holdRole,proto3" json:"hold_role,omitempty"`
+	// The size that the volume, or its copy, is to have.
+	Bytes        int64   `protobuf:"varint,7,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	SnapshotName string  `protobuf:"bytes,8,opt,name=snapshot_name,json=snapshotName,proto3" json:"snapshot_name,omitempty"`
+	Origin       *Origin `protobuf:"bytes,9,opt,name=origin,proto3" json:"origin,omitempty"`
+	// The volume that the job made, or that takes the first one's place.
+	CopyId    string `protobuf:"bytes,10,opt,name=copy_id,json=copyId,proto3" json:"copy_id,omitempty"`
+	Cancelled bool   `protobuf:"varint,11,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	// Why the job failed. From then on its steps undo it.
+	Failure string `protobuf:"bytes,12,opt,name=failure,proto3" json:"failure,omitempty"`
+	// What a job that worked has left for later.
+	Remark           string `protobuf:"bytes,13,opt,name=remark,proto3" json:"remark,omitempty"`
+	StartedUnixNanos int64  `protobuf:"varint,14,opt,name=started_unix_nanos,json=startedUnixNanos,proto3" json:"started_unix_nanos,omitempty"`
+	EndedUnixNanos   int64  `protobuf:"varint,15,opt,name=ended_unix_nanos,json=endedUnixNanos,proto3" json:"ended_unix_nanos,omitempty"`
+	// The order of arrival.
+	Sequence      uint64 `protobuf:"varint,16,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Job) Reset() {
+	*x = Job{}
+	mi := &file_internal_core_record_record_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Job) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Job) ProtoMessage() {}
+
+func (x *Job) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_core_record_record_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Job.ProtoReflect.Descriptor instead.
+func (*Job) Descriptor() ([]byte, []int) {
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Job) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Job) GetKind() Job_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return Job_NO_KIND
+}
+
+func (x *Job) GetStep() Job_Step {
+	if x != nil {
+		return x.Step
+	}
+	return Job_ENDED
+}
+
+func (x *Job) GetVolumeIds() []string {
+	if x != nil {
+		return x.VolumeIds
+	}
+	return nil
+}
+
+func (x *Job) GetVolumeNames() []string {
+	if x != nil {
+		return x.VolumeNames
+	}
+	return nil
+}
+
+func (x *Job) GetHoldRole() string {
+	if x != nil {
+		return x.HoldRole
+	}
+	return ""
+}
+
+func (x *Job) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Job) GetSnapshotName() string {
+	if x != nil {
+		return x.SnapshotName
+	}
+	return ""
+}
+
+func (x *Job) GetOrigin() *Origin {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
+func (x *Job) GetCopyId() string {
+	if x != nil {
+		return x.CopyId
+	}
+	return ""
+}
+
+func (x *Job) GetCancelled() bool {
+	if x != nil {
+		return x.Cancelled
+	}
+	return false
+}
+
+func (x *Job) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *Job) GetRemark() string {
+	if x != nil {
+		return x.Remark
+	}
+	return ""
+}
+
+func (x *Job) GetStartedUnixNanos() int64 {
+	if x != nil {
+		return x.StartedUnixNanos
+	}
+	return 0
+}
+
+func (x *Job) GetEndedUnixNanos() int64 {
+	if x != nil {
+		return x.EndedUnixNanos
+	}
+	return 0
+}
+
+func (x *Job) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
 // Whose a volume is. A copy is kept outside the store, so that the volume can come back without that.
 type Identity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -746,13 +1323,15 @@ type Identity struct {
 	Disk          *mesos.Resource `protobuf:"bytes,1,opt,name=disk,proto3" json:"disk,omitempty"`
 	Class         *Class          `protobuf:"bytes,2,opt,name=class,proto3" json:"class,omitempty"`
 	Imported      bool            `protobuf:"varint,3,opt,name=imported,proto3" json:"imported,omitempty"`
+	Lineage       string          `protobuf:"bytes,4,opt,name=lineage,proto3" json:"lineage,omitempty"`
+	GrownBytes    int64           `protobuf:"varint,5,opt,name=grown_bytes,json=grownBytes,proto3" json:"grown_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_internal_core_record_record_proto_msgTypes[5]
+	mi := &file_internal_core_record_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +1343,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_core_record_record_proto_msgTypes[5]
+	mi := &file_internal_core_record_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +1356,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_internal_core_record_record_proto_rawDescGZIP(), []int{5}
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Identity) GetDisk() *mesos.Resource {
@@ -801,6 +1380,20 @@ func (x *Identity) GetImported() bool {
 	return false
 }
 
+func (x *Identity) GetLineage() string {
+	if x != nil {
+		return x.Lineage
+	}
+	return ""
+}
+
+func (x *Identity) GetGrownBytes() int64 {
+	if x != nil {
+		return x.GrownBytes
+	}
+	return 0
+}
+
 // The volume.state file of Mesos' built-in provider.
 type BuiltinVolume struct {
 	state               protoimpl.MessageState  `protogen:"open.v1"`
@@ -817,7 +1410,7 @@ type BuiltinVolume struct {
 
 func (x *BuiltinVolume) Reset() {
 	*x = BuiltinVolume{}
-	mi := &file_internal_core_record_record_proto_msgTypes[6]
+	mi := &file_internal_core_record_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +1422,7 @@ func (x *BuiltinVolume) String() string {
 func (*BuiltinVolume) ProtoMessage() {}
 
 func (x *BuiltinVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_core_record_record_proto_msgTypes[6]
+	mi := &file_internal_core_record_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +1435,7 @@ func (x *BuiltinVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuiltinVolume.ProtoReflect.Descriptor instead.
 func (*BuiltinVolume) Descriptor() ([]byte, []int) {
-	return file_internal_core_record_record_proto_rawDescGZIP(), []int{6}
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *BuiltinVolume) GetState() State {
@@ -919,7 +1512,7 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"parameters\x1a=\n" +
 	"\x0fParametersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa2\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd2\x03\n" +
 	"\tOperation\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\"\n" +
 	"\x04uuid\x18\x02 \x01(\v2\x0e.mesos.v1.UUIDR\x04uuid\x128\n" +
@@ -931,7 +1524,13 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\tabandoned\x18\b \x01(\bR\tabandoned\x12.\n" +
 	"\x13accepted_unix_nanos\x18\t \x01(\x03R\x11acceptedUnixNanos\x12(\n" +
 	"\x10ended_unix_nanos\x18\n" +
-	" \x01(\x03R\x0eendedUnixNanos\"\xe9\x02\n" +
+	" \x01(\x03R\x0eendedUnixNanos\x12.\n" +
+	"\x06origin\x18\v \x01(\v2\x16.stowage.record.OriginR\x06origin\"p\n" +
+	"\x06Origin\x12\x1b\n" +
+	"\tvolume_id\x18\x01 \x01(\tR\bvolumeId\x12\x1f\n" +
+	"\vsnapshot_id\x18\x02 \x01(\tR\n" +
+	"snapshotId\x12(\n" +
+	"\x10max_freeze_nanos\x18\x03 \x01(\x03R\x0emaxFreezeNanos\"\xe9\x02\n" +
 	"\aSummary\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\"\n" +
 	"\x04uuid\x18\x02 \x01(\v2\x0e.mesos.v1.UUIDR\x04uuid\x12!\n" +
@@ -945,7 +1544,7 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\amessage\x18\t \x01(\tR\amessage\x12.\n" +
 	"\x13accepted_unix_nanos\x18\n" +
 	" \x01(\x03R\x11acceptedUnixNanos\x12(\n" +
-	"\x10ended_unix_nanos\x18\v \x01(\x03R\x0eendedUnixNanos\"\xc9\x06\n" +
+	"\x10ended_unix_nanos\x18\v \x01(\x03R\x0eendedUnixNanos\"\xe8\a\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x15.stowage.record.StateR\x05state\x12+\n" +
@@ -966,17 +1565,80 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\x12earlier_identities\x18\x0f \x03(\fR\x11earlierIdentities\x12#\n" +
 	"\rstate_doubted\x18\x10 \x01(\bR\fstateDoubted\x12\x1f\n" +
 	"\vwritten_off\x18\x11 \x01(\bR\n" +
-	"writtenOff\x1a:\n" +
+	"writtenOff\x12\x18\n" +
+	"\alineage\x18\x12 \x01(\tR\alineage\x12\x1f\n" +
+	"\vgrown_bytes\x18\x13 \x01(\x03R\n" +
+	"grownBytes\x12+\n" +
+	"\x11filesystem_behind\x18\x14 \x01(\bR\x10filesystemBehind\x125\n" +
+	"\tauto_grow\x18\x15 \x01(\v2\x18.stowage.record.AutoGrowR\bautoGrow\x1a:\n" +
 	"\fContextEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aA\n" +
 	"\x13PublishContextEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"{\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x84\x01\n" +
+	"\bAutoGrow\x12\x1d\n" +
+	"\n" +
+	"at_percent\x18\x01 \x01(\x05R\tatPercent\x12\x1d\n" +
+	"\n" +
+	"by_percent\x18\x02 \x01(\x05R\tbyPercent\x12\x19\n" +
+	"\bby_bytes\x18\x03 \x01(\x03R\abyBytes\x12\x1f\n" +
+	"\vlimit_bytes\x18\x04 \x01(\x03R\n" +
+	"limitBytes\"\xd4\x01\n" +
+	"\bSnapshot\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\alineage\x18\x03 \x01(\tR\alineage\x12\x14\n" +
+	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\x12(\n" +
+	"\x10taken_unix_nanos\x18\x05 \x01(\x03R\x0etakenUnixNanos\x12\x15\n" +
+	"\x06job_id\x18\x06 \x01(\tR\x05jobId\x12\x19\n" +
+	"\bgroup_id\x18\a \x01(\tR\agroupId\x12\x18\n" +
+	"\aremoved\x18\b \x01(\bR\aremoved\"\xfe\x05\n" +
+	"\x03Job\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x18.stowage.record.Job.KindR\x04kind\x12,\n" +
+	"\x04step\x18\x03 \x01(\x0e2\x18.stowage.record.Job.StepR\x04step\x12\x1d\n" +
+	"\n" +
+	"volume_ids\x18\x04 \x03(\tR\tvolumeIds\x12!\n" +
+	"\fvolume_names\x18\x05 \x03(\tR\vvolumeNames\x12\x1b\n" +
+	"\thold_role\x18\x06 \x01(\tR\bholdRole\x12\x14\n" +
+	"\x05bytes\x18\a \x01(\x03R\x05bytes\x12#\n" +
+	"\rsnapshot_name\x18\b \x01(\tR\fsnapshotName\x12.\n" +
+	"\x06origin\x18\t \x01(\v2\x16.stowage.record.OriginR\x06origin\x12\x17\n" +
+	"\acopy_id\x18\n" +
+	" \x01(\tR\x06copyId\x12\x1c\n" +
+	"\tcancelled\x18\v \x01(\bR\tcancelled\x12\x18\n" +
+	"\afailure\x18\f \x01(\tR\afailure\x12\x16\n" +
+	"\x06remark\x18\r \x01(\tR\x06remark\x12,\n" +
+	"\x12started_unix_nanos\x18\x0e \x01(\x03R\x10startedUnixNanos\x12(\n" +
+	"\x10ended_unix_nanos\x18\x0f \x01(\x03R\x0eendedUnixNanos\x12\x1a\n" +
+	"\bsequence\x18\x10 \x01(\x04R\bsequence\"]\n" +
+	"\x04Kind\x12\v\n" +
+	"\aNO_KIND\x10\x00\x12\b\n" +
+	"\x04GROW\x10\x01\x12\f\n" +
+	"\bSNAPSHOT\x10\x02\x12\x13\n" +
+	"\x0fREMOVE_SNAPSHOT\x10\x03\x12\n" +
+	"\n" +
+	"\x06REVERT\x10\x04\x12\x0f\n" +
+	"\vUNDO_REVERT\x10\x05\"\x84\x01\n" +
+	"\x04Step\x12\t\n" +
+	"\x05ENDED\x10\x00\x12\b\n" +
+	"\x04WAIT\x10\x01\x12\n" +
+	"\n" +
+	"\x06EXPAND\x10\x02\x12\x12\n" +
+	"\x0eTAKE_SNAPSHOTS\x10\x03\x12\x12\n" +
+	"\x0eDROP_SNAPSHOTS\x10\x04\x12\r\n" +
+	"\tMAKE_COPY\x10\x05\x12\r\n" +
+	"\tDROP_COPY\x10\x06\x12\b\n" +
+	"\x04SWAP\x10\a\x12\v\n" +
+	"\aRELEASE\x10\b\"\xb6\x01\n" +
 	"\bIdentity\x12&\n" +
 	"\x04disk\x18\x01 \x01(\v2\x12.mesos.v1.ResourceR\x04disk\x12+\n" +
 	"\x05class\x18\x02 \x01(\v2\x15.stowage.record.ClassR\x05class\x12\x1a\n" +
-	"\bimported\x18\x03 \x01(\bR\bimported\"\x9a\x05\n" +
+	"\bimported\x18\x03 \x01(\bR\bimported\x12\x18\n" +
+	"\alineage\x18\x04 \x01(\tR\alineage\x12\x1f\n" +
+	"\vgrown_bytes\x18\x05 \x01(\x03R\n" +
+	"grownBytes\"\x9a\x05\n" +
 	"\rBuiltinVolume\x12+\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x15.stowage.record.StateR\x05state\x12G\n" +
 	"\x11volume_capability\x18\x02 \x01(\v2\x1a.mesos.v1.VolumeCapabilityR\x10volumeCapability\x12W\n" +
@@ -1028,59 +1690,70 @@ func file_internal_core_record_record_proto_rawDescGZIP() []byte {
 	return file_internal_core_record_record_proto_rawDescData
 }
 
-var file_internal_core_record_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_core_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_internal_core_record_record_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_internal_core_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_internal_core_record_record_proto_goTypes = []any{
 	(State)(0),                             // 0: stowage.record.State
 	(IdentityPlace)(0),                     // 1: stowage.record.IdentityPlace
-	(*Head)(nil),                           // 2: stowage.record.Head
-	(*Class)(nil),                          // 3: stowage.record.Class
-	(*Operation)(nil),                      // 4: stowage.record.Operation
-	(*Summary)(nil),                        // 5: stowage.record.Summary
-	(*Volume)(nil),                         // 6: stowage.record.Volume
-	(*Identity)(nil),                       // 7: stowage.record.Identity
-	(*BuiltinVolume)(nil),                  // 8: stowage.record.BuiltinVolume
-	nil,                                    // 9: stowage.record.Class.ParametersEntry
-	nil,                                    // 10: stowage.record.Volume.ContextEntry
-	nil,                                    // 11: stowage.record.Volume.PublishContextEntry
-	nil,                                    // 12: stowage.record.BuiltinVolume.VolumeContextEntry
-	nil,                                    // 13: stowage.record.BuiltinVolume.PublishContextEntry
-	nil,                                    // 14: stowage.record.BuiltinVolume.ParametersEntry
-	(*mesos.Resource_ReservationInfo)(nil), // 15: mesos.v1.Resource.ReservationInfo
-	(*mesos.VolumeCapability)(nil),         // 16: mesos.v1.VolumeCapability
-	(*mesos.UUID)(nil),                     // 17: mesos.v1.UUID
-	(*mesos.FrameworkID)(nil),              // 18: mesos.v1.FrameworkID
-	(*mesos.Offer_Operation)(nil),          // 19: mesos.v1.Offer.Operation
-	(*mesos.OperationStatus)(nil),          // 20: mesos.v1.OperationStatus
-	(*mesos.Resource)(nil),                 // 21: mesos.v1.Resource
+	(Job_Kind)(0),                          // 2: stowage.record.Job.Kind
+	(Job_Step)(0),                          // 3: stowage.record.Job.Step
+	(*Head)(nil),                           // 4: stowage.record.Head
+	(*Class)(nil),                          // 5: stowage.record.Class
+	(*Operation)(nil),                      // 6: stowage.record.Operation
+	(*Origin)(nil),                         // 7: stowage.record.Origin
+	(*Summary)(nil),                        // 8: stowage.record.Summary
+	(*Volume)(nil),                         // 9: stowage.record.Volume
+	(*AutoGrow)(nil),                       // 10: stowage.record.AutoGrow
+	(*Snapshot)(nil),                       // 11: stowage.record.Snapshot
+	(*Job)(nil),                            // 12: stowage.record.Job
+	(*Identity)(nil),                       // 13: stowage.record.Identity
+	(*BuiltinVolume)(nil),                  // 14: stowage.record.BuiltinVolume
+	nil,                                    // 15: stowage.record.Class.ParametersEntry
+	nil,                                    // 16: stowage.record.Volume.ContextEntry
+	nil,                                    // 17: stowage.record.Volume.PublishContextEntry
+	nil,                                    // 18: stowage.record.BuiltinVolume.VolumeContextEntry
+	nil,                                    // 19: stowage.record.BuiltinVolume.PublishContextEntry
+	nil,                                    // 20: stowage.record.BuiltinVolume.ParametersEntry
+	(*mesos.Resource_ReservationInfo)(nil), // 21: mesos.v1.Resource.ReservationInfo
+	(*mesos.VolumeCapability)(nil),         // 22: mesos.v1.VolumeCapability
+	(*mesos.UUID)(nil),                     // 23: mesos.v1.UUID
+	(*mesos.FrameworkID)(nil),              // 24: mesos.v1.FrameworkID
+	(*mesos.Offer_Operation)(nil),          // 25: mesos.v1.Offer.Operation
+	(*mesos.OperationStatus)(nil),          // 26: mesos.v1.OperationStatus
+	(*mesos.Resource)(nil),                 // 27: mesos.v1.Resource
 }
 var file_internal_core_record_record_proto_depIdxs = []int32{
-	15, // 0: stowage.record.Head.default_reservations:type_name -> mesos.v1.Resource.ReservationInfo
-	16, // 1: stowage.record.Class.capability:type_name -> mesos.v1.VolumeCapability
-	9,  // 2: stowage.record.Class.parameters:type_name -> stowage.record.Class.ParametersEntry
-	17, // 3: stowage.record.Operation.uuid:type_name -> mesos.v1.UUID
-	18, // 4: stowage.record.Operation.framework_id:type_name -> mesos.v1.FrameworkID
-	19, // 5: stowage.record.Operation.info:type_name -> mesos.v1.Offer.Operation
-	20, // 6: stowage.record.Operation.status:type_name -> mesos.v1.OperationStatus
-	3,  // 7: stowage.record.Operation.class:type_name -> stowage.record.Class
-	17, // 8: stowage.record.Summary.uuid:type_name -> mesos.v1.UUID
-	0,  // 9: stowage.record.Volume.state:type_name -> stowage.record.State
-	3,  // 10: stowage.record.Volume.class:type_name -> stowage.record.Class
-	10, // 11: stowage.record.Volume.context:type_name -> stowage.record.Volume.ContextEntry
-	11, // 12: stowage.record.Volume.publish_context:type_name -> stowage.record.Volume.PublishContextEntry
-	1,  // 13: stowage.record.Volume.identity_place:type_name -> stowage.record.IdentityPlace
-	21, // 14: stowage.record.Identity.disk:type_name -> mesos.v1.Resource
-	3,  // 15: stowage.record.Identity.class:type_name -> stowage.record.Class
-	0,  // 16: stowage.record.BuiltinVolume.state:type_name -> stowage.record.State
-	16, // 17: stowage.record.BuiltinVolume.volume_capability:type_name -> mesos.v1.VolumeCapability
-	12, // 18: stowage.record.BuiltinVolume.volume_context:type_name -> stowage.record.BuiltinVolume.VolumeContextEntry
-	13, // 19: stowage.record.BuiltinVolume.publish_context:type_name -> stowage.record.BuiltinVolume.PublishContextEntry
-	14, // 20: stowage.record.BuiltinVolume.parameters:type_name -> stowage.record.BuiltinVolume.ParametersEntry
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	21, // 0: stowage.record.Head.default_reservations:type_name -> mesos.v1.Resource.ReservationInfo
+	22, // 1: stowage.record.Class.capability:type_name -> mesos.v1.VolumeCapability
+	15, // 2: stowage.record.Class.parameters:type_name -> stowage.record.Class.ParametersEntry
+	23, // 3: stowage.record.Operation.uuid:type_name -> mesos.v1.UUID
+	24, // 4: stowage.record.Operation.framework_id:type_name -> mesos.v1.FrameworkID
+	25, // 5: stowage.record.Operation.info:type_name -> mesos.v1.Offer.Operation
+	26, // 6: stowage.record.Operation.status:type_name -> mesos.v1.OperationStatus
+	5,  // 7: stowage.record.Operation.class:type_name -> stowage.record.Class
+	7,  // 8: stowage.record.Operation.origin:type_name -> stowage.record.Origin
+	23, // 9: stowage.record.Summary.uuid:type_name -> mesos.v1.UUID
+	0,  // 10: stowage.record.Volume.state:type_name -> stowage.record.State
+	5,  // 11: stowage.record.Volume.class:type_name -> stowage.record.Class
+	16, // 12: stowage.record.Volume.context:type_name -> stowage.record.Volume.ContextEntry
+	17, // 13: stowage.record.Volume.publish_context:type_name -> stowage.record.Volume.PublishContextEntry
+	1,  // 14: stowage.record.Volume.identity_place:type_name -> stowage.record.IdentityPlace
+	10, // 15: stowage.record.Volume.auto_grow:type_name -> stowage.record.AutoGrow
+	2,  // 16: stowage.record.Job.kind:type_name -> stowage.record.Job.Kind
+	3,  // 17: stowage.record.Job.step:type_name -> stowage.record.Job.Step
+	7,  // 18: stowage.record.Job.origin:type_name -> stowage.record.Origin
+	27, // 19: stowage.record.Identity.disk:type_name -> mesos.v1.Resource
+	5,  // 20: stowage.record.Identity.class:type_name -> stowage.record.Class
+	0,  // 21: stowage.record.BuiltinVolume.state:type_name -> stowage.record.State
+	22, // 22: stowage.record.BuiltinVolume.volume_capability:type_name -> mesos.v1.VolumeCapability
+	18, // 23: stowage.record.BuiltinVolume.volume_context:type_name -> stowage.record.BuiltinVolume.VolumeContextEntry
+	19, // 24: stowage.record.BuiltinVolume.publish_context:type_name -> stowage.record.BuiltinVolume.PublishContextEntry
+	20, // 25: stowage.record.BuiltinVolume.parameters:type_name -> stowage.record.BuiltinVolume.ParametersEntry
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_internal_core_record_record_proto_init() }
@@ -1093,8 +1766,8 @@ func file_internal_core_record_record_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_core_record_record_proto_rawDesc), len(file_internal_core_record_record_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   13,
+			NumEnums:      4,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -155,7 +155,7 @@ func (c *Core) followVolume(claim *claim) {
 		}
 	}
 	for _, disk := range c.copies[claim.name] {
-		if c.laterThan(claim, disk.Resource) && naming.HoldOf(disk.Resource).Reason != naming.Undelete && c.yields(claim) {
+		if c.laterThan(claim, disk.Resource) && !naming.HoldOf(disk.Resource).Reason.Names() && c.yields(claim) {
 			c.report("the name %s has gone to a volume on %s", claim.name, disk.Host.Name)
 			c.moveClaim(claim, disk.Host.ID.GetValue(), disk.Resource)
 			claim.Basis = byName

@@ -10,22 +10,28 @@ import (
 
 	"github.com/stowage/stowage/csiclient"
 	"github.com/stowage/stowage/internal/base/document"
+	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/mesos"
 )
 
 // ProviderType is the only type of provider that there is.
 const ProviderType = "org.apache.mesos.rp.local.storage"
 
-// secretsKey is Stowage's one addition to the format. Mesos ignores it.
-const secretsKey = "secret_files"
+// Stowage's additions to the format, which Mesos ignores.
+const (
+	secretsKey  = "secret_files"
+	capacityKey = "capacity"
+)
 
 // Config is one provider's configuration.
 type Config struct {
 	// Path is the file that it came from.
 	Path string
 	// Info is shown to anyone who may ask the master. It is shared: clone it before changing it.
-	Info     *mesos.ResourceProviderInfo
-	Secrets  csiclient.SecretFiles
+	Info    *mesos.ResourceProviderInfo
+	Secrets csiclient.SecretFiles
+	// Capacity, unless it is 0, is the most that the volumes and snapshots may add up to.
+	Capacity size.Bytes
 	Warnings []string
 }
 
@@ -42,12 +48,19 @@ func Parse(name string, data []byte) (Config, error) {
 func FromDocument(doc *document.Document) (Config, error) {
 	c := Config{Path: doc.Name(), Info: &mesos.ResourceProviderInfo{}}
 	var err error
-	if c.Warnings, err = doc.Without(secretsKey).DecodeProto(c.Info); err != nil {
+	if c.Warnings, err = doc.Without(secretsKey).Without(capacityKey).DecodeProto(c.Info); err != nil {
 		return c, err
 	}
 	if secrets := doc.At(secretsKey); secrets != nil {
 		if err := decodeSecrets(secrets, &c.Secrets); err != nil {
 			return c, err
+		}
+	}
+	if capacity := doc.At(capacityKey); capacity != nil {
+		if err := capacity.DecodeStrict(&c.Capacity); err != nil {
+			return c, err
+		} else if c.Capacity <= 0 {
+			return c, doc.Errorf(capacityKey, "expected a size above zero, such as 500GiB")
 		}
 	}
 	v := validator{doc: doc}
@@ -80,7 +93,7 @@ func (c Config) Vendor() string {
 
 // Equal reports whether two configs say the same, in whatever files and spelling.
 func (c Config) Equal(other Config) bool {
-	return proto.Equal(c.Info, other.Info) && c.Secrets == other.Secrets
+	return proto.Equal(c.Info, other.Info) && c.Secrets == other.Secrets && c.Capacity == other.Capacity
 }
 
 // JSON is the config in its normal form, which Mesos reads too.
@@ -95,6 +108,9 @@ func (c Config) JSON() ([]byte, error) {
 			return nil, err
 		}
 		compact = fmt.Appendf(bytes.TrimSuffix(compact, []byte("}")), ",%q:%s}", secretsKey, secrets)
+	}
+	if c.Capacity > 0 {
+		compact = fmt.Appendf(bytes.TrimSuffix(compact, []byte("}")), ",%q:%q}", capacityKey, size.Exact(int64(c.Capacity)))
 	}
 	var out bytes.Buffer
 	err = json.Indent(&out, append(compact, '\n'), "", "  ")

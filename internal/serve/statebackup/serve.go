@@ -96,7 +96,7 @@ func showProviderRecord(bucket checkpoint.Bucket, value []byte) ([]byte, error) 
 	return mesos.MarshalJSON(message)
 }
 
-// distrustProvider removes what is dangerous in an old copy. An old DESTROY would erase a volume's next
+// distrustProvider removes what is dangerous in an old copy. An old DESTROY or job would erase a volume's next
 // user, a volume may have been used and mounted since, and it may have another owner by now.
 func distrustProvider(store *checkpoint.Store) error {
 	var writes []checkpoint.Write
@@ -109,6 +109,10 @@ func distrustProvider(store *checkpoint.Store) error {
 	err := errors.Join(
 		store.Scan(record.Operations, func(key string, _ []byte) error {
 			writes = append(writes, checkpoint.Write{Bucket: record.Operations, Key: key})
+			return nil
+		}),
+		store.Scan(record.Jobs, func(key string, _ []byte) error {
+			writes = append(writes, checkpoint.Write{Bucket: record.Jobs, Key: key})
 			return nil
 		}),
 		journal.Load(store, record.Volumes, func(v *record.Volume) {

@@ -37,6 +37,12 @@ func (i *instance) describeVolume(v volume.Description, providerID string) node.
 		Provider: i.config.Info.GetName(), ProviderID: providerID,
 		ID: v.ID, Name: v.Name, State: v.State, Path: v.Path, Problem: v.Problem,
 		FormerName: v.FormerName, Undeletable: v.Undeletable,
+		Bytes: v.Bytes, SnapshotBytes: v.SnapshotBytes, FilesystemBehind: v.FilesystemBehind, Lineage: v.Lineage,
+	}
+	if r := v.AutoGrow; r != nil {
+		described.AutoGrow = &node.AutoGrow{
+			AtPercent: r.GetAtPercent(), ByPercent: r.GetByPercent(), ByBytes: r.GetByBytes(), LimitBytes: r.GetLimitBytes(),
+		}
 	}
 	if v.Stats != nil && v.Stats.Bytes.Known() {
 		described.UsedBytes, described.Available = &v.Stats.Bytes.Used, &v.Stats.Bytes.Available

@@ -170,16 +170,17 @@ func (i *instance) run(ctx context.Context) error {
 
 	profilesChanged := d.catalog.Changed()
 	settings := provider.Parts{
-		Info:      i.advertised(),
-		Runner:    l.runner,
-		Store:     store,
-		Agent:     agent,
-		Plugin:    l.plugin,
-		Log:       i.log,
-		Host:      mountdir.Of(d.WorkDir, plugin),
-		BootID:    d.bootID,
-		Profiles:  i.profiles(),
-		KeepTrash: d.KeepTrash,
+		Info:          i.advertised(),
+		Runner:        l.runner,
+		Store:         store,
+		Agent:         agent,
+		Plugin:        l.plugin,
+		Log:           i.log,
+		Host:          mountdir.Of(d.WorkDir, plugin),
+		BootID:        d.bootID,
+		Profiles:      i.profiles(),
+		KeepTrash:     d.KeepTrash,
+		FixedCapacity: int64(i.config.Capacity),
 		Gates: &provider.Gates{
 			Agent:   agent.api(),
 			WorkDir: d.WorkDir.Work(),

@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"fmt"
-	"net/http"
 
 	"github.com/stowage/stowage/csiclient/maintenancepb"
 	"github.com/stowage/stowage/internal/api/node"
@@ -13,28 +12,10 @@ import (
 
 // repair stops waiting when ctx ends, but the repair goes on.
 func (d *daemon) repair(ctx context.Context, request node.RepairRequest) (node.Repair, error) {
-	type result struct {
-		done    volume.Repaired
-		refusal error
-	}
-	for _, i := range d.running() {
-		if id, _ := ask(ctx, i, (*provider.Provider).ID); id == "" || id != request.ProviderID {
-			continue
-		}
-		answer, err := ask(ctx, i, func(p *provider.Provider) (r result) {
-			r.done, r.refusal = p.Repair(request.ID, request.DiscardLog)
-			return r
-		})
-		if err != nil {
-			return node.Repair{}, node.Refusal(http.StatusServiceUnavailable,
-				"its provider stopped, so repeat the command: %w", err)
-		} else if answer.refusal != nil {
-			return node.Repair{}, node.Refusal(http.StatusConflict, "%w", answer.refusal)
-		}
-		return describeRepair(answer.done), nil
-	}
-	return node.Repair{}, node.Refusal(http.StatusNotFound, "no provider with the ID %.80q is running here",
-		request.ProviderID)
+	return order(ctx, d, request.ProviderID, func(_ *instance, p *provider.Provider) (node.Repair, error) {
+		done, err := p.Repair(request.ID, request.DiscardLog)
+		return describeRepair(done), err
+	})
 }
 
 func describeRepair(done volume.Repaired) node.Repair {

@@ -68,7 +68,7 @@ func (i *instance) status(ctx context.Context) node.Provider {
 	status := node.Provider{
 		Type: i.config.Info.GetType(), Name: i.config.Info.GetName(), ID: own.ID, Ready: own.Subscribed, Reason: own.Reason,
 		Warnings: append([]string{}, own.Warnings...), Volumes: own.Volumes, PendingOperations: own.PendingOperations,
-		MaxVolumeBytes: own.MaxVolumeBytes, Damaged: errors.Is(err, checkpoint.ErrDamaged),
+		MaxVolumeBytes: own.MaxVolumeBytes, Damaged: errors.Is(err, checkpoint.ErrDamaged), Unlisting: own.Unlisting,
 	}
 	var pluginWarnings []string
 	status.Started = i.started

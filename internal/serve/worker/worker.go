@@ -107,6 +107,7 @@ func (d *daemon) start() error {
 	mux := http.NewServeMux()
 	d.statusRoutes(mux)
 	d.configRoutes(mux)
+	d.jobRoutes(mux)
 	d.startMetrics(mux)
 	if err := d.startDevices(mux); err != nil {
 		return err

@@ -144,7 +144,8 @@ func (w *world) armPluginFault() {
 	f := &fault{
 		method: oneOf(w, "", "", "", "Capabilities", "CreateVolume", "CreateVolume", "DeleteVolume", "ListVolumes",
 			"GetCapacity", "ControllerPublish", "ControllerUnpublish", "NodeStage", "NodeUnstage", "NodePublish",
-			"NodeUnpublish", "Wipe", "Identity", "SetIdentity", "Users", "Launches"),
+			"NodeUnpublish", "Wipe", "Identity", "SetIdentity", "Users", "Launches",
+			"CopyVolume", "TakeSnapshots", "DeleteSnapshot", "ListSnapshots", "ControllerExpand", "NodeExpand"),
 		kind: faultKind(w.rand.IntN(int(faultKinds))),
 		code: oneOf(w, codes.Unavailable, codes.DeadlineExceeded, codes.Aborted, codes.Internal, codes.Internal,
 			codes.FailedPrecondition),

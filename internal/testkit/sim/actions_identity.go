@@ -80,6 +80,7 @@ func (w *world) restoreStore() {
 	w.note("the store is restored")
 	w.store.buckets = copyOfBuckets(w.backup)
 	delete(w.store.buckets, record.Operations)
+	delete(w.store.buckets, record.Jobs)
 	head := &record.Head{}
 	w.require(proto.Unmarshal(w.backup[record.Heads][record.HeadKey], head) == nil, "the backup's head cannot be read")
 	head.Restored = true

@@ -86,7 +86,7 @@ func (p *plugin) call(method, subject string, effect func(lie bool) error) (err 
 
 func (p *plugin) misbehave(f *fault, method, subject string, effect func(lie bool) error) error {
 	w, timeout := p.world, status.Error(codes.DeadlineExceeded, "injected")
-	if method == "CreateVolume" || method == "DeleteVolume" {
+	if slices.Contains([]string{"CreateVolume", "DeleteVolume", "CopyVolume", "ControllerExpand", "TakeSnapshots", "DeleteSnapshot"}, method) {
 		w.murky = w.murky || f.kind != slowReply && f.kind != lie
 	}
 	w.faulty = true

@@ -36,6 +36,8 @@ type write struct {
 	storesLost int
 	// inherited data is another framework's, from before the provider's ID. It goes to whoever in the role imports the volume.
 	inherited bool
+	// copied data came from a clone or a revert.
+	copied bool
 	// mayGoAt is when the data may be erased because of a hold, or zero.
 	mayGoAt time.Time
 	// rescuedAfter is the world's storesLost, plus one, when the data was last seen out of the trash. Otherwise it is 0.
@@ -153,13 +155,16 @@ func (c *cluster) reserve(resources ...*mesos.Resource) *operation {
 }
 
 // name reserves a resource under a name, as Stowage's own commands do.
-func (c *cluster) name(r *mesos.Resource) *operation {
+func (c *cluster) name(r *mesos.Resource) *operation { return c.nameCopy(r, naming.Origin{}) }
+
+func (c *cluster) nameCopy(r *mesos.Resource, origin naming.Origin) *operation {
 	named := r.Clone()
 	named.Reservations = append(named.Reservations, &mesos.Resource_ReservationInfo{
 		Type:   mesos.Resource_ReservationInfo_DYNAMIC.Enum(),
 		Role:   new(role + "/volumes"),
 		Labels: naming.Labels(fmt.Sprint("n", c.world.serial+1), c.world.now),
 	})
+	origin.Mark(named.LastReservation())
 	return c.apply(
 		&mesos.Offer_Operation{
 			Type:    mesos.Offer_Operation_RESERVE.Enum(),

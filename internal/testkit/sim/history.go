@@ -32,6 +32,9 @@ func newHistory(seed uint64) history {
 		capacityMB: 1024, interval: []time.Duration{0, 2 * time.Second, 10 * time.Second, 10 * time.Second}[r.IntN(4)],
 		callLatency: latency(), agentLatency: latency(), commitLatency: latency(),
 	}}
+	if can := &h.setup.can; seed%2 == 1 && can.CreateDelete {
+		can.Expand, can.Clone, can.Snapshot, can.ListSnapshots, can.GroupSnapshot = true, true, true, true, true
+	}
 	for range movesInHistory {
 		h.moves = append(h.moves, r.Uint64())
 	}
@@ -51,6 +54,9 @@ func (h history) play(tracing bool) *world {
 	}
 	w.start()
 	w.wait(time.Second)
+	if w.can.Snapshot {
+		w.furnish()
+	}
 	for _, seed := range h.moves {
 		w.move(seed)
 	}
@@ -66,7 +72,10 @@ func (w *world) move(seed uint64) {
 		return
 	}
 	w.reseed(seed)
-	total := 0
+	total, actions := 0, actions
+	if w.can.Snapshot {
+		actions = slices.Concat(actions, jobActions)
+	}
 	for _, a := range actions {
 		total += a.weight
 	}

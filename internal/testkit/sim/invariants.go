@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -44,6 +45,9 @@ func (w *world) checkDelete(id string) {
 		w.checkWipe(v)
 		return
 	}
+	if v := w.plugin.volumes[id]; v == nil && w.can.Snapshot || v != nil && v.byJob && !v.offered {
+		return
+	}
 	w.require(w.destroying(id) || w.askedToRemove(id), "DeleteVolume on %s, which nobody asked to remove", id)
 	w.require(!w.mesos.orphans[id], "DeleteVolume on %s, which a process has open", id)
 	if v := w.plugin.volumes[id]; v != nil {
@@ -55,6 +59,9 @@ func (w *world) checkDelete(id string) {
 }
 
 func (w *world) checkWipe(v *pluginVolume) {
+	if v.byJob && !v.offered {
+		return
+	}
 	w.require(!w.mesos.orphans[v.id], "a wipe of %s, which a process has open", v.id)
 	for _, file := range v.data {
 		asked := slices.ContainsFunc(w.mesos.operations, func(op *operation) bool {
@@ -157,7 +164,7 @@ func (w *world) unfinished() string {
 			return fmt.Sprintf("%s has a hold for %s", r.VolumeID(), hold.Reason)
 		}
 	}
-	return w.discrepancy()
+	return cmp.Or(w.discrepancy(), w.unfinishedJobs())
 }
 
 // discrepancy compares Mesos' total with what the plugin really has.

@@ -22,7 +22,7 @@ func holdOf(op *operation) naming.Hold {
 func (w *world) noteWishes(op *operation) {
 	hold := holdOf(op)
 	for _, r := range op.info.Consumed() {
-		if hold.Reason == naming.Delete || hold.Reason == naming.Purge {
+		if hold.Reason == naming.Delete || hold.Reason == naming.Purge || hold.Reason == naming.Revert {
 			delete(w.mesos.owned, r.VolumeID())
 		}
 		v := w.plugin.volumes[r.VolumeID()]
@@ -33,11 +33,11 @@ func (w *world) noteWishes(op *operation) {
 			switch hold.Reason {
 			case "":
 				op.handsOver = append(op.handsOver, file)
-			case naming.Undelete:
+			case naming.Undelete, naming.Rename:
 				file.names = append(file.names, hold.Name)
 			case naming.Purge:
 				file.mayGoAt, file.rescuedAfter = w.now, 0
-			case naming.Delete:
+			case naming.Delete, naming.Revert:
 				if file.rescuedAfter = 0; file.mayGoAt.IsZero() {
 					file.mayGoAt = w.now.Add(keepTrash)
 				}
@@ -49,7 +49,7 @@ func (w *world) noteWishes(op *operation) {
 func (w *world) askedToRemove(id string) bool {
 	return slices.ContainsFunc(w.mesos.operations, func(op *operation) bool {
 		reason := holdOf(op).Reason
-		return op.on(id) && (reason == naming.Delete || reason == naming.Purge)
+		return op.on(id) && (reason == naming.Delete || reason == naming.Purge || reason == naming.Revert)
 	})
 }
 
@@ -77,6 +77,7 @@ func (w *world) checkOwners() {
 		}
 		w.seen["hold "+string(naming.HoldOf(r).Reason)]++
 		w.require(naming.Held(r) || !c.orphans[v.id], "%s is on offer while an older task writes to it", v.id)
+		w.checkCopy(v, r)
 		for _, file := range v.data {
 			w.noteRescue(file, r)
 			if file.role == "" || w.handedOver(file) {

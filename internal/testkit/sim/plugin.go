@@ -16,11 +16,12 @@ const megabyte = 1 << 20
 
 // plugin is a CSI plugin that reports each request which breaks the standard's order.
 type plugin struct {
-	world   *world
-	can     csiclient.Capabilities
-	free    int64
-	volumes map[string]*pluginVolume
-	made    int
+	world     *world
+	can       csiclient.Capabilities
+	free      int64
+	volumes   map[string]*pluginVolume
+	snapshots map[string]*pluginSnapshot
+	made      int
 	// reusesIDs gives a new volume the lowest free ID.
 	reusesIDs bool
 	// madeAs counts the volumes ever made under each name.
@@ -39,6 +40,10 @@ type pluginVolume struct {
 	context  map[string]string
 	data     []*write
 	identity []byte
+	origin   csiclient.Origin
+	family   *family
+	// byJob marks a revert's copy, which is the job's own until it has been offered.
+	byJob, offered bool
 	// These three are the plugin's own belief.
 	attached, staged, published bool
 	// These are the truth: the staging path and the target show the volume, and Prepare was called.
@@ -64,6 +69,7 @@ func (p *plugin) add(name string, bytes int64) *pluginVolume {
 			v.id = id
 		}
 	}
+	v.family = &family{ids: []string{v.id}}
 	p.volumes[v.id] = v
 	return v
 }
@@ -82,7 +88,7 @@ func (p *plugin) sorted() (all []*pluginVolume) {
 }
 
 func (v *pluginVolume) described() csiclient.Volume {
-	return csiclient.Volume{ID: v.id, Bytes: v.bytes, Context: v.context}
+	return csiclient.Volume{ID: v.id, Bytes: v.bytes, Context: v.context, Origin: v.origin}
 }
 
 func (p *plugin) Capabilities(context.Context) (csiclient.Capabilities, error) {
@@ -168,10 +174,15 @@ func (p *plugin) ControllerPublish(_ context.Context, a csiclient.Attachment) (m
 }
 
 func (p *plugin) ControllerUnpublish(_ context.Context, a csiclient.Attachment) error {
-	return p.on("ControllerUnpublish", a.VolumeID, func(v *pluginVolume, _ bool) {
+	return p.call("ControllerUnpublish", a.VolumeID, func(bool) error {
+		v := p.volumes[a.VolumeID]
+		if v == nil {
+			return nil
+		}
 		p.world.require(p.can.ControllerPublish && !v.staged && !v.published,
 			"ControllerUnpublish on %s while it is staged or published", v.id)
 		v.attached = false
+		return nil
 	})
 }
 

@@ -58,6 +58,8 @@ type world struct {
 	// backup is a copy of the store, and storesLost counts the times that the store was lost or restored.
 	backup     map[checkpoint.Bucket]map[string][]byte
 	storesLost int
+	// reported has the IDs of the jobs that a command saw finish, and unwanted the snapshot names that one asked to remove.
+	reported, unwanted map[string]bool
 	// seen counts situations that the histories must not lack.
 	seen map[string]int
 
@@ -77,6 +79,7 @@ type world struct {
 
 func newWorld(s setup, seed uint64) *world {
 	w := &world{setup: s, pluginType: "test.plugin", scheduler: &scheduler{now: epoch}, seen: map[string]int{}}
+	w.reported, w.unwanted = map[string]bool{}, map[string]bool{}
 	w.reseed(seed)
 	w.panicked = func(message string) { w.require(false, "panic: %s", message) }
 	w.outside = &process{scheduler: w.scheduler}
@@ -86,6 +89,7 @@ func newWorld(s setup, seed uint64) *world {
 		can:            s.can,
 		free:           s.capacityMB * megabyte,
 		volumes:        map[string]*pluginVolume{},
+		snapshots:      map[string]*pluginSnapshot{},
 		madeAs:         map[string]int{},
 		calls:          map[string]int{},
 		running:        map[string]*process{},
