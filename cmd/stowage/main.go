@@ -27,6 +27,8 @@ func commands() []*cobra.Command {
 	return []*cobra.Command{
 		// Volumes
 		newVolumeCommand(),
+		newSnapshotCommand(),
+		newJobCommand(),
 		newRunCommand(),
 		newPoolCommand(),
 		newProfileCommand(),
