@@ -126,12 +126,13 @@ func (w *world) copySomeVolume() {
 }
 
 // copyOf is the data that a volume starts with, which the plugin makes under the name.
-func (w *world) copyOf(data []*write, name string) (copied []*write) {
+// After a revert, a snapshot outlives the volume that it was taken of.
+func (w *world) copyOf(data []*write, name string, reverted bool) (copied []*write) {
 	for _, file := range data {
 		erased := slices.ContainsFunc(w.mesos.operations, func(op *operation) bool {
 			return op.state() == mesos.OperationState_OPERATION_FINISHED && slices.Contains(op.doomed, file)
 		})
-		w.require(!erased, "a copy was made of data of %s, which had been destroyed", file.persistenceID)
+		w.require(!erased || reverted, "a copy was made of data of %s, which had been destroyed", file.persistenceID)
 		owner := strings.TrimSuffix(file.role, "/volumes")
 		if op := w.creatorOf(name); op != nil && file.role != "" && !file.inherited && !w.handedOver(file) {
 			asker := naming.OwnerRole(op.info.GetCreateDisk().GetSource())

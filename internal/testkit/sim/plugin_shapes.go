@@ -73,7 +73,7 @@ func (p *plugin) CopyVolume(
 		p.world.require(p.madeAs[name] == 1, "the volume named %s was made twice", name)
 		p.free -= bytes
 		v := p.add(name, bytes)
-		v.origin, v.data = origin, p.world.copyOf(data, name)
+		v.origin, v.data = origin, p.world.copyOf(data, name, from != nil && len(from.ids) > 1)
 		if v.byJob = p.world.creatorOf(name) == nil; v.byJob {
 			v.family, from.ids = from, append(from.ids, v.id)
 		}
