@@ -2,6 +2,7 @@ package node
 
 import (
 	"crypto/x509"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -92,6 +93,17 @@ func TestAHostReachesThePeerRoutesUnderItsOwnName(t *testing.T) {
 	var caller string
 	if err := two.clientOf(t, address).Do(t.Context(), http.MethodPost, PeerRoutes+"who", 1, &caller); caller != "two" {
 		t.Errorf("the caller is %q: %v", caller, err)
+	}
+	transport, err := two.PeerTransport()
+	testenv.Must(t, err)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address+PeerRoutes+"who", nil)
+	testenv.Must(t, err)
+	request.Header.Set(hostHeader, "three")
+	response, err := transport.RoundTrip(request)
+	testenv.Must(t, err)
+	defer response.Body.Close()
+	if body, _ := io.ReadAll(response.Body); string(body) != "\"two\"\n" {
+		t.Errorf("with another name in its header, the caller is %s", body)
 	}
 	for _, route := range []string{PeerRoutes + "../../double", PeerRoutes + "..%2f..%2fdouble", "/v1/x/..%2fpeer%2fwho"} {
 		if err := two.clientOf(t, address).Do(t.Context(), http.MethodPost, route, 1, nil); codeOf(err) != 403 {

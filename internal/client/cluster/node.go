@@ -17,6 +17,7 @@ import (
 
 	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/base/access"
+	"github.com/stowage/stowage/internal/base/pki"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/agentpb"
 )
@@ -93,16 +94,21 @@ func (c *Cluster) greet(ctx context.Context, host *Host, address string) (Node, 
 	if err != nil {
 		return Node{}, err
 	}
-	status, err := client.Status(ctx)
+	status, server, err := certifiedStatus(ctx, client)
+	// Anyone who reaches an agent can advertise an address there, and any API can claim an agent's ID.
+	another := server.Role == pki.Host && !host.Is(server.Name)
 	foreign := strings.HasPrefix(address, socketScheme) && address != c.options.Admin && !host.Local()
 	switch {
-	case err == nil && status.AgentID == host.ID.GetValue():
+	case err == nil && status.AgentID == host.ID.GetValue() && !another:
 	case foreign:
 		return Node{}, ErrAdminElsewhere
 	case err != nil:
 		return Node{}, err
-	case status.AgentID != "" && address == c.options.Admin:
+	case (status.AgentID != "" || another) && address == c.options.Admin:
 		return Node{}, fmt.Errorf("%w: --admin is that of another host", ErrNoAdmin)
+	case another:
+		return Node{}, fmt.Errorf("%s has the certificate of the host %q, not of %s: "+
+			"if the host was renamed, run stowage init or join on it again", address, server.Name, host.Name)
 	case status.AgentID != "":
 		return Node{}, fmt.Errorf("%s belongs to agent %s, not to %s", address, status.AgentID, host.ID.GetValue())
 	}
