@@ -72,7 +72,7 @@ func (a RootAttribute) Write(device *os.File, fsType string, value []byte) error
 }
 
 // openRoot opens a filesystem's root through a mount that has no path, and that goes when the file is closed.
-func openRoot(device *os.File, fsType string, readOnly bool) (root *os.File, err error) {
+func openRoot(device *os.File, fsType string, readOnly bool, flags ...string) (root *os.File, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("mount %s as %s: %w", device.Name(), fsType, err)
@@ -83,11 +83,16 @@ func openRoot(device *os.File, fsType string, readOnly bool) (root *os.File, err
 		return nil, err
 	}
 	defer unix.Close(config)
-	if err = unix.FsconfigSetString(config, "source", device.Name()); err == nil && readOnly {
-		err = unix.FsconfigSetFlag(config, "ro")
-	}
-	if err != nil {
+	if err := unix.FsconfigSetString(config, "source", device.Name()); err != nil {
 		return nil, err
+	}
+	if readOnly {
+		flags = append(flags, "ro")
+	}
+	for _, flag := range flags {
+		if err := unix.FsconfigSetFlag(config, flag); err != nil {
+			return nil, err
+		}
 	}
 	if err := unix.FsconfigCreate(config); err != nil {
 		return nil, err

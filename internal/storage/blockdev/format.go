@@ -7,6 +7,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // The filesystems that Stowage makes.
@@ -18,6 +20,9 @@ const (
 // Below this size, ext4 has room for a journal only with 1 KiB blocks.
 const smallExt4 = 16 * MiB
 
+// XFSPoolLabel is the label of an xfs that was made for a pool.
+const XFSPoolLabel = "stowage-pool"
+
 const fewFilesBytesPerInode = 512 << 10
 
 // MinBytes returns the size of the smallest journalled filesystem of a type.
@@ -28,22 +33,14 @@ func MinBytes(fsType string) int64 {
 	return 2 * MiB
 }
 
-// SectorSize returns the sector size that a loop device needs for a filesystem of this size, or 0 if any will do.
-func SectorSize(bytes int64) uint32 {
-	if bytes < smallExt4 {
-		return 512
-	}
-	return 0
-}
-
 // Filesystem describes a filesystem to make.
 type Filesystem struct {
 	Type string
 	UUID string
 	// Zeroed promises that the whole image reads as zeros, which spares writing them.
 	Zeroed bool
-	// FewFiles trades inodes for space.
-	FewFiles bool
+	// Pool suits the filesystem to a few large images.
+	Pool bool
 }
 
 // FormatImage makes a filesystem in an open image, durably, and discards nothing.
@@ -97,7 +94,7 @@ func makeExt4(ctx context.Context, f *os.File, size int64, fs Filesystem, extend
 		block = "1024"
 	}
 	args := []string{"-q", "-F", "-m", "0", "-b", block, "-U", fs.UUID, "-E", "nodiscard," + extended}
-	if fs.FewFiles {
+	if fs.Pool {
 		args = append(args, "-i", strconv.Itoa(fewFilesBytesPerInode))
 	}
 	_, err := runTool(ctx, f, "mkfs.ext4", args...)
@@ -106,11 +103,24 @@ func makeExt4(ctx context.Context, f *os.File, size int64, fs Filesystem, extend
 
 func makeXFS(ctx context.Context, f *os.File, fs Filesystem) error {
 	// With the largest sector size, an image mounts whatever disk lies under it.
-	_, err := runTool(ctx, f, "mkfs.xfs", "-q", "-f", "-K", "-s", "size=4096", "-m", "uuid="+fs.UUID)
+	args := []string{"-q", "-f", "-K", "-s", "size=4096", "-m", "uuid=" + fs.UUID}
+	if fs.Pool {
+		// By default a write to a shared block reserves its neighbours too, so an image could take more than its size.
+		args = append(args, "-m", "reflink=1", "-d", "cowextsize=1", "-L", XFSPoolLabel)
+	}
+	_, err := runTool(ctx, f, "mkfs.xfs", args...)
 	return err
 }
 
-// HasFewFiles reports whether the ext4 on a device was made with FewFiles. Any other has at least four times the
+// IsXFS reports whether a device starts like an xfs.
+func IsXFS(device *os.File) (bool, error) {
+	var magic [4]byte
+	_ = unix.Fadvise(int(device.Fd()), 0, 0, unix.FADV_DONTNEED) // The cache may be older than the format.
+	_, err := device.ReadAt(magic[:], 0)
+	return string(magic[:]) == "XFSB", err
+}
+
+// HasFewFiles reports whether the ext4 on a device was made for a pool. Any other has at least four times the
 // inodes.
 func HasFewFiles(device *os.File) (bool, error) {
 	const inodeCountOffset = 1024

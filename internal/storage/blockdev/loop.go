@@ -32,12 +32,26 @@ type Loop struct {
 
 // LoopOptions say how to attach a file.
 type LoopOptions struct {
-	// SectorSize is 0 to take the smallest that allows direct I/O.
+	// SectorSize is 0 to leave it to the kernel, whose choice differs between versions.
 	SectorSize uint32
 	// Bytes is 0 for the whole file.
 	Bytes int64
 	// Name is what the device's status reports. It is empty for the file's own name.
 	Name string
+	// KeepBlocks does for Linux 5.15 and older what RefuseDiscards does for 5.19 and newer.
+	KeepBlocks bool
+}
+
+func (o LoopOptions) config(backing *os.File) unix.LoopConfig {
+	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Size: o.SectorSize}
+	config.Info.Sizelimit = uint64(o.Bytes)
+	config.Info.Flags = unix.LO_FLAGS_DIRECT_IO | unix.LO_FLAGS_AUTOCLEAR
+	copy(config.Info.File_name[:unix.LO_NAME_SIZE-1], cmp.Or(o.Name, backing.Name()))
+	if o.KeepBlocks {
+		// Those kernels offer no discards on a device that has a key. With no cipher, the key has no other effect.
+		config.Info.Encrypt_key_size = 1
+	}
+	return config
 }
 
 // CheckLoops says why this process cannot use loop devices, if it cannot.
@@ -65,10 +79,7 @@ func Attach(backing *os.File, options LoopOptions) (*Loop, error) {
 	defer control.Close()
 	// While mkfs or a probe has left any page of the file in the cache, each direct write pays to invalidate it.
 	_ = unix.Fadvise(int(backing.Fd()), 0, 0, unix.FADV_DONTNEED)
-	config := unix.LoopConfig{Fd: uint32(backing.Fd()), Size: options.SectorSize}
-	config.Info.Sizelimit = uint64(options.Bytes)
-	config.Info.Flags = unix.LO_FLAGS_DIRECT_IO | unix.LO_FLAGS_AUTOCLEAR
-	copy(config.Info.File_name[:unix.LO_NAME_SIZE-1], cmp.Or(options.Name, backing.Name()))
+	config := options.config(backing)
 	for index := firstLoop; index <= lastLoop; index++ {
 		if unix.Access(fmt.Sprintf("/sys/block/loop%d/loop", index), unix.F_OK) == nil {
 			continue
@@ -146,7 +157,15 @@ func (l *Loop) RefuseDiscards() error {
 	if Attribute(dir, "discard_max_bytes") == "0" {
 		return nil
 	}
-	return os.WriteFile(dir+"/discard_max_bytes", []byte("0"), 0)
+	if err := os.WriteFile(dir+"/discard_max_bytes", []byte("0"), 0); err != nil {
+		return fmt.Errorf("turn off discards, which would punch holes in the image: %w", err)
+	}
+	return nil
+}
+
+// Refit makes the device as large as its file has become.
+func (l *Loop) Refit() error {
+	return os.NewSyscallError("resize "+l.Name(), unix.IoctlSetInt(int(l.Fd()), unix.LOOP_SET_CAPACITY, 0))
 }
 
 // Persist keeps the device when nothing has it open, and takes back a Detach that is waiting for that.

@@ -68,8 +68,10 @@ func (c *checker) run(config *os.File, args ...string) (status int, err error) {
 // (PR_3_NO_LF_DIR).
 const noLostAndFound = "[problems]\n0x030004 = {\nforce_no = true\nno_ok = true\nno_nomsg = true\npreen_nomessage = true\n}\n"
 
-func (c *checker) repairExt4() (maintenancepb.RepairResponse_Outcome, error) {
-	const clean, corrected, correctedInUse = 0, 1, 2
+const leaveAlone = "nodiscard,no_optimize_extents"
+
+// preenExt4 checks the whole filesystem, and mends only what is safe to mend unasked.
+func (c *checker) preenExt4() (status int, err error) {
 	fd, err := unix.MemfdCreate("e2fsck.conf", unix.MFD_CLOEXEC)
 	if err != nil {
 		return 0, err
@@ -79,8 +81,12 @@ func (c *checker) repairExt4() (maintenancepb.RepairResponse_Outcome, error) {
 	if _, err := config.WriteString(noLostAndFound); err != nil {
 		return 0, err
 	}
-	const leaveAlone = "nodiscard,no_optimize_extents"
-	switch status, err := c.run(config, "-f", "-p", "-E", leaveAlone); {
+	return c.run(config, "-f", "-p", "-E", leaveAlone)
+}
+
+func (c *checker) repairExt4() (maintenancepb.RepairResponse_Outcome, error) {
+	const clean, corrected, correctedInUse = 0, 1, 2
+	switch status, err := c.preenExt4(); {
 	case err != nil || status == clean:
 		return maintenancepb.RepairResponse_CLEAN, err
 	case status == corrected:
@@ -98,7 +104,7 @@ func (c *checker) repairXFS() (maintenancepb.RepairResponse_Outcome, error) {
 	status, err := c.run(nil, "-e")
 	if err == nil && status == dirtyLog {
 		// Only the kernel can replay the log.
-		if root, err := openRoot(c.device, XFS, false); err != nil {
+		if root, err := openRoot(c.device, XFS, false, besideOriginal(XFS)...); err != nil {
 			fmt.Fprintln(&c.output, "The log cannot be replayed:", err)
 		} else {
 			root.Close()
@@ -124,7 +130,7 @@ func (c *checker) repairXFS() (maintenancepb.RepairResponse_Outcome, error) {
 
 // tidyLostAndFound counts what is in that directory, and removes an empty one, which many databases would trip over.
 func tidyLostAndFound(device *os.File, fsType string) (int64, error) {
-	root, err := openRoot(device, fsType, false)
+	root, err := openRoot(device, fsType, false, besideOriginal(fsType)...)
 	if err != nil {
 		return 0, err
 	}
@@ -161,13 +167,4 @@ func (e *excerpt) String() string {
 		gap = "\n[...]\n"
 	}
 	return strings.ToValidUTF8(strings.ReplaceAll(string(e.head)+gap+string(e.tail), inheritedFile, "volume"), "?")
-}
-
-// Thaw undoes fsfreeze on a mount point. Unmounted while frozen, a filesystem would hold its device for ever.
-func Thaw(mountPoint string) {
-	const fiThaw = 0xc0045878
-	if fd, err := unix.Open(mountPoint, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err == nil {
-		_ = unix.IoctlSetInt(fd, fiThaw, 0) // It fails for one that is not frozen.
-		unix.Close(fd)
-	}
 }

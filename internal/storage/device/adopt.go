@@ -167,6 +167,8 @@ func (m *Manager) readLabelToAdopt(d *found) (foundLabel, error) {
 		} else if isPool {
 			description.Use = drivegroup.Pool
 		}
+	} else if content.Label == blockdev.XFSPoolLabel {
+		description.Use = drivegroup.Pool
 	}
 	return foundLabel{label, description}, nil
 }

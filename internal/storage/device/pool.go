@@ -7,7 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
@@ -35,7 +37,7 @@ func (w *worker) servePool() error {
 		return err
 	}
 	if w.claim.State != deviceapi.Ready {
-		return w.measurePool()
+		return w.measurePool(device)
 	}
 	_, err = os.Stat(w.claim.ImageDir())
 	return err
@@ -70,9 +72,17 @@ func (w *worker) mountPool(device *os.File) error {
 	if err := w.claim.Arrive(); err != nil {
 		return err
 	}
+	isXFS, err := blockdev.IsXFS(device)
+	if err != nil {
+		return err
+	}
+	fsType, options := blockdev.Ext4, "errors=remount-ro"
+	if isXFS {
+		// The dead mount of a disk that was unplugged keeps its UUID for as long as a volume holds it.
+		fsType, options = blockdev.XFS, "nouuid"
+	}
 	err = claim.WhileBusy(w.ctx, func() error {
-		return unix.Mount(device.Name(), at, blockdev.Ext4, unix.MS_NOATIME|unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOEXEC,
-			"errors=remount-ro")
+		return unix.Mount(device.Name(), at, fsType, unix.MS_NOATIME|unix.MS_NODEV|unix.MS_NOSUID|unix.MS_NOEXEC, options)
 	})
 	if err != nil {
 		return fmt.Errorf("mount %s: %w (see dmesg; the device is left as it is)", device.Name(), err)
@@ -98,7 +108,7 @@ func (w *worker) linkPool() error {
 }
 
 // measurePool sets the capacity of a new or adopted pool, and holds the claim for each image that is there.
-func (w *worker) measurePool() error {
+func (w *worker) measurePool(device *os.File) error {
 	if err := durable.MkdirAll(w.claim.ImageDir(), 0o700); err != nil {
 		return err
 	}
@@ -123,11 +133,45 @@ func (w *worker) measurePool() error {
 		if err := w.claim.AddVolume(id); err != nil {
 			return err
 		}
-		room += info.Size()
+		// A snapshot has blocks only where it has data.
+		room += min(info.Size(), info.Sys().(*syscall.Stat_t).Blocks*512)
 	}
 	// The margin is for the images' extent trees, records and directories.
-	w.claim.Capacity = max(room-room/256-3*blockdev.MiB, 0) / blockdev.MiB * blockdev.MiB
+	capacity := room - room/256 - 3*blockdev.MiB
+	if stat.Type == unix.XFS_SUPER_MAGIC {
+		// Writes to shared blocks can leave an image with an extent for each block.
+		if capacity, err = firstCapacity(device, room-room/100-8*blockdev.MiB); err != nil {
+			return err
+		}
+	}
+	w.claim.Capacity = max(capacity, 0) / blockdev.MiB * blockdev.MiB
 	return w.save(deviceapi.Ready)
+}
+
+// capacityAttribute keeps what an xfs pool could hold when it was empty. Once its images share blocks, their sizes and
+// the free space no longer add up to that.
+const capacityAttribute blockdev.RootAttribute = "capacity"
+
+// firstCapacity returns the capacity that the pool has kept, and keeps the measured one if there is none.
+func firstCapacity(device *os.File, measured int64) (int64, error) {
+	kept, err := capacityAttribute.Read(device, blockdev.XFS)
+	if err != nil {
+		return 0, err
+	} else if kept != nil {
+		return strconv.ParseInt(string(kept), 10, 64)
+	}
+	return measured, capacityAttribute.Write(device, blockdev.XFS, strconv.AppendInt(nil, measured, 10))
+}
+
+// newPoolType chooses xfs wherever it can be made, since its images can share blocks.
+func (w *worker) newPoolType() string {
+	if blockdev.LabelOffset(w.claim.Bytes) < blockdev.MinBytes(blockdev.XFS) {
+		return blockdev.Ext4
+	}
+	if _, err := blockdev.FindTool("mkfs.xfs"); err != nil {
+		return blockdev.Ext4
+	}
+	return blockdev.XFS
 }
 
 // unmountPool takes a pool's mount away. With lazily, it does so even if that is busy.

@@ -136,7 +136,7 @@ func (w *worker) prepare() error {
 		return err
 	}
 	if err := blockdev.FormatDevice(w.ctx, device,
-		blockdev.Filesystem{Type: blockdev.Ext4, UUID: w.claim.Token, FewFiles: true}); err != nil {
+		blockdev.Filesystem{Type: w.newPoolType(), UUID: w.claim.Token, Pool: true}); err != nil {
 		return err
 	}
 	return w.save(deviceapi.Formatted)

@@ -90,7 +90,12 @@ func invalid(err error) error { return status.Error(codes.InvalidArgument, err.E
 
 func missing(field string) error { return status.Errorf(codes.InvalidArgument, "%s is missing", field) }
 
-func notFound(id string) error { return status.Errorf(codes.NotFound, "there is no volume %q", id) }
+func notFound(id string) error {
+	if isSnapshotID(id) {
+		return status.Errorf(codes.NotFound, "there is no snapshot %q", id)
+	}
+	return status.Errorf(codes.NotFound, "there is no volume %q", id)
+}
 
 func refused(format string, args ...any) error {
 	return status.Errorf(codes.FailedPrecondition, format, args...)

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/bits"
@@ -77,28 +78,89 @@ func (p *Plugin) free(in pool) int64 {
 	return coarse(in.available)
 }
 
-// reserve counts a new volume against the roomiest of its pools, which spreads a group's load over its devices.
-func (p *Plugin) reserve(ctx context.Context, v *volume) error {
-	pools, err := p.pools(ctx, v.Group)
+// room is the exact free space, not the rounded figure. That may have dropped since the offer, and what was offered
+// must still fit. The caller holds mu.
+func (p *Plugin) room(in pool) int64 { return max(min(in.capacity-p.taken[in.claim], in.available), 0) }
+
+// poolsFor returns the pools that may take a new volume or snapshot. A snapshot stays with its source.
+func (p *Plugin) poolsFor(ctx context.Context, v volume, home string) ([]pool, error) {
+	if v.isSnapshot() {
+		only, err := p.poolOf(ctx, v.Group, home)
+		return []pool{only}, err
+	}
+	return p.pools(ctx, v.Group)
+}
+
+func (p *Plugin) poolOf(ctx context.Context, group, token string) (pool, error) {
+	pools, err := p.pools(ctx, group)
+	if i := slices.IndexFunc(pools, func(each pool) bool { return each.claim == token }); i >= 0 {
+		return pools[i], err
+	}
+	return pool{}, cmp.Or(err, fmt.Errorf("the volume's pool is not ready: %w", blockdev.ErrMissing))
+}
+
+// reserve counts new volumes or snapshots against their pools: all of them, or none. Each goes to its home, the pool
+// of its source, if it fits there. Otherwise it goes to the roomiest, which spreads a group's load over its devices.
+func (p *Plugin) reserve(ctx context.Context, volumes []*volume, homes []string) (err error) {
+	candidates := make([][]pool, len(volumes))
+	for i, v := range volumes {
+		if candidates[i], err = p.poolsFor(ctx, *v, homes[i]); err != nil {
+			return err
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	needed, rooms := map[string]int64{}, map[string]int64{}
+	for i, v := range volumes {
+		var best int64
+		for _, candidate := range candidates[i] {
+			room := p.room(candidate)
+			if atHome := candidate.claim == homes[i]; atHome && (room >= v.Bytes || v.isSnapshot()) {
+				best, v.Claim = room, candidate.claim
+				break
+			} else if room > best {
+				best, v.Claim = room, candidate.claim
+			}
+		}
+		needed[v.Claim], rooms[v.Claim] = needed[v.Claim]+v.Bytes, best
+	}
+	for _, v := range volumes {
+		switch need, room := needed[v.Claim], rooms[v.Claim]; {
+		case need <= room:
+		case v.isSnapshot():
+			return noRoom(need, room, "a snapshot counts in full against its volume's pool, where the room left is")
+		default:
+			return noRoom(need, room, "the largest volume that fits is")
+		}
+	}
+	for _, v := range volumes {
+		p.remember(*v)
+	}
+	return nil
+}
+
+// reserveGrowth counts a volume at its new size.
+func (p *Plugin) reserveGrowth(ctx context.Context, v volume, more int64) error {
+	home, err := p.poolOf(ctx, v.Group, v.Claim)
 	if err != nil {
 		return err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var most int64
-	for _, candidate := range pools {
-		// Use the exact free space, not the rounded figure. That may have dropped since the offer, and what was offered
-		// must still fit.
-		if free := min(candidate.capacity-p.taken[candidate.claim], candidate.available); free > most {
-			most, v.Claim = free, candidate.claim
-		}
+	if room := p.room(home); more > room {
+		return noRoom(more, room, "a volume grows within its pool, where the room left is")
 	}
-	if v.Bytes > most {
-		return status.Errorf(codes.ResourceExhausted, "no room for %s: the largest volume that fits is %s",
-			size.Format(v.Bytes), size.Format(wholeMiB(most)))
-	}
-	p.remember(*v)
+	// Memory must differ from the new record, or saving that would leave the index as it is.
+	counted := p.volumes[v.ID]
+	counted.Bytes, counted.Growing = v.Bytes, false
+	p.remember(counted)
 	return nil
+}
+
+func noRoom(needed, room int64, roomIs string) error {
+	room = wholeMiB(room)
+	return status.Errorf(codes.ResourceExhausted, "no room for %s: %s %s, so %s is missing", size.Format(needed), roomIs,
+		size.Format(room), size.Format(needed-room))
 }
 
 func (p *Plugin) GetCapacity(ctx context.Context, request *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {

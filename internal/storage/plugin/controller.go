@@ -26,6 +26,10 @@ func (*Plugin) ControllerGetCapabilities(
 		csi.ControllerServiceCapability_RPC_MODIFY_VOLUME,
 		csi.ControllerServiceCapability_RPC_GET_VOLUME_HEALTH,
 		csi.ControllerServiceCapability_RPC_LIST_VOLUME_HEALTH,
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,
+		csi.ControllerServiceCapability_RPC_CLONE_VOLUME,
+		csi.ControllerServiceCapability_RPC_EXPAND_VOLUME,
 	} {
 		rpc := &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: call}}
 		response.Capabilities = append(response.Capabilities, &csi.ControllerServiceCapability{Type: rpc})
@@ -35,7 +39,7 @@ func (*Plugin) ControllerGetCapabilities(
 
 // find returns a volume that exists, as it was last seen. It waits for a turn only for one that has not been seen.
 func (p *Plugin) find(ctx context.Context, id string) (found volume, err error) {
-	if v, known := p.lookup(id); known && v.exists() {
+	if v, known := p.lookup(id); known && v.exists() && !v.isSnapshot() {
 		return v, nil
 	} else if known {
 		return v, notFound(id)
@@ -66,6 +70,9 @@ func (p *Plugin) inTurn(ctx context.Context, id string, work func(v volume, know
 
 // withVolume is inTurn for a volume that exists.
 func (p *Plugin) withVolume(ctx context.Context, id string, work func(*volume) error) error {
+	if isSnapshotID(id) {
+		return status.Errorf(codes.NotFound, "there is no volume %q: that is a snapshot", id)
+	}
 	return p.inTurn(ctx, id, func(v volume, known bool) error {
 		switch {
 		case known && v.exists():
@@ -122,18 +129,11 @@ func (p *Plugin) withoutGivenUp(volumes []volume) []volume {
 	})
 }
 
-// page returns some of the volumes in the order of their IDs. Its tokens stay good when volumes come and go.
+// page returns some of the volumes in the order of their IDs.
 func (p *Plugin) page(ctx context.Context, token string, limit int32) (volumes []volume, next string, err error) {
-	const prefix = "after:"
-	after, ok := strings.CutPrefix(token, prefix)
-	if limit < 0 {
-		return nil, "", invalid(errors.New("max_entries is negative"))
-	} else if !ok && token != "" {
-		return nil, "", status.Errorf(codes.Aborted, "starting_token %q is not from this plugin", token)
-	}
 	claims := p.claims()
 	p.surveyed(ctx, claims)
-	volumes = p.withoutGivenUp(p.recorded())
+	volumes = p.withoutGivenUp(slices.DeleteFunc(p.recorded(), volume.isSnapshot))
 	for _, c := range claims {
 		if c.Use == drivegroup.Raw {
 			volumes = append(volumes, diskOf(c))
@@ -141,8 +141,22 @@ func (p *Plugin) page(ctx context.Context, token string, limit int32) (volumes [
 	}
 	// A disk may be listed from its record and from its claim. The record was added first, so the stable sort keeps
 	// that one.
-	slices.SortStableFunc(volumes, func(a, b volume) int { return strings.Compare(a.ID, b.ID) })
+	slices.SortStableFunc(volumes, byID)
 	volumes = slices.CompactFunc(volumes, func(a, b volume) bool { return a.ID == b.ID })
+	return pageOf(volumes, token, limit)
+}
+
+func byID(a, b volume) int { return strings.Compare(a.ID, b.ID) }
+
+// pageOf returns a page of those that exist in a sorted list. Its tokens stay good when entries come and go.
+func pageOf(volumes []volume, token string, limit int32) (page []volume, next string, err error) {
+	const prefix = "after:"
+	after, ok := strings.CutPrefix(token, prefix)
+	if limit < 0 {
+		return nil, "", invalid(errors.New("max_entries is negative"))
+	} else if !ok && token != "" {
+		return nil, "", status.Errorf(codes.Aborted, "starting_token %q is not from this plugin", token)
+	}
 	volumes = slices.DeleteFunc(volumes, func(v volume) bool { return v.ID <= after || !v.exists() })
 	if limit > 0 && len(volumes) > int(limit) {
 		return volumes[:limit], prefix + volumes[limit-1].ID, nil
@@ -150,12 +164,15 @@ func (p *Plugin) page(ctx context.Context, token string, limit int32) (volumes [
 	return volumes, "", nil
 }
 
+func (v volume) asVolume() *csi.Volume {
+	return &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes, ContentSource: contentSource(v.Source)}
+}
+
 func (p *Plugin) ListVolumes(ctx context.Context, request *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
 	volumes, next, err := p.page(ctx, request.GetStartingToken(), request.GetMaxEntries())
 	response := &csi.ListVolumesResponse{NextToken: next}
 	for _, v := range volumes {
-		response.Entries = append(response.Entries,
-			&csi.ListVolumesResponse_Entry{Volume: &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes}})
+		response.Entries = append(response.Entries, &csi.ListVolumesResponse_Entry{Volume: v.asVolume()})
 	}
 	return response, err
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/internal/base/size"
@@ -28,9 +29,11 @@ const (
 var isVolumeID = regexp.MustCompile("^" + idPrefix + "[0-9a-f]{24}$").MatchString
 
 // idOf derives a volume's ID from its name, so that a repeated create finds the same volume.
-func (p *Plugin) idOf(name string) string {
+func (p *Plugin) idOf(name string) string { return idPrefix + p.digest(name) }
+
+func (p *Plugin) digest(name string) string {
 	sum := sha256.Sum256([]byte(p.mark.ID + name))
-	return idPrefix + hex.EncodeToString(sum[:12])
+	return hex.EncodeToString(sum[:12])
 }
 
 func (p *Plugin) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
@@ -39,6 +42,24 @@ func (p *Plugin) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequ
 		return nil, err
 	}
 	var v volume
+	if wanted.Source == "" {
+		v, err = p.findOrCreate(ctx, wanted)
+	} else {
+		v, err = p.clone(ctx, wanted, request)
+	}
+	if err != nil {
+		return nil, err
+	}
+	asked := request.GetCapacityRange()
+	if v.Bytes < asked.GetRequiredBytes() || v.Bytes > cmp.Or(asked.GetLimitBytes(), v.Bytes) || v.Group != wanted.Group ||
+		v.Source != wanted.Source || v.allows(wanted.Access) != nil {
+		return nil, status.Errorf(codes.AlreadyExists, "a different volume has the name %q: %s, %s", request.GetName(),
+			size.Format(v.Bytes), v.Access)
+	}
+	return &csi.CreateVolumeResponse{Volume: v.asVolume()}, nil
+}
+
+func (p *Plugin) findOrCreate(ctx context.Context, wanted volume) (v volume, err error) {
 	err = p.inTurn(ctx, wanted.ID, func(found volume, known bool) (err error) {
 		switch {
 		case found.unread != nil && found.origin == fromClaim:
@@ -47,23 +68,27 @@ func (p *Plugin) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequ
 			v = found
 			return nil
 		case known:
-			if err := p.destroy(ctx, found); err != nil {
+			if _, err := p.clearUnfinished(ctx, &found); err != nil {
 				return err
 			}
 		}
-		v, err = p.create(ctx, wanted)
-		return err
+		v = wanted
+		if err := p.admit(ctx, []*volume{&v}, []string{""}); err != nil {
+			return err
+		}
+		p.config.Log.WithField("volume", v.ID).Infof("created: %s, %s", size.Format(v.Bytes), v.Access)
+		return p.advance(&v, v.stateWhenCreated())
 	})
-	if err != nil {
-		return nil, err
+	return v, err
+}
+
+// parseRange returns the least size that a range allows, rounded up to whole MiB, and the most.
+func parseRange(asked *csi.CapacityRange) (required, limit int64, err error) {
+	required, limit = asked.GetRequiredBytes(), cmp.Or(asked.GetLimitBytes(), math.MaxInt64)
+	if required < 0 || limit < required {
+		return 0, 0, invalid(errors.New("capacity_range is negative, or ends before it starts"))
 	}
-	asked := request.GetCapacityRange()
-	if v.Bytes < asked.GetRequiredBytes() || v.Bytes > cmp.Or(asked.GetLimitBytes(), v.Bytes) || v.Group != wanted.Group ||
-		v.allows(wanted.Access) != nil {
-		return nil, status.Errorf(codes.AlreadyExists, "a different volume has the name %q: %s, %s", request.GetName(),
-			size.Format(v.Bytes), v.Access)
-	}
-	return &csi.CreateVolumeResponse{Volume: &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes}}, nil
+	return wholeMiB(min(required, math.MaxInt64-blockdev.MiB) + blockdev.MiB - 1), limit, nil
 }
 
 // newAccess returns the access of a new volume with these capabilities.
@@ -94,8 +119,6 @@ func (p *Plugin) describe(request *csi.CreateVolumeRequest) (v volume, err error
 		return v, missing("name")
 	case len(request.GetVolumeCapabilities()) == 0:
 		return v, missing("volume_capabilities")
-	case request.GetVolumeContentSource() != nil:
-		return v, invalid(errors.New("snapshots and clones are not supported"))
 	}
 	v = volume{
 		ID:    p.idOf(request.GetName()),
@@ -110,9 +133,17 @@ func (p *Plugin) describe(request *csi.CreateVolumeRequest) (v volume, err error
 		return v, err
 	}
 	for key := range request.GetParameters() {
-		if key != claim.GroupParameter {
-			p.config.Log.Warnf("ignoring the parameter %q: the only one is %s", key, claim.GroupParameter)
+		if key != claim.GroupParameter && key != maxFreezeParameter {
+			p.config.Log.Warnf("ignoring the parameter %q: the only ones are %s and %s", key, claim.GroupParameter,
+				maxFreezeParameter)
 		}
+	}
+	if v.Source, err = sourceOf(request); err != nil {
+		return v, err
+	} else if v.Source != "" {
+		// The source settles the size and the filesystem.
+		v.Access, err = accessOf(request.GetVolumeCapabilities()...)
+		return v, err
 	}
 	least := minBytes(v.Access)
 	if p.config.Directories {
@@ -122,16 +153,11 @@ func (p *Plugin) describe(request *csi.CreateVolumeRequest) (v volume, err error
 			return v, invalid(err)
 		}
 	}
-	required, limit := request.GetCapacityRange().
-		GetRequiredBytes(),
-		cmp.Or(request.GetCapacityRange().GetLimitBytes(), math.MaxInt64)
-	if required < 0 || limit < required {
-		return v, invalid(errors.New("capacity_range is negative, or ends before it starts"))
+	required, limit, err := parseRange(request.GetCapacityRange())
+	if err != nil {
+		return v, err
 	}
-	v.Bytes = max(least, wholeMiB(min(defaultBytes, limit)))
-	if required > 0 {
-		v.Bytes = max(least, wholeMiB(min(required, math.MaxInt64-blockdev.MiB)+blockdev.MiB-1))
-	}
+	v.Bytes = max(least, cmp.Or(required, wholeMiB(min(defaultBytes, limit))))
 	if v.Bytes > limit {
 		return v, status.Errorf(codes.OutOfRange,
 			"%s is too small or uneven: a volume of %s is a whole number of MiB, and at least %s", size.Format(limit),
@@ -142,52 +168,76 @@ func (p *Plugin) describe(request *csi.CreateVolumeRequest) (v volume, err error
 
 // stateWhenCreated is the state of a volume that has its storage, and has not been used.
 func (v volume) stateWhenCreated() state {
-	if v.Kind == directoryKind || v.Access == blockAccess {
+	if v.Kind == directoryKind || v.Access == blockAccess || v.Filled {
 		return ready
 	}
 	return blank
 }
 
 // allocate gives a reserved volume its record, then its storage.
-func (p *Plugin) allocate(v volume) error {
-	if err := p.holdClaim(v); err != nil {
+func (p *Plugin) allocate(v *volume) error {
+	if err := p.holdClaim(*v); err != nil {
 		return err
 	}
-	if err := p.save(v); err != nil {
+	if err := p.save(*v); err != nil {
 		return err
 	}
-	return p.medium(&v).allocate()
+	return p.backend(v).allocate()
 }
 
-func (p *Plugin) create(ctx context.Context, v volume) (volume, error) {
-	if v.Group == "" {
+// admit reserves and allocates new volumes or snapshots: all of them, or none. The caller has their turns.
+func (p *Plugin) admit(ctx context.Context, volumes []*volume, homes []string) error {
+	if slices.ContainsFunc(volumes, func(v *volume) bool { return v.Group == "" }) {
 		if err := p.noteUse(true); err != nil {
-			return v, err
+			return err
 		}
 	}
-	if err := p.reserve(ctx, &v); err != nil {
-		return v, err
+	if err := p.reserve(ctx, volumes, homes); err != nil {
+		return err
 	}
 	// Look before writing: the device may hold this volume although this host has lost every trace of it.
-	if _, occupied, err := p.examineFiles(ctx, v); err != nil {
-		return v, errors.Join(err, p.forget(v))
-	} else if occupied {
-		_, _, err := p.examine(ctx, v)
-		return v, cmp.Or(err,
-			status.Errorf(codes.Unavailable, "volume %s was found on its device just now: repeat the call", v.ID))
-	}
-	if err := p.allocate(v); err != nil {
-		// Undo a failed allocation here, because the caller takes the error as final and sends no delete.
-		if undoErr := p.destroy(context.WithoutCancel(ctx), v); undoErr != nil {
-			return v, fmt.Errorf("%w: %w", errCommit, errors.Join(err, undoErr))
+	for _, v := range volumes {
+		_, occupied, err := p.examineFiles(ctx, *v)
+		if err == nil && !occupied {
+			continue
 		}
-		if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.EFBIG) ||
-			errors.Is(err, claim.ErrGone) {
-			err = status.Error(codes.ResourceExhausted, err.Error())
+		for _, reserved := range volumes {
+			if reserved != v || !occupied {
+				err = errors.Join(err, p.forget(*reserved))
+			}
 		}
-		return v, err
+		if err == nil {
+			_, _, err = p.examine(ctx, *v)
+		}
+		return cmp.Or(err, status.Errorf(codes.Unavailable, "%s was found on its device just now: repeat the call", v.ID))
 	}
-	p.config.Log.WithField("volume", v.ID).Infof("created: %s, %s", size.Format(v.Bytes), v.Access)
-	err := p.advance(&v, v.stateWhenCreated())
-	return v, err
+	for _, v := range volumes {
+		if err := p.allocate(v); err != nil {
+			return p.abandon(ctx, volumes, err)
+		}
+	}
+	return nil
+}
+
+// abandon undoes a creation that failed, because the caller takes the error as final and sends no delete.
+func (p *Plugin) abandon(ctx context.Context, volumes []*volume, cause error) error {
+	var failures error
+	for _, v := range volumes {
+		failures = errors.Join(failures, p.destroy(context.WithoutCancel(ctx), *v))
+	}
+	switch {
+	case failures != nil:
+		if final, hasCode := status.FromError(cause); hasCode {
+			// Drop the code, so that the caller asks again and the rest is cleared away.
+			cause = errors.New(final.Message())
+		}
+		return fmt.Errorf("%w: %w", errCommit, errors.Join(cause, failures))
+	case isOutOfRoom(cause), errors.Is(cause, claim.ErrGone):
+		return status.Error(codes.ResourceExhausted, cause.Error())
+	}
+	return cause
+}
+
+func isOutOfRoom(err error) bool {
+	return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.EFBIG)
 }

@@ -4,13 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/internal/storage/claim"
 )
 
 func (p *Plugin) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
-	return &csi.DeleteVolumeResponse{}, p.inTurn(ctx, request.GetVolumeId(), func(v volume, known bool) error {
+	if isSnapshotID(request.GetVolumeId()) {
+		return &csi.DeleteVolumeResponse{}, nil
+	}
+	return &csi.DeleteVolumeResponse{}, p.delete(ctx, request.GetVolumeId())
+}
+
+func (p *Plugin) delete(ctx context.Context, id string) error {
+	return p.inTurn(ctx, id, func(v volume, known bool) error {
 		// A disk that was never handed out has nothing to wipe.
 		if !known || v.origin == fromClaim && v.unread == nil {
 			return nil
@@ -32,7 +40,7 @@ func (p *Plugin) destroy(ctx context.Context, v volume) error {
 	} else if v.unread != nil {
 		return v.unread
 	}
-	m := p.medium(&v)
+	m := p.backend(&v)
 	if err := m.erase(ctx); err != nil {
 		return err
 	}
@@ -81,15 +89,22 @@ func (p *Plugin) keepSweeping(ctx context.Context) {
 
 // sweep clears away what a kill left half made or half deleted, in case its caller never comes back.
 func (p *Plugin) sweep(ctx context.Context) {
-	for _, last := range p.recorded() {
-		if last.exists() {
-			continue
+	unfinished := slices.DeleteFunc(p.recorded(), volume.exists)
+	// Thaw first, since erasing a disk can take hours. A copy whose turn is taken is still running.
+	for _, last := range unfinished {
+		if release, free := p.turns.takeIfFree(last.ID); free {
+			now, _ := p.lookup(last.ID)
+			p.thawSourceOf(now)
+			release()
 		}
+	}
+	for _, last := range unfinished {
 		err := p.inTurn(ctx, last.ID, func(v volume, known bool) error {
 			if !known || v.exists() {
 				return nil
 			}
-			return p.destroy(ctx, v)
+			_, err := p.clearUnfinished(ctx, &v)
+			return err
 		})
 		if ctx.Err() != nil {
 			return

@@ -102,6 +102,12 @@ func (m directory) unpublish(_ context.Context, target string) error { return m.
 
 func (directory) attachIdle(context.Context) (*blockdev.Loop, error) { return nil, nil }
 
+func (m directory) prepareGrowth() error { return m.check() }
+
+func (directory) grow() error { return nil }
+
+func (directory) fit(context.Context) error { return nil }
+
 func (m directory) refuseInUse() error {
 	if slices.ContainsFunc(m.v.Links, m.leadsHere) {
 		return inUse(m.v)

@@ -25,6 +25,22 @@ type disk struct {
 
 func (disk) allocate() error { return errors.New("a disk is claimed, not created") }
 
+func (m disk) prepareGrowth() error {
+	return refused("volume %s is a whole disk, which cannot grow: move its data to a larger volume", m.v.ID)
+}
+
+func (disk) grow() error { return nil }
+
+func (disk) fit(context.Context) error { return nil }
+
+func (m disk) openOriginal(context.Context) (original, error) {
+	return nil, refused("volume %s is a whole disk, which has no room for a snapshot and cannot be cloned", m.v.ID)
+}
+
+func (m disk) seal(context.Context) error { return m.allocate() }
+
+func (disk) thaw() {}
+
 func (m disk) check() error {
 	c, err := m.p.claimOf(*m.v)
 	if err == nil && (c.Name == "" || blockdev.Identity("/sys/class/block/"+c.Name) != c.DeviceID) {

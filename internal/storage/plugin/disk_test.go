@@ -27,7 +27,7 @@ type diskRig struct {
 	claim    claim.Claim
 }
 
-func newDiskRig(t *testing.T, bytes int64) *diskRig {
+func newDiskRig(t testing.TB, bytes int64) *diskRig {
 	r := &diskRig{rig: newRig(t, false)}
 	r.config.Claims = claim.Dir(r.dir + "/claims")
 	r.restart()

@@ -47,7 +47,7 @@ func (p *Plugin) placeOf(id string) (place volume, possible bool, err error) {
 	if found {
 		return place, true, nil
 	}
-	if !isVolumeID(id) {
+	if !isVolumeID(id) && !isSnapshotID(id) {
 		return place, false, err
 	}
 	// Look in the plugin's own pool even if a claim could not be read, so that one bad claim does not block its
@@ -130,7 +130,7 @@ func (s shelf) addRecords() error {
 	return durable.SyncDir(filepath.Dir(s.records))
 }
 
-// shelved is the part of a medium that images and plain directories share.
+// shelved is the part of a Backend that images and plain directories share.
 type shelved struct {
 	p *Plugin
 	v *volume
@@ -200,6 +200,9 @@ func (s shelf) salvage(ctx context.Context, place volume) (v volume, found bool,
 		Claim:  place.Claim,
 		Group:  place.Group,
 		Links:  place.Links,
+		Sector: place.Sector,
+		Source: place.Source,
+		Taken:  place.Taken,
 	}
 	path := filepath.Join(s.data, v.ID)
 	info, err := lstatStorage(path + claim.ImageSuffix)

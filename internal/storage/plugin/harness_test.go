@@ -32,6 +32,9 @@ type rig struct {
 	t      testing.TB
 	dir    string
 	config Config
+	// group is the drive group that volumes go to, if any, and shelf is where their files are.
+	group string
+	shelf shelf
 }
 
 func quietLog() *logrus.Logger {
@@ -54,6 +57,7 @@ func startRig(t testing.TB, dir string, config Config) *rig {
 	config.Log = quietLog()
 	r := &rig{t: t, dir: dir, config: config}
 	r.restart()
+	r.shelf = shelf{r.Plugin.dir.Volumes(), r.Plugin.dir.Records()}
 	t.Cleanup(func() { r.Close() })
 	return r
 }
@@ -104,8 +108,12 @@ func createRequest(name, access string, bytes int64) *csi.CreateVolumeRequest {
 	}
 }
 
+func (r *rig) parameters() map[string]string { return map[string]string{claim.GroupParameter: r.group} }
+
 func (r *rig) tryCreate(name, access string, bytes int64) (string, error) {
-	response, err := r.CreateVolume(context.Background(), createRequest(name, access, bytes))
+	request := createRequest(name, access, bytes)
+	request.Parameters = r.parameters()
+	response, err := r.CreateVolume(context.Background(), request)
 	return response.GetVolume().GetVolumeId(), err
 }
 
@@ -164,7 +172,7 @@ func (r *rig) tearDown(id string) {
 
 func (r *rig) capacity() int64 {
 	r.t.Helper()
-	response, err := r.GetCapacity(context.Background(), &csi.GetCapacityRequest{})
+	response, err := r.GetCapacity(context.Background(), &csi.GetCapacityRequest{Parameters: r.parameters()})
 	must(r.t, err)
 	return response.GetAvailableCapacity()
 }

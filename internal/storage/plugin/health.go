@@ -34,7 +34,7 @@ func (p *Plugin) health(v volume, path string) *csi.VolumeHealth {
 			HealthStatuses: []*csi.VolumeHealth_VolumeHealthEntry{{Status: kind, Reason: reason, Message: err.Error()}},
 		}
 	}
-	m := p.medium(&v)
+	m := p.backend(&v)
 	if err := m.check(); err != nil {
 		return report(csi.VolumeHealthErrorType_INACCESSIBLE, "StorageUnavailable", err)
 	}

@@ -76,7 +76,7 @@ func (p *Plugin) ControllerGetVolume(
 			return status.Errorf(codes.DataLoss,
 				"the record of volume %s was damaged, and its identity with it; its data is untouched", v.ID)
 		}
-		response.Volume = &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Bytes}
+		response.Volume = v.asVolume()
 		if len(v.identity) > 0 {
 			response.Volume.VolumeContext = map[string]string{
 				csiclient.IdentityKey: base64.StdEncoding.EncodeToString(v.identity),

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/uuid"
 	"github.com/stowage/stowage/internal/base/durable"
@@ -38,20 +39,33 @@ func (m image) allocate() error {
 		return err
 	}
 	defer f.Close()
-	// Blocks that are allocated but unwritten read as zeros, whatever an earlier volume left in them.
-	if err := m.fill(f); err != nil {
-		return err
+	if m.v.Access == blockAccess && m.v.Source == "" {
+		m.v.Sector = blockdev.DirectSector(f)
+	}
+	if m.v.Source == "" {
+		// Blocks that are allocated but unwritten read as zeros, whatever an earlier volume left in them.
+		if err := errors.Join(blockdev.Preallocate(f, 0, m.v.Bytes), f.Truncate(m.v.Bytes)); err != nil {
+			return err
+		}
 	}
 	return errors.Join(f.Sync(), durable.SyncDir(filepath.Dir(path)))
 }
 
-func (m image) fill(f *os.File) error {
-	for {
-		err := unix.Fallocate(int(f.Fd()), 0, 0, m.v.Bytes)
-		if !errors.Is(err, unix.EINTR) {
-			return os.NewSyscallError("preallocate "+f.Name(), err)
-		}
+func (m image) open() (*os.File, error) {
+	path, err := m.path()
+	if err != nil {
+		return nil, err
 	}
+	return os.OpenFile(path, os.O_RDWR|unix.O_NOFOLLOW, 0)
+}
+
+// findLoop returns nil if the image has no loop device.
+func (m image) findLoop() (*blockdev.Loop, error) {
+	path, err := m.path()
+	if err != nil {
+		return nil, err
+	}
+	return blockdev.FindLoop(path)
 }
 
 // refill allocates any holes, as a copy of the pool may have.
@@ -60,7 +74,7 @@ func (m image) refill(f *os.File) {
 	if unix.Fstat(int(f.Fd()), &stat) == nil && stat.Blocks*512 >= m.v.Bytes {
 		return
 	}
-	if err := m.fill(f); err != nil {
+	if err := blockdev.FillHoles(f, m.v.Bytes); err != nil {
 		m.p.config.Log.WithError(err).Warn("the image has holes, so writes to it may fail when its pool is full")
 	}
 }
@@ -71,7 +85,7 @@ func (m image) check() error {
 		return err
 	}
 	info, err := lstatStorage(path)
-	if err == nil && info.Size() != m.v.Bytes {
+	if err == nil && info.Size() != m.v.Bytes && (!m.v.Growing || info.Size() > m.v.Bytes) {
 		err = fmt.Errorf("%s has %d bytes, and should have %d", path, info.Size(), m.v.Bytes)
 	}
 	return err
@@ -79,13 +93,10 @@ func (m image) check() error {
 
 // seize returns the image's loop device if it has one, and otherwise the image, open and locked.
 func (m image) seize(ctx context.Context) (file *os.File, loop *blockdev.Loop, err error) {
-	path, err := m.path()
-	if err != nil {
+	if file, err = m.open(); err != nil {
 		return nil, nil, err
 	}
-	if file, err = os.OpenFile(path, os.O_RDWR|unix.O_NOFOLLOW, 0); err != nil {
-		return nil, nil, err
-	}
+	path := file.Name()
 	err = claim.WhileBusy(ctx, func() (err error) {
 		// A loop device that someone attached by hand holds no lock.
 		if loop, err = blockdev.FindLoop(path); loop != nil || err != nil {
@@ -134,17 +145,25 @@ func (m image) publish(ctx context.Context, at publication) error {
 	if m.v.State != ready {
 		return refused("volume %s is not yet formatted, but someone has attached it to %s", m.v.ID, loop.Name())
 	}
+	// Someone else may have attached the device.
 	if err := loop.RefuseDiscards(); err != nil {
-		return fmt.Errorf("turn off discards, which would punch holes in the image: %w", err)
+		return err
 	}
 	access, err := m.v.accessFor(ctx, at, loop.File)
 	if err != nil {
 		return err
 	}
-	if access == blockAccess {
-		if err := loop.Persist(); err != nil {
-			return err
+	if err := m.catchUp(ctx, loop, access); err != nil {
+		return err
+	}
+	switch access {
+	case blockAccess:
+		if err := errors.Join(m.keepSector(loop), loop.Persist()); err != nil {
+			return errors.Join(err, m.detachIfUnbound())
 		}
+	case blockdev.Ext4:
+		// The inode tables that a growth adds are zeros already. Zeroing them again would punch holes in the image.
+		at.options.data = strings.TrimSuffix("noinit_itable,"+at.options.data, ",")
 	}
 	if err := mount(ctx, loop.File, access, at); err != nil {
 		return errors.Join(err, m.detachIfUnbound())
@@ -164,12 +183,64 @@ func (m image) attach(ctx context.Context, file *os.File) (*blockdev.Loop, error
 		return nil, err
 	}
 	m.refill(file)
-	return blockdev.Attach(file, blockdev.LoopOptions{SectorSize: blockdev.SectorSize(m.v.Bytes)})
+	sector, err := m.sector(file)
+	if err != nil {
+		return nil, err
+	}
+	loop, err := blockdev.Attach(file, blockdev.LoopOptions{SectorSize: sector, KeepBlocks: true})
+	if err != nil {
+		return nil, err
+	}
+	if err := loop.RefuseDiscards(); err != nil {
+		return nil, errors.Join(err, loop.Close())
+	}
+	return loop, nil
+}
+
+// sector returns the sector size for the image's loop device.
+func (m image) sector(file *os.File) (uint32, error) {
+	if m.v.Access != blockAccess && m.v.Access != "" {
+		return blockdev.FilesystemSector(file)
+	}
+	sector := m.v.knownSector()
+	if sector == 0 {
+		// With no record of its access, the image may hold an ext4 that needs small sectors.
+		if needed, err := blockdev.FilesystemSector(file); err != nil || needed < blockdev.DirectSector(file) {
+			return needed, err
+		}
+	}
+	return sector, nil
+}
+
+// knownSector is the sector size of a block volume, or 0 if it has so far been the kernel's choice. Records of format
+// 1 have none, and their volumes had small sectors if they were small.
+func (v volume) knownSector() uint32 {
+	if v.Sector == 0 && v.Bytes < 16*blockdev.MiB {
+		return blockdev.SmallSector
+	}
+	return v.Sector
+}
+
+// keepSector records the sector size of a block volume that has none, so that another kernel or disk gives it the same.
+func (m image) keepSector(loop *blockdev.Loop) (err error) {
+	if m.v.Sector != 0 || m.v.unread != nil {
+		return nil //nolint:nilerr // The next mount records it.
+	}
+	if m.v.Sector, err = loop.Sector(); err != nil {
+		return err
+	}
+	return m.p.save(*m.v)
 }
 
 func (m image) format(ctx context.Context, file *os.File) error {
-	if m.v.State == ready {
+	if m.v.State == ready || m.v.State == creating {
 		return nil
+	}
+	if m.v.Growing {
+		if err := m.grow(); err != nil {
+			return err
+		}
+		m.v.Growing = false
 	}
 	untouched := m.v.State == blank
 	if untouched {
@@ -207,14 +278,8 @@ func (m image) detachIfUnbound() error {
 	if m.v.Access != blockAccess && m.v.Access != "" {
 		return nil
 	}
-	path, err := m.path()
-	if errors.Is(err, claim.ErrGone) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	loop, err := blockdev.FindLoop(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	loop, err := m.findLoop()
+	if errors.Is(err, claim.ErrGone) || errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if loop == nil {
 		return err
@@ -246,14 +311,7 @@ func (m image) attachIdle(ctx context.Context) (*blockdev.Loop, error) {
 		return nil, err
 	}
 	defer file.Close()
-	loop, err := m.attach(ctx, file)
-	if err != nil {
-		return nil, err
-	}
-	if err := loop.RefuseDiscards(); err != nil {
-		return nil, errors.Join(err, loop.Close())
-	}
-	return loop, nil
+	return m.attach(ctx, file)
 }
 
 func (m image) empty(ctx context.Context) error {
@@ -269,7 +327,7 @@ func (m image) empty(ctx context.Context) error {
 	if err := file.Sync(); err != nil {
 		return err
 	}
-	m.v.Access = settle(m.v.Access)
+	m.v.Access, m.v.Filled, m.v.SharesUUID, m.v.Growing = settle(m.v.Access), false, false, false
 	return m.p.advance(m.v, m.v.stateWhenCreated())
 }
 

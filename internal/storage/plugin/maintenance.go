@@ -13,7 +13,7 @@ func (p *Plugin) Repair(ctx context.Context, request *maintenancepb.RepairReques
 		if v.unread != nil {
 			return v.unread
 		}
-		m := p.medium(v)
+		m := p.backend(v)
 		if err := m.check(); err != nil || v.State != ready || v.Access == blockAccess {
 			return err
 		}
@@ -55,6 +55,6 @@ func (p *Plugin) Erase(ctx context.Context, request *maintenancepb.EraseRequest)
 			return v.unread
 		}
 		p.config.Log.WithField("volume", v.ID).Info("emptying it")
-		return p.medium(v).empty(ctx)
+		return p.backend(v).empty(ctx)
 	})
 }

@@ -23,7 +23,7 @@ func TestMountOptionsMeanWhatTheyDoForMount(t *testing.T) {
 		must(t, r.unpublish(id))
 		r.waitForNoLoops()
 		must(t, os.Mkdir(target, 0o700))
-		looptest.Run(t, "mount", "-n", "-o", "loop,"+options, r.imagePath(id), target)
+		looptest.Run(t, "mount", "-n", "-o", "loop,noinit_itable,"+options, r.imagePath(id), target)
 		want := mounted()
 		looptest.Run(t, "umount", "-n", target)
 		r.waitForNoLoops()

@@ -12,36 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// medium is what a kind of volume is made of. Every method may be repeated, also after a kill half-way through any
-// other.
-type medium interface {
-	allocate() error
-	publish(ctx context.Context, at publication) error
-	unpublish(ctx context.Context, target string) error
-	// erase destroys the data, unless the volume is in use.
-	erase(ctx context.Context) error
-	// empty destroys the data too, but leaves the volume as if it were new.
-	empty(ctx context.Context) error
-	// attachIdle gives a checker the volume's device, unless the volume is in use. It returns nil if there is none.
-	attachIdle(ctx context.Context) (*blockdev.Loop, error)
-	// check says why the volume cannot be reached, if it cannot. Like isAt, it needs no turn.
-	check() error
-	isAt(path string) bool
-	// writeRecord and removeRecord are durable.
-	writeRecord(record []byte) error
-	removeRecord() error
-}
-
-func (p *Plugin) medium(v *volume) medium {
-	switch v.Kind {
-	case directoryKind:
-		return directory{shelved{p, v}}
-	case diskKind:
-		return disk{p, v}
-	}
-	return image{shelved{p, v}}
-}
-
 type publication struct {
 	target   string
 	access   string
@@ -82,6 +52,7 @@ func (*Plugin) NodeGetCapabilities(
 	}
 	return &csi.NodeGetCapabilitiesResponse{Capabilities: []*csi.NodeServiceCapability{
 		has(csi.NodeServiceCapability_RPC_GET_VOLUME_STATS), has(csi.NodeServiceCapability_RPC_GET_VOLUME_HEALTH),
+		has(csi.NodeServiceCapability_RPC_EXPAND_VOLUME),
 	}}, nil
 }
 
@@ -141,7 +112,7 @@ func (p *Plugin) NodePublishVolume(
 		if v.Kind != directoryKind && os.Geteuid() != 0 {
 			return refused("volume %s can be mounted only by a plugin that runs as root", v.ID)
 		}
-		return p.medium(v).publish(ctx, at)
+		return p.backend(v).publish(ctx, at)
 	})
 }
 
@@ -158,6 +129,6 @@ func (p *Plugin) NodeUnpublishVolume(
 		return &csi.NodeUnpublishVolumeResponse{}, nil
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, p.withVolume(ctx, request.GetVolumeId(), func(v *volume) error {
-		return p.medium(v).unpublish(ctx, target)
+		return p.backend(v).unpublish(ctx, target)
 	})
 }

@@ -66,12 +66,14 @@ type Config struct {
 type Plugin struct {
 	csi.UnimplementedIdentityServer
 	csi.UnimplementedControllerServer
+	csi.UnimplementedGroupControllerServer
 	csi.UnimplementedNodeServer
 
 	config   Config
 	dir      pooldir.Dir
 	presence presence
 	turns    turns
+	errands  errands
 	// persist runs each durable write of a record or of the store. Tests cut it off at each in turn.
 	persist func(write func() error) error
 	// broken receives the first failed commit, after which memory and the store may differ.
@@ -108,6 +110,7 @@ func Open(config Config) (_ *Plugin, err error) {
 	p := &Plugin{
 		config: config, dir: pooldir.Dir(config.Pool), broken: make(chan error, 1), unswept: make(chan struct{}, 1),
 		persist: func(write func() error) error { return write() }, tallies: map[string]*tally{},
+		errands: errands{byID: map[string]*errand{}},
 	}
 	p.reopen()
 	if err := p.presence.absence; err != nil && !errors.Is(err, pooldir.ErrMissing) {
@@ -121,6 +124,7 @@ func (p *Plugin) Serve(ctx context.Context, listener net.Listener) error {
 	server := grpc.NewServer(grpc.UnaryInterceptor(p.intercept), grpc.WaitForHandlers(true))
 	csi.RegisterIdentityServer(server, p)
 	csi.RegisterControllerServer(server, p)
+	csi.RegisterGroupControllerServer(server, p)
 	csi.RegisterNodeServer(server, p)
 	maintenancepb.Register(server, p)
 	if warning := cmp.Or(p.presence.absence, p.warning()); warning != nil {
@@ -223,10 +227,15 @@ func (*Plugin) GetPluginCapabilities(
 	context.Context,
 	*csi.GetPluginCapabilitiesRequest,
 ) (*csi.GetPluginCapabilitiesResponse, error) {
-	controller := &csi.PluginCapability_Service{Type: csi.PluginCapability_Service_CONTROLLER_SERVICE}
-	return &csi.GetPluginCapabilitiesResponse{
-		Capabilities: []*csi.PluginCapability{{Type: &csi.PluginCapability_Service_{Service: controller}}},
-	}, nil
+	service := func(kind csi.PluginCapability_Service_Type) *csi.PluginCapability {
+		return &csi.PluginCapability{Type: &csi.PluginCapability_Service_{Service: &csi.PluginCapability_Service{Type: kind}}}
+	}
+	online := &csi.PluginCapability_VolumeExpansion{Type: csi.PluginCapability_VolumeExpansion_ONLINE}
+	return &csi.GetPluginCapabilitiesResponse{Capabilities: []*csi.PluginCapability{
+		service(csi.PluginCapability_Service_CONTROLLER_SERVICE),
+		service(csi.PluginCapability_Service_GROUP_CONTROLLER_SERVICE),
+		{Type: &csi.PluginCapability_VolumeExpansion_{VolumeExpansion: online}},
+	}}, nil
 }
 
 func (*Plugin) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {

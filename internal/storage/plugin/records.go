@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/storage/blockdev"
@@ -42,6 +43,7 @@ const (
 	deleting state = "deleting"
 )
 
+// volume is the record of a volume or of a snapshot.
 type volume struct {
 	ID    string `json:"-"`
 	Kind  kind   `json:"kind"`
@@ -64,6 +66,20 @@ type volume struct {
 	Amendment string `json:"amendment,omitempty"`
 	// IdentityLost means that the record was found damaged, and no identity has been set since.
 	IdentityLost bool `json:"identityLost,omitempty"`
+	// Sector is the sector size of a block volume, which its tenant's data may depend on.
+	Sector uint32 `json:"sector,omitempty"`
+	// Growing means that the storage, the device or the filesystem may still be smaller than Bytes.
+	Growing bool `json:"growing,omitempty"`
+
+	// Source is what a snapshot or a clone was copied from, and Taken is when.
+	Source string    `json:"source,omitempty"`
+	Taken  time.Time `json:"taken,omitzero"`
+	// Filled means that the source had data to copy.
+	Filled bool `json:"filled,omitempty"`
+	// SnapshotGroup is the ID of the group that a snapshot was taken in.
+	SnapshotGroup string `json:"snapshotGroup,omitempty"`
+	// SharesUUID means that a clone's filesystem still has the UUID of its source's.
+	SharesUUID bool `json:"sharesUUID,omitempty"`
 
 	origin origin
 	// The rest is set only in the volume's turn.
@@ -172,7 +188,7 @@ func (p *Plugin) save(v volume) error {
 	if err != nil {
 		return err
 	}
-	if err := p.persist(func() error { return p.medium(&v).writeRecord(record) }); err != nil {
+	if err := p.persist(func() error { return p.backend(&v).writeRecord(record) }); err != nil {
 		return fmt.Errorf("%w: %w", errCommit, err)
 	}
 	v.origin = fromRecord

@@ -5,13 +5,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/kubernetes-csi/csi-test/v5/pkg/sanity"
 	"github.com/stowage/stowage/internal/base/unixsock"
-	"github.com/stowage/stowage/internal/testkit/looptest"
+	"google.golang.org/grpc"
 )
 
 const (
@@ -19,21 +21,26 @@ const (
 	nobody     = 65534
 )
 
-// TestSanity runs csi-sanity in a process for each mode, since its framework runs once in a process.
+// TestSanity runs csi-sanity in a process for each back end, since its framework runs once in a process.
 func TestSanity(t *testing.T) {
 	t.Parallel()
-	if mode := os.Getenv(sanityMode); mode != "" {
-		runSanity(t, mode)
-		return
+	for _, s := range backendCases {
+		if s.name == os.Getenv(sanityMode) {
+			runSanity(t, trial{s.start(t), s})
+			return
+		}
 	}
-	for _, mode := range []string{"mount", "block", "rootless"} {
-		t.Run(mode, func(t *testing.T) {
+	for _, s := range slices.DeleteFunc(slices.Clone(backendCases), func(s backendCase) bool { return s.whole }) {
+		t.Run(s.name, func(t *testing.T) {
 			cmd := exec.Command("/proc/self/exe", "-test.run=^TestSanity$", "-ginkgo.no-color")
-			cmd.Env = append(os.Environ(), sanityMode+"="+mode)
-			if mode == "rootless" {
-				dropRoot(t, cmd)
+			cmd.Env = append(os.Environ(), sanityMode+"="+s.name)
+			if s.enforced {
+				s.start(t) // It skips the test where the back end cannot run.
 			} else {
-				looptest.Need(t)
+				dropRoot(t, cmd)
+			}
+			if s.enforced && !growsMounted(s.access) {
+				cmd.Args = append(cmd.Args, "-ginkgo.skip=node-expand is called after node-publish")
 			}
 			out, err := cmd.CombinedOutput()
 			_, summary, _ := strings.Cut(string(out), "SUCCESS! -- ")
@@ -59,10 +66,8 @@ func dropRoot(t *testing.T, cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 }
 
-func runSanity(t *testing.T, mode string) {
-	r := newRig(t, mode == "rootless")
-	r.config.Capacity = 4096 * mib
-	r.restart()
+func runSanity(t *testing.T, r trial) {
+	capacity := r.capacity()
 	socket := filepath.Join(r.dir, "csi.sock")
 	listener, err := unixsock.Listen(socket)
 	must(t, err)
@@ -73,12 +78,32 @@ func runSanity(t *testing.T, mode string) {
 	config := sanity.NewTestConfig()
 	config.Address = "unix://" + socket
 	config.TargetPath, config.StagingPath = r.dir+"/target", r.dir+"/staging"
-	config.TestVolumeSize = 16 * mib
-	if mode == "block" {
-		config.TestVolumeAccessType = mode
+	config.TestVolumeSize, config.TestVolumeExpandSize = r.bytes, 2*r.bytes
+	config.TestVolumeParameters = r.parameters()
+	if r.access == blockAccess {
+		config.TestVolumeAccessType = r.access
 	}
+	// csi-sanity has no setting for the filesystem's type.
+	withType := func(
+		ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker,
+		options ...grpc.CallOption,
+	) error {
+		if create, ok := request.(*csi.CreateVolumeRequest); ok {
+			for _, c := range create.GetVolumeCapabilities() {
+				if mount := c.GetMount(); mount != nil {
+					mount.FsType = r.access
+				}
+			}
+		}
+		return invoke(ctx, method, request, reply, conn, options...)
+	}
+	config.DialOptions = append(config.DialOptions, grpc.WithUnaryInterceptor(withType))
 	sanity.Test(t, config)
 	stop()
 	must(t, <-served)
+	if left := r.traces(); len(left) > 0 || r.capacity() != capacity {
+		t.Fatalf("left behind: %v, with a capacity of %d out of %d", left, r.capacity(), capacity)
+	}
+	r.group = ""
 	r.wantNothingLeft()
 }

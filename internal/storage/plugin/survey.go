@@ -115,7 +115,12 @@ func (p *Plugin) tracesOn(s shelf, pool volume) ([]string, error) {
 			return nil, err
 		}
 		for _, entry := range entries {
-			if id := strings.TrimSuffix(entry.Name(), claim.ImageSuffix); isVolumeID(id) {
+			id := entry.Name()
+			// A snapshot's own name may end like an image's.
+			if dir == s.data && !entry.IsDir() {
+				id = strings.TrimSuffix(id, claim.ImageSuffix)
+			}
+			if isVolumeID(id) || isSnapshotID(id) {
 				ids[id] = true
 			}
 		}

@@ -34,7 +34,7 @@ func (p *Plugin) NodeGetVolumeStats(
 	if err != nil {
 		return nil, err
 	}
-	if !p.medium(&v).isAt(path) {
+	if !p.backend(&v).isAt(path) {
 		return nil, status.Errorf(codes.NotFound, "volume %s is not at %s", v.ID, path)
 	}
 	if v.Kind != directoryKind && v.Access == blockAccess {
