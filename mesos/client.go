@@ -34,11 +34,13 @@ const (
 	maxErrorBytes = 4 << 10
 )
 
-// Client calls one master or agent in protobuf. It follows a redirect to the
+// Client calls a master or an agent in protobuf. It follows a redirect to the
 // leading master, and is safe for concurrent use.
 type Client struct {
 	base      url.URL
 	transport http.RoundTripper
+	// leader is nil unless there are several masters. It then supplies the host of base.
+	leader *leader
 }
 
 // plainTransport is shared, so that a client made for one call leaves no connections of its own open.
@@ -64,8 +66,16 @@ func NewClient(address string, transport http.RoundTripper) (*Client, error) {
 	return &Client{base: *base, transport: transport}, nil
 }
 
-// URL is the address that the client was made for.
-func (c *Client) URL() string { return c.base.String() }
+// URL is the address that the client was made for. With several masters it is that of the last one seen to lead.
+func (c *Client) URL() string {
+	current := c.base
+	if c.leader != nil {
+		if current.Host, _ = c.leader.last(); current.Host == "" {
+			return c.leader.name
+		}
+	}
+	return current.String()
+}
 
 // Call makes one call to the operator API. For a call without a reply, reply is nil.
 func (c *Client) Call(ctx context.Context, call, reply proto.Message) error {
@@ -111,25 +121,47 @@ func (c *Client) postToLeader(ctx context.Context, route Route, call proto.Messa
 	if err != nil {
 		return nil, "", err
 	}
+	send := func(host string) (*http.Response, url.URL, error) {
+		return c.followRedirects(host, route, func(target string) (*http.Response, error) {
+			return c.post(ctx, target, messageHeader, string(proto.MessageName(call)), body)
+		})
+	}
+	if c.leader != nil {
+		response, target, err := c.leader.call(ctx, send)
+		return response, target.String(), err
+	}
+	response, target, err := send(c.base.Host)
+	return response, target.String(), err
+}
+
+// followRedirects also returns the address that gave the last answer.
+func (c *Client) followRedirects(
+	host string, route Route, send func(target string) (*http.Response, error),
+) (*http.Response, url.URL, error) {
 	target := c.base
-	target.Path += string(route)
-	for range maxRedirects {
-		response, err := c.post(ctx, target.String(), messageHeader, string(proto.MessageName(call)), body)
+	target.Host, target.Path = host, target.Path+string(route)
+	for redirects := range maxRedirects {
+		response, err := send(target.String())
 		if err != nil {
-			return nil, "", err
+			if redirects > 0 && !errors.Is(err, context.Canceled) {
+				err = fmt.Errorf("%w: %w", ErrNoLeader, err)
+			}
+			return nil, target, err
 		}
 		if response.StatusCode != http.StatusTemporaryRedirect {
-			return response, target.String(), refusal(target.String(), response)
+			return response, target, refusal(target.String(), response)
 		}
 		_ = response.Body.Close()
 		leader, err := url.Parse(response.Header.Get("Location"))
 		if err != nil || leader.Host == "" {
-			return nil, "", fmt.Errorf("%s redirected to %q, which is no address", &target, response.Header.Get("Location"))
+			return nil, target, fmt.Errorf("%s redirected to %q, which is no address",
+				&target, response.Header.Get("Location"))
 		}
 		// Only the host is taken, so that a redirect cannot turn TLS off.
 		target.Host = leader.Host
 	}
-	return nil, "", &ConnectionError{fmt.Errorf("no leading master after %d redirects from %s", maxRedirects, c.URL())}
+	// A leader that has just restarted redirects to itself, until its old session with ZooKeeper has ended.
+	return nil, target, &ConnectionError{fmt.Errorf("%w after %d redirects from %s", ErrNoLeader, maxRedirects, host)}
 }
 
 func (c *Client) post(ctx context.Context, target, header, value string, body []byte) (*http.Response, error) {
@@ -140,7 +172,14 @@ func (c *Client) post(ctx context.Context, target, header, value string, body []
 	request.Header.Set("Content-Type", protobufType)
 	request.Header.Set("Accept", protobufType)
 	request.Header.Set(header, value)
-	response, err := c.transport.RoundTrip(request)
+	if c.leader != nil {
+		return roundTrip(watchful{c.leader, c.transport}, request)
+	}
+	return roundTrip(c.transport, request)
+}
+
+func roundTrip(transport http.RoundTripper, request *http.Request) (*http.Response, error) {
+	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return nil, &ConnectionError{fmt.Errorf("cannot reach %s: %w", request.URL.Host, err)}
 	}

@@ -50,13 +50,16 @@ can start a task there until "stowage resume". "stowage reload" needs no drain.`
 
 func newResumeCommand() *cobra.Command {
 	var flags clientFlags
-	return flags.attach(&cobra.Command{
+	var force bool
+	cmd := &cobra.Command{
 		Use:               "resume [HOST]",
 		Short:             "Let a drained host be offered again",
 		GroupID:           groupHosts,
 		Args:              argsLike(0, 1),
 		ValidArgsFunction: flags.completion(completeHosts),
-	}, func(ctx context.Context, call *clientCall) error {
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "also end a deactivation or a drain that is not from stowage drain")
+	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		host, err := hostArgument(ctx, call)
 		if err != nil {
 			return err
@@ -64,7 +67,11 @@ func newResumeCommand() *cobra.Command {
 		if !host.Drained {
 			return call.printResult(drainResult{host.Name, false}, "%s was not drained", host.Name)
 		}
-		if err := call.cluster.Resume(ctx, host); err != nil {
+		resume := call.cluster.Resume
+		if force {
+			resume = call.cluster.ForceResume
+		}
+		if err := resume(ctx, host); err != nil {
 			return err
 		}
 		return call.printResult(drainResult{host.Name, false}, "%s is offered again", host.Name)

@@ -55,7 +55,9 @@ func (s *scheduler) stayConnected(ctx context.Context, self state.Identity, addr
 			return err
 		case found != nil:
 			return s.stepDown(&self, found.Error())
-		// Mesos gives these two no code.
+		// Mesos gives these no code.
+		case evicted != nil && strings.Contains(evicted.Message, "Changing framework's principal"):
+			return s.principalChanged(ctx, self.FrameworkID)
 		case evicted != nil && strings.Contains(evicted.Message, "failed over"):
 			return s.stepDown(&self, "one that has taken the framework over")
 		case evicted != nil && strings.Contains(evicted.Message, "removed"):
@@ -119,6 +121,9 @@ func (s *scheduler) subscribe(
 // relay passes a session's events to the loop until it ends.
 func (s *scheduler) relay(ctx context.Context, session *framework.Session) error {
 	defer session.Close()
+	if err := s.learnPrincipal(ctx, session); err != nil {
+		return err
+	}
 	s.post(ctx, func() {
 		s.session = session
 		s.core.Subscribed()

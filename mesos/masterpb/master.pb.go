@@ -1542,6 +1542,7 @@ type Response_GetAgents_Agent struct {
 	Capabilities       []*mesos.AgentInfo_Capability                `protobuf:"bytes,10,rep,name=capabilities" json:"capabilities,omitempty"`
 	ResourceProviders  []*Response_GetAgents_Agent_ResourceProvider `protobuf:"bytes,11,rep,name=resource_providers,json=resourceProviders" json:"resource_providers,omitempty"`
 	Deactivated        *bool                                        `protobuf:"varint,12,opt,name=deactivated" json:"deactivated,omitempty"`
+	DrainInfo          *Response_GetAgents_Agent_DrainInfo          `protobuf:"bytes,13,opt,name=drain_info,json=drainInfo" json:"drain_info,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -1660,6 +1661,50 @@ func (x *Response_GetAgents_Agent) GetDeactivated() bool {
 	return false
 }
 
+func (x *Response_GetAgents_Agent) GetDrainInfo() *Response_GetAgents_Agent_DrainInfo {
+	if x != nil {
+		return x.DrainInfo
+	}
+	return nil
+}
+
+// Only its presence is used.
+type Response_GetAgents_Agent_DrainInfo struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Response_GetAgents_Agent_DrainInfo) Reset() {
+	*x = Response_GetAgents_Agent_DrainInfo{}
+	mi := &file_mesos_masterpb_master_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Response_GetAgents_Agent_DrainInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Response_GetAgents_Agent_DrainInfo) ProtoMessage() {}
+
+func (x *Response_GetAgents_Agent_DrainInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_masterpb_master_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Response_GetAgents_Agent_DrainInfo.ProtoReflect.Descriptor instead.
+func (*Response_GetAgents_Agent_DrainInfo) Descriptor() ([]byte, []int) {
+	return file_mesos_masterpb_master_proto_rawDescGZIP(), []int{1, 7, 0, 0}
+}
+
 type Response_GetAgents_Agent_ResourceProvider struct {
 	state                protoimpl.MessageState      `protogen:"open.v1"`
 	ResourceProviderInfo *mesos.ResourceProviderInfo `protobuf:"bytes,1,req,name=resource_provider_info,json=resourceProviderInfo" json:"resource_provider_info,omitempty"`
@@ -1670,7 +1715,7 @@ type Response_GetAgents_Agent_ResourceProvider struct {
 
 func (x *Response_GetAgents_Agent_ResourceProvider) Reset() {
 	*x = Response_GetAgents_Agent_ResourceProvider{}
-	mi := &file_mesos_masterpb_master_proto_msgTypes[24]
+	mi := &file_mesos_masterpb_master_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1682,7 +1727,7 @@ func (x *Response_GetAgents_Agent_ResourceProvider) String() string {
 func (*Response_GetAgents_Agent_ResourceProvider) ProtoMessage() {}
 
 func (x *Response_GetAgents_Agent_ResourceProvider) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_masterpb_master_proto_msgTypes[24]
+	mi := &file_mesos_masterpb_master_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1695,7 +1740,7 @@ func (x *Response_GetAgents_Agent_ResourceProvider) ProtoReflect() protoreflect.
 
 // Deprecated: Use Response_GetAgents_Agent_ResourceProvider.ProtoReflect.Descriptor instead.
 func (*Response_GetAgents_Agent_ResourceProvider) Descriptor() ([]byte, []int) {
-	return file_mesos_masterpb_master_proto_rawDescGZIP(), []int{1, 7, 0, 0}
+	return file_mesos_masterpb_master_proto_rawDescGZIP(), []int{1, 7, 0, 1}
 }
 
 func (x *Response_GetAgents_Agent_ResourceProvider) GetResourceProviderInfo() *mesos.ResourceProviderInfo {
@@ -1730,7 +1775,7 @@ type Response_GetFrameworks_Framework struct {
 
 func (x *Response_GetFrameworks_Framework) Reset() {
 	*x = Response_GetFrameworks_Framework{}
-	mi := &file_mesos_masterpb_master_proto_msgTypes[25]
+	mi := &file_mesos_masterpb_master_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1787,7 @@ func (x *Response_GetFrameworks_Framework) String() string {
 func (*Response_GetFrameworks_Framework) ProtoMessage() {}
 
 func (x *Response_GetFrameworks_Framework) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_masterpb_master_proto_msgTypes[25]
+	mi := &file_mesos_masterpb_master_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1899,7 +1944,7 @@ const file_mesos_masterpb_master_proto_rawDesc = "" +
 	"\x0fMARK_AGENT_GONE\x10 \x12\x12\n" +
 	"\x0eGET_OPERATIONS\x10!\x12\x14\n" +
 	"\x10DEACTIVATE_AGENT\x10&\x12\x14\n" +
-	"\x10REACTIVATE_AGENT\x10'\"\x97\x1c\n" +
+	"\x10REACTIVATE_AGENT\x10'\"\xf8\x1c\n" +
 	"\bResponse\x122\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x1e.mesos.v1.master.Response.TypeR\x04type\x12B\n" +
 	"\n" +
@@ -1940,10 +1985,10 @@ const file_mesos_masterpb_master_proto_rawDesc = "" +
 	"\tget_tasks\x18\x01 \x01(\v2\".mesos.v1.master.Response.GetTasksR\bgetTasks\x12N\n" +
 	"\x0eget_frameworks\x18\x03 \x01(\v2'.mesos.v1.master.Response.GetFrameworksR\rgetFrameworks\x12B\n" +
 	"\n" +
-	"get_agents\x18\x04 \x01(\v2#.mesos.v1.master.Response.GetAgentsR\tgetAgents\x1a\xca\a\n" +
+	"get_agents\x18\x04 \x01(\v2#.mesos.v1.master.Response.GetAgentsR\tgetAgents\x1a\xab\b\n" +
 	"\tGetAgents\x12A\n" +
 	"\x06agents\x18\x01 \x03(\v2).mesos.v1.master.Response.GetAgents.AgentR\x06agents\x12>\n" +
-	"\x10recovered_agents\x18\x02 \x03(\v2\x13.mesos.v1.AgentInfoR\x0frecoveredAgents\x1a\xb9\x06\n" +
+	"\x10recovered_agents\x18\x02 \x03(\v2\x13.mesos.v1.AgentInfoR\x0frecoveredAgents\x1a\x9a\a\n" +
 	"\x05Agent\x122\n" +
 	"\n" +
 	"agent_info\x18\x01 \x02(\v2\x13.mesos.v1.AgentInfoR\tagentInfo\x12\x16\n" +
@@ -1958,7 +2003,10 @@ const file_mesos_masterpb_master_proto_rawDesc = "" +
 	"\fcapabilities\x18\n" +
 	" \x03(\v2\x1e.mesos.v1.AgentInfo.CapabilityR\fcapabilities\x12i\n" +
 	"\x12resource_providers\x18\v \x03(\v2:.mesos.v1.master.Response.GetAgents.Agent.ResourceProviderR\x11resourceProviders\x12 \n" +
-	"\vdeactivated\x18\f \x01(\bR\vdeactivated\x1a\xa5\x01\n" +
+	"\vdeactivated\x18\f \x01(\bR\vdeactivated\x12R\n" +
+	"\n" +
+	"drain_info\x18\r \x01(\v23.mesos.v1.master.Response.GetAgents.Agent.DrainInfoR\tdrainInfo\x1a\v\n" +
+	"\tDrainInfo\x1a\xa5\x01\n" +
 	"\x10ResourceProvider\x12T\n" +
 	"\x16resource_provider_info\x18\x01 \x02(\v2\x1e.mesos.v1.ResourceProviderInfoR\x14resourceProviderInfo\x12;\n" +
 	"\x0ftotal_resources\x18\x02 \x03(\v2\x12.mesos.v1.ResourceR\x0etotalResources\x1a\xd8\x05\n" +
@@ -2020,7 +2068,7 @@ func file_mesos_masterpb_master_proto_rawDescGZIP() []byte {
 }
 
 var file_mesos_masterpb_master_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_mesos_masterpb_master_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_mesos_masterpb_master_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_mesos_masterpb_master_proto_goTypes = []any{
 	(Call_Type)(0),                                    // 0: mesos.v1.master.Call.Type
 	(Response_Type)(0),                                // 1: mesos.v1.master.Response.Type
@@ -2048,24 +2096,25 @@ var file_mesos_masterpb_master_proto_goTypes = []any{
 	(*Response_GetTasks)(nil),                         // 23: mesos.v1.master.Response.GetTasks
 	(*Response_GetMaster)(nil),                        // 24: mesos.v1.master.Response.GetMaster
 	(*Response_GetAgents_Agent)(nil),                  // 25: mesos.v1.master.Response.GetAgents.Agent
-	(*Response_GetAgents_Agent_ResourceProvider)(nil), // 26: mesos.v1.master.Response.GetAgents.Agent.ResourceProvider
-	(*Response_GetFrameworks_Framework)(nil),          // 27: mesos.v1.master.Response.GetFrameworks.Framework
-	(*mesos.DurationInfo)(nil),                        // 28: mesos.v1.DurationInfo
-	(*mesos.AgentID)(nil),                             // 29: mesos.v1.AgentID
-	(*mesos.Resource)(nil),                            // 30: mesos.v1.Resource
-	(*mesos.FrameworkID)(nil),                         // 31: mesos.v1.FrameworkID
-	(*mesos.Flag)(nil),                                // 32: mesos.v1.Flag
-	(*mesos.VersionInfo)(nil),                         // 33: mesos.v1.VersionInfo
-	(*mesos.Metric)(nil),                              // 34: mesos.v1.Metric
-	(*mesos.Operation)(nil),                           // 35: mesos.v1.Operation
-	(*mesos.AgentInfo)(nil),                           // 36: mesos.v1.AgentInfo
-	(*mesos.Task)(nil),                                // 37: mesos.v1.Task
-	(*mesos.MasterInfo)(nil),                          // 38: mesos.v1.MasterInfo
-	(*mesos.TimeInfo)(nil),                            // 39: mesos.v1.TimeInfo
-	(*mesos.AgentInfo_Capability)(nil),                // 40: mesos.v1.AgentInfo.Capability
-	(*mesos.ResourceProviderInfo)(nil),                // 41: mesos.v1.ResourceProviderInfo
-	(*mesos.FrameworkInfo)(nil),                       // 42: mesos.v1.FrameworkInfo
-	(*mesos.Offer)(nil),                               // 43: mesos.v1.Offer
+	(*Response_GetAgents_Agent_DrainInfo)(nil),        // 26: mesos.v1.master.Response.GetAgents.Agent.DrainInfo
+	(*Response_GetAgents_Agent_ResourceProvider)(nil), // 27: mesos.v1.master.Response.GetAgents.Agent.ResourceProvider
+	(*Response_GetFrameworks_Framework)(nil),          // 28: mesos.v1.master.Response.GetFrameworks.Framework
+	(*mesos.DurationInfo)(nil),                        // 29: mesos.v1.DurationInfo
+	(*mesos.AgentID)(nil),                             // 30: mesos.v1.AgentID
+	(*mesos.Resource)(nil),                            // 31: mesos.v1.Resource
+	(*mesos.FrameworkID)(nil),                         // 32: mesos.v1.FrameworkID
+	(*mesos.Flag)(nil),                                // 33: mesos.v1.Flag
+	(*mesos.VersionInfo)(nil),                         // 34: mesos.v1.VersionInfo
+	(*mesos.Metric)(nil),                              // 35: mesos.v1.Metric
+	(*mesos.Operation)(nil),                           // 36: mesos.v1.Operation
+	(*mesos.AgentInfo)(nil),                           // 37: mesos.v1.AgentInfo
+	(*mesos.Task)(nil),                                // 38: mesos.v1.Task
+	(*mesos.MasterInfo)(nil),                          // 39: mesos.v1.MasterInfo
+	(*mesos.TimeInfo)(nil),                            // 40: mesos.v1.TimeInfo
+	(*mesos.AgentInfo_Capability)(nil),                // 41: mesos.v1.AgentInfo.Capability
+	(*mesos.ResourceProviderInfo)(nil),                // 42: mesos.v1.ResourceProviderInfo
+	(*mesos.FrameworkInfo)(nil),                       // 43: mesos.v1.FrameworkInfo
+	(*mesos.Offer)(nil),                               // 44: mesos.v1.Offer
 }
 var file_mesos_masterpb_master_proto_depIdxs = []int32{
 	0,  // 0: mesos.v1.master.Call.type:type_name -> mesos.v1.master.Call.Type
@@ -2091,57 +2140,58 @@ var file_mesos_masterpb_master_proto_depIdxs = []int32{
 	23, // 20: mesos.v1.master.Response.get_tasks:type_name -> mesos.v1.master.Response.GetTasks
 	24, // 21: mesos.v1.master.Response.get_master:type_name -> mesos.v1.master.Response.GetMaster
 	19, // 22: mesos.v1.master.Response.get_operations:type_name -> mesos.v1.master.Response.GetOperations
-	28, // 23: mesos.v1.master.Call.GetMetrics.timeout:type_name -> mesos.v1.DurationInfo
-	29, // 24: mesos.v1.master.Call.ReserveResources.agent_id:type_name -> mesos.v1.AgentID
-	30, // 25: mesos.v1.master.Call.ReserveResources.resources:type_name -> mesos.v1.Resource
-	30, // 26: mesos.v1.master.Call.ReserveResources.source:type_name -> mesos.v1.Resource
-	29, // 27: mesos.v1.master.Call.UnreserveResources.agent_id:type_name -> mesos.v1.AgentID
-	30, // 28: mesos.v1.master.Call.UnreserveResources.resources:type_name -> mesos.v1.Resource
-	29, // 29: mesos.v1.master.Call.CreateVolumes.agent_id:type_name -> mesos.v1.AgentID
-	30, // 30: mesos.v1.master.Call.CreateVolumes.volumes:type_name -> mesos.v1.Resource
-	29, // 31: mesos.v1.master.Call.DestroyVolumes.agent_id:type_name -> mesos.v1.AgentID
-	30, // 32: mesos.v1.master.Call.DestroyVolumes.volumes:type_name -> mesos.v1.Resource
-	31, // 33: mesos.v1.master.Call.Teardown.framework_id:type_name -> mesos.v1.FrameworkID
-	29, // 34: mesos.v1.master.Call.MarkAgentGone.agent_id:type_name -> mesos.v1.AgentID
-	29, // 35: mesos.v1.master.Call.DeactivateAgent.agent_id:type_name -> mesos.v1.AgentID
-	29, // 36: mesos.v1.master.Call.ReactivateAgent.agent_id:type_name -> mesos.v1.AgentID
-	32, // 37: mesos.v1.master.Response.GetFlags.flags:type_name -> mesos.v1.Flag
-	33, // 38: mesos.v1.master.Response.GetVersion.version_info:type_name -> mesos.v1.VersionInfo
-	34, // 39: mesos.v1.master.Response.GetMetrics.metrics:type_name -> mesos.v1.Metric
-	35, // 40: mesos.v1.master.Response.GetOperations.operations:type_name -> mesos.v1.Operation
+	29, // 23: mesos.v1.master.Call.GetMetrics.timeout:type_name -> mesos.v1.DurationInfo
+	30, // 24: mesos.v1.master.Call.ReserveResources.agent_id:type_name -> mesos.v1.AgentID
+	31, // 25: mesos.v1.master.Call.ReserveResources.resources:type_name -> mesos.v1.Resource
+	31, // 26: mesos.v1.master.Call.ReserveResources.source:type_name -> mesos.v1.Resource
+	30, // 27: mesos.v1.master.Call.UnreserveResources.agent_id:type_name -> mesos.v1.AgentID
+	31, // 28: mesos.v1.master.Call.UnreserveResources.resources:type_name -> mesos.v1.Resource
+	30, // 29: mesos.v1.master.Call.CreateVolumes.agent_id:type_name -> mesos.v1.AgentID
+	31, // 30: mesos.v1.master.Call.CreateVolumes.volumes:type_name -> mesos.v1.Resource
+	30, // 31: mesos.v1.master.Call.DestroyVolumes.agent_id:type_name -> mesos.v1.AgentID
+	31, // 32: mesos.v1.master.Call.DestroyVolumes.volumes:type_name -> mesos.v1.Resource
+	32, // 33: mesos.v1.master.Call.Teardown.framework_id:type_name -> mesos.v1.FrameworkID
+	30, // 34: mesos.v1.master.Call.MarkAgentGone.agent_id:type_name -> mesos.v1.AgentID
+	30, // 35: mesos.v1.master.Call.DeactivateAgent.agent_id:type_name -> mesos.v1.AgentID
+	30, // 36: mesos.v1.master.Call.ReactivateAgent.agent_id:type_name -> mesos.v1.AgentID
+	33, // 37: mesos.v1.master.Response.GetFlags.flags:type_name -> mesos.v1.Flag
+	34, // 38: mesos.v1.master.Response.GetVersion.version_info:type_name -> mesos.v1.VersionInfo
+	35, // 39: mesos.v1.master.Response.GetMetrics.metrics:type_name -> mesos.v1.Metric
+	36, // 40: mesos.v1.master.Response.GetOperations.operations:type_name -> mesos.v1.Operation
 	23, // 41: mesos.v1.master.Response.GetState.get_tasks:type_name -> mesos.v1.master.Response.GetTasks
 	22, // 42: mesos.v1.master.Response.GetState.get_frameworks:type_name -> mesos.v1.master.Response.GetFrameworks
 	21, // 43: mesos.v1.master.Response.GetState.get_agents:type_name -> mesos.v1.master.Response.GetAgents
 	25, // 44: mesos.v1.master.Response.GetAgents.agents:type_name -> mesos.v1.master.Response.GetAgents.Agent
-	36, // 45: mesos.v1.master.Response.GetAgents.recovered_agents:type_name -> mesos.v1.AgentInfo
-	27, // 46: mesos.v1.master.Response.GetFrameworks.frameworks:type_name -> mesos.v1.master.Response.GetFrameworks.Framework
-	27, // 47: mesos.v1.master.Response.GetFrameworks.completed_frameworks:type_name -> mesos.v1.master.Response.GetFrameworks.Framework
-	37, // 48: mesos.v1.master.Response.GetTasks.tasks:type_name -> mesos.v1.Task
-	37, // 49: mesos.v1.master.Response.GetTasks.completed_tasks:type_name -> mesos.v1.Task
-	37, // 50: mesos.v1.master.Response.GetTasks.unreachable_tasks:type_name -> mesos.v1.Task
-	38, // 51: mesos.v1.master.Response.GetMaster.master_info:type_name -> mesos.v1.MasterInfo
-	36, // 52: mesos.v1.master.Response.GetAgents.Agent.agent_info:type_name -> mesos.v1.AgentInfo
-	39, // 53: mesos.v1.master.Response.GetAgents.Agent.registered_time:type_name -> mesos.v1.TimeInfo
-	39, // 54: mesos.v1.master.Response.GetAgents.Agent.reregistered_time:type_name -> mesos.v1.TimeInfo
-	30, // 55: mesos.v1.master.Response.GetAgents.Agent.total_resources:type_name -> mesos.v1.Resource
-	30, // 56: mesos.v1.master.Response.GetAgents.Agent.allocated_resources:type_name -> mesos.v1.Resource
-	30, // 57: mesos.v1.master.Response.GetAgents.Agent.offered_resources:type_name -> mesos.v1.Resource
-	40, // 58: mesos.v1.master.Response.GetAgents.Agent.capabilities:type_name -> mesos.v1.AgentInfo.Capability
-	26, // 59: mesos.v1.master.Response.GetAgents.Agent.resource_providers:type_name -> mesos.v1.master.Response.GetAgents.Agent.ResourceProvider
-	41, // 60: mesos.v1.master.Response.GetAgents.Agent.ResourceProvider.resource_provider_info:type_name -> mesos.v1.ResourceProviderInfo
-	30, // 61: mesos.v1.master.Response.GetAgents.Agent.ResourceProvider.total_resources:type_name -> mesos.v1.Resource
-	42, // 62: mesos.v1.master.Response.GetFrameworks.Framework.framework_info:type_name -> mesos.v1.FrameworkInfo
-	39, // 63: mesos.v1.master.Response.GetFrameworks.Framework.registered_time:type_name -> mesos.v1.TimeInfo
-	39, // 64: mesos.v1.master.Response.GetFrameworks.Framework.reregistered_time:type_name -> mesos.v1.TimeInfo
-	39, // 65: mesos.v1.master.Response.GetFrameworks.Framework.unregistered_time:type_name -> mesos.v1.TimeInfo
-	43, // 66: mesos.v1.master.Response.GetFrameworks.Framework.offers:type_name -> mesos.v1.Offer
-	30, // 67: mesos.v1.master.Response.GetFrameworks.Framework.allocated_resources:type_name -> mesos.v1.Resource
-	30, // 68: mesos.v1.master.Response.GetFrameworks.Framework.offered_resources:type_name -> mesos.v1.Resource
-	69, // [69:69] is the sub-list for method output_type
-	69, // [69:69] is the sub-list for method input_type
-	69, // [69:69] is the sub-list for extension type_name
-	69, // [69:69] is the sub-list for extension extendee
-	0,  // [0:69] is the sub-list for field type_name
+	37, // 45: mesos.v1.master.Response.GetAgents.recovered_agents:type_name -> mesos.v1.AgentInfo
+	28, // 46: mesos.v1.master.Response.GetFrameworks.frameworks:type_name -> mesos.v1.master.Response.GetFrameworks.Framework
+	28, // 47: mesos.v1.master.Response.GetFrameworks.completed_frameworks:type_name -> mesos.v1.master.Response.GetFrameworks.Framework
+	38, // 48: mesos.v1.master.Response.GetTasks.tasks:type_name -> mesos.v1.Task
+	38, // 49: mesos.v1.master.Response.GetTasks.completed_tasks:type_name -> mesos.v1.Task
+	38, // 50: mesos.v1.master.Response.GetTasks.unreachable_tasks:type_name -> mesos.v1.Task
+	39, // 51: mesos.v1.master.Response.GetMaster.master_info:type_name -> mesos.v1.MasterInfo
+	37, // 52: mesos.v1.master.Response.GetAgents.Agent.agent_info:type_name -> mesos.v1.AgentInfo
+	40, // 53: mesos.v1.master.Response.GetAgents.Agent.registered_time:type_name -> mesos.v1.TimeInfo
+	40, // 54: mesos.v1.master.Response.GetAgents.Agent.reregistered_time:type_name -> mesos.v1.TimeInfo
+	31, // 55: mesos.v1.master.Response.GetAgents.Agent.total_resources:type_name -> mesos.v1.Resource
+	31, // 56: mesos.v1.master.Response.GetAgents.Agent.allocated_resources:type_name -> mesos.v1.Resource
+	31, // 57: mesos.v1.master.Response.GetAgents.Agent.offered_resources:type_name -> mesos.v1.Resource
+	41, // 58: mesos.v1.master.Response.GetAgents.Agent.capabilities:type_name -> mesos.v1.AgentInfo.Capability
+	27, // 59: mesos.v1.master.Response.GetAgents.Agent.resource_providers:type_name -> mesos.v1.master.Response.GetAgents.Agent.ResourceProvider
+	26, // 60: mesos.v1.master.Response.GetAgents.Agent.drain_info:type_name -> mesos.v1.master.Response.GetAgents.Agent.DrainInfo
+	42, // 61: mesos.v1.master.Response.GetAgents.Agent.ResourceProvider.resource_provider_info:type_name -> mesos.v1.ResourceProviderInfo
+	31, // 62: mesos.v1.master.Response.GetAgents.Agent.ResourceProvider.total_resources:type_name -> mesos.v1.Resource
+	43, // 63: mesos.v1.master.Response.GetFrameworks.Framework.framework_info:type_name -> mesos.v1.FrameworkInfo
+	40, // 64: mesos.v1.master.Response.GetFrameworks.Framework.registered_time:type_name -> mesos.v1.TimeInfo
+	40, // 65: mesos.v1.master.Response.GetFrameworks.Framework.reregistered_time:type_name -> mesos.v1.TimeInfo
+	40, // 66: mesos.v1.master.Response.GetFrameworks.Framework.unregistered_time:type_name -> mesos.v1.TimeInfo
+	44, // 67: mesos.v1.master.Response.GetFrameworks.Framework.offers:type_name -> mesos.v1.Offer
+	31, // 68: mesos.v1.master.Response.GetFrameworks.Framework.allocated_resources:type_name -> mesos.v1.Resource
+	31, // 69: mesos.v1.master.Response.GetFrameworks.Framework.offered_resources:type_name -> mesos.v1.Resource
+	70, // [70:70] is the sub-list for method output_type
+	70, // [70:70] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_mesos_masterpb_master_proto_init() }
@@ -2155,7 +2205,7 @@ func file_mesos_masterpb_master_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesos_masterpb_master_proto_rawDesc), len(file_mesos_masterpb_master_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,11 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/stowage/stowage/internal/base/backoff"
+	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/masterpb"
@@ -20,14 +23,17 @@ import (
 const (
 	// recoveryPatience is for an address that has given nothing but transient errors. It may be no master at all.
 	recoveryPatience = 10 * time.Second
-	// outagePatience is for a master that has answered before.
+	// outagePatience is for a master that has answered before, and for an election.
 	outagePatience = 30 * time.Second
 )
 
 // Options say how to reach a cluster. A nil transport means plain HTTP without credentials.
 type Options struct {
+	// Master is an address for mesos.NewMasterClient, or file://PATH for a file that holds one.
 	Master string
 	Owner  framework.Owner
+	// HiddenPrincipal says that the transport authenticates as a principal which Owner lacks. See LearnPrincipal.
+	HiddenPrincipal bool
 	// StartPatience is how long after New a master that does not listen is taken to be starting.
 	// Without it no call is repeated, which suits a caller that has a loop of its own.
 	StartPatience time.Duration
@@ -46,15 +52,37 @@ type Cluster struct {
 	options  Options
 	made     time.Time
 	answered atomic.Bool
+	learning sync.Mutex
 }
 
 // New checks the options. It makes no call.
 func New(options Options) (*Cluster, error) {
-	master, err := mesos.NewClient(options.Master, options.MesosTransport)
+	address, err := masterAddress(options.Master)
+	if err != nil {
+		return nil, err
+	}
+	master, err := mesos.NewMasterClient(address, options.MesosTransport)
 	if err != nil {
 		return nil, err
 	}
 	return &Cluster{Master: master, Owner: options.Owner, options: options, made: time.Now()}, nil
+}
+
+// masterAddress follows file://, as Mesos' own flags do. That keeps ZooKeeper's password off the command line.
+func masterAddress(given string) (string, error) {
+	path, inFile := strings.CutPrefix(given, "file://")
+	if !inFile {
+		return given, nil
+	}
+	data, err := document.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	text, err := document.Text(path, data)
+	if text = strings.TrimSpace(text); err != nil || text == "" || strings.ContainsAny(text, "\r\n") {
+		return "", fmt.Errorf("%s must hold the masters' address on one line, and nothing else", path)
+	}
+	return text, nil
 }
 
 // Call makes a call to the leading master's operator API. The reply is empty for a call that has none.
@@ -68,7 +96,7 @@ func (c *Cluster) Call(ctx context.Context, call *masterpb.Call) (*masterpb.Resp
 	switch {
 	case err == nil:
 		c.answered.Store(true)
-	case errors.Is(err, syscall.ECONNREFUSED):
+	case errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, mesos.ErrNoLeader):
 		return nil, fmt.Errorf(
 			"%w\nName your master with --master or STOWAGE_MASTER, or start one with: stowage standalone", err)
 	case mesos.StatusOf(err) == http.StatusUnauthorized:
@@ -84,7 +112,7 @@ func (c *Cluster) worthRepeating(call *masterpb.Call, err error, waited time.Dur
 	case call.GetType() == masterpb.Call_RESERVE_RESOURCES:
 		// It may have been applied, and a second one could abort the agent.
 		return false
-	case c.answered.Load():
+	case c.answered.Load(), errors.Is(err, mesos.ErrNoLeader):
 		return waited < outagePatience
 	case mesos.StatusOf(err) != 0:
 		return waited < recoveryPatience

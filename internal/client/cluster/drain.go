@@ -20,10 +20,18 @@ const (
 // Drain stops offers from a host, and returns when its providers can disconnect without a message
 // crossing that. Running tasks go on. After an error the host may be drained but not yet quiet.
 func (c *Cluster) Drain(ctx context.Context, host *Host, progress func(doing string)) error {
+	if !host.Drained {
+		c.unmark(ctx, host)
+		// A principal that may not subscribe can drain all the same, and then needs ForceResume.
+		_ = c.markDrained(ctx, host)
+	}
 	if _, err := c.Call(ctx, &masterpb.Call{
 		Type:            masterpb.Call_DEACTIVATE_AGENT.Enum(),
 		DeactivateAgent: &masterpb.Call_DeactivateAgent{AgentId: host.ID},
 	}); err != nil {
+		if !host.Drained && !mesos.Transient(err) {
+			c.unmark(ctx, host)
+		}
 		return err
 	}
 	for busy := time.Now(); ; {
@@ -79,11 +87,31 @@ func (c *Cluster) activity(ctx context.Context, host *Host) (string, error) {
 	return "", err
 }
 
-// Resume lets the master offer a drained host's resources again.
+// Resume lets the master offer a host's resources again, if it was Drain that stopped that.
 func (c *Cluster) Resume(ctx context.Context, host *Host) error {
+	const override = "If that is over, add --force"
+	if host.Evacuated {
+		return fmt.Errorf("an operator has drained %s with DRAIN_AGENT, so it stays as it is\n%s", host.Name, override)
+	}
+	marks, err := c.drainMarks(ctx, host)
+	if err != nil {
+		return err
+	}
+	if len(marks) == 0 {
+		return fmt.Errorf("the master has no record that stowage drain deactivated %s, so it stays as it is\n"+
+			"It may be someone else's maintenance, or the master may have restarted since. %s", host.Name, override)
+	}
+	return c.ForceResume(ctx, host)
+}
+
+// ForceResume is Resume, whoever deactivated the host.
+func (c *Cluster) ForceResume(ctx context.Context, host *Host) error {
 	_, err := c.Call(ctx, &masterpb.Call{
 		Type:            masterpb.Call_REACTIVATE_AGENT.Enum(),
 		ReactivateAgent: &masterpb.Call_ReactivateAgent{AgentId: host.ID},
 	})
+	if err == nil {
+		c.unmark(ctx, host)
+	}
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/masterpb"
@@ -23,11 +24,15 @@ type Host struct {
 	Connected bool
 	// Drained is true between DEACTIVATE_AGENT and REACTIVATE_AGENT.
 	Drained bool
+	// Evacuated is true as well if that came from an operator's DRAIN_AGENT, which ends the host's tasks.
+	Evacuated bool
 	// Allocated is the part of Total that tasks and pending operations use.
 	Total, Allocated []*mesos.Resource
 	Providers        []*Provider
 
-	pid       string
+	pid string
+	// returning is true for an agent that may be about to show its providers to a new leader.
+	returning bool
 	outranked map[VolumeKey]bool
 }
 
@@ -37,8 +42,17 @@ type Provider struct {
 	Resources []*mesos.Resource
 }
 
-// Hosts returns every agent, sorted by name.
+// Hosts returns every agent, sorted by name. Just after an election it gives them time to return.
 func (c *Cluster) Hosts(ctx context.Context) ([]*Host, error) {
+	for {
+		hosts, err := c.hostsNow(ctx)
+		if !slices.ContainsFunc(hosts, func(h *Host) bool { return h.returning }) || !c.awaitReturn(ctx, agentsReturn) {
+			return hosts, err
+		}
+	}
+}
+
+func (c *Cluster) hostsNow(ctx context.Context) ([]*Host, error) {
 	reply, err := c.get(ctx, masterpb.Call_GET_AGENTS)
 	if err != nil {
 		return nil, err
@@ -51,7 +65,10 @@ func (c *Cluster) Hosts(ctx context.Context) ([]*Host, error) {
 			Drained:   agent.GetDeactivated(),
 			Total:     upgraded(agent.GetTotalResources()),
 			Allocated: upgraded(agent.GetAllocatedResources()),
+			Evacuated: agent.GetDrainInfo() != nil,
 			pid:       agent.GetPid(),
+			returning: len(agent.GetResourceProviders()) == 0 &&
+				recent(time.Unix(0, agent.GetReregisteredTime().GetNanoseconds()), providersLag),
 		}
 		for _, p := range agent.GetResourceProviders() {
 			host.Providers = append(host.Providers,
@@ -62,7 +79,7 @@ func (c *Cluster) Hosts(ctx context.Context) ([]*Host, error) {
 	}
 	// These have not come back since the master restarted.
 	for _, info := range reply.GetGetAgents().GetRecoveredAgents() {
-		hosts = append(hosts, &Host{Info: info})
+		hosts = append(hosts, &Host{Info: info, returning: true})
 	}
 	namesakes := map[string]int{}
 	for _, host := range hosts {

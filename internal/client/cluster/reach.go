@@ -73,6 +73,8 @@ func (c *Cluster) absencesOn(ctx context.Context, host *Host) []Absence {
 		return unlisted(host, admin.Greeting)
 	case len(host.Providers) == 0 && !errors.Is(err, ErrNoAdmin):
 		return []Absence{{Reason: "has no provider running, and stowage serve cannot be asked there"}}
+	case host.returning:
+		return []Absence{{Reason: "has just come back, and may not have reported its providers yet"}}
 	default:
 		return traces(host, c.pluginContainers(ctx, host))
 	}

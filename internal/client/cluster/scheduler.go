@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/stowage/stowage/internal/api/schedulerapi"
@@ -8,14 +9,18 @@ import (
 
 // SchedulerFramework returns the scheduler's framework, a connected one if there is one, or nil.
 func (c *Cluster) SchedulerFramework(ctx context.Context) (*Framework, error) {
-	frameworks, err := c.Frameworks(ctx)
-	var found *Framework
-	for _, f := range frameworks {
-		if schedulerapi.Schedules(f.GetFrameworkInfo(), c.Owner) && !found.GetConnected() {
-			found = f
+	for {
+		frameworks, err := c.Frameworks(ctx)
+		var found *Framework
+		for _, f := range frameworks {
+			if schedulerapi.Schedules(f.GetFrameworkInfo(), c.Owner) && !found.GetConnected() {
+				found = f
+			}
+		}
+		if err != nil || found != nil || !c.awaitReturn(ctx, schedulerReturn) {
+			return found, cmp.Or(err, ctx.Err())
 		}
 	}
-	return found, err
 }
 
 // Scheduler asks the master where the scheduler is. With schedulerapi.ErrSchedulerDown, the client's Framework is still set.

@@ -38,6 +38,13 @@ func (c *Client) subscribe(ctx context.Context, info *mesos.FrameworkInfo) (*bid
 	if err != nil {
 		return nil, err
 	}
+	if err := c.Cluster.LearnPrincipal(ctx, session.ID()); err != nil {
+		if info.GetId() == nil {
+			_ = session.Teardown(ctx) // If this fails, the failover timeout does the same.
+		}
+		session.Close()
+		return nil, err
+	}
 	return &bidder{
 		Session: session, client: c, diskOperations: map[string]string{},
 		inquiries: backoff.Delays{First: firstInquiry, Limit: lastInquiry},

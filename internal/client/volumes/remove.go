@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/core/naming"
@@ -18,13 +19,15 @@ type Removal struct {
 	// Purge erases at once, and also from the trash.
 	Purge bool
 	// Force removes a scaled-down member's volume, or one of which the scheduler cannot be asked.
+	// It also purges by name while a host is out of reach.
 	Force bool
 }
 
 // Removable returns the volumes that the names or IDs mean, or the reason why one of them must stay.
 func (c *Client) Removable(ctx context.Context, words []string, how Removal) (disks []cluster.Disk, err error) {
+	began := time.Now()
 	err = replanning(ctx, func() error {
-		disks, err = c.removable(ctx, words, how)
+		disks, err = c.removable(ctx, words, how, began)
 		return err
 	})
 	if err != nil {
@@ -34,13 +37,14 @@ func (c *Client) Removable(ctx context.Context, words []string, how Removal) (di
 	return disks, err
 }
 
-func (c *Client) removable(ctx context.Context, words []string, how Removal) ([]cluster.Disk, error) {
+func (c *Client) removable(ctx context.Context, words []string, how Removal, began time.Time) ([]cluster.Disk, error) {
 	hosts, err := c.Cluster.Hosts(ctx)
 	if err != nil {
 		return nil, err
 	}
 	askScheduler := sync.OnceValues(func() (serviceGuard, error) { return c.askScheduler(ctx) })
 	var disks []cluster.Disk
+	var byName string
 	for _, word := range words {
 		d, err := c.toRemove(hosts, word, how)
 		if err != nil {
@@ -66,9 +70,31 @@ func (c *Client) removable(ctx context.Context, words []string, how Removal) ([]
 				return nil, err
 			}
 		}
-		disks = append(disks, d)
+		if disks = append(disks, d); MayHoldData(d) && word != d.VolumeID() {
+			byName = word
+		}
+	}
+	if byName != "" && how.Purge && !how.Force && how.Host == "" {
+		return disks, c.refuseHiddenNamesake(ctx, hosts, byName, began)
 	}
 	return disks, nil
+}
+
+// refuseHiddenNamesake keeps a purge from erasing the volume in sight when the one that was meant is not.
+// A name can belong to one volume in use and to any number in the trash, each on another host.
+func (c *Client) refuseHiddenNamesake(ctx context.Context, hosts []*cluster.Host, name string, began time.Time) error {
+	absences, err := c.Cluster.OutOfReach(ctx, hosts)
+	switch {
+	case err == nil && len(absences) == 0:
+		return nil
+	case err == nil && time.Since(began) < reachPatience:
+		c.say("waiting because %s (--force skips this)", absences[0])
+		return errReplan
+	case err == nil:
+		err = errors.New(absences[0].String())
+	}
+	return fmt.Errorf("%q could also mean a volume that is out of sight, and --purge cannot be undone: %w\n"+
+		"Give the volume's ID or --host, or add --force", name, err)
 }
 
 // MayHoldData is false for a bare reservation, whose removal only releases the name.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stowage/stowage/mesos/agentpb"
@@ -76,6 +77,11 @@ func (c *Cluster) startMaster(args ...string) {
 func (c *Cluster) startMesos() {
 	c.t.Helper()
 	c.startMaster()
+	c.startHosts()
+}
+
+func (c *Cluster) startHosts() {
+	c.t.Helper()
 	for i := range max(1, c.options.Agents) {
 		node := c.newNode(i)
 		c.Nodes = append(c.Nodes, node)
@@ -130,7 +136,7 @@ func (c *Cluster) newNode(i int) *Node {
 		name+"-agent",
 		"mesos-agent",
 		n.Hostname,
-		"--master="+c.Master[len("http://"):],
+		"--master="+strings.TrimPrefix(c.Master, "http://"),
 		"--work_dir="+workDir,
 		"--runtime_dir="+workDir+"/run",
 		"--fetcher_cache_dir="+workDir+"/fetch",

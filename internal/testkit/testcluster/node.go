@@ -32,7 +32,7 @@ type Node struct {
 }
 
 func (c *Cluster) call(url string, call, reply proto.Message) error {
-	client, err := mesos.NewClient(url, &http.Transport{DisableKeepAlives: true})
+	client, err := mesos.NewMasterClient(url, &http.Transport{DisableKeepAlives: true})
 	if err != nil {
 		return err
 	}

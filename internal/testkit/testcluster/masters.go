@@ -1,0 +1,114 @@
+package testcluster
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stowage/stowage/internal/testkit/testenv"
+)
+
+// Replicated is a cluster with three masters. Master is their zk:// address, with credentials.
+type Replicated struct {
+	*Cluster
+	// List is the masters as --master takes them, and Password is ZooKeeper's.
+	List, Password string
+	masters        map[string]*daemon
+}
+
+// StartReplicated is Start on real Mesos, with ZooKeeper and a replicated registry.
+func StartReplicated(t testing.TB, options Options) *Replicated {
+	t.Helper()
+	NeedMesos(t)
+	zooKeeper := testenv.StartZooKeeper(t)
+	r := &Replicated{Cluster: newCluster(t, options), Password: rand.Text(), masters: map[string]*daemon{}}
+	r.Master = fmt.Sprintf("zk://mesos:%s@%s/mesos", r.Password, zooKeeper)
+	var urls []string
+	for i := range 3 {
+		name := fmt.Sprint("master", i+1)
+		master, url := r.newMesosDaemon(name, "mesos-master", "127.0.0.1", "--work_dir="+r.Dir+"/"+name,
+			"--zk="+r.Master, "--quorum=2", "--zk_session_timeout=3secs")
+		master.start()
+		r.masters[url], urls = master, append(urls, url)
+	}
+	r.List = strings.Join(urls, ",")
+	r.leader()
+	r.startHosts()
+	r.AwaitReady()
+	return r
+}
+
+// leader waits for a master that leads and has read its registry. It starts those again that have ended, as a
+// supervisor would: a master exits when it loses its session with ZooKeeper.
+func (r *Replicated) leader(except ...*daemon) (leader *daemon) {
+	r.t.Helper()
+	client := http.Client{
+		Timeout: time.Second, Transport: &http.Transport{DisableKeepAlives: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	testenv.Eventually(r.t, "a leading master", func() bool {
+		for url, master := range r.masters {
+			if slices.Contains(except, master) {
+				continue
+			}
+			if master.died() {
+				if log, _ := os.ReadFile(master.logPath()); strings.Contains(string(log), "Check failed") {
+					r.t.Fatalf("%s aborted", master.name)
+				}
+				master.start()
+			}
+			if response, err := client.Get(url + "/api/v1"); err == nil {
+				if _ = response.Body.Close(); response.StatusCode == http.StatusMethodNotAllowed {
+					leader = master
+				}
+			}
+		}
+		return leader != nil
+	})
+	return leader
+}
+
+// KillLeader ends the leading master with SIGKILL and starts it again. It returns once a master leads.
+func (r *Replicated) KillLeader() {
+	r.t.Helper()
+	old := r.leader()
+	old.kill()
+	old.start()
+	r.leader()
+}
+
+// FreezeLeader stops the leading master, so that its connections stay open and silent, as after a power cut.
+// It returns once another leads. The function restarts the frozen one.
+func (r *Replicated) FreezeLeader() (restart func()) {
+	r.t.Helper()
+	old := r.leader()
+	r.must(old.cmd.Process.Signal(syscall.SIGSTOP))
+	r.leader(old)
+	return func() {
+		old.kill()
+		old.start()
+	}
+}
+
+// FreezeAgent keeps a host's agent from finding a new leader until the function is called.
+func (n *Node) FreezeAgent() (thaw func()) {
+	n.c.t.Helper()
+	n.c.must(n.agent.cmd.Process.Signal(syscall.SIGSTOP))
+	return func() { n.c.must(n.agent.cmd.Process.Signal(syscall.SIGCONT)) }
+}
+
+// StopScheduler ends a scheduler that runs as a program of its own.
+func (c *Cluster) StopScheduler() { c.scheduler.stop(syscall.SIGTERM) }
+
+// StartScheduler starts it again, with the test's present environment.
+func (c *Cluster) StartScheduler() {
+	c.t.Helper()
+	c.scheduler.start()
+	c.awaitScheduler()
+}
