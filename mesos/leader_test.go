@@ -3,12 +3,16 @@ package mesos
 import (
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/go-zookeeper/zk"
 )
 
 // election is three masters, of which the one at the index leader leads. With -1 none does.
@@ -130,5 +134,39 @@ func TestMasterAddresses(t *testing.T) {
 	e, err := parseEnsemble("me:p@ss/word@a:1/m")
 	if err != nil || e.digest != "me:p@ss/word" || !slices.Equal(e.servers, []string{"a:1"}) {
 		t.Errorf("got %#v, %v", e, err)
+	}
+}
+
+// contenders holds the nodes under the masters' path. An empty one has gone since it was listed.
+type contenders map[string]string
+
+func (contenders) AddAuth(string, []byte) error { return nil }
+
+func (c contenders) Children(string) ([]string, *zk.Stat, error) {
+	return slices.Collect(maps.Keys(c)), nil, nil
+}
+
+func (c contenders) Get(node string) ([]byte, *zk.Stat, error) {
+	if data := c[path.Base(node)]; data != "" {
+		return []byte(data), nil, nil
+	}
+	return nil, nil, zk.ErrNoNode
+}
+
+func TestTheEarliestContenderLeads(t *testing.T) {
+	const named, nameless = `{"hostname": "m1", "ip": 16777343, "port": 5050}`, `{"address": {"ip": "::1"}, "port": 1}`
+	for want, nodes := range map[string]contenders{
+		"m1:5050":           {"json.info_0000000009": named, "json.info_0000000010": nameless, "info_0000000001": "?"},
+		"[::1]:1":           {"json.info_0000000009": "", "json.info_0000000010": nameless},
+		ErrNoLeader.Error(): {"log_replicas": "?"},
+		"the node /m/json.info_0000000001 does not describe a master": {"json.info_0000000001": "{}"},
+	} {
+		got, err := ensemble{path: "/m"}.read(nodes)
+		if err != nil {
+			got = err.Error()
+		}
+		if got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }

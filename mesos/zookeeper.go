@@ -101,7 +101,14 @@ func (e ensemble) ask(ctx context.Context, server string) (string, error) {
 	return host, nil
 }
 
-func (e ensemble) read(conn *zk.Conn) (string, error) {
+// nodeReader is the part of a connection that finds the leader.
+type nodeReader interface {
+	AddAuth(scheme string, auth []byte) error
+	Children(path string) ([]string, *zk.Stat, error)
+	Get(path string) ([]byte, *zk.Stat, error)
+}
+
+func (e ensemble) read(conn nodeReader) (string, error) {
 	if e.digest != "" {
 		if err := conn.AddAuth("digest", []byte(e.digest)); err != nil {
 			return "", err

@@ -28,6 +28,7 @@ const (
 // clientFlags are the flags of every command that talks to a cluster.
 type clientFlags struct {
 	master, role, admin string
+	principal           string
 	timeout             time.Duration
 	output              outputFormat
 	access              access.Files
@@ -36,8 +37,7 @@ type clientFlags struct {
 
 func (f *clientFlags) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.master, "master", cmp.Or(os.Getenv("STOWAGE_MASTER"), defaultMaster),
-		"`URL` of any Mesos master, or of stowage standalone (env STOWAGE_MASTER)")
+	f.bindMaster(cmd)
 	flags.StringVar(&f.role, "role", cmp.Or(os.Getenv("STOWAGE_ROLE"), framework.DefaultRole),
 		"Mesos `role` that holds the volumes (env STOWAGE_ROLE)")
 	flags.StringVar(&f.admin, "admin", os.Getenv("STOWAGE_ADMIN"),
@@ -47,6 +47,18 @@ func (f *clientFlags) bind(cmd *cobra.Command) {
 	f.config.bind(cmd)
 	f.access.BindMesos(cmd)
 	f.access.BindAdmin(cmd)
+}
+
+// bindMaster adds the flags that say where the masters are, and who calls them.
+func (f *clientFlags) bindMaster(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.master, "master", cmp.Or(os.Getenv("STOWAGE_MASTER"), defaultMaster),
+		"`URL` of a Mesos master or of stowage standalone, a list with commas, zk://HOSTS/PATH or file://PATH "+
+			"(env STOWAGE_MASTER)")
+	// Help shows a flag's default, and the variable may hold ZooKeeper's password.
+	flags.Lookup("master").DefValue = defaultMaster
+	flags.StringVar(&f.principal, "principal", os.Getenv("STOWAGE_PRINCIPAL"),
+		"`name` behind --token-file, if the master does not show it (env STOWAGE_PRINCIPAL)")
 }
 
 // connect reads the config, and checks the flags. It makes no call.
@@ -75,6 +87,11 @@ func (f *clientFlags) open() (*cluster.Cluster, error) {
 	if options.Owner.Principal, err = f.access.Principal(); err != nil {
 		return nil, err
 	}
+	if named := options.Owner.Principal; named != "" && f.principal != "" && named != f.principal {
+		return nil, fmt.Errorf("--principal is %q, but --credential-file is for %q", f.principal, named)
+	}
+	options.Owner.Principal = cmp.Or(options.Owner.Principal, f.principal)
+	options.HiddenPrincipal = options.Owner.Principal == "" && f.access.Token != ""
 	if options.MesosTransport, err = f.access.Mesos(); err != nil {
 		return nil, err
 	}

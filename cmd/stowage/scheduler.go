@@ -31,8 +31,7 @@ A scheduler that another one has replaced refuses to start, since its specs may 
 		Args:    cobra.NoArgs,
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&client.master, "master", cmp.Or(os.Getenv("STOWAGE_MASTER"), defaultMaster),
-		"`URL` of any Mesos master (env STOWAGE_MASTER)")
+	client.bindMaster(cmd)
 	flags.StringVar(&client.role, "role", cmp.Or(os.Getenv("STOWAGE_ROLE"), framework.DefaultRole),
 		"Mesos `role` that holds the volumes (env STOWAGE_ROLE)")
 	flags.StringVar(&options.WorkDir, "work-dir", "", "`directory` under which the specs and the framework's ID are kept")

@@ -1,4 +1,4 @@
-package mesos_test
+package e2e
 
 import (
 	"errors"
@@ -12,11 +12,13 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/mesos"
 )
 
 func TestZooKeeperNamesTheLeader(t *testing.T) {
+	testcluster.NeedMesos(t)
 	t.Parallel()
 	server := testenv.StartZooKeeper(t)
 	conn, _, err := zk.Connect([]string{server}, testenv.Patience, zk.WithLogger(log.New(io.Discard, "", 0)))
