@@ -112,8 +112,10 @@ func TestInitSetsUpAHostAndCanBeRunAgain(t *testing.T) {
 		t.Errorf("a second init made %d restarts", m.Restarts)
 	}
 	m.Stowage("reload", "--work-dir", m.WorkDir)
-	if m.Stowage("init", "--port", m.FreePort()); m.Restarts == 0 {
-		t.Error("a new port made no restart")
+	port := m.FreePort()
+	m.Stowage("init", "--port", port)
+	if advertised := fmt.Sprint(m.Providers()); !strings.Contains(advertised, "https://127.0.0.1:"+port) {
+		t.Errorf("the new port %s is not advertised: %s", port, advertised)
 	}
 	c.Eventually("doctor to be green", func() bool { return len(troubleOn(t, m)) == 0 })
 	if now := membersOn(t, m)[0].TaskID; now != task {

@@ -61,6 +61,7 @@ func (f *configFlag) fill(c config.Config) error {
 		{{"ca-file", c.CAFile}},
 		{{"cert-file", c.CertFile}, {"key-file", c.KeyFile}},
 		{{"credential-file", c.CredentialFile}, {"token-file", c.TokenFile}},
+		{{"principal", c.Principal}},
 		{{"admin-ca-file", c.AdminCAFile}},
 		{{"admin-cert-file", c.AdminCertFile}, {"admin-key-file", c.AdminKeyFile}},
 		{{"admin-token-file", c.AdminTokenFile}},

@@ -53,7 +53,8 @@ The bundle holds that host's key, so copy it as a secret, and delete it after st
 				return err
 			}
 			if bundle.MasterOutOfReach() {
-				call.warn("%s may not reach the master at %s: give stowage join another with --master", bundle.Host, bundle.Master)
+				call.warn("%s may not reach the master at %s: give stowage join another with --master",
+					bundle.Host, call.cluster.Master.URL())
 			}
 			if file == "-" {
 				_, err := call.stdout.Write(bundle.Text())

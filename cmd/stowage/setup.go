@@ -30,6 +30,8 @@ type rootFlags struct {
 func (f *rootFlags) bind(cmd *cobra.Command) {
 	f.config.flags, f.output, f.role = cmd.Flags(), formatTable, framework.DefaultRole
 	access.Bind(cmd, &f.master, "master", "`URL` of the Mesos master, if not the one that was set up")
+	// Help shows a flag's default, and the variable may hold ZooKeeper's password.
+	cmd.Flags().Lookup("master").DefValue = ""
 	cmd.Flags().StringVar(&f.dir, "root", "/", "`directory` that stands for / in the paths of Stowage's own files")
 	cmd.Flags().DurationVar(&f.timeout, "timeout", defaultTimeout, "how long to wait; 0 means for ever")
 	f.access.BindMesos(cmd)
@@ -193,13 +195,15 @@ func (f *setupFlags) carryOut(ctx context.Context, call *clientCall, plan *setup
 }
 
 func (f *setupFlags) show(p *printer, plan *setup.Plan) error {
-	fmt.Fprintln(p.stdout, printable(fmt.Sprintf("Host %s: its agent is %s, with the work directory %s.\nIts admin API will be %s.\n",
+	fmt.Fprintln(p.stdout, printable(fmt.Sprintf(
+		"Host %s: its agent is %s, with the work directory %s.\nIts admin API will be %s.\n",
 		plan.Host.Name, plan.Agent, plan.WorkDir, plan.URL)))
 	err := printList(p, plan.Files, []string{"ACTION", "FILE", "FOR"}, func(file setup.File) []string {
 		return []string{string(file.Action), file.Path, file.Purpose}
 	})
 	if !f.noStart {
-		fmt.Fprintf(p.stdout, "\nTo be enabled and started, or restarted if its settings change: %s\n", strings.Join(plan.Units, ", "))
+		fmt.Fprintf(p.stdout, "\nTo be enabled and started, or restarted if its settings change: %s\n",
+			strings.Join(plan.Units, ", "))
 	}
 	for _, warning := range plan.Warnings {
 		p.warn("%s", warning)

@@ -21,6 +21,7 @@ const SystemPath = "/etc/stowage/config.yaml"
 type Config struct {
 	Master         string `json:"master,omitempty"`
 	Role           string `json:"role,omitempty"`
+	Principal      string `json:"principal,omitempty"`
 	Admin          string `json:"admin,omitempty"`
 	CAFile         string `json:"ca-file,omitempty"`
 	CertFile       string `json:"cert-file,omitempty"`

@@ -20,7 +20,7 @@ import (
 
 const bundleKind = "HostBundle"
 
-// Bundle is all that one host needs to join. It has no credentials for Mesos, which would reach every host.
+// Bundle is all that one host needs to join. It has no credentials for Mesos' APIs, which would reach every host.
 type Bundle struct {
 	Kind   string `json:"kind"`
 	Master string `json:"master"`
@@ -42,9 +42,12 @@ type Invitation struct {
 
 // NewBundle issues a certificate to a host.
 func NewBundle(ctx context.Context, c *cluster.Cluster, authority pki.Authority, to Invitation) (Bundle, error) {
-	b := Bundle{Kind: bundleKind, Master: to.Master, Role: c.Owner.Role, Host: to.Host, Address: to.Address}
+	b := Bundle{Kind: bundleKind, Role: c.Owner.Role, Host: to.Host, Address: to.Address}
 	hosts, err := c.Hosts(ctx)
 	if err != nil {
+		return b, err
+	}
+	if b.Master, err = spellOut(to.Master); err != nil {
 		return b, err
 	}
 	name := to.Host
@@ -70,7 +73,7 @@ func NewBundle(ctx context.Context, c *cluster.Cluster, authority pki.Authority,
 
 // MasterOutOfReach reports whether the master's address is a loopback one, though the host is another machine.
 func (b Bundle) MasterOutOfReach() bool {
-	parts := strings.FieldsFunc(b.Master, func(c rune) bool { return strings.ContainsRune("/,:", c) })
+	parts := strings.FieldsFunc(b.Master, func(c rune) bool { return strings.ContainsRune("/,:@", c) })
 	return !access.IsLoopback(b.Address) && (slices.ContainsFunc(parts, access.IsLoopback) || strings.Contains(b.Master, "[::1]"))
 }
 

@@ -26,6 +26,7 @@ type Root string
 func (r Root) path(parts ...string) string { return filepath.Join(string(r), filepath.Join(parts...)) }
 
 func (r Root) ConfigFile() string   { return r.path(config.SystemPath) }
+func (r Root) masterFile() string   { return r.path("etc/stowage/master") }
 func (r Root) providersDir() string { return r.path("etc/stowage/providers") }
 func (r Root) profilesFile() string { return r.path("etc/stowage/profiles.json") }
 func (r Root) settingsFile() string { return r.path("etc/default/stowage") }

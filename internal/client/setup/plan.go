@@ -147,9 +147,9 @@ func (p *Plan) finish(caller holder) error {
 	root := p.request.Root
 	p.Config.AdminCAFile, p.Config.AdminCertFile, p.Config.AdminKeyFile =
 		root.caFile(), root.certFile(caller), root.keyFile(caller)
-	p.failures = append(p.failures, p.addConfig(), p.addProvider(), p.addUnit(serveUnit, p.serveSettings()))
+	err := errlist.Of(p.addMaster(), p.addConfig(), p.addProvider(), p.addUnit(serveUnit, p.serveSettings()))
 	p.warnOfOverrides()
-	return errlist.Of(p.failures...)
+	return errlist.Of(append(p.failures, err)...)
 }
 
 func (p *Plan) addConfig() error {

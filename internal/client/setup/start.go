@@ -48,13 +48,16 @@ func (p *Plan) Start(ctx context.Context, c *cluster.Cluster, systemctl Systemct
 		}
 		mark := p.request.Root.restartMark(unit)
 		var err error
-		switch restart := func() error { return systemctl.run(ctx, "restart", unit) }; {
+		switch {
 		case !exists(mark):
 			err = systemctl.run(ctx, "start", unit)
 		case unit == serveUnit:
-			err = p.whileDrained(ctx, c, progress, restart)
+			err = p.whileDrained(ctx, c, progress, func() error {
+				// A restart may keep the subscriptions, and with them the address that was advertised.
+				return errors.Join(systemctl.run(ctx, "stop", unit), systemctl.run(ctx, "start", unit))
+			})
 		default:
-			err = restart()
+			err = systemctl.run(ctx, "restart", unit)
 		}
 		if err != nil {
 			return fmt.Errorf("%w\nSee journalctl -u %s, and run this command again", err, unit)

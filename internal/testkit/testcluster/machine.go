@@ -20,7 +20,7 @@ import (
 type Machine struct {
 	*Node
 	Root string
-	// Restarts counts the times that a running unit was restarted.
+	// Restarts counts the times that a running unit was stopped or restarted.
 	Restarts int
 
 	units   map[string]*daemon
@@ -120,20 +120,18 @@ func (m *Machine) manage(args []string) {
 	case "show", "daemon-reload":
 	case "enable":
 		m.enabled[name] = true
-	case "start", "restart":
+	case "start", "stop", "restart":
+		if m.units[name] == nil {
+			m.units[name] = m.c.newDaemon(filepath.Base(m.Root) + "-" + name)
+		}
 		d := m.units[name]
-		switch {
-		case d == nil:
-			d = m.c.newDaemon(filepath.Base(m.Root) + "-" + name)
-			m.units[name] = d
-		case verb == "start":
-			return
-		default:
-			d.stop(syscall.SIGTERM)
+		if verb != "start" && d.stop(syscall.SIGTERM) != nil {
 			m.Restarts++
 		}
-		m.load(d, name)
-		d.start()
+		if verb != "stop" && d.cmd == nil {
+			m.load(d, name)
+			d.start()
+		}
 	default:
 		m.c.t.Fatalf("the stand-in has no systemctl %q", args)
 	}
