@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/internal/testkit/load"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -93,7 +94,7 @@ func (m *maker) create(disks int) time.Duration {
 	piece := m.awaitEverything().WithQuantity(mesos.QuantityOf(makerDiskMB))
 	var ops []*mesos.Offer_Operation
 	for range disks {
-		ops = append(ops, createDisk(piece))
+		ops = append(ops, load.CreateDisk(piece))
 	}
 	return m.apply(ops)
 }

@@ -56,9 +56,9 @@ func TestHistories(t *testing.T) {
 	}
 	// Histories in which nothing happens would pass too.
 	for _, what := range []string{
-"named data under a new provider ID", "named data after a lost store", "hold trash", "hold withheld", "hold purge",
-"undeleted data", "job GROW", "job SNAPSHOT", "job REMOVE_SNAPSHOT", "cancelled job", "copied data", "revert undone",
-} {
+		"named data under a new provider ID", "named data after a lost store", "hold trash", "hold withheld", "hold purge",
+		"undeleted data", "job GROW", "job SNAPSHOT", "job REMOVE_SNAPSHOT", "cancelled job", "copied data", "revert undone",
+	} {
 		if seen[what] == 0 {
 			t.Errorf("no history had %s", what)
 		}

@@ -64,17 +64,18 @@ func goCommand(t testing.TB, args ...string) *exec.Cmd {
 }
 
 // packages holds each version's package, so that a run builds it once.
-var packages = map[string][]byte{}
+var packages = map[string]string{}
 
 // Package returns the .deb that make dist builds from the working tree, under the given version.
-func Package(t testing.TB, version string) []byte {
+func Package(t testing.TB, version string) string {
 	t.Helper()
-	if packages[version] == nil {
+	need(t)
+	if packages[version] == "" {
 		dist := t.TempDir()
 		onHost(t, atTop(t, "make", "dist", "ARCHES=amd64", "DIST="+dist, "VERSION="+version))
 		deb, err := os.ReadFile(filepath.Join(dist, "stowage_"+version+"_amd64.deb"))
 		testenv.Must(t, err)
-		packages[version] = deb
+		packages[version] = string(deb)
 	}
 	return packages[version]
 }

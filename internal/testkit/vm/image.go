@@ -8,8 +8,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -27,8 +29,8 @@ var (
 type image struct {
 	// disk is the directory with disk.raw, kernel and initrd.
 	disk string
-	// booted is the directory with the memory and the root disk of a VM that has just booted.
-	booted string
+	// saved is the directory with the memory and the root disk of a VM that was running.
+	saved string
 }
 
 func prepareImage(t testing.TB) image {
@@ -47,15 +49,41 @@ func prepareImage(t testing.TB) image {
 	})
 
 	// Saved memory fits only the same virtual hardware.
-	hardware := append(i.qemuArgs(""), onHost(t, exec.Command(qemu, "--version")))
-	i.booted = cached(t, "booted", hardware, func(dir string) {
+	hardware := append(i.qemuArgs(""), onHost(t, exec.Command(qemu, "--version")), listing(t, i.disk))
+	i.saved = cached(t, "booted", hardware, func(dir string) {
 		m := newMachine(t, i, filepath.Join(i.disk, "disk.raw"), "raw")
 		defer m.CutPower()
 		m.PowerOn()
-		m.saveMemory(filepath.Join(dir, "memory"))
-		onHost(t, exec.Command("mv", m.path(rootDisk), dir))
+		m.save(dir)
 	})
 	return i
+}
+
+// Stage is a step in setting up a machine. The machine is saved after it, so tests that share it pay for it once.
+type Stage struct {
+	Name string
+	// Files are written first.
+	Files map[string]string
+	// Script runs once.
+	Script string
+	// Ready, if any, is repeated until it succeeds.
+	Ready string
+}
+
+// after returns the image of a machine that has been through the stage.
+func (i image) after(t testing.TB, stage Stage) image {
+	t.Helper()
+	next := i
+	next.saved = cached(t, stage.Name, []string{listing(t, i.saved), fmt.Sprintf("%q", stage)}, func(dir string) {
+		m := i.resume(t)
+		for name, content := range stage.Files {
+			m.WriteFile(name, content)
+		}
+		m.Run(stage.Script)
+		m.Await(stage.Ready)
+		m.save(dir)
+	})
+	return next
 }
 
 // cached returns the directory that belongs to the inputs, and has build fill it if it is not there.
@@ -73,16 +101,39 @@ func cached(t testing.TB, kind string, inputs []string, build func(dir string)) 
 	digest := sha256.Sum256([]byte(strings.Join(inputs, "\x00")))
 	dir := filepath.Join(cache, fmt.Sprintf("%s-%x", kind, digest[:6]))
 	if _, err := os.Stat(dir); err == nil {
+		testenv.Must(t, os.Chtimes(dir, time.Now(), time.Now()))
 		return dir
 	}
+	prune(t, filepath.Join(cache, kind+"-*"))
 	t.Log("making", dir)
 	unfinished := dir + ".new"
-	// An interrupted debootstrap can leave /proc mounted in there.
-	onHost(t, exec.Command("rm", "-rf", "--one-file-system", unfinished))
+	remove(t, unfinished)
 	testenv.Must(t, os.Mkdir(unfinished, 0o755))
 	build(unfinished)
 	testenv.Must(t, os.Rename(unfinished, dir))
 	return dir
+}
+
+// prune removes all but the two most recently used of the directories. Each new package makes another.
+func prune(t testing.TB, pattern string) {
+	t.Helper()
+	dirs, err := filepath.Glob(pattern)
+	testenv.Must(t, err)
+	used := func(dir string) time.Time {
+		info, err := os.Stat(dir)
+		testenv.Must(t, err)
+		return info.ModTime()
+	}
+	slices.SortFunc(dirs, func(a, b string) int { return used(b).Compare(used(a)) })
+	for _, dir := range dirs[min(2, len(dirs)):] {
+		remove(t, dir)
+	}
+}
+
+// remove stays on one filesystem, because an interrupted debootstrap can leave /proc mounted.
+func remove(t testing.TB, dir string) {
+	t.Helper()
+	onHost(t, exec.Command("rm", "-rf", "--one-file-system", dir))
 }
 
 // listing describes the files of a directory, so that it changes when one does.
@@ -93,7 +144,7 @@ func listing(t testing.TB, dir string) string {
 	}
 	var list strings.Builder
 	testenv.Must(t, filepath.Walk(dir+"/", func(path string, info fs.FileInfo, err error) error {
-		if err == nil {
+		if err == nil && !info.IsDir() {
 			fmt.Fprintln(&list, path, info.Size(), info.ModTime().UnixNano())
 		}
 		return err

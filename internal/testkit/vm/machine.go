@@ -5,6 +5,7 @@
 // saved, so Start only has to resume a copy. With MESOS_PREFIX set, the machine has that Mesos at the same path.
 //
 // Tests skip unless STOWAGE_VM is set. With STOWAGE_VM=hold, the machine of a test that fails stays up for vmsh.
+// STOWAGE_VM_TRACE=1 logs each script, and how long it took.
 package vm
 
 import (
@@ -25,10 +26,11 @@ import (
 const Patience = 5 * time.Minute
 
 const (
-	qemu     = "qemu-system-x86_64"
-	rootDisk = "root.qcow2"
+	qemu        = "qemu-system-x86_64"
+	rootDisk    = "root.qcow2"
+	savedMemory = "memory"
 	// Mesos' Linux launcher needs cgroups v1, and refuses the hybrid layout.
-	kernelArgs = "root=/dev/vda rw console=ttyS0 quiet mitigations=off fsck.mode=skip " +
+	kernelArgs = "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps fsck.mode=skip " +
 		"systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1"
 )
 
@@ -39,6 +41,7 @@ type Machine struct {
 	// dir has the disks, sockets and logs.
 	dir   string
 	disks []Disk
+	saved bool
 
 	process *os.Process
 	// off is closed when qemu has ended.
@@ -47,17 +50,25 @@ type Machine struct {
 	agent   *rpc.Client
 }
 
-// Start returns a fresh machine that has booted. It is thrown away when the test ends.
-func Start(t testing.TB) *Machine {
+// Start returns a fresh machine that has booted and been through the stages. It is thrown away when the test ends.
+// Its clock goes on from when it was saved, until it boots again: a jump would set off its daemons' timeouts.
+func Start(t testing.TB, stages ...Stage) *Machine {
 	t.Helper()
 	need(t)
 	i := prepareImage(t)
-	m := newMachine(t, i, filepath.Join(i.booted, rootDisk), "qcow2")
-	memory, err := os.Open(filepath.Join(i.booted, "memory"))
+	for _, stage := range stages {
+		i = i.after(t, stage)
+	}
+	return i.resume(t)
+}
+
+func (i image) resume(t testing.TB) *Machine {
+	t.Helper()
+	m := newMachine(t, i, filepath.Join(i.saved, rootDisk), "qcow2")
+	memory, err := os.Open(filepath.Join(i.saved, savedMemory))
 	testenv.Must(t, err)
 	defer memory.Close()
 	m.launch(memory)
-	m.Run(fmt.Sprintf("date --set @%d", time.Now().Unix()))
 	return m
 }
 
@@ -172,7 +183,7 @@ func (m *Machine) CutPower() {
 
 // discard removes the machine, but keeps the logs of a test that failed.
 func (m *Machine) discard() {
-	if !m.t.Failed() {
+	if !m.t.Failed() || m.saved {
 		m.CutPower()
 		testenv.Must(m.t, os.RemoveAll(m.dir))
 		return

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"net"
+	"os/exec"
+	"path/filepath"
 	"time"
 
 	"github.com/stowage/stowage/internal/testkit/testenv"
@@ -70,16 +72,18 @@ func (m *Machine) json(value any) string {
 	return string(text)
 }
 
-// saveMemory writes the running machine's state to a file, and turns it off.
-func (m *Machine) saveMemory(file string) {
+// save turns the machine off, and leaves its memory and root disk in a directory.
+func (m *Machine) save(dir string) {
 	m.t.Helper()
 	m.Run("sync")
 	// The agent must see the hang-up before it is saved, or it would not greet a copy's client.
 	m.agent.Close()
 	time.Sleep(3 * time.Second)
 	m.tell("migrate-set-parameters", `{"max-bandwidth": 10000000000}`)
-	m.tell("migrate", `{"uri": `+m.json("exec:cat >"+Quote(file))+`}`)
+	m.tell("migrate", `{"uri": `+m.json("exec:cat >"+Quote(filepath.Join(dir, savedMemory)))+`}`)
 	m.Eventually("the memory to be saved", func() bool { return m.tell("query-migrate", "{}") == "completed" })
 	_, _ = m.monitor.execute("quit", "{}") // It may end before it answers.
 	<-m.off
+	onHost(m.t, exec.Command("mv", m.path(rootDisk), dir))
+	m.saved = true
 }

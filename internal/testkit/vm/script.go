@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -26,6 +27,12 @@ func Quote(args ...string) string {
 func (m *Machine) Try(script string) (string, error) { return m.try(script, Patience) }
 
 func (m *Machine) try(script string, patience time.Duration) (string, error) {
+	if m.agent == nil {
+		return "", errors.New("the VM has not started")
+	}
+	if os.Getenv("STOWAGE_VM_TRACE") != "" {
+		defer func(began time.Time) { m.t.Logf("%5.1fs %.100q", time.Since(began).Seconds(), script) }(time.Now())
+	}
 	var result wire.Result
 	select {
 	case call := <-m.agent.Go("Guest.Run", script, &result, nil).Done:
@@ -61,7 +68,8 @@ func (m *Machine) Expect(script, want string) {
 // Await repeats a script until it succeeds, and returns what it printed then.
 func (m *Machine) Await(script string) string {
 	m.t.Helper()
-	for deadline := time.Now().Add(Patience); ; time.Sleep(time.Second) {
+	for deadline := time.Now().Add(Patience); ; {
+		began := time.Now()
 		stdout, err := m.Try(script)
 		if err == nil {
 			return stdout
@@ -69,6 +77,8 @@ func (m *Machine) Await(script string) string {
 		if time.Now().After(deadline) {
 			m.t.Fatalf("waited %v for %v", Patience, err)
 		}
+		// The one processor is needed for what is awaited.
+		time.Sleep(min(time.Second/2+time.Since(began), 5*time.Second))
 	}
 }
 
@@ -106,10 +116,18 @@ func (m *Machine) write(name string, content []byte, mode fs.FileMode) {
 }
 
 // Install installs or upgrades to a Debian package, such as one from Package.
-func (m *Machine) Install(deb []byte) {
+func (m *Machine) Install(deb string) {
 	m.t.Helper()
-	m.write("/tmp/package.deb", deb, 0o644)
+	m.WriteFile("/tmp/package.deb", deb)
 	m.Run("dpkg --force-confold --install /tmp/package.deb")
+}
+
+// InstallProgram builds a command, named from the top of the repository, and puts it on the machine's PATH.
+func (m *Machine) InstallProgram(pkg string) {
+	m.t.Helper()
+	dir := m.t.TempDir()
+	onHost(m.t, goCommand(m.t, "build", "-trimpath", "-ldflags=-s -w", "-o", dir+"/", pkg))
+	m.CopyIn(dir, "/usr/local/bin")
 }
 
 // GoTest builds the tests of a package, named from the top of the repository, and runs them as root in the machine,

@@ -1,0 +1,118 @@
+package vm
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+var cuts = flag.Int("cuts", 2, "how many power cuts to make")
+
+// The member counts in a file that it flushes, and says outside the volume how far it has come.
+const counter = `kind: StatefulSet
+name: counter
+command: >-
+  n=$(wc -l < data/log || echo 0); touch data/log; sync data;
+  while n=$((n + 1)); echo $n >> data/log && sync data/log; do echo $n >> /run/flushed; sleep 0.2; done
+volumeClaimTemplates:
+  - {name: data, size: 32MiB}
+`
+
+// tenant makes and removes volumes until the power goes, and remembers what it was told had finished.
+type tenant struct {
+	name   string
+	serial int
+	made   []string
+	// making and removing name the volume of the command that was cut short.
+	making, removing string
+	finished         atomic.Int32
+}
+
+func (n *tenant) work(h host) error {
+	for {
+		n.serial++
+		n.making = fmt.Sprint(n.name, n.serial)
+		if _, err := h.Try("stowage volume create --size 16MiB " + n.making); err != nil {
+			return err
+		}
+		n.made, n.making = append(n.made, n.making), ""
+		if len(n.made) > 1 {
+			n.made, n.removing = n.made[1:], n.made[0]
+			if _, err := h.Try("stowage volume rm --purge " + n.removing); err != nil {
+				return err
+			}
+			n.removing = ""
+			n.finished.Add(1)
+		}
+	}
+}
+
+// repeat runs the command that was cut short again, as its user would.
+func (n *tenant) repeat(h host) {
+	if n.making != "" {
+		h.Run("stowage volume create --size 16MiB " + n.making)
+		n.made, n.making = append(n.made, n.making), ""
+	}
+	if n.removing != "" {
+		_, _ = h.Try("stowage volume rm --purge " + n.removing) // It may have been complete.
+		n.removing = ""
+	}
+}
+
+func TestPowerCutsUnderLoadLoseNothingThatWasReported(t *testing.T) {
+	h := startHost(t)
+	h.Run("sync")
+	h.apply(counter)
+	log := h.path("data-counter-0") + "/log"
+	tenants := []*tenant{{name: "a"}, {name: "b"}}
+
+	for cut := range *cuts {
+		var working sync.WaitGroup
+		var off atomic.Bool
+		for _, n := range tenants {
+			n.finished.Store(0)
+			working.Go(func() {
+				if err := n.work(h); !off.Load() {
+					t.Error(err)
+				}
+			})
+		}
+		h.Eventually("the load", func() bool {
+			return t.Failed() || tenants[0].finished.Load() > 0 && tenants[1].finished.Load() > 0
+		})
+		time.Sleep(rand.N(10 * time.Second))
+		flushed := h.Run("tail -n 1 /run/flushed")
+		off.Store(true)
+		h.CutPower()
+		working.Wait()
+		h.PowerOn()
+		h.awaitReady()
+
+		// The member goes on from what its volume holds.
+		h.Await("test -s /run/flushed")
+		h.Run(fmt.Sprintf("test $(head -n 1 /run/flushed) -gt %s; head -n %[1]s %s | cmp - <(seq %[1]s)", flushed, log))
+
+		want := map[string]int{"data-counter-0 in-use": 1}
+		for _, n := range tenants {
+			n.repeat(h)
+			for _, name := range n.made {
+				want[name+" available"] = 1
+			}
+		}
+		got := map[string]int{}
+		for _, v := range h.volumes() {
+			got[v.Name+" "+v.State]++
+		}
+		if !maps.Equal(got, want) {
+			t.Fatalf("after cut %d the volumes are %v, want %v", cut+1, got, slices.Sorted(maps.Keys(want)))
+		}
+		h.Await(fmt.Sprintf("test $(ls /var/lib/stowage/pool/volumes | wc -l) = %d", len(want)))
+	}
+	h.expectHealthy()
+}
