@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -128,8 +129,11 @@ func TestJoinSetsUpAHostFromItsBundle(t *testing.T) {
 	t.Parallel()
 	c, machines := testcluster.StartMachines(t, 1)
 	m, first, bundle := machines[0], c.Dir+"/first", c.Dir+"/bundle"
-	c.Stowage("init", "--no-start", "--root", first)
-	c.Stowage("host", "add", m.Hostname, "-o", bundle, "--root", first)
+	// The joining host has no such file.
+	master := c.WriteFile("masters", c.Master+","+c.Master+"\n")
+	c.Stowage("init", "--no-start", "--root", first, "--master", "file://"+master)
+	c.Stowage("host", "add", m.Hostname, "-o", bundle, "--root", first, "--master", "file://"+master)
+	testenv.Must(t, os.Remove(master))
 	m.Stowage("join", bundle, "--capacity", roomForOne, "--port", m.FreePort())
 	m.Stowage("volume", "create", "v", "--size", "16MiB")
 	m.Stowage("host", "label", "add", m.Hostname, "by-itself")

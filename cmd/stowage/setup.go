@@ -34,6 +34,7 @@ func (f *rootFlags) bind(cmd *cobra.Command) {
 	cmd.Flags().Lookup("master").DefValue = ""
 	cmd.Flags().StringVar(&f.dir, "root", "/", "`directory` that stands for / in the paths of Stowage's own files")
 	cmd.Flags().DurationVar(&f.timeout, "timeout", defaultTimeout, "how long to wait; 0 means for ever")
+	access.Bind(cmd, &f.principal, "principal", "`name` behind --token-file, if the master does not show it")
 	f.access.BindMesos(cmd)
 }
 
@@ -129,7 +130,7 @@ func (f *setupFlags) request(cmd *cobra.Command, root setup.Root, c config.Confi
 	case flags.Changed("capacity") && f.capacity < 1<<20:
 		return setup.Request{}, errors.New("--capacity is less than 1MiB")
 	}
-	c.Master, c.Role = f.master, f.role
+	c.Master, c.Role, c.Principal = f.master, f.role, f.principal
 	c.CAFile, c.CertFile, c.KeyFile = f.access.CA, f.access.Cert, f.access.Key
 	c.CredentialFile, c.TokenFile = strings.TrimPrefix(f.access.Credential, "file://"), f.access.Token
 	override(cmd, "host", &c.Setup.Host, f.wanted.Host)
