@@ -23,7 +23,10 @@ func documentedJSON(t *testing.T, page, word string) string {
 }
 
 func TestTheDocumentedACLsAndATokenAreEnough(t *testing.T) {
-	c := cli{testcluster.StartUnderACLs(t, documentedJSON(t, "masters.md", "permissive")), t}
+	// The page's change for disk pools.
+	acls := regexp.MustCompile(`(_mount_disks".*"storage/%")`).
+		ReplaceAllString(documentedJSON(t, "masters.md", "permissive"), `$1, "*"`)
+	c := cli{testcluster.StartUnderACLs(t, acls), t}
 	c.Stowage("volume", "create", "v", "--size", "16MiB")
 	c.Stowage("run", "-v", "v:data", "--", "sh", "-c", "echo kept > data/f")
 	c.Stowage("volume", "rm", "v")
@@ -40,14 +43,20 @@ func TestTheDocumentedACLsAndATokenAreEnough(t *testing.T) {
 	c.prints("data-db-0", "volume", "ls", "--trash")
 	c.Stowage("volume", "rm", "--purge", "data-db-0")
 
+	c.Stowage("apply", "--wait", "-f", c.poolSpec("size: 16MiB"))
+	c.Stowage("rm", "apps")
+	c.Stowage("apply", "-f", c.poolSpec("size: 16MiB\nrole: elsewhere"))
+	c.Eventually("the refusal", func() bool { return strings.Contains(c.Try("status").Stdout, "Not authorized") })
+	c.Stowage("rm", "apps")
+
 	c.Stowage("drain")
 	c.prints("offered again", "resume")
 	c.Stowage("doctor")
 	if volumes := c.volumes(); len(volumes) > 0 {
 		t.Errorf("left over: %+v", volumes)
 	}
-	c.fails("not authorized", "volume", "create", "v", "--size", "16MiB", "--role", "elsewhere")
-	c.fails("not authorized", "volume", "create", "v", "--size", "16MiB",
+	c.fails("Not authorized", "volume", "create", "v", "--size", "16MiB", "--role", "elsewhere")
+	c.fails("Not authorized", "volume", "create", "v", "--size", "16MiB",
 		"--token-file=", "--credential-file", c.Dir+"/other.credential")
 }
 

@@ -159,3 +159,24 @@ func TestFailoverGuardsTheVolumesOfAnAgentThatHasNotReturned(t *testing.T) {
 		t.Errorf("the trash was %s and is %s", trash, now)
 	}
 }
+
+func TestFailoverLeaksNoDiskOfAPool(t *testing.T) {
+	masters := testcluster.StartReplicated(t, testcluster.Options{})
+	c := cli{masters.Cluster, t}
+	for _, role := range []string{"", "team"} {
+		fields := "size: 16MiB\nspare: 24"
+		if role != "" {
+			fields += "\nrole: " + role
+		}
+		c.Stowage("apply", "-f", c.poolSpec(fields))
+		c.Eventually("the first disk", func() bool { return len(c.disksOnMaster()) > 0 })
+		masters.KillLeader()
+		c.awaitDisks(slices.Repeat([]string{strings.TrimSpace("16 " + role)}, 24)...)
+		c.AwaitReady()
+		// A disk of which the pool had lost track would stay.
+		c.Stowage("rm", "apps")
+		if left := c.disksOnMaster(); len(left) > 0 {
+			t.Fatalf("left over: %q", left)
+		}
+	}
+}

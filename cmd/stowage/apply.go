@@ -19,9 +19,9 @@ func newApplyCommand() *cobra.Command {
 	var dryRun, wait, force, yes bool
 	cmd := &cobra.Command{
 		Use:     "apply -f FILE",
-		Short:   "Create or change stateful sets, NFS servers and drive groups",
+		Short:   "Create or change stateful sets, NFS servers, disk pools and drive groups",
 		GroupID: groupServices,
-		Long: `Create or change stateful sets, NFS servers and drive groups.
+		Long: `Create or change stateful sets, NFS servers, disk pools and drive groups.
 
 A file is YAML or JSON, and may hold several documents of any kind. If one is
 refused, none is applied. If volumes would be deleted, it says which, and on a
@@ -72,10 +72,10 @@ terminal it asks first.
 		if len(changes) > 0 {
 			err = errors.Join(err, printChanges(call.printer, changes, dryRun))
 		}
-		if err != nil || dryRun || !wait || len(specs.Scheduled()) == 0 {
+		if err != nil || dryRun || !wait {
 			return err
 		}
-		return client.Await(ctx, specs.Scheduled()...)
+		return client.AwaitApplied(ctx, specs)
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stowage/stowage/internal/client/services"
 	"github.com/stowage/stowage/internal/client/status"
+	"github.com/stowage/stowage/internal/spec"
 )
 
 func newRemoveCommand() *cobra.Command {
@@ -16,18 +17,18 @@ func newRemoveCommand() *cobra.Command {
 	var kind string
 	cmd := &cobra.Command{
 		Use:     "rm NAME",
-		Short:   "Stop and remove a stateful set, an NFS server or a drive group, and keep its data",
+		Short:   "Stop and remove a stateful set, an NFS server, a disk pool or a drive group, and keep its data",
 		GroupID: groupServices,
-		Long: `Stop and remove a stateful set, an NFS server or a drive group, and wait until it is gone.
+		Long: `Stop and remove a stateful set, an NFS server, a disk pool or a drive group, and wait until it is gone.
 
 Its data is kept, and applying the spec again brings it back. Only a set whose spec
 says whenDeleted: Delete loses its volumes, to the trash: the command says which, and
-on a terminal it asks first.`,
+on a terminal it asks first. A disk pool loses its spare disks, which are empty.`,
 		Example:           "  stowage rm db",
 		Args:              argsLike(1, 1),
 		ValidArgsFunction: flags.completeServices(true, false),
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "do not wait for members on hosts that are out of reach")
+	cmd.Flags().BoolVar(&force, "force", false, "do not wait for members or spare disks on hosts that are out of reach")
 	bindYes(cmd, &yes)
 	bindKind(cmd, &kind, "remove only a service of this `kind`, if two have the name", services.Kinds)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
@@ -40,7 +41,8 @@ on a terminal it asks first.`,
 		if err != nil {
 			return err
 		}
-		ctx, err = call.confirmDeletes(ctx, yes || service.Kind == status.KindDriveGroup, func() ([]string, error) {
+		keepsData := service.Kind == status.KindDriveGroup || service.Kind == spec.KindDiskPool
+		ctx, err = call.confirmDeletes(ctx, yes || keepsData, func() ([]string, error) {
 			return client.RemovalDeletes(ctx, service.Name)
 		})
 		if err != nil {

@@ -128,6 +128,7 @@ func (s *scheduler) relay(ctx context.Context, session *framework.Session) error
 		s.session = session
 		s.core.Subscribed()
 	})
+	defer s.tendPools(ctx)()
 	defer s.post(ctx, s.disconnect)
 	for {
 		select {

@@ -19,6 +19,7 @@ import (
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/scheduler/core"
+	"github.com/stowage/stowage/internal/scheduler/diskpool"
 	"github.com/stowage/stowage/internal/scheduler/state"
 )
 
@@ -38,6 +39,7 @@ type scheduler struct {
 	Options
 	store *checkpoint.Store
 	key   ed25519.PrivateKey
+	pools *diskpool.Keeper
 	// term is nil until the master has shown that this scheduler may have the role.
 	term atomic.Pointer[term]
 	// interlopers carries what a survey finds of a successor to the session.
@@ -96,6 +98,9 @@ func Run(ctx context.Context, options Options) error {
 func (s *scheduler) load() (state.Identity, error) {
 	self, err := state.LoadIdentity(s.store, s.Cluster.Owner.Role)
 	if err != nil {
+		return self, err
+	}
+	if s.pools, err = diskpool.Load(s.Cluster, s.store, s.Log); err != nil {
 		return self, err
 	}
 	s.key = ed25519.NewKeyFromSeed(self.Seed)

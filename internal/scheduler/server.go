@@ -27,6 +27,7 @@ func (s *scheduler) handler() http.Handler {
 	mux.Handle("POST "+schedulerapi.RestartRoute, command(s, s.core.Restart))
 	mux.Handle("POST "+schedulerapi.ReplaceRoute, command(s, s.core.Replace))
 	mux.Handle("POST "+schedulerapi.RemoveRoute, command(s, s.core.Remove))
+	s.routePools(mux)
 	return mux
 }
 

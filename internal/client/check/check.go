@@ -108,6 +108,9 @@ func (r *Run) spec(doc *document.Document) {
 	case kind == drivegroup.Kind:
 		group, err := drivegroup.Decode(doc)
 		r.add(doc.Name(), kind, group, nil, err)
+	case kind == spec.KindDiskPool:
+		pool, err := spec.DecodeDiskPool(doc)
+		r.add(doc.Name(), kind, pool, nil, err)
 	default:
 		service, err := spec.Decode(doc)
 		r.add(doc.Name(), kind, service.Document(), nil, err)

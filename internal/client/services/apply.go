@@ -13,7 +13,7 @@ import (
 )
 
 // Kinds are the kinds of spec.
-var Kinds = []string{spec.KindStatefulSet, spec.KindNFS, drivegroup.Kind}
+var Kinds = []string{spec.KindStatefulSet, spec.KindNFS, spec.KindDiskPool, drivegroup.Kind}
 
 // KindOf returns the one of Kinds that a document has.
 func KindOf(doc *document.Document) (string, error) {
@@ -37,6 +37,9 @@ type Specs struct {
 	// documents holds the source of each of scheduled, to place the scheduler's refusals.
 	documents []*document.Document
 	groups    []drivegroup.Spec
+	// poolDocuments is the same for pools.
+	pools         []spec.DiskPool
+	poolDocuments []*document.Document
 }
 
 // Read adds the specs of a file. The error lists every bad document.
@@ -59,17 +62,34 @@ func (s *Specs) add(doc *document.Document) error {
 		s.groups = append(s.groups, group)
 		return err
 	}
+	if kind == spec.KindDiskPool {
+		pool, err := spec.DecodeDiskPool(doc)
+		s.pools, s.poolDocuments = append(s.pools, pool), append(s.poolDocuments, doc)
+		return err
+	}
 	service, err := spec.Decode(doc)
 	s.scheduled, s.documents = append(s.scheduled, service), append(s.documents, doc)
 	return err
 }
 
-// Scheduled names the sets and NFS servers among the specs.
-func (s *Specs) Scheduled() (names []string) {
-	for _, service := range s.scheduled {
-		names = append(names, service.Name())
+// AwaitApplied waits until the sets, NFS servers and disk pools among the specs have settled.
+func (c Client) AwaitApplied(ctx context.Context, specs *Specs) error {
+	var services, pools []string
+	for _, service := range specs.scheduled {
+		services = append(services, service.Name())
 	}
-	return names
+	for _, pool := range specs.pools {
+		pools = append(pools, pool.Name)
+	}
+	if len(services) > 0 {
+		if err := c.Await(ctx, services...); err != nil {
+			return err
+		}
+	}
+	if len(pools) > 0 {
+		return c.awaitPools(ctx, pools...)
+	}
+	return nil
 }
 
 // ApplyOptions are as in schedulerapi.Apply.
@@ -98,12 +118,26 @@ func (c Client) Apply(ctx context.Context, specs *Specs, options ApplyOptions) (
 }
 
 func (c Client) schedule(ctx context.Context, specs *Specs, options ApplyOptions) ([]schedulerapi.Change, error) {
-	applied, err := c.submit(ctx, specs.scheduled, options)
-	if refusal := applied.Refusal; refusal != nil {
-		doc := specs.documents[min(max(refusal.Index, 0), len(specs.documents)-1)]
-		return nil, doc.Errorf(refusal.Field, "%s", refusal.Cause)
+	pools, err := c.applyPools(ctx, specs, true)
+	if err != nil {
+		return nil, err
 	}
-	return applied.Changes, err
+	applied, err := c.submit(ctx, specs.scheduled, options)
+	if err := refused(applied, specs.documents, err); err != nil {
+		return nil, err
+	}
+	if !options.DryRun {
+		pools, err = c.applyPools(ctx, specs, false)
+	}
+	return append(applied.Changes, pools...), err
+}
+
+// refused places the scheduler's refusal in its document. Without one it returns err.
+func refused(applied schedulerapi.Applied, documents []*document.Document, err error) error {
+	if refusal := applied.Refusal; refusal != nil {
+		return documents[min(max(refusal.Index, 0), len(documents)-1)].Errorf(refusal.Field, "%s", refusal.Cause)
+	}
+	return err
 }
 
 func (c Client) submit(ctx context.Context, specs []spec.Service, options ApplyOptions) (schedulerapi.Applied, error) {

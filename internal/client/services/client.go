@@ -1,4 +1,4 @@
-// Package services creates, changes, removes and waits for stateful sets, NFS servers and drive groups.
+// Package services creates, changes, removes and waits for stateful sets, NFS servers, disk pools and drive groups.
 package services
 
 import (
@@ -58,9 +58,16 @@ func (c Client) Command(ctx context.Context, route string, target schedulerapi.T
 
 // Await waits until each of the services has settled or is gone. It outlasts a restart of the scheduler.
 func (c Client) Await(ctx context.Context, names ...string) error {
-	for delays := (backoff.Delays{First: 20 * time.Millisecond, Limit: 250 * time.Millisecond}); ; {
+	return c.await(ctx, func() (string, error) {
 		services, err := c.Scheduled(ctx)
-		switch doing := unsettled(services, names); {
+		return unsettled(services, names), err
+	})
+}
+
+// await returns once look names nothing to wait for.
+func (c Client) await(ctx context.Context, look func() (doing string, _ error)) error {
+	for delays := (backoff.Delays{First: 20 * time.Millisecond, Limit: 250 * time.Millisecond}); ; {
+		switch doing, err := look(); {
 		case ctx.Err() != nil:
 		case err != nil:
 			c.Progress("waiting for the scheduler: " + err.Error())

@@ -11,16 +11,20 @@ import (
 	"github.com/stowage/stowage/internal/base/errlist"
 	"github.com/stowage/stowage/internal/client/devices"
 	"github.com/stowage/stowage/internal/client/status"
+	"github.com/stowage/stowage/internal/spec"
 )
 
 // Find returns the one service with a name, and with a kind unless that is "".
 func (c Client) Find(ctx context.Context, name, kind string) (status.Service, error) {
 	var scheduled []schedulerapi.Service
+	var pools []schedulerapi.DiskPool
 	var groups []deviceapi.Group
 	var schedulerErr, hostsErr error
 	if kind != status.KindDriveGroup {
 		if scheduled, schedulerErr = c.Scheduled(ctx); errors.Is(schedulerErr, schedulerapi.ErrNoScheduler) {
 			schedulerErr = nil
+		} else if schedulerErr == nil {
+			pools, schedulerErr = c.DiskPools(ctx)
 		}
 	}
 	if kind == "" || kind == status.KindDriveGroup {
@@ -32,7 +36,7 @@ func (c Client) Find(ctx context.Context, name, kind string) (status.Service, er
 	}
 	var found []status.Service
 	var names []string
-	for _, service := range status.Sorted(status.Scheduled(scheduled), status.DriveGroups(groups)) {
+	for _, service := range status.Sorted(status.Scheduled(scheduled), status.DiskPools(pools), status.DriveGroups(groups)) {
 		if kind != "" && service.Kind != kind {
 			continue
 		}
@@ -44,7 +48,7 @@ func (c Client) Find(ctx context.Context, name, kind string) (status.Service, er
 	case len(found) > 1:
 		return status.Service{}, fmt.Errorf("%s is both a %s and a %s: choose with --kind",
 			name, found[0].Kind, found[1].Kind)
-	case schedulerErr != nil && len(found) == 1:
+	case schedulerErr != nil && len(found) == 1 && found[0].Kind == status.KindDriveGroup:
 		return status.Service{}, fmt.Errorf("%w\nIf the drive group %s is meant, add --kind %s",
 			schedulerErr, name, status.KindDriveGroup)
 	case schedulerErr != nil:
@@ -67,9 +71,13 @@ func (c Client) Remove(ctx context.Context, service status.Service, force bool) 
 		message, err := devices.Remove(ctx, c.Cluster, hosts, service.Name)
 		return schedulerapi.Outcome{Service: service.Name, Message: message}, err
 	}
-	outcome, err := c.Command(ctx, schedulerapi.RemoveRoute, schedulerapi.Target{Name: service.Name, Force: force})
+	route, await := schedulerapi.RemoveRoute, c.Await
+	if service.Kind == spec.KindDiskPool {
+		route, await = schedulerapi.RemovePoolRoute, c.awaitPools
+	}
+	outcome, err := c.Command(ctx, route, schedulerapi.Target{Name: service.Name, Force: force})
 	if err == nil {
-		err = c.Await(ctx, service.Name)
+		err = await(ctx, service.Name)
 	}
 	if err != nil {
 		return schedulerapi.Outcome{}, err

@@ -82,13 +82,16 @@ func withDaemons(
 	nodes := Nodes(Take(ctx, c, hosts))
 	client, err := c.Scheduler(ctx)
 	var scheduled []schedulerapi.Service
+	var pools []schedulerapi.DiskPool
 	switch {
 	case errors.Is(err, schedulerapi.ErrNoScheduler):
 		return Sorted(nodes), nil
 	case client.Framework == nil:
 		return nil, err
 	case err == nil:
-		scheduled, err = client.Services(ctx)
+		if pools, err = client.DiskPools(ctx); err == nil {
+			scheduled, err = client.Services(ctx)
+		}
 	}
 	for _, service := range scheduled {
 		if service.Restored {
@@ -97,7 +100,7 @@ func withDaemons(
 				service.Name)
 		}
 	}
-	own := append(Scheduled(scheduled), Scheduler(client.Framework, err))
+	own := append(slices.Concat(Scheduled(scheduled), DiskPools(pools)), Scheduler(client.Framework, err))
 	if err == nil || whole {
 		return Sorted(nodes, own), err
 	}

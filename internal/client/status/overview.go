@@ -18,7 +18,9 @@ const (
 )
 
 // Kinds lists every kind.
-var Kinds = []string{KindProvider, KindPlugin, KindScheduler, KindDriveGroup, spec.KindStatefulSet, spec.KindNFS}
+var Kinds = []string{
+	KindProvider, KindPlugin, KindScheduler, KindDriveGroup, spec.KindDiskPool, spec.KindStatefulSet, spec.KindNFS,
+}
 
 // Statuses besides those of package api.
 const (

@@ -13,8 +13,8 @@ import (
 
 const servicesCheck = "services"
 
-// ExamineServices checks the sets and NFS servers of the role. With onlyThese, it leaves out members on hosts that were
-// not surveyed.
+// ExamineServices checks the sets, NFS servers and disk pools of the role. With onlyThese, it leaves out hosts that
+// were not surveyed.
 func ExamineServices(ctx context.Context, c *cluster.Cluster, surveys []Survey, onlyThese bool) []Finding {
 	ctx, cancel := context.WithTimeout(ctx, hostLimit)
 	defer cancel()
@@ -22,6 +22,10 @@ func ExamineServices(ctx context.Context, c *cluster.Cluster, surveys []Survey, 
 	var services []schedulerapi.Service
 	if err == nil {
 		services, err = client.Services(ctx)
+	}
+	var pools []schedulerapi.DiskPool
+	if err == nil {
+		pools, err = client.DiskPools(ctx)
 	}
 	switch {
 	case errors.Is(err, schedulerapi.ErrNoScheduler):
@@ -34,7 +38,7 @@ func ExamineServices(ctx context.Context, c *cluster.Cluster, surveys []Survey, 
 			Remedy: "run this where the scheduler's API can be reached",
 		}}
 	}
-	return slices.DeleteFunc(judgeServices(services), func(f Finding) bool {
+	return slices.DeleteFunc(append(judgeServices(services), judgeDiskPools(pools)...), func(f Finding) bool {
 		return onlyThese && !slices.ContainsFunc(surveys, func(s Survey) bool { return s.Host.Name == f.Host })
 	})
 }
