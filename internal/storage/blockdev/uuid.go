@@ -2,6 +2,7 @@ package blockdev
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"os"
 
@@ -24,8 +25,7 @@ func RenewUUID(ctx context.Context, device *os.File, fsType string) error {
 	if fsType == XFS {
 		said, err = runTool(ctx, device, "xfs_db", "-x", "-c", "uuid "+id)
 	} else {
-		// With the seed kept apart from the UUID, no checksum has to be rewritten.
-		said, err = runTool(ctx, device, "tune2fs", "-O", "metadata_csum_seed", "-U", id)
+		said, err = setExt4UUID(ctx, device, id)
 	}
 	if err != nil {
 		return err
@@ -39,6 +39,20 @@ func RenewUUID(ctx context.Context, device *os.File, fsType string) error {
 		err = fmt.Errorf("the UUID of %s did not change: %s", device.Name(), said)
 	}
 	return err
+}
+
+func setExt4UUID(ctx context.Context, device *os.File, id string) (said string, err error) {
+	const readOnlyFeatures, metadataChecksums = 1024 + 0x64, 0x400
+	var features [4]byte
+	if _, err := device.ReadAt(features[:], readOnlyFeatures); err != nil {
+		return "", err
+	}
+	args := []string{"-U", id}
+	if binary.LittleEndian.Uint32(features[:])&metadataChecksums != 0 {
+		// With the seed kept apart from the UUID, no checksum has to be rewritten.
+		args = append(args, "-O", "metadata_csum_seed")
+	}
+	return runTool(ctx, device, "tune2fs", args...)
 }
 
 // besideOriginal returns the flags with which a copy mounts while it has the UUID of a mounted filesystem.

@@ -29,17 +29,21 @@ type backendCase struct {
 	enforced bool
 	// busyCopies means that a volume can be copied while it is being written.
 	busyCopies bool
+	// sanity means that csi-sanity runs on it.
+	sanity bool
 }
 
 var backendCases = []backendCase{
-	{name: "directory", access: "ext4", bytes: 16 * mib, start: func(t testing.TB) *rig { return newRig(t, true) }},
-	{name: "copied-ext4", access: "ext4", bytes: 16 * mib, start: newImageRig, enforced: true, busyCopies: true},
-	{name: "copied-block", access: blockAccess, bytes: 16 * mib, start: newImageRig, enforced: true},
+	{name: "directory", access: "ext4", bytes: 16 * mib, start: newDirectoryRig, sanity: true},
+	{name: "copied-ext4", access: "ext4", bytes: 16 * mib, start: newImageRig, enforced: true, busyCopies: true, sanity: true},
+	{name: "copied-block", access: blockAccess, bytes: 16 * mib, start: newImageRig, enforced: true, sanity: true},
 	{name: "shared-ext4", access: "ext4", bytes: 16 * mib, start: newReflinkRig, enforced: true, busyCopies: true},
-	{name: "shared-xfs", access: "xfs", bytes: 300 * mib, start: newReflinkRig, enforced: true, busyCopies: true},
+	{name: "shared-xfs", access: "xfs", bytes: 300 * mib, start: newReflinkRig, enforced: true, busyCopies: true, sanity: true},
 	{name: "shared-block", access: blockAccess, bytes: 16 * mib, start: newReflinkRig, enforced: true, busyCopies: true},
 	{name: "disk", access: "ext4", start: func(t testing.TB) *rig { return newDiskRig(t, 16*mib).rig }, whole: true},
 }
+
+func newDirectoryRig(t testing.TB) *rig { return newRig(t, true) }
 
 func newImageRig(t testing.TB) *rig { return newRig(t, false) }
 

@@ -30,7 +30,7 @@ func TestSanity(t *testing.T) {
 			return
 		}
 	}
-	for _, s := range slices.DeleteFunc(slices.Clone(backendCases), func(s backendCase) bool { return s.whole }) {
+	for _, s := range slices.DeleteFunc(slices.Clone(backendCases), func(s backendCase) bool { return !s.sanity }) {
 		t.Run(s.name, func(t *testing.T) {
 			cmd := exec.Command("/proc/self/exe", "-test.run=^TestSanity$", "-ginkgo.no-color")
 			cmd.Env = append(os.Environ(), sanityMode+"="+s.name)
