@@ -32,7 +32,7 @@ func TestClientCommandsExplainBadInput(t *testing.T) {
 		"volume create v --size 64":        "--size",
 		"volume create a/b --size 1g":      "must start with a letter",
 		"volume craete v --size 1g":        `did you mean "create"?`,
-		"volume frobnicate":                "create, import, inspect, ls, repair, rm",
+		"volume frobnicate":                "create, import, inspect, ls",
 		"volume ls media":                  "too many arguments; the form is: stowage volume ls",
 		"check":                            "too few arguments; the form is: stowage check",
 		"volume create v --szie 1g":        `did you mean --size?`,

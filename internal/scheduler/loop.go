@@ -99,6 +99,12 @@ func (s *scheduler) act(ctx context.Context, out core.Output) error {
 	if len(out.Holds) > 0 {
 		s.workers.Go(func() { s.sendHolds(ctx, out.Holds) })
 	}
+	for _, growth := range out.Growths {
+		s.workers.Go(func() {
+			s.grow(ctx, growth)
+			s.post(ctx, func() { s.core.Grown(growth) })
+		})
+	}
 	for _, push := range out.Pushes {
 		s.workers.Go(func() {
 			limited, cancel := context.WithTimeout(ctx, pushLimit)
@@ -121,7 +127,7 @@ func (s *scheduler) sendHolds(ctx context.Context, holds []core.Hold) {
 			_, err := s.Cluster.Call(
 				limited,
 				s.Cluster.Owner.Hold(hold.Disk.Host.ID, hold.Disk.Resource,
-					naming.Hold{Reason: hold.Reason, Since: time.Now()}),
+					naming.Hold{Reason: hold.Reason, Bytes: hold.Bytes, Since: time.Now()}),
 			)
 			refusal, refused := errors.AsType[*mesos.StatusError](err)
 			s.post(ctx, func() { s.core.Held(hold, refused && refusal.Code == http.StatusConflict, err) })

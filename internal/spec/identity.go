@@ -68,7 +68,7 @@ func (s Service) Revision() string {
 		server.Exports, server.Placement, server.MinReady = nil, placement.Rule{}, nil
 		return digest(server, nfsspec.WithoutRules(s.NFS.exports()))
 	}
-	set := *s.StatefulSet
+	set := s.asFirstSized()
 	set.Replicas, set.Order, set.Retention, set.MinReady = 0, "", Retention{}, nil
 	if len(set.Templates) > 0 {
 		// A member stays with its volumes, so a restart could not move it.

@@ -44,12 +44,13 @@ type NFS struct {
 
 // Export shares one volume. With a size, the volume is made if it is absent.
 type Export struct {
-	Volume  string         `json:"volume"`
-	Size    size.Bytes     `json:"size,omitempty"`
-	Profile string         `json:"profile,omitempty"`
-	Path    string         `json:"path"`
-	ID      uint16         `json:"id,omitempty"`
-	Clients []nfsspec.Rule `json:"clients,omitempty"`
+	Volume   string         `json:"volume"`
+	Size     size.Bytes     `json:"size,omitempty"`
+	Profile  string         `json:"profile,omitempty"`
+	AutoGrow *AutoGrow      `json:"autoGrow,omitempty"`
+	Path     string         `json:"path"`
+	ID       uint16         `json:"id,omitempty"`
+	Clients  []nfsspec.Rule `json:"clients,omitempty"`
 }
 
 func defaultNFS() *NFS { return &NFS{CPUs: 0.25, Mem: 512 << 20} }
@@ -81,7 +82,7 @@ func (n *NFS) volumes() []Volume {
 	for i, export := range n.Exports {
 		volumes[i] = Volume{
 			Name: export.Volume, Size: export.Size, Profile: export.Profile, Path: nfsspec.VolumePath(export.Volume),
-			Field: fmt.Sprintf("exports[%d]", i),
+			AutoGrow: export.AutoGrow, Field: fmt.Sprintf("exports[%d]", i),
 		}
 	}
 	return volumes
@@ -125,6 +126,9 @@ func (n *NFS) validate() error {
 			return Faultf(field+".size", "must be at most %s", maxBytes)
 		case export.Profile != "" && export.Size == 0:
 			return Faultf(field+".profile", "has a meaning only with a size, for a volume that is to be made")
+		}
+		if err := export.AutoGrow.validate(fmt.Sprintf("exports[%d].autoGrow", i), export.Size); err != nil {
+			return err
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(n.Labels)) {

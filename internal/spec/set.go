@@ -49,10 +49,11 @@ type StatefulSet struct {
 
 // ClaimTemplate gives each member one volume.
 type ClaimTemplate struct {
-	Name    string     `json:"name"`
-	Size    size.Bytes `json:"size"`
-	Path    string     `json:"path"`
-	Profile string     `json:"profile,omitempty"`
+	Name     string     `json:"name"`
+	Size     size.Bytes `json:"size"`
+	Path     string     `json:"path"`
+	Profile  string     `json:"profile,omitempty"`
+	AutoGrow *AutoGrow  `json:"autoGrow,omitempty"`
 }
 
 // Retention says, with Retain or Delete, what becomes of the volumes of members that are no longer wanted.
@@ -142,11 +143,12 @@ func (s *StatefulSet) volumes(ordinal int) []Volume {
 	volumes := make([]Volume, len(s.Templates))
 	for i, template := range s.Templates {
 		volumes[i] = Volume{
-			Name:    VolumeName(template.Name, s.Name, ordinal),
-			Size:    template.Size,
-			Profile: template.Profile,
-			Path:    template.sandboxName(),
-			Field:   fmt.Sprintf("volumeClaimTemplates[%d]", i),
+			Name:     VolumeName(template.Name, s.Name, ordinal),
+			Size:     template.Size,
+			Profile:  template.Profile,
+			AutoGrow: template.AutoGrow,
+			Path:     template.sandboxName(),
+			Field:    fmt.Sprintf("volumeClaimTemplates[%d]", i),
 		}
 	}
 	return volumes
@@ -246,7 +248,7 @@ func (s *StatefulSet) validateTemplates() error {
 		case template.Size > maxBytes:
 			return Faultf(field+".size", "must be at most %s", maxBytes)
 		}
-		if err := s.validatePath(field+".path", template.Path); err != nil {
+		if err := cmp.Or(s.validatePath(field+".path", template.Path), template.AutoGrow.validate(field+".autoGrow", template.Size)); err != nil {
 			return err
 		}
 		for _, earlier := range s.Templates[:i] {

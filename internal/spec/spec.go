@@ -20,10 +20,12 @@ const (
 	KindNFS         = "NFS"
 )
 
-// Service is a spec of either kind: exactly one field is set.
+// Service is a spec of either kind: exactly one of the first two fields is set.
 type Service struct {
 	StatefulSet *StatefulSet `json:"statefulSet,omitempty"`
 	NFS         *NFS         `json:"nfs,omitempty"`
+	// FirstSizes has the size that each template which has grown began with. The revision goes by those.
+	FirstSizes map[string]size.Bytes `json:"firstSizes,omitempty"`
 }
 
 // Shape is all that scheduling needs to know of a service, whatever its kind.
@@ -47,9 +49,10 @@ type Shape struct {
 type Volume struct {
 	Name string `json:"name"`
 	// Size is zero for a volume that must exist already.
-	Size    size.Bytes `json:"size"`
-	Profile string     `json:"profile"`
-	Path    string     `json:"path"`
+	Size     size.Bytes `json:"size"`
+	Profile  string     `json:"profile"`
+	Path     string     `json:"path"`
+	AutoGrow *AutoGrow  `json:"autoGrow,omitempty"`
 	// Field is where in the spec the volume comes from.
 	Field string `json:"-"`
 }
@@ -188,5 +191,5 @@ func (s Service) Scaled(replicas int) (Service, error) {
 	}
 	set := *s.StatefulSet
 	set.Replicas = replicas
-	return Service{StatefulSet: &set}, set.validate()
+	return Service{StatefulSet: &set, FirstSizes: s.FirstSizes}, set.validate()
 }

@@ -45,7 +45,7 @@ func (s Service) Task(launch Launch) *mesos.TaskInfo {
 		maps.Copy(labels, s.NFS.Labels)
 		s.NFS.complete(task, launch)
 	} else {
-		s.StatefulSet.complete(task, launch)
+		s.StatefulSet.complete(task, launch, s.Revision())
 	}
 	labels[framework.ServiceLabel], labels[HashLabel] = s.String(), launch.Hash
 	task.Labels = mesos.LabelsOf(labels)
@@ -62,7 +62,7 @@ func (s Service) Task(launch Launch) *mesos.TaskInfo {
 	return task
 }
 
-func (s *StatefulSet) complete(task *mesos.TaskInfo, launch Launch) {
+func (s *StatefulSet) complete(task *mesos.TaskInfo, launch Launch, revision string) {
 	variables := identityVariables(s.Name, s.ServiceName, launch.Ordinal, s.Ports, launch.PortNumbers)
 	maps.Copy(variables, s.Env)
 	task.Command = &mesos.CommandInfo{Shell: new(s.Command != ""), Environment: environment(variables)}
@@ -86,7 +86,7 @@ func (s *StatefulSet) complete(task *mesos.TaskInfo, launch Launch) {
 			}
 		}
 	}
-	task.Discovery = discovery(discoveryName(s.Name, s.ServiceName, launch.Ordinal), Service{StatefulSet: s}.Revision()[:8])
+	task.Discovery = discovery(discoveryName(s.Name, s.ServiceName, launch.Ordinal), revision[:8])
 	task.KillPolicy = killPolicy(s.StopGrace.or(30 * time.Second))
 }
 

@@ -89,9 +89,6 @@ func (s Service) Follows(old Service) error {
 		for _, before := range old.Volumes(0) {
 			switch {
 			case before.Name != volume.Name || before.Size == 0 || volume.Size == 0:
-			case before.Size != volume.Size:
-				return Faultf(volume.Field+".size", "cannot change from %s to %s: Mesos cannot resize these volumes%s",
-					before.Size, volume.Size, afresh)
 			case before.Profile != volume.Profile:
 				return Faultf(volume.Field+".profile",
 					"cannot change from %q to %q: a volume keeps the profile that it was made with%s", before.Profile,

@@ -86,6 +86,11 @@ func (c *Client) Volumes(ctx context.Context) ([]Volume, error) {
 	return get[[]Volume](ctx, c, VolumesRoute)
 }
 
+// VolumesWithoutUse is quicker than Volumes, since no plugin is asked.
+func (c *Client) VolumesWithoutUse(ctx context.Context) ([]Volume, error) {
+	return get[[]Volume](ctx, c, VolumesRoute+"?use=false")
+}
+
 func (c *Client) Operations(ctx context.Context) ([]Operation, error) {
 	return get[[]Operation](ctx, c, OperationsRoute)
 }

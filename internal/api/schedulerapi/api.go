@@ -49,6 +49,8 @@ const (
 	CrashLoop Trouble = "crash-loop"
 	// StuckUpdate means that the member does not become ready under a new revision, which holds up the others.
 	StuckUpdate Trouble = "stuck-update"
+	// CannotGrow means that one of the member's volumes cannot be given its size, or its rule to grow by.
+	CannotGrow Trouble = "cannot-grow"
 )
 
 // Member is one identity of a service.

@@ -30,7 +30,7 @@ func Nearest(word string, known []string) string {
 
 // Suggest ends a message about an unknown word: with the nearest known one, or else with all of a few.
 func Suggest(word string, known []string) string {
-	const few = 10
+	const few = 15
 	if nearest := Nearest(word, known); nearest != "" {
 		return fmt.Sprintf("; did you mean %q?", nearest)
 	}

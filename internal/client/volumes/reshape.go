@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/api/schedulerapi"
@@ -13,10 +14,17 @@ import (
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
+	"github.com/stowage/stowage/mesos"
 )
 
 // reshapeTries bounds the holds that come to nothing without a failed job to say why, as one that crosses an update does.
 const reshapeTries = 3
+
+const (
+	// sizesPatience is short, because every run waits for it where a host's admin API is behind a firewall.
+	sizesPatience = time.Second
+	catchUpLimit  = 30 * time.Second
+)
 
 var errNoEffect = errors.New("the provider left it as it was")
 
@@ -45,7 +53,8 @@ func (c *Client) Resize(ctx context.Context, name string, bytes int64, where Whe
 	if r.To == r.Disk.Bytes() {
 		return r, nil
 	}
-	inUse := detach || allocated(r.Disk) || r.Disk.Hold().Reason == naming.Withheld
+	// A volume whose task has just ended may be allocated for a moment more.
+	inUse := detach || allocated(r.Disk) && (r.To > r.From || c.refuseInUse(ctx, r.Disk) != nil) || r.Disk.Hold().Reason == naming.Withheld
 	if !inUse {
 		var after cluster.Disk
 		after, err = c.reshape(ctx, r.Disk, naming.Hold{Reason: naming.Resize, Bytes: r.To})
@@ -60,6 +69,28 @@ func (c *Client) Resize(ctx context.Context, name string, bytes int64, where Whe
 		err = fmt.Errorf("cannot grow %s to %s: %w", Title(r.Disk), size.Format(r.To), err)
 	}
 	return r, err
+}
+
+// tellGrownSizes lets Mesos' figures follow, for the volumes that grew while a task had them. If that fails, they wait
+// for the next occasion.
+func (c *Client) tellGrownSizes(ctx context.Context, host *cluster.Host, used []*mesos.Resource) {
+	asking, cancel := context.WithTimeout(ctx, sizesPatience)
+	defer cancel()
+	admin, err := c.Cluster.Admin(asking, host)
+	if err != nil {
+		return
+	}
+	listed, _ := admin.VolumesWithoutUse(asking)
+	for _, v := range listed {
+		grown := slices.ContainsFunc(used, func(r *mesos.Resource) bool {
+			return cluster.KeyOf(r) == cluster.VolumeKey{ProviderID: v.ProviderID, VolumeID: v.ID} && r.Bytes() < v.Bytes
+		})
+		if grown {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), catchUpLimit)
+			_, _ = c.Resize(ctx, v.Name, v.Bytes, Where{host.ID.GetValue(), v.Provider}, false)
+			cancel()
+		}
+	}
 }
 
 // reshape sends a hold that starts a job, and returns the volume that has the name afterwards.

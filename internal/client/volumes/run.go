@@ -78,6 +78,9 @@ func (c *Client) Run(ctx, starting context.Context, program Program) (int, error
 		// If this fails, the failover timeout does the same.
 		_ = r.Teardown(ctx)
 		r.Close()
+		if r.task != nil {
+			c.tellGrownSizes(ctx, r.host, r.task.GetResources())
+		}
 	}()
 	for pause := polling(); ; {
 		status := 0

@@ -2,10 +2,12 @@ package core
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -17,10 +19,16 @@ import (
 // Apply stores all of the specs or, if one is refused, none. It judges volumes by the last survey, which should be fresh.
 func (c *Core) Apply(request schedulerapi.Apply) schedulerapi.Applied {
 	var applied schedulerapi.Applied
+	request.Specs = slices.Clone(request.Specs)
 	for i, next := range request.Specs {
 		if err := next.Validate(); err != nil {
 			return refuse(i, err)
 		}
+		var earlier spec.Service
+		if s := c.services[next.Name()]; s != nil {
+			earlier = s.Spec
+		}
+		request.Specs[i] = next.After(earlier)
 	}
 	for i, next := range request.Specs {
 		if err := c.admit(next, request.Specs[:i], request.Specs[i+1:]); err != nil {
@@ -67,6 +75,9 @@ func (c *Core) store(next spec.Service) {
 		c.beginUpdate(s)
 	}
 	c.noteDormantVolumes()
+	for _, m := range s.members {
+		c.measure(m)
+	}
 	c.pace = retry{}
 	if s.shape.Placement.Label != "" || c.seeksVolumes() {
 		c.WantSurvey()
@@ -101,7 +112,7 @@ func (c *Core) admit(next spec.Service, before, after []spec.Service) error {
 	if err := c.admitClaims(next); err != nil {
 		return err
 	}
-	return c.admitVolumes(next)
+	return cmp.Or(c.admitVolumes(next), c.admitSizes(next))
 }
 
 // admitClaims keeps a set from inheriting, by an accident of names, what another one left.
@@ -131,7 +142,7 @@ func (c *Core) admitVolumes(next spec.Service) error {
 		var places []string
 		hosts := map[string]bool{}
 		for _, volume := range next.Volumes(ordinal) {
-			host, err := c.admitVolume(next, volume)
+			host, err := c.admitVolume(volume)
 			if err != nil {
 				return err
 			}
@@ -147,7 +158,7 @@ func (c *Core) admitVolumes(next spec.Service) error {
 	return nil
 }
 
-func (c *Core) admitVolume(next spec.Service, volume spec.Volume) (host string, err error) {
+func (c *Core) admitVolume(volume spec.Volume) (host string, err error) {
 	claim, copies := c.claims[volume.Name], c.copies[volume.Name]
 	switch {
 	case claim != nil && (claim.Doomed || c.copyOf(claim) == nil):
@@ -168,9 +179,6 @@ func (c *Core) admitVolume(next spec.Service, volume spec.Volume) (host string, 
 	case volume.Profile != "" && volume.Profile != profile:
 		err = spec.Faultf(volume.Field+".profile", "is %s, but the volume %s exists with the profile %s",
 			volume.Profile, volume.Name, profile)
-	case next.StatefulSet != nil && wholeMB(volume.Size) > disk.Quantity():
-		err = spec.Faultf(volume.Field+".size", "is %s, but the volume %s exists with %s, and Mesos cannot grow it",
-			volume.Size, volume.Name, spaced(disk.Bytes()))
 	}
 	return host, err
 }
@@ -213,8 +221,13 @@ func (c *Core) describe(next spec.Service) schedulerapi.Change {
 		note("restarts the server")
 	case restarts:
 		note("restarts the members, one at a time")
-	case next.NFS != nil:
+	case next.NFS != nil && !reflect.DeepEqual(next.NFS.Settings(), s.Spec.NFS.Settings()):
 		note("changes client rules without a restart")
+	}
+	for _, volume := range next.Volumes(0) {
+		if before := c.sizeInSpec(shape.Name, 0, volume.Name); before > 0 && before < volume.Size {
+			note("grows volumes such as %s from %s to %s, while they are in use", volume.Name, before, volume.Size)
+		}
 	}
 	for _, volume := range s.Spec.Volumes(0) {
 		if _, still := next.Owner(volume.Name); !still {

@@ -27,6 +27,7 @@ type claim struct {
 	// retry spaces out steps that fail, and poll the questions about one that is pending.
 	retry, poll retry
 	wasDue      bool
+	growth
 }
 
 // resting reports whether nothing is to be done to the volume.

@@ -45,6 +45,8 @@ type Output struct {
 	Survey *Questions
 	// Holds are each to be answered with Held.
 	Holds []Hold
+	// Growths are each to be answered with Grown.
+	Growths []Growth
 	// Pushes are each to be answered with Pushed.
 	Pushes []Push
 	// News is for the log.
@@ -80,6 +82,7 @@ type Core struct {
 
 	surveyor
 	holder
+	grower
 	connected, suppressed, revive bool
 
 	unsaved map[recordKey]any
@@ -162,6 +165,7 @@ func (c *Core) Drain() Output {
 	if c.connected {
 		c.sendQueries()
 		c.regulateOffers()
+		c.askForGrowth()
 		c.out.Survey = c.beginSurvey()
 	} else {
 		c.out.Calls = nil

@@ -113,6 +113,11 @@ func (c *Core) describeMember(m *member, free map[string]stock) schedulerapi.Mem
 	case described.Status == schedulerapi.Running:
 		described.Reason = cmp.Or(whyUnsettled(m), c.volumeWork(m))
 	}
+	if reason, failed := c.growthOwed(m); reason != "" && described.Settled {
+		if described.Settled, described.Reason = false, reason; failed {
+			described.Trouble = schedulerapi.CannotGrow
+		}
+	}
 	if m.setback != "" && !described.Settled && m.wanted() {
 		described.Reason = strings.TrimPrefix(described.Reason+"; last time, "+m.setback, "; ")
 	}

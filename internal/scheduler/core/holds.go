@@ -11,10 +11,12 @@ import (
 	"github.com/stowage/stowage/mesos"
 )
 
-// Hold asks the master to hold a volume, for Delete or as Superseded. It is to be answered with Held.
+// Hold asks the master to hold a volume, for Delete or Resize, or as Superseded. It is to be answered with Held.
 type Hold struct {
 	Disk   cluster.Disk
 	Reason naming.Reason
+	// Bytes is for Resize.
+	Bytes int64
 }
 
 // holder keeps a hold from being sent twice, which could abort the agent.
@@ -127,7 +129,7 @@ func (c *Core) Held(hold Hold, busy bool, err error) {
 		c.sent[key], problem = c.Now(), "it is in use, or on offer to another framework"
 	case err != nil:
 		problem = err.Error()
-		c.report("cannot set the volume %s on %s aside: %v", name, hold.Disk.Host.Name, err)
+		c.report("cannot hold the volume %s on %s: %v", name, hold.Disk.Host.Name, err)
 	default:
 		if hold.Reason == naming.Superseded {
 			c.report("the volume %s on %s is superseded, and is set aside", name, hold.Disk.Host.Name)
@@ -136,5 +138,7 @@ func (c *Core) Held(hold Hold, busy bool, err error) {
 	}
 	if claim := c.claims[name]; claim != nil && hold.Reason == naming.Delete {
 		claim.problem = problem
+	} else if claim != nil && hold.Reason == naming.Resize {
+		c.resizeHeld(claim, busy)
 	}
 }

@@ -202,11 +202,18 @@ func (c *Core) start(m *member, d *deal) bool {
 		volumes = append(volumes, framework.MountedAt(d.disks[volume.Name], volume.Path))
 	}
 	taken, rest, short := d.stock.take(c.demandOf(m), c.portsToAvoid())
-	if short != nil {
+	waits := false
+	for _, volume := range needed {
+		waits = c.resizing(volume, d) || waits
+	}
+	if short != nil || waits {
 		return false
 	}
 	d.stock = rest
 	for _, volume := range needed {
+		if volume.AutoGrow != nil || wantedBytes(volume) > d.disks[volume.Name].Bytes() {
+			c.measure(m)
+		}
 		if claim := c.claims[volume.Name]; claim.Basis != ownRecord || claim.VolumeID == "" {
 			claim.Basis = ownRecord
 			claim.place(d.agent, d.host.Name, d.disks[volume.Name])

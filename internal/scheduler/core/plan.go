@@ -131,6 +131,7 @@ func (c *Core) stop(m *member, why string) {
 	m.Task.Stopping, m.Task.poll = true, retry{}
 	c.saveMember(m)
 	c.refile(m)
+	c.measure(m)
 	c.report("stopping %s, because %s", m.name, why)
 }
 

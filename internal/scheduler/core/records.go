@@ -174,6 +174,7 @@ func Load(config Config, records Records) (*Core, error) {
 		quietUntil:  map[string]time.Time{},
 		lingering:   map[string]*lingeringTask{},
 		forsaken:    map[string]forsakenVolume{},
+		grower:      grower{growthDue: map[string]bool{}, growing: map[string]bool{}},
 		holder:      holder{holdsFrom: config.Now().Add(framework.HoldRetry), sent: map[cluster.VolumeKey]time.Time{}},
 	}
 	c.ended = map[string]uint64{}

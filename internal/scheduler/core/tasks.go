@@ -139,6 +139,7 @@ func (c *Core) attach(m *member, t *task) {
 }
 
 func (c *Core) detach(m *member) {
+	c.measure(m)
 	delete(c.byTask, m.Task.ID)
 	m.Keeps = m.hashToKeep()
 	m.Task, c.revive = nil, true

@@ -23,9 +23,9 @@ func gather[T any](ctx context.Context, d *daemon, question func(*instance, *pro
 	return append([]T{}, slices.Concat(answers...)...)
 }
 
-func (d *daemon) volumes(ctx context.Context) []node.Volume {
+func (d *daemon) volumes(ctx context.Context, withUse bool) []node.Volume {
 	return gather(ctx, d, func(i *instance, p *provider.Provider) (described []node.Volume) {
-		for _, v := range p.Volumes(true) {
+		for _, v := range p.Volumes(withUse) {
 			described = append(described, i.describeVolume(v, p.ID()))
 		}
 		return described

@@ -31,7 +31,7 @@ func (d *daemon) startMetrics(mux *http.ServeMux) {
 		defer cancel()
 		// Measuring the volumes takes longest, so it comes last.
 		status, operations := d.status(ctx), d.operations(ctx)
-		return status, d.volumes(ctx), operations
+		return status, d.volumes(ctx, true), operations
 	})
 	mux.Handle("GET "+metrics.Route, d.metrics.Handler())
 }

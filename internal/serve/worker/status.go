@@ -23,7 +23,9 @@ const probePatience = 2 * time.Second
 func (d *daemon) statusRoutes(mux *http.ServeMux) {
 	get := func(route string, handler http.HandlerFunc) { mux.HandleFunc("GET "+route, handler) }
 	get(node.StatusRoute, func(w http.ResponseWriter, r *http.Request) { node.WriteJSON(w, d.status(r.Context())) })
-	get(node.VolumesRoute, func(w http.ResponseWriter, r *http.Request) { node.WriteJSON(w, d.volumes(r.Context())) })
+	get(node.VolumesRoute, func(w http.ResponseWriter, r *http.Request) {
+		node.WriteJSON(w, d.volumes(r.Context(), r.URL.Query().Get("use") != "false"))
+	})
 	get(node.OperationsRoute, func(w http.ResponseWriter, r *http.Request) { node.WriteJSON(w, d.operations(r.Context())) })
 	get(node.ProfilesRoute, func(w http.ResponseWriter, _ *http.Request) { node.WriteJSON(w, d.profiles()) })
 	get(node.HealthRoute, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
