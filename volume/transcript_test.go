@@ -67,7 +67,9 @@ func (s *stage) say(format string, args ...any) {
 func (s *stage) play(t *testing.T, command *datadriven.TestData) {
 	s.crashAfter = ""
 	command.MaybeScanArgs(t, "crash-after", &s.crashAfter)
-	for argument, code := range map[string]codes.Code{"refuse": codes.FailedPrecondition, "time-out": codes.DeadlineExceeded, "lose": codes.DataLoss} {
+	for argument, code := range map[string]codes.Code{
+		"refuse": codes.FailedPrecondition, "time-out": codes.DeadlineExceeded, "lose": codes.DataLoss, "not-found": codes.NotFound,
+	} {
 		if call := ""; command.MaybeScanArgs(t, argument, &call) {
 			s.faults[call] = code
 		}

@@ -235,11 +235,9 @@ func TestNamesThatCouldCollide(t *testing.T) {
 	}
 }
 
-func TestAVolumesSizeAndProfileCannotChange(t *testing.T) {
-	for _, to := range []string{"128MiB", "32MiB", "64MiB, profile: fast"} {
-		if mustDecode(t, db, "64MiB", to).Follows(mustDecode(t, db)) == nil {
-			t.Errorf("the change to %s passed", to)
-		}
+func TestAVolumesProfileCannotChange(t *testing.T) {
+	if mustDecode(t, db, "64MiB", "64MiB, profile: fast").Follows(mustDecode(t, db)) == nil {
+		t.Error("the change passed")
 	}
 }
 

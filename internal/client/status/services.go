@@ -90,6 +90,8 @@ func judgeMember(service string, m schedulerapi.Member) (level Level, message, r
 		return Error, "is in a crash loop", "read stowage logs " + m.Name + ", and mend the cause or apply another spec"
 	case m.Trouble == schedulerapi.StuckUpdate:
 		return Error, "holds up the update of " + service, "read stowage logs " + m.Name + ", and apply a mended spec or the earlier one"
+	case m.Trouble == schedulerapi.CannotGrow:
+		return Warning, "has a volume that cannot grow", "mend the cause that stowage ps --service " + service + " gives; it is tried again each minute"
 	case m.Status != schedulerapi.Running:
 		return Warning, "is " + m.Status, "if it stays so, see stowage ps --service " + service
 	default:
