@@ -6,12 +6,13 @@ import (
 	"os/user"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/mesos"
-	"github.com/stowage/stowage/mesos/schedulerpb"
+	"github.com/stowage/stowage/mesos/masterpb"
 )
 
 // marathon treats disks as Marathon does. It has no capabilities, so it sees the old format of reservations. It never
@@ -22,6 +23,15 @@ type marathon struct {
 	session *framework.Session
 	// app is what an app asks for under "persistent".
 	app marathonVolume
+	// wish is what the next offer that can fulfil it is used for. All others are declined.
+	wish atomic.Pointer[wish]
+	// ended gets the last status of each task.
+	ended chan *mesos.TaskStatus
+}
+
+type wish struct {
+	wants func(*mesos.Resource) bool
+	build func(*mesos.Offer, *mesos.Resource) []*mesos.Offer_Operation
 }
 
 type marathonVolume struct {
@@ -40,57 +50,66 @@ func (c cli) startMarathon(app marathonVolume) *marathon {
 		Name: new("marathon"), User: &me.Username, Role: new(marathonRole), Checkpoint: new(true),
 	}, marathonRole)
 	testenv.Must(c.t, err)
+	m := &marathon{cli: c, session: session, app: app, ended: make(chan *mesos.TaskStatus, 100)}
 	c.t.Cleanup(session.Close)
-	return &marathon{cli: c, session: session, app: app}
+	go m.answer(c.t.Context())
+	return m
 }
 
-// accept declines offers until one has a disk that it wants, and applies the operations for that disk.
-func (m *marathon) accept(
-	wants func(*mesos.Resource) bool, build func(*mesos.Offer, *mesos.Resource) []*mesos.Offer_Operation,
-) (disk *mesos.Resource) {
-	m.t.Helper()
-	ctx := m.t.Context()
-	testenv.Must(m.t, m.session.Revive(ctx))
-	m.until("an offer", func(event *schedulerpb.Event) bool {
-		for _, offer := range event.GetOffers().GetOffers() {
-			ids := []*mesos.OfferID{offer.GetId()}
-			runnable := slices.ContainsFunc(offer.GetResources(), func(r *mesos.Resource) bool { return r.GetName() == "cpus" })
-			if i := slices.IndexFunc(offer.GetResources(), wants); i >= 0 && runnable && disk == nil {
-				disk = offer.GetResources()[i]
-				testenv.Must(m.t, m.session.Suppress(ctx))
-				testenv.Must(m.t, m.session.Accept(ctx, ids, 0, build(offer, disk)...))
-			} else {
-				testenv.Must(m.t, m.session.Decline(ctx, ids, time.Second))
-			}
+// answer ignores the errors of its calls: the test then waits in vain for their effect.
+func (m *marathon) answer(ctx context.Context) {
+	for event := range m.session.Events() {
+		status := event.GetUpdate().GetStatus()
+		if _ = m.session.AcknowledgeTask(ctx, status); status != nil && status.GetState().Terminal() {
+			m.ended <- status
 		}
-		return disk != nil
-	})
-	return disk
-}
-
-func (m *marathon) until(what string, enough func(*schedulerpb.Event) bool) {
-	m.t.Helper()
-	ctx, cancel := context.WithTimeout(m.t.Context(), testenv.Patience)
-	defer cancel()
-	for {
-		select {
-		case event, open := <-m.session.Events():
-			if !open {
-				m.t.Fatal(m.session.Err())
+		for _, offer := range event.GetOffers().GetOffers() {
+			ids, resources, w := []*mesos.OfferID{offer.GetId()}, offer.GetResources(), m.wish.Load()
+			runnable := slices.ContainsFunc(resources, func(r *mesos.Resource) bool { return r.GetName() == "cpus" })
+			if w == nil || !runnable || !slices.ContainsFunc(resources, w.wants) {
+				_ = m.session.Decline(ctx, ids, time.Second)
+				continue
 			}
-			if testenv.Must(m.t, m.session.AcknowledgeTask(ctx, event.GetUpdate().GetStatus())); enough(event) {
-				return
-			}
-		case <-ctx.Done():
-			m.t.Fatal("Marathon waited in vain for ", what)
+			_ = m.session.Suppress(ctx)
+			_ = m.session.Accept(ctx, ids, 0, w.build(offer, resources[slices.IndexFunc(resources, w.wants)])...)
+			m.wish.Store(nil)
 		}
 	}
 }
 
-// take makes a persistent volume, and returns the ID of its disk.
-func (m *marathon) take(instance string) string {
+// accept returns once it has applied the operations to an offer with a disk that it wants.
+func (m *marathon) accept(w wish) {
 	m.t.Helper()
-	return m.accept(func(r *mesos.Resource) bool {
+	m.wish.Store(&w)
+	testenv.Must(m.t, m.session.Revive(m.t.Context()))
+	m.Eventually("an offer for Marathon", func() bool { return m.wish.Load() == nil })
+}
+
+// change is accept until an instance's volume exists, or does not. An offer may be rescinded, and an operation dropped.
+func (m *marathon) change(instance string, exists bool, w wish) {
+	m.t.Helper()
+	var sent time.Time
+	m.Eventually("the volume of "+instance, func() bool {
+		operations := m.operate(&masterpb.Call{Type: masterpb.Call_GET_OPERATIONS.Enum()}).GetGetOperations()
+		if slices.ContainsFunc(operations.GetOperations(), func(op *mesos.Operation) bool {
+			return !op.GetLatestStatus().GetState().Terminal()
+		}) {
+			return false
+		}
+		done := exists == slices.ContainsFunc(m.disksOnMaster(), func(d string) bool {
+			return strings.HasSuffix(d, " "+instance)
+		})
+		if !done && time.Since(sent) > 2*framework.HoldRetry {
+			m.accept(w)
+			sent = time.Now()
+		}
+		return done
+	})
+}
+
+func (m *marathon) take(instance string) {
+	m.t.Helper()
+	m.change(instance, true, wish{func(r *mesos.Resource) bool {
 		size := r.GetScalar().GetValue()
 		return strings.EqualFold(r.Source().GetType().String(), m.app.Type) && r.Upgraded().LastReservation() == nil &&
 			r.Source().GetProfile() == m.app.ProfileName && size >= m.app.Size && size == float64(int64(size))
@@ -111,7 +130,7 @@ func (m *marathon) take(instance string) string {
 				Create: &mesos.Offer_Operation_Create{Volumes: []*mesos.Resource{volume}},
 			},
 		}
-	}).VolumeID()
+	}})
 }
 
 func volumeOfInstance(instance string) func(*mesos.Resource) bool {
@@ -122,7 +141,7 @@ func volumeOfInstance(instance string) func(*mesos.Resource) bool {
 func (m *marathon) run(instance, script string) string {
 	m.t.Helper()
 	output := m.WriteFile("marathon.out", "")
-	m.accept(volumeOfInstance(instance), func(offer *mesos.Offer, volume *mesos.Resource) []*mesos.Offer_Operation {
+	launch := wish{volumeOfInstance(instance), func(offer *mesos.Offer, volume *mesos.Resource) []*mesos.Offer_Operation {
 		return []*mesos.Offer_Operation{{
 			Type: mesos.Offer_Operation_LAUNCH.Enum(),
 			Launch: &mesos.Offer_Operation_Launch{TaskInfos: []*mesos.TaskInfo{{
@@ -132,14 +151,13 @@ func (m *marathon) run(instance, script string) string {
 				Command:   &mesos.CommandInfo{Value: new("(" + script + ") > " + output)},
 			}}},
 		}}
-	})
-	m.until("its task", func(event *schedulerpb.Event) bool {
-		status := event.GetUpdate().GetStatus()
-		if status != nil && status.GetState().Terminal() && status.GetState() != mesos.TaskState_TASK_FINISHED {
+	}}
+	m.Eventually("the task to finish", func() bool {
+		m.accept(launch)
+		m.Eventually("the task to end", func() bool { return len(m.ended) > 0 })
+		status := <-m.ended
+		if state := status.GetState(); state == mesos.TaskState_TASK_FAILED || state == mesos.TaskState_TASK_ERROR {
 			m.t.Fatalf("the task ended with %v", status)
-		}
-		for _, offer := range event.GetOffers().GetOffers() {
-			testenv.Must(m.t, m.session.Decline(m.t.Context(), []*mesos.OfferID{offer.GetId()}, time.Second))
 		}
 		return status.GetState() == mesos.TaskState_TASK_FINISHED
 	})
@@ -150,12 +168,13 @@ func (m *marathon) run(instance, script string) string {
 
 func (m *marathon) handBack(instance string) {
 	m.t.Helper()
-	m.accept(volumeOfInstance(instance), func(_ *mesos.Offer, volume *mesos.Resource) []*mesos.Offer_Operation {
+	release := func(_ *mesos.Offer, volume *mesos.Resource) []*mesos.Offer_Operation {
 		reserved := volume.Clone()
 		reserved.Disk.Persistence, reserved.Disk.Volume = nil, nil
 		return []*mesos.Offer_Operation{framework.Retreat(volume), {
 			Type:      mesos.Offer_Operation_UNRESERVE.Enum(),
 			Unreserve: &mesos.Offer_Operation_Unreserve{Resources: []*mesos.Resource{reserved}},
 		}}
-	})
+	}
+	m.change(instance, false, wish{volumeOfInstance(instance), release})
 }

@@ -25,8 +25,9 @@ func newDrainCommand() *cobra.Command {
 
 Mesos can abort when a provider disconnects while an operation is on its way, so drain a host
 before you stop stowage serve on it. Running tasks go on and keep their volumes, but no framework
-can start a task there until "stowage resume". "stowage reload" needs no drain.`,
-		Example:           "  stowage drain node2 && systemctl restart stowage && stowage resume node2",
+can start a task there until "stowage resume". "stowage reload" and "systemctl restart stowage"
+need no drain.`,
+		Example:           "  stowage drain node2 && systemctl stop stowage",
 		Args:              argsLike(0, 1),
 		ValidArgsFunction: flags.completion(completeHosts),
 	}, func(ctx context.Context, call *clientCall) error {
