@@ -27,6 +27,9 @@ func (p *Provider) fixedRoom() int64 {
 		if !j.ended() && j.GetCopyId() != "" && p.ledger.Volume(j.GetCopyId()) == nil {
 			left -= j.GetBytes()
 		}
+		for i := range j.GetShadowIds() {
+			left -= j.GetSubjects()[i].GetBytes()
+		}
 	}
 	return max(left, 0)
 }

@@ -112,8 +112,13 @@ func (p *Provider) tend(r *mesos.Resource, obstacle string) time.Duration {
 		p.replace(id, p.undeleted(r, hold.Name, obstacle != ""))
 	case hold.Reason == naming.Rename:
 		p.replace(id, p.renamed(r, hold.Name))
+	case hold.Reason == naming.Filling:
+		p.tendFilling(r)
 	case hold.Reason.Reshapes():
 		p.serveHold(r, hold)
+	case hold.Reason == naming.Purge && p.jobs.borrowers[id] != nil:
+		p.evict(errErased, id)
+		return usersPoll
 	case obstacle != "":
 		p.holds.problems[id] = obstacle
 		return usersPoll
@@ -181,6 +186,7 @@ func (p *Provider) purge(id string) error {
 	if naming.HoldOf(r).Reason != naming.Purge {
 		return nil
 	}
+	p.evict(errErased, id)
 	contents := p.lineUp(id)
 	defer contents.leave()
 	contents.await()

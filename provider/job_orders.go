@@ -28,6 +28,9 @@ type Job struct {
 
 func (j *job) describe() Job {
 	described := Job{Job: proto.CloneOf(j.Job)}
+	if j.transfer != nil {
+		described.DoneBytes, described.TotalBytes = j.transfer.done.Load(), j.transfer.total.Load()
+	}
 	if j.problem != nil {
 		described.Problem = j.problem.Error()
 	}
@@ -73,12 +76,14 @@ func (p *Provider) checkOrder(order *record.Job) error {
 	switch {
 	case p.ledger.Restored() || p.retired:
 		return errors.New("the provider is not ready")
-	case len(ids) == 0 || len(ids) > 1 && order.GetKind() != record.Job_SNAPSHOT:
-		return errors.New("a job needs one volume, and only a snapshot can have more")
-	case len(slices.Compact(slices.Sorted(slices.Values(ids)))) < len(ids):
-		return errors.New("a volume is named twice")
 	case len(p.jobs.all) >= keptJobs+maxUnfinishedJobs:
 		return fmt.Errorf("the provider has reached its limit of %d unfinished jobs", maxUnfinishedJobs)
+	case order.GetKind() == record.Job_FILL:
+		return p.checkFill(order)
+	case len(ids) == 0 || len(ids) > 1 && order.GetKind() != record.Job_SNAPSHOT && order.GetKind() != record.Job_READ:
+		return errors.New("a job needs one volume, and only a snapshot or a copy can have more")
+	case len(slices.Compact(slices.Sorted(slices.Values(ids)))) < len(ids):
+		return errors.New("a volume is named twice")
 	}
 	for _, id := range ids {
 		if err := p.checkSettled(id, order.GetKind() == record.Job_REMOVE_SNAPSHOT); err != nil {
@@ -94,7 +99,7 @@ func (p *Provider) checkOrder(order *record.Job) error {
 	case record.Job_SNAPSHOT:
 		order.SnapshotName = cmp.Or(order.GetSnapshotName(), p.freeSnapshotName(ids))
 		return naming.CheckSnapshotName(order.GetSnapshotName())
-	case record.Job_REMOVE_SNAPSHOT:
+	case record.Job_REMOVE_SNAPSHOT, record.Job_READ:
 		return nil
 	default:
 		return fmt.Errorf("a job of the kind %s cannot be asked for this way", order.GetKind())

@@ -42,6 +42,18 @@ var jobPlans = map[record.Job_Kind]jobPlan{
 		undo:     []record.Job_Step{record.Job_RELEASE},
 		undoable: record.Job_WAIT, reading: record.Job_WAIT,
 	},
+	record.Job_READ: {
+		forward: []record.Job_Step{
+			record.Job_WAIT, record.Job_PIN, record.Job_MAKE_SHADOWS, record.Job_TRANSFER, record.Job_DROP_SHADOWS,
+		},
+		undo:     []record.Job_Step{record.Job_DROP_SHADOWS},
+		undoable: record.Job_TRANSFER, reading: record.Job_MAKE_SHADOWS,
+	},
+	record.Job_FILL: {
+		forward:  []record.Job_Step{record.Job_WAIT, record.Job_MAKE_VOLUMES, record.Job_TRANSFER, record.Job_SEAL},
+		undo:     []record.Job_Step{record.Job_DISCARD},
+		undoable: record.Job_TRANSFER,
+	},
 }
 
 // nextJobStep is the step that follows the job's present one, which has just worked or failed.
@@ -68,9 +80,11 @@ func cancellable(job *record.Job) bool {
 	return job.GetFailure() == "" && atOrBefore(job, jobPlans[job.GetKind()].undoable)
 }
 
-func readsContents(job *record.Job) bool { return atOrBefore(job, jobPlans[job.GetKind()].reading) }
+func readsContents(job *record.Job) bool {
+	return atOrBefore(job, jobPlans[job.GetKind()].reading) || job.GetWhyInPlace() != "" && job.GetStep() == record.Job_TRANSFER
+}
 
 // spendsRoom reports whether a step may change how much room the plugin has.
 func spendsRoom(step record.Job_Step) bool {
-	return step != record.Job_WAIT && step != record.Job_SWAP && step != record.Job_RELEASE
+	return step != record.Job_WAIT && step != record.Job_SWAP && step != record.Job_RELEASE && step != record.Job_TRANSFER
 }

@@ -43,6 +43,23 @@ func (p *Provider) performStep(j *job) error {
 		return p.dropCopy(j)
 	case record.Job_SWAP:
 		return p.inLanes([]string{j.volumeID(), j.GetCopyId()}, func() error { return p.swap(j) })
+	case record.Job_PIN:
+		return p.orInPlace(j, p.pin)
+	case record.Job_MAKE_SHADOWS:
+		return p.orInPlace(j, p.makeShadows)
+	case record.Job_TRANSFER:
+		if j.GetKind() == record.Job_FILL {
+			return p.fill(j)
+		}
+		return p.read(j)
+	case record.Job_DROP_SHADOWS:
+		return p.dropShadows(j)
+	case record.Job_MAKE_VOLUMES:
+		return p.makeVolumes(j)
+	case record.Job_SEAL:
+		return p.inLanes(slices.Clone(j.GetVolumeIds()), func() error { return p.seal(j) })
+	case record.Job_DISCARD:
+		return p.inLanes(slices.Clone(j.GetVolumeIds()), func() error { p.discard(j.GetVolumeIds()...); return nil })
 	default:
 		return p.release(j)
 	}
@@ -66,6 +83,10 @@ func (p *Provider) checkJob(j *job) error {
 	}
 	var needed int64
 	switch j.GetKind() {
+	case record.Job_READ:
+		return p.describeSubjects(j, disks)
+	case record.Job_FILL:
+		return p.checkRoomToFill(j)
 	case record.Job_GROW:
 		needed = j.GetBytes() - p.volumes.Bytes(disks[0])
 	case record.Job_SNAPSHOT:
@@ -96,12 +117,16 @@ func (p *Provider) snapshotOf(disk *mesos.Resource, name string) (*record.Snapsh
 
 // checkRoom refuses to take more from the disk's pool than is free and promised to nobody.
 func (p *Provider) checkRoom(disk *mesos.Resource, needed int64) error {
+	return p.checkRoomIn(disk.Source().GetProfile(), p.volumes.Class(disk.VolumeID()), needed)
+}
+
+func (p *Provider) checkRoomIn(profile string, of *record.Class, needed int64) error {
 	if needed <= 0 {
 		return nil
 	}
 	var can csiclient.Capabilities
 	var capacity csiclient.Capacity
-	class := p.volumes.Class(disk.VolumeID()).CSI()
+	class := of.CSI()
 	if err := p.volumes.Ask(func(ctx context.Context) (err error) {
 		if can, err = p.config.Plugin.Capabilities(ctx); err == nil && can.GetCapacity {
 			capacity, err = p.config.Plugin.GetCapacity(ctx, class)
@@ -114,8 +139,8 @@ func (p *Provider) checkRoom(disk *mesos.Resource, needed int64) error {
 	if !known {
 		return nil
 	}
-	profile := disk.Source().GetProfile()
-	if free := max(capacity.Bytes-disk.WithQuantity(p.ledger.Promised(profile)).Bytes(), 0); free < needed {
+	promised := mesos.Scalar("disk", p.ledger.Promised(profile).Float())
+	if free := max(capacity.Bytes-promised.Bytes(), 0); free < needed {
 		return fmt.Errorf("it needs %s, and the pool of profile %s has %s free, so %s is missing; "+
 			"snapshots and the trash count in full", size.Format(needed), profile, size.Format(free), size.Format(needed-free))
 	}

@@ -35,6 +35,8 @@ type jobs struct {
 	lastSequence uint64
 	// moved is broadcast after each step.
 	moved turn.Signal
+	// borrowers has the jobs that read a volume in place, by its ID.
+	borrowers map[string]*job
 }
 
 type job struct {
@@ -43,12 +45,21 @@ type job struct {
 	place *place
 	// problem is why a step that undoes the job has not worked yet.
 	problem error
+	// transfer is set while that step runs.
+	transfer *transfer
+	// resumed means that the present step began before the provider last started.
+	resumed bool
 }
 
 func (j *job) ended() bool { return j.GetStep() == record.Job_ENDED }
 
-// volumeID is the job's first volume, which for most kinds is the only one.
-func (j *job) volumeID() string { return j.GetVolumeIds()[0] }
+// volumeID is the job's first volume, which for most kinds is the only one. A FILL has none at first.
+func (j *job) volumeID() string {
+	if len(j.GetVolumeIds()) == 0 {
+		return ""
+	}
+	return j.GetVolumeIds()[0]
+}
 
 func (s *jobs) find(wanted func(*job) bool) *job {
 	if at := slices.IndexFunc(s.all, wanted); at >= 0 {
@@ -61,18 +72,23 @@ func (s *jobs) withID(id string) *job { return s.find(func(j *job) bool { return
 
 // hides reports whether a volume is a job's copy, which the plugin lists but nobody may be offered.
 func (s *jobs) hides(id string) bool {
-	return s.find(func(j *job) bool { return !j.ended() && j.GetCopyId() == id }) != nil
+	return s.find(func(j *job) bool {
+		return !j.ended() && (j.GetCopyId() == id || slices.Contains(j.GetShadowIds(), id))
+	}) != nil
 }
 
 // copying reports whether a job may have made a volume whose ID is not known yet.
 func (s *jobs) copying() bool {
-	return s.find(func(j *job) bool { return j.GetStep() == record.Job_MAKE_COPY }) != nil
+	return s.find(func(j *job) bool {
+		step := j.GetStep()
+		return step == record.Job_MAKE_COPY || step == record.Job_MAKE_SHADOWS || step == record.Job_MAKE_VOLUMES
+	}) != nil
 }
 
 // resumeJobs must come before any operation starts, so that no wipe overtakes a job that reads the volume.
 func (p *Provider) resumeJobs() error {
 	err := journal.Load(p.config.Store, record.Jobs, func(saved *record.Job) {
-		p.jobs.all = append(p.jobs.all, &job{Job: saved})
+		p.jobs.all = append(p.jobs.all, &job{Job: saved, resumed: true})
 		p.jobs.lastSequence = max(p.jobs.lastSequence, saved.GetSequence())
 	})
 	if err != nil {
@@ -80,7 +96,7 @@ func (p *Provider) resumeJobs() error {
 	}
 	slices.SortFunc(p.jobs.all, func(a, b *job) int { return cmp.Compare(a.GetSequence(), b.GetSequence()) })
 	for _, j := range p.jobs.all {
-		if _, known := jobPlans[j.GetKind()]; !known || len(j.GetVolumeIds()) == 0 {
+		if _, known := jobPlans[j.GetKind()]; !known || len(j.GetVolumeIds())+len(j.GetSubjects()) == 0 {
 			return fmt.Errorf("%w: job %q has no known kind, or no volume", checkpoint.ErrDamaged, j.GetId())
 		}
 	}
@@ -101,6 +117,9 @@ func (p *Provider) addJob(order *record.Job) *job {
 	j.Sequence, j.Step, j.StartedUnixNanos = p.jobs.lastSequence, record.Job_WAIT, p.run.Now().UnixNano()
 	for _, id := range j.GetVolumeIds() {
 		j.VolumeNames = append(j.VolumeNames, naming.Of(p.ledger.Volume(id)))
+	}
+	for _, subject := range j.GetSubjects() {
+		j.VolumeNames = append(j.VolumeNames, subject.GetName())
 	}
 	p.jobs.all = append(p.jobs.all, j)
 	p.saveJob(j)
@@ -127,15 +146,15 @@ func (p *Provider) launch(j *job) {
 // takeStep stages the step's outcome and the next step in one commit.
 func (p *Provider) takeStep(j *job) {
 	var err error
-	if j.GetFailure() != "" {
+	if j.GetFailure() != "" || j.GetStep() == record.Job_DROP_SHADOWS {
 		p.insistOnStep(j)
 	} else if err = p.performStep(j); err == nil && j.GetCancelled() && cancellable(j.Job) {
 		err = errCancelled
 	}
 	if err != nil {
-		message := err.Error()
-		j.Failure = strings.ToValidUTF8(message[:min(len(message), maxFailureBytes)], "?")
+		j.Failure = jobText(err.Error())
 	}
+	j.resumed = false
 	if j.Step = nextJobStep(j.Job); !readsContents(j.Job) {
 		j.place.leave()
 	}
@@ -144,6 +163,11 @@ func (p *Provider) takeStep(j *job) {
 	}
 	p.saveJob(j)
 	p.jobs.moved.Broadcast()
+}
+
+// jobText makes a message fit for a job's record.
+func jobText(message string) string {
+	return strings.ToValidUTF8(message[:min(len(message), maxFailureBytes)], "?")
 }
 
 func (p *Provider) insistOnStep(j *job) {
@@ -186,12 +210,19 @@ func (p *Provider) CancelJob(id string) error {
 	case !cancellable(j.Job):
 		return errors.New("it is too far on to be undone, and will end by itself")
 	default:
-		j.Cancelled = true
-		p.saveJob(j)
-		if j.place != nil {
-			j.place.first.Broadcast()
-		}
+		p.cancel(j)
 		p.journal.Sync()
 		return nil
+	}
+}
+
+func (p *Provider) cancel(j *job) {
+	j.Cancelled = true
+	p.saveJob(j)
+	if j.place != nil {
+		j.place.first.Broadcast()
+	}
+	if j.transfer != nil {
+		j.transfer.stop(errCancelled)
 	}
 }

@@ -77,6 +77,9 @@ func (p *Provider) start(op *record.Operation, t *ticket) {
 		return
 	}
 	p.survey.began(op, p.run.Now())
+	if op.GetOrigin() == nil {
+		p.evict(errErased, contentsOf(op)...)
+	}
 	recorded, contents := p.journal.Latest(), p.lineUp(contentsOf(op)...)
 	p.throttle.Go(func() {
 		p.journal.Wait(recorded)

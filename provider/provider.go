@@ -52,6 +52,8 @@ type Parts struct {
 	// FixedCapacity, unless it is 0, is the most that the provider's volumes and snapshots may add up to. It gives a
 	// pool to a plugin that reports no capacity.
 	FixedCapacity int64
+	// Transfer serves the jobs that read or fill volumes. Without it they fail.
+	Transfer TransferFunc
 	// Ended, if set, is told of each operation that gets its terminal status.
 	Ended func(Operation)
 }
@@ -99,6 +101,7 @@ func Start(config Parts) (*Provider, error) {
 		throttle: newThrottle(config.Runner),
 	}
 	p.holds = holds{problems: map[string]string{}, purges: map[string]*purge{}}
+	p.jobs.borrowers = map[string]*job{}
 	p.queued = map[*record.Operation]*ticket{}
 	p.journal = journal.New(p.run, config.Store)
 	var err error

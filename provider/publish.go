@@ -132,6 +132,7 @@ func (p *Provider) neededOf(listed []*mesos.Resource) []*mesos.Resource {
 
 func (p *Provider) publishOne(pub *publication, r *mesos.Resource, t *ticket) {
 	var err error
+	p.evict(errLaunched, r.VolumeID())
 	switch id := r.VolumeID(); {
 	case pub.answered:
 	case p.retired:

@@ -56,7 +56,7 @@ func newJobListCommand() *cobra.Command {
 		jobs := slices.DeleteFunc(call.oneshot().Jobs(ctx, hosts, call.warn), func(j volumes.Job) bool {
 			return running && !j.Ended.IsZero()
 		})
-		header := []string{"ID", "AGE", "HOST", "KIND", "VOLUME", "STATE", "TOOK", "MESSAGE"}
+		header := []string{"ID", "AGE", "HOST", "KIND", "VOLUME", "STATE", "PROGRESS", "TOOK", "MESSAGE"}
 		return printList(call.printer, jobs, header, func(j volumes.Job) []string {
 			subject, took := strings.Join(j.Volumes, ","), ""
 			if j.Snapshot != "" {
@@ -65,7 +65,9 @@ func newJobListCommand() *cobra.Command {
 			if !j.Ended.IsZero() {
 				took = j.Ended.Sub(j.Started).Round(time.Millisecond).String()
 			}
-			return []string{j.ShortID(), age(j.Started), j.Host, string(j.Kind), subject, string(j.State), took, j.Message}
+			return []string{
+				j.ShortID(), age(j.Started), j.Host, string(j.Kind), subject, string(j.State), j.Progress(), took, j.Message,
+			}
 		})
 	})
 }

@@ -55,6 +55,7 @@ type printer struct {
 	mu    sync.Mutex
 	doing string
 	shown bool
+	bar   *progressBar
 }
 
 func newPrinter(cmd *cobra.Command, format outputFormat) *printer {
@@ -163,6 +164,10 @@ func (p *printer) lastProgress() string {
 func (p *printer) endProgress() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.bar != nil {
+		p.bar.erase()
+		p.bar = nil
+	}
 	if p.shown {
 		fmt.Fprint(p.stderr, "\r\x1b[K")
 		p.shown = false

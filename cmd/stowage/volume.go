@@ -29,7 +29,7 @@ func newVolumeCommand() *cobra.Command {
 }
 
 func (c *clientCall) oneshot() *volumes.Client {
-	return &volumes.Client{Cluster: c.cluster, Progress: c.progress, Notice: c.notice}
+	return &volumes.Client{Cluster: c.cluster, Progress: c.progress, JobProgress: c.jobProgress, Notice: c.notice}
 }
 
 // completion offers the words that the cluster yields, or none if the master is slow to answer.

@@ -33,6 +33,7 @@ func (o Owner) Hold(agent *mesos.AgentID, volume *mesos.Resource, hold naming.Ho
 // The volume must then never be chosen, and should be given a hold that says so.
 func Superseded(volume *mesos.Resource, namesakes []*mesos.Resource) bool {
 	return slices.ContainsFunc(namesakes, func(other *mesos.Resource) bool {
-		return StageOf(other) == Complete && naming.NamedAt(other).After(naming.NamedAt(volume))
+		return StageOf(other) == Complete && naming.HoldOf(other).Reason != naming.Filling &&
+			naming.NamedAt(other).After(naming.NamedAt(volume))
 	})
 }

@@ -1,9 +1,7 @@
 package framework
 
 import (
-	"fmt"
 	"strings"
-	"unicode"
 
 	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/mesos"
@@ -17,18 +15,7 @@ const (
 )
 
 // CheckRole refuses a role to which Mesos would reserve nothing.
-func CheckRole(role string) error {
-	for part := range strings.SplitSeq(role, "/") {
-		unfit := strings.ContainsFunc(part, func(c rune) bool {
-			return unicode.IsSpace(c) || unicode.IsControl(c) || c == '\\'
-		})
-		if unfit || part == "" || part == "." || part == ".." || part == "*" || part[0] == '-' {
-			return fmt.Errorf("%q is not a role that can hold volumes: use a name such as %s or team/storage",
-				role, DefaultRole)
-		}
-	}
-	return nil
-}
+func CheckRole(role string) error { return naming.CheckRole(role) }
 
 // Owner is who holds volumes: a role, and the authenticated principal, if there is one.
 type Owner struct{ Role, Principal string }
@@ -77,7 +64,7 @@ func NameOf(r *mesos.Resource) string {
 	switch hold := naming.HoldOf(r); hold.Reason {
 	case "", naming.Withheld, naming.Resize, naming.Revert:
 		return naming.Of(r)
-	case naming.Undelete, naming.Rename:
+	case naming.Undelete, naming.Rename, naming.Filling:
 		return hold.Name
 	default:
 		return ""

@@ -70,6 +70,9 @@ type Job struct {
 	Volumes  []string `json:"volumes"`
 	Snapshot string   `json:"snapshot,omitempty"`
 	Bytes    int64    `json:"bytes,omitempty"`
+	// DoneBytes and TotalBytes tell how far a job that copies data has come. A total of 0 is unknown.
+	DoneBytes  int64 `json:"doneBytes,omitempty"`
+	TotalBytes int64 `json:"totalBytes,omitempty"`
 	// Held means that a hold asked for the job.
 	Held bool `json:"held,omitempty"`
 	// Message is why the job failed, or what it has left for later.

@@ -29,6 +29,7 @@ const (
 	StateResizing  = "resizing"
 	StateRenaming  = "renaming"
 	StateReverting = "reverting"
+	StateFilling   = "filling"
 
 	StateTrash       = "trash"
 	StatePurging     = "purging"
@@ -42,6 +43,7 @@ var heldStates = map[naming.Reason]string{
 	naming.Delete: StateRemoving, naming.Trash: StateTrash, naming.Purge: StatePurging, naming.Undelete: StateRestoring,
 	naming.Withheld: StateWithheld, naming.Superseded: StateSuperseded, naming.Unconfirmed: StateUnconfirmed,
 	naming.Resize: StateResizing, naming.Rename: StateRenaming, naming.Revert: StateReverting,
+	naming.Filling: StateFilling,
 }
 
 const (

@@ -28,6 +28,8 @@ type Client struct {
 	Cluster *cluster.Cluster
 	// Progress is told what is being done or waited for, as in "creating the disk on host1".
 	Progress func(doing string)
+	// JobProgress, if set, is told in place of Progress while a job knows how far it has come.
+	JobProgress func(Job)
 	// Notice is told of what a command does besides what it was asked to, such as erasing trash.
 	Notice func(message string)
 

@@ -120,6 +120,9 @@ func (p *creation) plan(ctx context.Context, v *view) (*step, error) {
 		return p.begin(ctx, v, hosts)
 	}
 	d := v.named[0]
+	if d.Hold().Reason == naming.Filling {
+		return nil, refuseFilling(d)
+	}
 	if i := slices.IndexFunc(v.named, p.fits); i >= 0 {
 		d = v.named[i]
 	} else {

@@ -66,6 +66,9 @@ func (c *Client) refuseInUse(ctx context.Context, d cluster.Disk) error {
 	if d.Hold().Reason == naming.Withheld {
 		return c.refuseWithheld(ctx, d)
 	}
+	if d.Hold().Reason == naming.Filling {
+		return refuseFilling(d)
+	}
 	if !allocated(d) {
 		return nil
 	}
@@ -98,4 +101,9 @@ func (c *Client) refuseWithheld(ctx context.Context, d cluster.Disk) error {
 	}
 	return fmt.Errorf("%s on %s is withheld: %s\nIt can be used again as soon as no process from before has it open",
 		Title(d), d.Host.Name, problem)
+}
+
+func refuseFilling(d cluster.Disk) error {
+	return fmt.Errorf("%s is still being filled on %s: stowage job ls shows how far that is, and stowage job cancel erases it",
+		Title(d), d.Host.Name)
 }

@@ -116,6 +116,8 @@ func (r *holdRequest) advance(ctx context.Context, t *turn) (cluster.Disk, error
 		return d, r.wait("the provider to erase %s, whose time in the trash is up", Title(d))
 	case r.unanswered:
 		return d, r.wait("the provider on %s to %s %s", d.Host.Name, hold.Reason, Title(d))
+	case hold.Reason == naming.Filling:
+		return d, refuseFilling(d)
 	case hold.Reason == naming.Withheld:
 		return d, r.refuseWithheld(ctx, d)
 	case !r.stillChosen(d):

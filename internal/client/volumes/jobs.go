@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/internal/client/cluster"
 )
 
@@ -26,6 +27,14 @@ type Job struct {
 
 // ShortID is enough to name a job.
 func (j Job) ShortID() string { return j.ID[:min(len(j.ID), 8)] }
+
+// Progress is how far a job that copies data has come, as in "40% of 2GiB", or "".
+func (j Job) Progress() string {
+	if j.TotalBytes <= 0 {
+		return ""
+	}
+	return fmt.Sprintf("%.0f%% of %s", min(100, 100*float64(j.DoneBytes)/float64(j.TotalBytes)), size.Format(j.TotalBytes))
+}
 
 // JobError is a job that has failed or was cancelled, and has been undone.
 type JobError struct{ Job Job }
@@ -64,7 +73,11 @@ func (c *Client) StartJob(ctx context.Context, request node.JobRequest, detach b
 // FollowJob returns the job once it has ended, with a JobError unless it worked.
 func (c *Client) FollowJob(ctx context.Context, admin *node.Client, job Job) (Job, error) {
 	for job.Ended.IsZero() {
-		c.say("following job %s (%s, %s), which goes on if this command ends", job.ShortID(), job.Kind, job.State)
+		if job.TotalBytes > 0 && c.JobProgress != nil {
+			c.JobProgress(job)
+		} else {
+			c.say("following job %s (%s, %s), which goes on if this command ends", job.ShortID(), job.Kind, job.State)
+		}
 		err := c.outlastingHost(ctx, job.Host, func() error {
 			latest, err := admin.AwaitJob(ctx, job.ID)
 			if err == nil {

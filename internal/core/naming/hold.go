@@ -48,6 +48,8 @@ const (
 	Unconfirmed Reason = "unconfirmed"
 	// Withheld keeps a volume that has come back, until no process from before has it open. The volume keeps its name.
 	Withheld Reason = "withheld"
+	// Filling keeps a new volume until a job has filled it. Meanwhile it has the name Hold.Name, which may be none.
+	Filling Reason = "filling"
 )
 
 // SetAside reports whether a volume that is held for this reason has given up its name, and can be undeleted.
@@ -74,10 +76,11 @@ type Hold struct {
 	Since, Until time.Time
 }
 
-// HoldOf returns the hold that is in force: the latest, unless an earlier one is for Purge.
+// HoldOf returns the hold that is in force: the latest, unless an earlier one is for Purge or Filling.
 func HoldOf(r *mesos.Resource) (hold Hold) {
 	for _, reservation := range r.GetReservations() {
-		if labels := reservation.GetLabels(); isHold(reservation) && hold.Reason != Purge {
+		if labels := reservation.GetLabels(); isHold(reservation) && hold.Reason != Purge &&
+			hold.Reason != Filling {
 			hold = Hold{
 				Reason: Reason(labels.Get(reasonLabel)), Name: labels.Get(newNameLabel),
 				Since: parseTime(labels.Get(sinceLabel)), Until: parseTime(labels.Get(untilLabel)),

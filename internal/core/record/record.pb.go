@@ -9,14 +9,12 @@
 package record
 
 import (
+	mesos "github.com/stowage/stowage/mesos"
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-
-	mesos "github.com/stowage/stowage/mesos"
 )
 
 const (
@@ -158,6 +156,8 @@ const (
 	Job_REMOVE_SNAPSHOT Job_Kind = 3
 	Job_REVERT          Job_Kind = 4
 	Job_UNDO_REVERT     Job_Kind = 5
+	Job_READ            Job_Kind = 6
+	Job_FILL            Job_Kind = 7
 )
 
 // Enum value maps for Job_Kind.
@@ -169,6 +169,8 @@ var (
 		3: "REMOVE_SNAPSHOT",
 		4: "REVERT",
 		5: "UNDO_REVERT",
+		6: "READ",
+		7: "FILL",
 	}
 	Job_Kind_value = map[string]int32{
 		"NO_KIND":         0,
@@ -177,6 +179,8 @@ var (
 		"REMOVE_SNAPSHOT": 3,
 		"REVERT":          4,
 		"UNDO_REVERT":     5,
+		"READ":            6,
+		"FILL":            7,
 	}
 )
 
@@ -219,20 +223,34 @@ const (
 	Job_DROP_COPY      Job_Step = 6
 	Job_SWAP           Job_Step = 7
 	Job_RELEASE        Job_Step = 8
+	Job_PIN            Job_Step = 9
+	Job_MAKE_SHADOWS   Job_Step = 10
+	Job_TRANSFER       Job_Step = 11
+	Job_DROP_SHADOWS   Job_Step = 12
+	Job_MAKE_VOLUMES   Job_Step = 13
+	Job_SEAL           Job_Step = 14
+	Job_DISCARD        Job_Step = 15
 )
 
 // Enum value maps for Job_Step.
 var (
 	Job_Step_name = map[int32]string{
-		0: "ENDED",
-		1: "WAIT",
-		2: "EXPAND",
-		3: "TAKE_SNAPSHOTS",
-		4: "DROP_SNAPSHOTS",
-		5: "MAKE_COPY",
-		6: "DROP_COPY",
-		7: "SWAP",
-		8: "RELEASE",
+		0:  "ENDED",
+		1:  "WAIT",
+		2:  "EXPAND",
+		3:  "TAKE_SNAPSHOTS",
+		4:  "DROP_SNAPSHOTS",
+		5:  "MAKE_COPY",
+		6:  "DROP_COPY",
+		7:  "SWAP",
+		8:  "RELEASE",
+		9:  "PIN",
+		10: "MAKE_SHADOWS",
+		11: "TRANSFER",
+		12: "DROP_SHADOWS",
+		13: "MAKE_VOLUMES",
+		14: "SEAL",
+		15: "DISCARD",
 	}
 	Job_Step_value = map[string]int32{
 		"ENDED":          0,
@@ -244,6 +262,13 @@ var (
 		"DROP_COPY":      6,
 		"SWAP":           7,
 		"RELEASE":        8,
+		"PIN":            9,
+		"MAKE_SHADOWS":   10,
+		"TRANSFER":       11,
+		"DROP_SHADOWS":   12,
+		"MAKE_VOLUMES":   13,
+		"SEAL":           14,
+		"DISCARD":        15,
 	}
 )
 
@@ -1169,7 +1194,21 @@ type Job struct {
 	StartedUnixNanos int64  `protobuf:"varint,14,opt,name=started_unix_nanos,json=startedUnixNanos,proto3" json:"started_unix_nanos,omitempty"`
 	EndedUnixNanos   int64  `protobuf:"varint,15,opt,name=ended_unix_nanos,json=endedUnixNanos,proto3" json:"ended_unix_nanos,omitempty"`
 	// The order of arrival.
-	Sequence      uint64 `protobuf:"varint,16,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Sequence uint64 `protobuf:"varint,16,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// What a READ or FILL is for, such as "backup", and what else its transfer needs. Neither is read by the provider.
+	Purpose string `protobuf:"bytes,17,opt,name=purpose,proto3" json:"purpose,omitempty"`
+	Details []byte `protobuf:"bytes,18,opt,name=details,proto3" json:"details,omitempty"`
+	// The volumes that are read or filled, in the order of volume_ids.
+	Subjects []*Subject `protobuf:"bytes,19,rep,name=subjects,proto3" json:"subjects,omitempty"`
+	// The hidden copies that a READ has made so far.
+	ShadowIds []string `protobuf:"bytes,20,rep,name=shadow_ids,json=shadowIds,proto3" json:"shadow_ids,omitempty"`
+	// Why a READ has no copies, and so needs the volumes to be idle.
+	WhyInPlace string `protobuf:"bytes,21,opt,name=why_in_place,json=whyInPlace,proto3" json:"why_in_place,omitempty"`
+	// The volumes of a FILL take their names only once they are whole.
+	Unnamed bool `protobuf:"varint,22,opt,name=unnamed,proto3" json:"unnamed,omitempty"`
+	// How far the transfer came.
+	DoneBytes     int64 `protobuf:"varint,23,opt,name=done_bytes,json=doneBytes,proto3" json:"done_bytes,omitempty"`
+	TotalBytes    int64 `protobuf:"varint,24,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1316,6 +1355,164 @@ func (x *Job) GetSequence() uint64 {
 	return 0
 }
 
+func (x *Job) GetPurpose() string {
+	if x != nil {
+		return x.Purpose
+	}
+	return ""
+}
+
+func (x *Job) GetDetails() []byte {
+	if x != nil {
+		return x.Details
+	}
+	return nil
+}
+
+func (x *Job) GetSubjects() []*Subject {
+	if x != nil {
+		return x.Subjects
+	}
+	return nil
+}
+
+func (x *Job) GetShadowIds() []string {
+	if x != nil {
+		return x.ShadowIds
+	}
+	return nil
+}
+
+func (x *Job) GetWhyInPlace() string {
+	if x != nil {
+		return x.WhyInPlace
+	}
+	return ""
+}
+
+func (x *Job) GetUnnamed() bool {
+	if x != nil {
+		return x.Unnamed
+	}
+	return false
+}
+
+func (x *Job) GetDoneBytes() int64 {
+	if x != nil {
+		return x.DoneBytes
+	}
+	return 0
+}
+
+func (x *Job) GetTotalBytes() int64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
+}
+
+// A volume as a READ found it, or as a FILL is to make it.
+type Subject struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Role      string                 `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
+	Principal string                 `protobuf:"bytes,3,opt,name=principal,proto3" json:"principal,omitempty"`
+	Profile   string                 `protobuf:"bytes,4,opt,name=profile,proto3" json:"profile,omitempty"`
+	Bytes     int64                  `protobuf:"varint,5,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Class     *Class                 `protobuf:"bytes,6,opt,name=class,proto3" json:"class,omitempty"`
+	// A FILL without one begins a new lineage.
+	Lineage        string `protobuf:"bytes,7,opt,name=lineage,proto3" json:"lineage,omitempty"`
+	NamedUnixNanos int64  `protobuf:"varint,8,opt,name=named_unix_nanos,json=namedUnixNanos,proto3" json:"named_unix_nanos,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Subject) Reset() {
+	*x = Subject{}
+	mi := &file_internal_core_record_record_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Subject) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Subject) ProtoMessage() {}
+
+func (x *Subject) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_core_record_record_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Subject.ProtoReflect.Descriptor instead.
+func (*Subject) Descriptor() ([]byte, []int) {
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Subject) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Subject) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Subject) GetPrincipal() string {
+	if x != nil {
+		return x.Principal
+	}
+	return ""
+}
+
+func (x *Subject) GetProfile() string {
+	if x != nil {
+		return x.Profile
+	}
+	return ""
+}
+
+func (x *Subject) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Subject) GetClass() *Class {
+	if x != nil {
+		return x.Class
+	}
+	return nil
+}
+
+func (x *Subject) GetLineage() string {
+	if x != nil {
+		return x.Lineage
+	}
+	return ""
+}
+
+func (x *Subject) GetNamedUnixNanos() int64 {
+	if x != nil {
+		return x.NamedUnixNanos
+	}
+	return 0
+}
+
 // Whose a volume is. A copy is kept outside the store, so that the volume can come back without that.
 type Identity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1331,7 +1528,7 @@ type Identity struct {
 
 func (x *Identity) Reset() {
 	*x = Identity{}
-	mi := &file_internal_core_record_record_proto_msgTypes[9]
+	mi := &file_internal_core_record_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1343,7 +1540,7 @@ func (x *Identity) String() string {
 func (*Identity) ProtoMessage() {}
 
 func (x *Identity) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_core_record_record_proto_msgTypes[9]
+	mi := &file_internal_core_record_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1356,7 +1553,7 @@ func (x *Identity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Identity.ProtoReflect.Descriptor instead.
 func (*Identity) Descriptor() ([]byte, []int) {
-	return file_internal_core_record_record_proto_rawDescGZIP(), []int{9}
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Identity) GetDisk() *mesos.Resource {
@@ -1410,7 +1607,7 @@ type BuiltinVolume struct {
 
 func (x *BuiltinVolume) Reset() {
 	*x = BuiltinVolume{}
-	mi := &file_internal_core_record_record_proto_msgTypes[10]
+	mi := &file_internal_core_record_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1619,7 @@ func (x *BuiltinVolume) String() string {
 func (*BuiltinVolume) ProtoMessage() {}
 
 func (x *BuiltinVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_core_record_record_proto_msgTypes[10]
+	mi := &file_internal_core_record_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1632,7 @@ func (x *BuiltinVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuiltinVolume.ProtoReflect.Descriptor instead.
 func (*BuiltinVolume) Descriptor() ([]byte, []int) {
-	return file_internal_core_record_record_proto_rawDescGZIP(), []int{10}
+	return file_internal_core_record_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *BuiltinVolume) GetState() State {
@@ -1593,7 +1790,7 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\x10taken_unix_nanos\x18\x05 \x01(\x03R\x0etakenUnixNanos\x12\x15\n" +
 	"\x06job_id\x18\x06 \x01(\tR\x05jobId\x12\x19\n" +
 	"\bgroup_id\x18\a \x01(\tR\agroupId\x12\x18\n" +
-	"\aremoved\x18\b \x01(\bR\aremoved\"\xfe\x05\n" +
+	"\aremoved\x18\b \x01(\bR\aremoved\"\xfa\b\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x18.stowage.record.Job.KindR\x04kind\x12,\n" +
@@ -1612,7 +1809,19 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\x06remark\x18\r \x01(\tR\x06remark\x12,\n" +
 	"\x12started_unix_nanos\x18\x0e \x01(\x03R\x10startedUnixNanos\x12(\n" +
 	"\x10ended_unix_nanos\x18\x0f \x01(\x03R\x0eendedUnixNanos\x12\x1a\n" +
-	"\bsequence\x18\x10 \x01(\x04R\bsequence\"]\n" +
+	"\bsequence\x18\x10 \x01(\x04R\bsequence\x12\x18\n" +
+	"\apurpose\x18\x11 \x01(\tR\apurpose\x12\x18\n" +
+	"\adetails\x18\x12 \x01(\fR\adetails\x123\n" +
+	"\bsubjects\x18\x13 \x03(\v2\x17.stowage.record.SubjectR\bsubjects\x12\x1d\n" +
+	"\n" +
+	"shadow_ids\x18\x14 \x03(\tR\tshadowIds\x12 \n" +
+	"\fwhy_in_place\x18\x15 \x01(\tR\n" +
+	"whyInPlace\x12\x18\n" +
+	"\aunnamed\x18\x16 \x01(\bR\aunnamed\x12\x1d\n" +
+	"\n" +
+	"done_bytes\x18\x17 \x01(\x03R\tdoneBytes\x12\x1f\n" +
+	"\vtotal_bytes\x18\x18 \x01(\x03R\n" +
+	"totalBytes\"q\n" +
 	"\x04Kind\x12\v\n" +
 	"\aNO_KIND\x10\x00\x12\b\n" +
 	"\x04GROW\x10\x01\x12\f\n" +
@@ -1620,7 +1829,9 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\x0fREMOVE_SNAPSHOT\x10\x03\x12\n" +
 	"\n" +
 	"\x06REVERT\x10\x04\x12\x0f\n" +
-	"\vUNDO_REVERT\x10\x05\"\x84\x01\n" +
+	"\vUNDO_REVERT\x10\x05\x12\b\n" +
+	"\x04READ\x10\x06\x12\b\n" +
+	"\x04FILL\x10\a\"\xe8\x01\n" +
 	"\x04Step\x12\t\n" +
 	"\x05ENDED\x10\x00\x12\b\n" +
 	"\x04WAIT\x10\x01\x12\n" +
@@ -1631,7 +1842,24 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\tMAKE_COPY\x10\x05\x12\r\n" +
 	"\tDROP_COPY\x10\x06\x12\b\n" +
 	"\x04SWAP\x10\a\x12\v\n" +
-	"\aRELEASE\x10\b\"\xb6\x01\n" +
+	"\aRELEASE\x10\b\x12\a\n" +
+	"\x03PIN\x10\t\x12\x10\n" +
+	"\fMAKE_SHADOWS\x10\n" +
+	"\x12\f\n" +
+	"\bTRANSFER\x10\v\x12\x10\n" +
+	"\fDROP_SHADOWS\x10\f\x12\x10\n" +
+	"\fMAKE_VOLUMES\x10\r\x12\b\n" +
+	"\x04SEAL\x10\x0e\x12\v\n" +
+	"\aDISCARD\x10\x0f\"\xf0\x01\n" +
+	"\aSubject\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04role\x18\x02 \x01(\tR\x04role\x12\x1c\n" +
+	"\tprincipal\x18\x03 \x01(\tR\tprincipal\x12\x18\n" +
+	"\aprofile\x18\x04 \x01(\tR\aprofile\x12\x14\n" +
+	"\x05bytes\x18\x05 \x01(\x03R\x05bytes\x12+\n" +
+	"\x05class\x18\x06 \x01(\v2\x15.stowage.record.ClassR\x05class\x12\x18\n" +
+	"\alineage\x18\a \x01(\tR\alineage\x12(\n" +
+	"\x10named_unix_nanos\x18\b \x01(\x03R\x0enamedUnixNanos\"\xb6\x01\n" +
 	"\bIdentity\x12&\n" +
 	"\x04disk\x18\x01 \x01(\v2\x12.mesos.v1.ResourceR\x04disk\x12+\n" +
 	"\x05class\x18\x02 \x01(\v2\x15.stowage.record.ClassR\x05class\x12\x1a\n" +
@@ -1691,7 +1919,7 @@ func file_internal_core_record_record_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_core_record_record_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_internal_core_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_internal_core_record_record_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_internal_core_record_record_proto_goTypes = []any{
 	(State)(0),                             // 0: stowage.record.State
 	(IdentityPlace)(0),                     // 1: stowage.record.IdentityPlace
@@ -1706,54 +1934,57 @@ var file_internal_core_record_record_proto_goTypes = []any{
 	(*AutoGrow)(nil),                       // 10: stowage.record.AutoGrow
 	(*Snapshot)(nil),                       // 11: stowage.record.Snapshot
 	(*Job)(nil),                            // 12: stowage.record.Job
-	(*Identity)(nil),                       // 13: stowage.record.Identity
-	(*BuiltinVolume)(nil),                  // 14: stowage.record.BuiltinVolume
-	nil,                                    // 15: stowage.record.Class.ParametersEntry
-	nil,                                    // 16: stowage.record.Volume.ContextEntry
-	nil,                                    // 17: stowage.record.Volume.PublishContextEntry
-	nil,                                    // 18: stowage.record.BuiltinVolume.VolumeContextEntry
-	nil,                                    // 19: stowage.record.BuiltinVolume.PublishContextEntry
-	nil,                                    // 20: stowage.record.BuiltinVolume.ParametersEntry
-	(*mesos.Resource_ReservationInfo)(nil), // 21: mesos.v1.Resource.ReservationInfo
-	(*mesos.VolumeCapability)(nil),         // 22: mesos.v1.VolumeCapability
-	(*mesos.UUID)(nil),                     // 23: mesos.v1.UUID
-	(*mesos.FrameworkID)(nil),              // 24: mesos.v1.FrameworkID
-	(*mesos.Offer_Operation)(nil),          // 25: mesos.v1.Offer.Operation
-	(*mesos.OperationStatus)(nil),          // 26: mesos.v1.OperationStatus
-	(*mesos.Resource)(nil),                 // 27: mesos.v1.Resource
+	(*Subject)(nil),                        // 13: stowage.record.Subject
+	(*Identity)(nil),                       // 14: stowage.record.Identity
+	(*BuiltinVolume)(nil),                  // 15: stowage.record.BuiltinVolume
+	nil,                                    // 16: stowage.record.Class.ParametersEntry
+	nil,                                    // 17: stowage.record.Volume.ContextEntry
+	nil,                                    // 18: stowage.record.Volume.PublishContextEntry
+	nil,                                    // 19: stowage.record.BuiltinVolume.VolumeContextEntry
+	nil,                                    // 20: stowage.record.BuiltinVolume.PublishContextEntry
+	nil,                                    // 21: stowage.record.BuiltinVolume.ParametersEntry
+	(*mesos.Resource_ReservationInfo)(nil), // 22: mesos.v1.Resource.ReservationInfo
+	(*mesos.VolumeCapability)(nil),         // 23: mesos.v1.VolumeCapability
+	(*mesos.UUID)(nil),                     // 24: mesos.v1.UUID
+	(*mesos.FrameworkID)(nil),              // 25: mesos.v1.FrameworkID
+	(*mesos.Offer_Operation)(nil),          // 26: mesos.v1.Offer.Operation
+	(*mesos.OperationStatus)(nil),          // 27: mesos.v1.OperationStatus
+	(*mesos.Resource)(nil),                 // 28: mesos.v1.Resource
 }
 var file_internal_core_record_record_proto_depIdxs = []int32{
-	21, // 0: stowage.record.Head.default_reservations:type_name -> mesos.v1.Resource.ReservationInfo
-	22, // 1: stowage.record.Class.capability:type_name -> mesos.v1.VolumeCapability
-	15, // 2: stowage.record.Class.parameters:type_name -> stowage.record.Class.ParametersEntry
-	23, // 3: stowage.record.Operation.uuid:type_name -> mesos.v1.UUID
-	24, // 4: stowage.record.Operation.framework_id:type_name -> mesos.v1.FrameworkID
-	25, // 5: stowage.record.Operation.info:type_name -> mesos.v1.Offer.Operation
-	26, // 6: stowage.record.Operation.status:type_name -> mesos.v1.OperationStatus
+	22, // 0: stowage.record.Head.default_reservations:type_name -> mesos.v1.Resource.ReservationInfo
+	23, // 1: stowage.record.Class.capability:type_name -> mesos.v1.VolumeCapability
+	16, // 2: stowage.record.Class.parameters:type_name -> stowage.record.Class.ParametersEntry
+	24, // 3: stowage.record.Operation.uuid:type_name -> mesos.v1.UUID
+	25, // 4: stowage.record.Operation.framework_id:type_name -> mesos.v1.FrameworkID
+	26, // 5: stowage.record.Operation.info:type_name -> mesos.v1.Offer.Operation
+	27, // 6: stowage.record.Operation.status:type_name -> mesos.v1.OperationStatus
 	5,  // 7: stowage.record.Operation.class:type_name -> stowage.record.Class
 	7,  // 8: stowage.record.Operation.origin:type_name -> stowage.record.Origin
-	23, // 9: stowage.record.Summary.uuid:type_name -> mesos.v1.UUID
+	24, // 9: stowage.record.Summary.uuid:type_name -> mesos.v1.UUID
 	0,  // 10: stowage.record.Volume.state:type_name -> stowage.record.State
 	5,  // 11: stowage.record.Volume.class:type_name -> stowage.record.Class
-	16, // 12: stowage.record.Volume.context:type_name -> stowage.record.Volume.ContextEntry
-	17, // 13: stowage.record.Volume.publish_context:type_name -> stowage.record.Volume.PublishContextEntry
+	17, // 12: stowage.record.Volume.context:type_name -> stowage.record.Volume.ContextEntry
+	18, // 13: stowage.record.Volume.publish_context:type_name -> stowage.record.Volume.PublishContextEntry
 	1,  // 14: stowage.record.Volume.identity_place:type_name -> stowage.record.IdentityPlace
 	10, // 15: stowage.record.Volume.auto_grow:type_name -> stowage.record.AutoGrow
 	2,  // 16: stowage.record.Job.kind:type_name -> stowage.record.Job.Kind
 	3,  // 17: stowage.record.Job.step:type_name -> stowage.record.Job.Step
 	7,  // 18: stowage.record.Job.origin:type_name -> stowage.record.Origin
-	27, // 19: stowage.record.Identity.disk:type_name -> mesos.v1.Resource
-	5,  // 20: stowage.record.Identity.class:type_name -> stowage.record.Class
-	0,  // 21: stowage.record.BuiltinVolume.state:type_name -> stowage.record.State
-	22, // 22: stowage.record.BuiltinVolume.volume_capability:type_name -> mesos.v1.VolumeCapability
-	18, // 23: stowage.record.BuiltinVolume.volume_context:type_name -> stowage.record.BuiltinVolume.VolumeContextEntry
-	19, // 24: stowage.record.BuiltinVolume.publish_context:type_name -> stowage.record.BuiltinVolume.PublishContextEntry
-	20, // 25: stowage.record.BuiltinVolume.parameters:type_name -> stowage.record.BuiltinVolume.ParametersEntry
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	13, // 19: stowage.record.Job.subjects:type_name -> stowage.record.Subject
+	5,  // 20: stowage.record.Subject.class:type_name -> stowage.record.Class
+	28, // 21: stowage.record.Identity.disk:type_name -> mesos.v1.Resource
+	5,  // 22: stowage.record.Identity.class:type_name -> stowage.record.Class
+	0,  // 23: stowage.record.BuiltinVolume.state:type_name -> stowage.record.State
+	23, // 24: stowage.record.BuiltinVolume.volume_capability:type_name -> mesos.v1.VolumeCapability
+	19, // 25: stowage.record.BuiltinVolume.volume_context:type_name -> stowage.record.BuiltinVolume.VolumeContextEntry
+	20, // 26: stowage.record.BuiltinVolume.publish_context:type_name -> stowage.record.BuiltinVolume.PublishContextEntry
+	21, // 27: stowage.record.BuiltinVolume.parameters:type_name -> stowage.record.BuiltinVolume.ParametersEntry
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_internal_core_record_record_proto_init() }
@@ -1767,7 +1998,7 @@ func file_internal_core_record_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_core_record_record_proto_rawDesc), len(file_internal_core_record_record_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -180,6 +180,7 @@ func (i *instance) run(ctx context.Context) error {
 		BootID:        d.bootID,
 		Profiles:      i.profiles(),
 		KeepTrash:     d.KeepTrash,
+		Transfer:      d.transfer,
 		FixedCapacity: int64(i.config.Capacity),
 		Gates: &provider.Gates{
 			Agent:   agent.api(),

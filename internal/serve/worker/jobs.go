@@ -127,6 +127,8 @@ func (i *instance) describeJob(job provider.Job, p *provider.Provider) node.Job 
 		Held: job.GetHoldRole() != "", Message: cmp.Or(job.GetFailure(), job.GetRemark()),
 		Started: time.Unix(0, job.GetStartedUnixNanos()).UTC(),
 	}
+	described.Kind = cmp.Or(node.JobKind(job.GetPurpose()), described.Kind)
+	described.DoneBytes, described.TotalBytes = job.GetDoneBytes(), job.GetTotalBytes()
 	if job.Problem != "" {
 		described.Message += "; it cannot be undone yet: " + job.Problem
 	}

@@ -61,6 +61,8 @@ type daemon struct {
 	devices  devices
 	metrics  metricsState
 	clients  agentClients
+	// transfers has a function for each purpose of a job. It is filled before any provider starts.
+	transfers map[string]provider.TransferFunc
 
 	scanning  sync.Mutex
 	firstScan sync.Once
@@ -80,6 +82,7 @@ func Run(ctx context.Context, options Options, link *keeper.Link) error {
 	d := &daemon{
 		Options: options, link: link, bootID: bootID, configs: providerconfig.NewDir(options.ConfigDir),
 		instances: map[string]*instance{}, stores: map[string]*checkpoint.Store{},
+		transfers: map[string]provider.TransferFunc{},
 	}
 	d.lifetime, d.fail = context.WithCancelCause(ctx)
 	defer d.fail(nil)

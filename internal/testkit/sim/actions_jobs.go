@@ -19,7 +19,9 @@ var jobActions = []action{
 	{16, (*world).startSomeJob},
 	{24, (*world).reshapeSomeVolume},
 	{12, (*world).copySomeVolume},
-	{2, (*world).cancelSomeJob},
+	{10, (*world).readSomeVolumes},
+	{6, (*world).fillSomeVolumes},
+	{3, (*world).cancelSomeJob},
 }
 
 // furnish gives jobs something to work on from the start: named volumes, with data and a snapshot.
@@ -88,8 +90,8 @@ func (w *world) startJob(order *record.Job) {
 }
 
 func (w *world) cancelSomeJob() {
-	w.startSomeJob()
-	w.run(w.rand.IntN(20), 0)
+	oneOf(w, w.startSomeJob, w.readSomeVolumes, w.fillSomeVolumes)()
+	w.run(w.rand.IntN(40), oneOf(w, 0, time.Second))
 	w.ask(func(p *provider.Provider) {
 		if jobs := p.Jobs(); len(jobs) > 0 && p.CancelJob(jobs[len(jobs)-1].GetId()) == nil {
 			w.seen["cancelled job"]++
@@ -147,6 +149,7 @@ func (w *world) copyOf(data []*write, name string, reverted bool) (copied []*wri
 // checkCopy runs for each volume in an UPDATE_STATE. A copy is never there for anyone to take.
 func (w *world) checkCopy(v *pluginVolume, r *mesos.Resource) {
 	v.offered = true
+	w.checkTransferred(v, r)
 	for _, file := range v.data {
 		// Without a record of the origin, a plugin's own clones and a tenant's look alike.
 		recognisable := w.can.KeepsIdentity || file.storesLost == w.storesLost

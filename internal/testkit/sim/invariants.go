@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stowage/stowage/internal/core/naming"
@@ -27,6 +28,9 @@ func (w *world) creatorOf(name string) *operation {
 }
 
 func (w *world) checkCreate(name string, bytes int64) {
+	if strings.Contains(name, "-fill-") {
+		return
+	}
 	op := w.creatorOf(name)
 	if w.require(op != nil, "CreateVolume under the name %s, which is no operation's", name) {
 		w.require(op.status == nil, "CreateVolume for %s, which has ended", op)
@@ -45,7 +49,7 @@ func (w *world) checkDelete(id string) {
 		w.checkWipe(v)
 		return
 	}
-	if v := w.plugin.volumes[id]; v == nil && w.can.Snapshot || v != nil && v.byJob && !v.offered {
+	if v := w.plugin.volumes[id]; v == nil && w.can.Snapshot || v != nil && (v.byJob && !v.offered || v.disposable()) {
 		return
 	}
 	w.require(w.destroying(id) || w.askedToRemove(id), "DeleteVolume on %s, which nobody asked to remove", id)
@@ -59,7 +63,7 @@ func (w *world) checkDelete(id string) {
 }
 
 func (w *world) checkWipe(v *pluginVolume) {
-	if v.byJob && !v.offered {
+	if v.byJob && !v.offered || v.disposable() {
 		return
 	}
 	w.require(!w.mesos.orphans[v.id], "a wipe of %s, which a process has open", v.id)
@@ -79,6 +83,7 @@ func (w *world) checkLaunch(l *launch) *pluginVolume {
 	if !w.require(v != nil && v.atTarget, "a task was started on the bare mount point of %s", id) {
 		return nil
 	}
+	v.used = true
 	w.require(!v.failed, "a task was started on the failed filesystem of %s", id)
 	w.require(!w.mesos.orphans[id], "a task was started on %s, to which an older one still writes", id)
 	for _, file := range v.data {

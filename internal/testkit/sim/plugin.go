@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -30,6 +31,8 @@ type plugin struct {
 	// running maps a volume's ID, or its name while it is made, to the process whose call is at work on it.
 	running map[string]*process
 	faults  []*fault
+	// copiesRefused is how many more copies for jobs that read will fail.
+	copiesRefused int
 	// hostIdentities are the copies that the host keeps for a plugin that cannot.
 	hostIdentities map[string][]byte
 }
@@ -44,6 +47,9 @@ type pluginVolume struct {
 	family   *family
 	// byJob marks a revert's copy, which is the job's own until it has been offered.
 	byJob, offered bool
+	// shadow and toFill mark the volumes of jobs that read and fill. whole means that one was offered filled.
+	shadow, toFill, whole, used bool
+	filled                      int
 	// These three are the plugin's own belief.
 	attached, staged, published bool
 	// These are the truth: the staging path and the target show the volume, and Prepare was called.
@@ -118,7 +124,8 @@ func (p *plugin) CreateVolume(
 		p.madeAs[name]++
 		p.world.require(p.madeAs[name] == 1, "the volume named %s was made twice", name)
 		p.free -= bytes
-		made = p.add(name, bytes).described()
+		v := p.add(name, bytes)
+		v.toFill, made = strings.Contains(name, "-fill-"), v.described()
 		return nil
 	})
 	return made, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -66,6 +67,11 @@ func (p *plugin) CopyVolume(
 		} else {
 			return status.Error(codes.NotFound, "no such origin")
 		}
+		shadow := strings.Contains(name, "-read-")
+		if shadow && p.copiesRefused > 0 {
+			p.copiesRefused--
+			return status.Error(codes.FailedPrecondition, "the freeze would take too long")
+		}
 		if bytes > p.free {
 			return errFull
 		}
@@ -74,7 +80,7 @@ func (p *plugin) CopyVolume(
 		p.free -= bytes
 		v := p.add(name, bytes)
 		v.origin, v.data = origin, p.world.copyOf(data, name, from != nil && len(from.ids) > 1)
-		if v.byJob = p.world.creatorOf(name) == nil; v.byJob {
+		if v.shadow, v.byJob = shadow, !shadow && p.world.creatorOf(name) == nil; v.byJob {
 			v.family, from.ids = from, append(from.ids, v.id)
 		}
 		made = v.described()

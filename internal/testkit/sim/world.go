@@ -177,7 +177,7 @@ func (w *world) start() {
 	w.worker = &process{scheduler: w.scheduler}
 	config := provider.Parts{
 		Runner: w.worker, Store: w.store, Agent: w.mesos, Plugin: w.plugin, Host: host{w.plugin},
-		BootID: fmt.Sprint("boot-", w.boots), Log: silent, Profiles: w.profiles, KeepTrash: keepTrash,
+		BootID: fmt.Sprint("boot-", w.boots), Log: silent, Profiles: w.profiles, KeepTrash: keepTrash, Transfer: w.transfer,
 		Info: &mesos.ResourceProviderInfo{
 			Type: new("org.apache.mesos.rp.local.storage"),
 			Name: new("simulated"),
