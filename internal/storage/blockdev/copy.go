@@ -58,21 +58,6 @@ func CopyUsed(ctx context.Context, to, from *os.File) error {
 	return nil
 }
 
-// Reflink gives an empty file the blocks of an image on the same xfs. The kernel holds back the image's writers
-// meanwhile, so the file is the image at one instant. It does not sync.
-func Reflink(ctx context.Context, to string, from *os.File) error {
-	// Only a fatal signal interrupts the system call, so it runs in a process that the context can kill.
-	cmd, err := toolCommand(ctx, from, "cp", "--reflink=always", "--no-target-directory", "--")
-	if err != nil {
-		return err
-	}
-	cmd.Args = append(cmd.Args, to)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return &toolError{"cp", strings.TrimSpace(string(out)), errors.Join(ctx.Err(), err)}
-	}
-	return nil
-}
-
 // CopyTree durably copies what a directory holds into an empty one, with owners, modes, links and attributes.
 func CopyTree(ctx context.Context, to string, from *os.File) error {
 	cmd, err := toolCommand(ctx, from, "cp", "--archive", "--one-file-system", "--no-target-directory", "--")

@@ -54,6 +54,8 @@ type original interface {
 	filesystem() *os.File
 	// isAtomic reports whether copyTo captures one instant by itself, while writers wait.
 	isAtomic(to *volume) bool
+	// headStart does as much of copyTo as it can while the tenant runs, to shorten the pause.
+	headStart(ctx context.Context, to *volume) error
 	// copyTo fills an allocated volume or snapshot of the same kind.
 	copyTo(ctx context.Context, to *volume) error
 	// checkUnchanged fails if an original that cannot be frozen may have changed since it was opened.

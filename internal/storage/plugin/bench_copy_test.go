@@ -61,6 +61,8 @@ func pauseDuring(b *testing.B, path string, work func()) (took, pause time.Durat
 			pause = max(pause, time.Since(began))
 		}
 	})
+	defer writer.Wait()
+	defer done.Store(true)
 	began := time.Now()
 	work()
 	took = time.Since(began)

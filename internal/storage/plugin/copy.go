@@ -202,6 +202,11 @@ func (c *copying) capture(ctx context.Context) error {
 		}
 		live = append(live, i)
 	}
+	for _, i := range live {
+		if err := c.originals[i].headStart(ctx, c.copies[i]); err != nil {
+			return err
+		}
+	}
 	copyAll := func(ctx context.Context, indexes []int) error {
 		for _, i := range indexes {
 			if err := c.originals[i].copyTo(ctx, c.copies[i]); err != nil {

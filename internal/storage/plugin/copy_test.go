@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -24,12 +25,22 @@ func newTrial(t *testing.T, start func(testing.TB) *rig, access string) trial {
 }
 
 // stallCopies makes each cp wait until the file "go" exists, and then end with the script.
-func (r trial) stallCopies(t *testing.T, script string) (awaitStall, proceed func()) {
+func (r trial) stallCopies(t *testing.T, script string) (proceed func()) {
 	fakeTool(t, "cp", "touch "+r.dir+"/stalled; until [ -e "+r.dir+"/go ]; do sleep 0.02; done\n"+script)
-	awaitStall = func() {
-		testenv.Eventually(t, "the copy to begin", func() bool { return os.Remove(r.dir+"/stalled") == nil })
+	return func() { must(t, os.WriteFile(r.dir+"/go", nil, 0o600)) }
+}
+
+// stallReflinks makes each reflink of a volume in use last until it is given up.
+func (r *rig) stallReflinks() {
+	r.reflink = func(ctx context.Context, _, _ *os.File) error {
+		err := os.WriteFile(r.dir+"/stalled", nil, 0o600)
+		<-ctx.Done()
+		return errors.Join(err, ctx.Err())
 	}
-	return awaitStall, func() { must(t, os.WriteFile(r.dir+"/go", nil, 0o600)) }
+}
+
+func (r *rig) awaitStall() {
+	testenv.Eventually(r.t, "the copy to begin", func() bool { return os.Remove(r.dir+"/stalled") == nil })
 }
 
 const freezingDir = "STOWAGE_TEST_FREEZE"
@@ -37,6 +48,7 @@ const freezingDir = "STOWAGE_TEST_FREEZE"
 func TestNothingStaysFrozen(t *testing.T) {
 	if dir := os.Getenv(freezingDir); dir != "" {
 		r := startRig(t, dir, Config{Pool: dir + "/pool", Claims: claim.Dir(dir + "/claims")})
+		r.stallReflinks()
 		_, err := r.CreateVolumeGroupSnapshot(t.Context(), &csi.CreateVolumeGroupSnapshotRequest{
 			Name: "g", SourceVolumeIds: r.listed(), Parameters: map[string]string{maxFreezeParameter: os.Getenv("LIMIT")},
 		})
@@ -59,7 +71,6 @@ func TestNothingStaysFrozen(t *testing.T) {
 			t.Cleanup(func() { blockdev.Thaw(r.target(first)); blockdev.Thaw(r.target(second)) })
 			r.Close()
 			plugin := exec.Command("/proc/self/exe", "-test.run=^TestNothingStaysFrozen$")
-			awaitStall, _ := r.stallCopies(t, "exit 1")
 			restore := func() {}
 			if c.thawerDies {
 				restore = fakeTool(t, "fsfreeze", "exit 1")
@@ -75,7 +86,7 @@ func TestNothingStaysFrozen(t *testing.T) {
 					return os.Remove(r.dir+"/stalled") == nil || strings.Contains(string(state), ") Z ")
 				})
 			} else {
-				awaitStall()
+				r.awaitStall()
 				if restore(); exec.Command("fsfreeze", "--freeze", r.target(second)).Run() == nil {
 					t.Error("the volume was not frozen during the copy")
 				}
@@ -97,10 +108,11 @@ func TestNothingStaysFrozen(t *testing.T) {
 }
 
 func TestCopyGivesUpAtTheFreezeLimit(t *testing.T) {
+	t.Parallel()
 	r := newTrial(t, newReflinkRig, "ext4")
 	first, second := r.filled("first"), r.filled("second")
 	capacity, writer := r.capacity(), r.startCounter(t, first, second)
-	fakeTool(t, "cp", "exec sleep 3600")
+	r.stallReflinks()
 	limit := map[string]string{maxFreezeParameter: "100ms", claim.GroupParameter: r.group}
 	_, groupErr := r.CreateVolumeGroupSnapshot(t.Context(),
 		&csi.CreateVolumeGroupSnapshotRequest{Name: "g", SourceVolumeIds: []string{first, second}, Parameters: limit})
@@ -114,6 +126,17 @@ func TestCopyGivesUpAtTheFreezeLimit(t *testing.T) {
 		}
 	}
 	writer.waitForMore(t)
+}
+
+func TestSnapshotHasWhatWasWrittenAfterItsHeadStart(t *testing.T) {
+	t.Parallel()
+	r := newTrial(t, newReflinkRig, blockAccess)
+	id := r.filled("early")
+	r.reflink = func(ctx context.Context, to, from *os.File) error {
+		r.write(id, "later")
+		return blockdev.Reflink(ctx, to, from)
+	}
+	r.wantHolds(r.newClone("c", r.newSnapshot("s", id), 0), "later")
 }
 
 func TestCopyLeavesAnotherProgramsFreezeAlone(t *testing.T) {
@@ -131,10 +154,10 @@ func TestLongCopyOutlastsItsCaller(t *testing.T) {
 		t.Run(want.String(), func(t *testing.T) {
 			r := newTrial(t, newDirectoryRig, "ext4")
 			request := &csi.CreateSnapshotRequest{Name: "s", SourceVolumeId: r.filled("v")}
-			awaitStall, proceed := r.stallCopies(t, script)
+			proceed := r.stallCopies(t, script)
 			_, err := r.CreateSnapshot(shortly(t), request)
 			wantCode(t, err, codes.Aborted)
-			awaitStall()
+			r.awaitStall()
 			_, err = r.CreateSnapshot(t.Context(), request)
 			wantCode(t, err, codes.Aborted)
 			r.tearDown(r.filled("other"))

@@ -88,6 +88,8 @@ func (*openDirectory) isAtomic(*volume) bool { return false }
 
 func (*openDirectory) isLive() bool { return false }
 
+func (*openDirectory) headStart(context.Context, *volume) error { return nil }
+
 func (o *openDirectory) copyTo(ctx context.Context, to *volume) error {
 	err := blockdev.CopyTree(ctx, directory{shelved{o.p, to}}.path(), o.root)
 	if err != nil && ctx.Err() == nil {

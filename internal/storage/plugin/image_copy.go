@@ -67,16 +67,31 @@ func (o *openImage) isAtomic(to *volume) bool {
 		unix.Fstatfs(int(o.file.Fd()), &stat) == nil && stat.Type == unix.XFS_SUPER_MAGIC
 }
 
+func (o *openImage) headStart(ctx context.Context, to *volume) error {
+	if !o.isAtomic(to) {
+		return nil
+	}
+	file, err := image{shelved{o.p, to}}.open()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return blockdev.ReflinkInSteps(ctx, file, o.file)
+}
+
 func (o *openImage) copyTo(ctx context.Context, to *volume) error {
 	file, err := image{shelved{o.p, to}}.open()
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if o.isAtomic(to) {
-		return blockdev.Reflink(ctx, file.Name(), o.file)
+	switch {
+	case !o.isAtomic(to):
+		return blockdev.CopyUsed(ctx, file, o.file)
+	case o.isLive():
+		return o.p.reflink(ctx, file, o.file)
 	}
-	return blockdev.CopyUsed(ctx, file, o.file)
+	return blockdev.ReflinkInSteps(ctx, file, o.file)
 }
 
 func (o *openImage) isLive() bool { return o.loop != nil }

@@ -76,6 +76,8 @@ type Plugin struct {
 	errands  errands
 	// persist runs each durable write of a record or of the store. Tests cut it off at each in turn.
 	persist func(write func() error) error
+	// reflink is blockdev.Reflink. Tests make it slow.
+	reflink func(ctx context.Context, to, from *os.File) error
 	// broken receives the first failed commit, after which memory and the store may differ.
 	broken chan error
 	// unswept asks for a sweep.
@@ -110,7 +112,7 @@ func Open(config Config) (_ *Plugin, err error) {
 	p := &Plugin{
 		config: config, dir: pooldir.Dir(config.Pool), broken: make(chan error, 1), unswept: make(chan struct{}, 1),
 		persist: func(write func() error) error { return write() }, tallies: map[string]*tally{},
-		errands: errands{byID: map[string]*errand{}},
+		reflink: blockdev.Reflink, errands: errands{byID: map[string]*errand{}},
 	}
 	p.reopen()
 	if err := p.presence.absence; err != nil && !errors.Is(err, pooldir.ErrMissing) {
