@@ -11,13 +11,14 @@ import (
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/stowage/stowage/csiclient/maintenancepb"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/internal/testkit/looptest"
 	"github.com/stowage/stowage/internal/testkit/testenv"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 func newTrial(t *testing.T, start func(testing.TB) *rig, access string) trial {
@@ -283,4 +284,16 @@ func TestCloneOfAnExt4WithoutChecksums(t *testing.T) {
 	r := newTrial(t, newImageRig, "ext4")
 	fakeTool(t, "mkfs.ext4", `exec GENUINE -O ^metadata_csum,^metadata_csum_seed,uninit_bg "$@"`)
 	r.wantHolds(r.newClone("c", r.filled("v"), 0), "v")
+}
+
+func TestDeletedImageFreesItsRoomAtOnce(t *testing.T) {
+	t.Parallel()
+	r := newPoolDiskRig(t, 512*mib, 384*mib)
+	id := r.newVolume("first", blockAccess, 384*mib)
+	// An open file stands in for the kernel's delay in freeing a removed one.
+	held, err := os.Open(r.shelf.data + "/" + id + claim.ImageSuffix)
+	must(t, err)
+	defer held.Close()
+	must(t, r.remove(id))
+	r.newVolume("second", blockAccess, 384*mib)
 }

@@ -10,10 +10,11 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+	"golang.org/x/sys/unix"
+
 	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
-	"golang.org/x/sys/unix"
 )
 
 // image is a volume in a preallocated file.
@@ -331,6 +332,15 @@ func (m image) empty(ctx context.Context) error {
 	return m.p.advance(m.v, m.v.stateWhenCreated())
 }
 
+// freeBlocks empties an image that is about to be removed, unless it has another name. xfs frees a removed file's
+// blocks in the background, so the pool would for a while refuse a volume that fits.
+func freeBlocks(image *os.File) {
+	var stat unix.Stat_t
+	if unix.Fstat(int(image.Fd()), &stat) == nil && stat.Nlink == 1 {
+		_ = image.Truncate(0) // The removal frees them anyway.
+	}
+}
+
 func (m image) erase(ctx context.Context) error {
 	path, err := m.path()
 	if err != nil {
@@ -342,7 +352,9 @@ func (m image) erase(ctx context.Context) error {
 	}
 	err = m.p.beginErase(m.v)
 	if file != nil {
-		// Closed first, so that the blocks are free by the time that the removal is synced.
+		if err == nil {
+			freeBlocks(file)
+		}
 		file.Close()
 	}
 	if err != nil {

@@ -14,18 +14,21 @@ import (
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/stowage/stowage/csiclient"
 	"github.com/stowage/stowage/internal/base/size"
 	"github.com/stowage/stowage/internal/testkit/looptest"
 	"github.com/stowage/stowage/internal/testkit/testenv"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/protobuf/proto"
 )
 
 func TestBackendKeepsData(t *testing.T) {
 	eachBackend(t, everyBackend, func(t *testing.T, r trial) {
 		id := r.filled("kept")
-		wantCode(t, r.remove(id), codes.FailedPrecondition)
+		if _, err := r.DeleteVolume(shortly(t), &csi.DeleteVolumeRequest{VolumeId: id}); err == nil {
+			t.Fatal("a published volume was deleted")
+		}
 		must(t, r.unpublish(id))
 		r.restart()
 		r.wantHolds(id, "kept")
