@@ -28,9 +28,11 @@ func (c *Cluster) Unreachable(ctx context.Context, hosts []*Host) ([]Absence, er
 	// The registry is large and rarely has such an agent, so the count comes first.
 	reply, err := c.Call(ctx,
 		&masterpb.Call{Type: masterpb.Call_GET_METRICS.Enum(), GetMetrics: &masterpb.Call_GetMetrics{}})
-	if !slices.ContainsFunc(reply.GetGetMetrics().GetMetrics(), func(m *mesos.Metric) bool {
-		return m.GetName() == unreachableMetric && m.GetValue() > 0
-	}) {
+	if countOf(reply, unreachableMetric) == 0 {
+		if err == nil && countOf(reply, "master/slaves_connected")+countOf(reply, "master/slaves_disconnected") > len(hosts) {
+			// It may have been unreachable when the hosts were read.
+			return []Absence{{Host: "an agent", Reason: "has only just joined"}}, nil
+		}
 		return nil, err
 	}
 	ids, err := c.unreachableIDs(ctx)
@@ -49,6 +51,15 @@ func (c *Cluster) Unreachable(ctx context.Context, hosts []*Host) ([]Absence, er
 		}
 	}
 	return absences, nil
+}
+
+func countOf(metrics *masterpb.Response, name string) int {
+	for _, m := range metrics.GetGetMetrics().GetMetrics() {
+		if m.GetName() == name {
+			return int(m.GetValue())
+		}
+	}
+	return 0
 }
 
 // returnedAgents finds the agents whose tasks used a volume that one of the hosts has now, under another agent ID.

@@ -210,7 +210,7 @@ func (c *Client) Rename(ctx context.Context, request Renaming) (cluster.Disk, er
 	if err != nil {
 		return d, err
 	}
-	if use, used := schedulerapi.UseOf(guard.services, request.Name); used && !(use.Dormant && request.Force) {
+	if use, used := schedulerapi.UseOf(guard.services, request.Name); used && (!use.Dormant || !request.Force) {
 		return d, fmt.Errorf("%s is kept for the service %s, which finds it by that name: remove the service first, "+
 			"or scale the member away and add --force", Title(d), use.Service)
 	}
