@@ -51,8 +51,13 @@ func TestRestartsAndKillsOfTheKeeperLoseNoOperation(t *testing.T) {
 			}
 			h.awaitCapacity(1 << 30)
 			finish := startLoad(t, h.Cluster)
+			longestPause := 1500 * time.Millisecond
+			if h.Real {
+				// Mesos needs longer to make up the operations that a restart has held back.
+				longestPause *= 3
+			}
 			for n := range *restarts {
-				time.Sleep(rand.N(1500 * time.Millisecond))
+				time.Sleep(rand.N(longestPause))
 				service.Restart([]syscall.Signal{syscall.SIGKILL, syscall.SIGTERM}[n%2])
 				if h.subscribedAgain() {
 					t.Fatalf("restart %d closed the subscription", n+1)
