@@ -112,6 +112,7 @@ func (d *daemon) start() error {
 	d.configRoutes(mux)
 	d.jobRoutes(mux)
 	d.startMetrics(mux)
+	d.startBackups(mux)
 	if err := d.startDevices(mux); err != nil {
 		return err
 	}
