@@ -16,7 +16,7 @@ import (
 	"github.com/stowage/stowage/internal/testkit/testcluster"
 )
 
-func startCLIWith(t *testing.T, options testcluster.Options) cli {
+func startCLIWith(t testing.TB, options testcluster.Options) cli {
 	return cli{testcluster.Start(t, options), t}
 }
 
