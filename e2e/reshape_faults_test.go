@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/status"
 	"github.com/stowage/stowage/internal/client/volumes"
 	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
@@ -132,7 +133,10 @@ func TestResizesAndRenamesRaceLaunchesAndDestroys(t *testing.T) {
 	commands.Wait()
 	stop()
 	h.check(<-ended)
-	t.Logf("%d resizes and renames raced %d launches and %d DESTROYs", *reshapes, r.launches, r.destroyed)
+	var operations []status.Operation
+	c.JSON(&operations, "operation", "ls", "--failed")
+	t.Logf("%d resizes and renames raced %d launches and %d DESTROYs; %d operations crossed an update",
+		*reshapes, r.launches, r.destroyed, len(operations))
 	if _, err := os.Stat(filepath.Join(r.dir, "shared")); err == nil {
 		t.Error("two tasks were on one volume")
 	}

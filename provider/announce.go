@@ -12,6 +12,11 @@ import (
 // limits bound the delay.
 const (
 	lull = 300 * time.Millisecond
+	// crossedLull applies once an operation has crossed an update. Until the next update a second operation on its disk
+	// would abort the agent, and the master is offering that disk again. So this waits only for the rest of one ACCEPT.
+	crossedLull = 3 * time.Millisecond
+	// maxHasty is how many such updates may follow each other, since each can be crossed in its turn.
+	maxHasty = 5
 	// maxHold applies while operations still go through.
 	maxHold = 30 * time.Second
 	// maxHoldStale applies after a failure, when every operation is dropped until the update.
@@ -62,6 +67,11 @@ func (p *Provider) announceAt(s *session, since time.Time) time.Time {
 	if together := since.Add(companionWait); (p.survey.listing.asking || p.survey.capacity.asking) && due.Before(together) {
 		due = together
 	}
+	if s.dispute.crossed() && s.hasty < maxHasty {
+		due = p.lastSpeculation.Add(crossedLull)
+	} else if settled := p.lastStir.Add(lull); settled.After(due) {
+		due = settled
+	}
 	if limit.Before(due) {
 		return limit
 	}
@@ -77,6 +87,11 @@ func (p *Provider) announce(s *session) {
 	state := p.ledger.Announce()
 	p.send(s, &resourceprovider.Call{Type: resourceprovider.Call_UPDATE_STATE.Enum(), UpdateState: state}, 0)
 	s.version = state.GetResourceVersionUuid().GetValue()
+	if s.hasty++; !s.dispute.crossed() {
+		s.hasty = 0
+	}
+	// Frameworks act on the fresh offers at once, so another update now would be the likeliest to be crossed.
+	p.lastStir = p.run.Now()
 	p.endDispute(s)
 	p.log.WithField("resources", len(state.GetResources())).
 		WithField("operations", len(state.GetOperations())).

@@ -35,6 +35,9 @@ func (d *dispute) add(info *mesos.Offer_Operation) {
 
 func (d *dispute) open() bool { return d.everything || len(d.lanes) > 0 }
 
+// crossed reports whether an operation is known to have crossed the last update.
+func (d *dispute) crossed() bool { return len(d.lanes) > 0 }
+
 // covers reports whether the operation's status must wait for the next UPDATE_STATE.
 func (d *dispute) covers(op *record.Operation) bool {
 	if !d.open() || op.GetInfo().Speculative() || op.GetStatus().GetState() != mesos.OperationState_OPERATION_FINISHED {

@@ -150,6 +150,7 @@ func (p *Provider) checkRoomIn(profile string, of *record.Class, needed int64) e
 // charge takes what a job has used out of the pool at once, so that no UPDATE_STATE offers it twice.
 func (p *Provider) charge(disk *mesos.Resource, bytes int64) {
 	p.ledger.Charge(disk.Source().GetProfile(), mesos.QuantityOfBytes(bytes))
+	p.lastStir = p.run.Now()
 	p.changed.Broadcast()
 }
 

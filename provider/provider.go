@@ -87,6 +87,8 @@ type Provider struct {
 	retired, departed bool
 	// lastSpeculation is when a speculative operation last arrived.
 	lastSpeculation time.Time
+	// lastStir is when an update was last sent, or a job made a change that another is about to follow.
+	lastStir time.Time
 	// changed is broadcast when an operation ends, a survey has findings, or a session ends.
 	changed turn.Signal
 }

@@ -24,6 +24,8 @@ type session struct {
 	queued  turn.Signal
 	retries retries
 	dispute dispute
+	// hasty counts the updates in a row that corrected a crossing.
+	hasty int
 	// lastTraffic is when an event last came, or a call last went.
 	lastTraffic time.Time
 	// outdated means that the config has changed, and the subscription is to be replaced.

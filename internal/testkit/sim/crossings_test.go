@@ -147,3 +147,14 @@ func TestADiskThatATaskHoldsKeepsItsMetadata(t *testing.T) {
 		t.Error("the disk is offered again under its task, or no other task can start")
 	}
 }
+
+// The master offers the disk again at once, and a second operation on it would abort the agent until the correction.
+func TestACrossedOperationIsCorrectedBeforeItsFrameworkCanRepeatIt(t *testing.T) {
+	s := newScenario(t, untimed()).rest()
+	disk := s.newDisk()
+	s.overtaken(func() *operation { return s.mesos.persist(disk) })
+	before := s.mesos.updates
+	if s.wait(10 * time.Millisecond); s.mesos.updates != before+1 {
+		t.Errorf("%d updates followed", s.mesos.updates-before)
+	}
+}
