@@ -41,6 +41,8 @@ func commands() []*cobra.Command {
 		newExportCommand(),
 		newScaleCommand(),
 		newRestartCommand(),
+		newStopCommand(),
+		newStartCommand(),
 		newReplaceCommand(),
 		newRemoveCommand(),
 		// Hosts

@@ -25,6 +25,8 @@ func (s *scheduler) handler() http.Handler {
 		command(s, func(request schedulerapi.Apply) (schedulerapi.Applied, error) { return s.core.Apply(request), nil }))
 	mux.Handle("POST "+schedulerapi.ScaleRoute, command(s, s.core.Scale))
 	mux.Handle("POST "+schedulerapi.RestartRoute, command(s, s.core.Restart))
+	mux.Handle("POST "+schedulerapi.StopRoute, command(s, s.core.Stop))
+	mux.Handle("POST "+schedulerapi.StartRoute, command(s, s.core.Start))
 	mux.Handle("POST "+schedulerapi.ReplaceRoute, command(s, s.core.Replace))
 	mux.Handle("POST "+schedulerapi.RemoveRoute, command(s, s.core.Remove))
 	s.routePools(mux)

@@ -13,6 +13,8 @@ const (
 	ApplyRoute    = "/v1/apply"
 	ScaleRoute    = "/v1/scale"
 	RestartRoute  = "/v1/restart"
+	StopRoute     = "/v1/stop"
+	StartRoute    = "/v1/start"
 	ReplaceRoute  = "/v1/replace"
 	RemoveRoute   = "/v1/remove"
 )
@@ -24,6 +26,7 @@ const (
 	Running     = "running"
 	Unhealthy   = "unhealthy"
 	Stopping    = "stopping"
+	Stopped     = "stopped"
 	Unreachable = "unreachable"
 )
 
@@ -62,7 +65,7 @@ type Member struct {
 	Reason string `json:"reason,omitempty"`
 	// Trouble is set for a member that will not mend by itself. Reason has the details.
 	Trouble Trouble `json:"trouble,omitempty"`
-	// Settled is true for a member that runs as its spec says, and has stayed up for a moment.
+	// Settled is true for a member that runs as its spec says, and has stayed up for a moment, or that has been stopped.
 	Settled bool      `json:"settled"`
 	TaskID  string    `json:"taskId,omitempty"`
 	Started time.Time `json:"started,omitzero"`

@@ -56,11 +56,11 @@ func (c Client) Command(ctx context.Context, route string, target schedulerapi.T
 	return client.Command(ctx, route, target)
 }
 
-// Await waits until each of the services has settled or is gone. It outlasts a restart of the scheduler.
+// Await waits until each service or member has settled or is gone. It outlasts a restart of the scheduler.
 func (c Client) Await(ctx context.Context, names ...string) error {
 	return c.await(ctx, func() (string, error) {
 		services, err := c.Scheduled(ctx)
-		return unsettled(services, names), err
+		return unsettled(membersOf(services, names)), err
 	})
 }
 
@@ -83,18 +83,30 @@ func (c Client) await(ctx context.Context, look func() (doing string, _ error)) 
 }
 
 // unsettled says what is being waited for: the first member that is stuck or does not run, or else the last.
-func unsettled(services []schedulerapi.Service, names []string) string {
-	doing := ""
-	for _, service := range services {
-		for _, m := range service.Members {
-			if m.Settled || !slices.Contains(names, service.Name) {
-				continue
-			}
-			doing = strings.TrimSuffix(fmt.Sprintf("waiting for %s, which is %s: %s", m.Name, m.Status, m.Reason), ": ")
-			if m.Status != schedulerapi.Running || m.Trouble != "" {
-				return doing
-			}
+func unsettled(members []schedulerapi.Member) (doing string) {
+	for _, m := range members {
+		if m.Settled {
+			continue
+		}
+		if doing = waitingFor(m); m.Status != schedulerapi.Running || m.Trouble != "" {
+			break
 		}
 	}
 	return doing
+}
+
+func waitingFor(m schedulerapi.Member) string {
+	return strings.TrimSuffix(fmt.Sprintf("waiting for %s, which is %s: %s", m.Name, m.Status, m.Reason), ": ")
+}
+
+// membersOf returns the members that have one of the names, or whose service has.
+func membersOf(services []schedulerapi.Service, names []string) (members []schedulerapi.Member) {
+	for _, service := range services {
+		for _, m := range service.Members {
+			if slices.Contains(names, service.Name) || slices.Contains(names, m.Name) {
+				members = append(members, m)
+			}
+		}
+	}
+	return members
 }

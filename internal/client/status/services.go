@@ -86,6 +86,10 @@ func judgeServices(services []schedulerapi.Service) (findings []Finding) {
 
 func judgeMember(service string, m schedulerapi.Member) (level Level, message, remedy string) {
 	switch {
+	case m.Status == schedulerapi.Stopped && m.Trouble == schedulerapi.StuckUpdate:
+		return Error, "is stopped", "stowage start " + m.Name
+	case m.Status == schedulerapi.Stopped:
+		return Warning, "is stopped", "stowage start " + m.Name
 	case m.Trouble == schedulerapi.CrashLoop:
 		return Error, "is in a crash loop", "read stowage logs " + m.Name + ", and mend the cause or apply another spec"
 	case m.Trouble == schedulerapi.StuckUpdate:

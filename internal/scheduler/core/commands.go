@@ -72,6 +72,10 @@ func (c *Core) Restart(target schedulerapi.Target) (schedulerapi.Outcome, error)
 		return schedulerapi.Outcome{}, c.unknown("service or member", target.Name)
 	case s.Restored:
 		return schedulerapi.Outcome{}, errRestored(s)
+	case m != nil && m.Stopped:
+		return schedulerapi.Outcome{}, errStopped(m)
+	case m == nil && len(s.stopped.values) > 0:
+		return schedulerapi.Outcome{}, errStopped(s.stopped.values[0])
 	case m != nil:
 		if reason := c.whyNoReturn(m); reason != "" && !target.Force {
 			return schedulerapi.Outcome{}, errNoReturn(m, reason)

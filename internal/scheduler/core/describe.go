@@ -103,6 +103,9 @@ func (c *Core) describeMember(m *member, free map[string]stock) schedulerapi.Mem
 	switch {
 	case m.service.Restored && !m.service.Removing && described.Reason == "" && m.Task != nil:
 		described.Reason = restoredNote
+	case m.Task == nil && m.wanted() && m.Stopped:
+		described.Status, described.Settled = schedulerapi.Stopped, !m.blocksUpdate()
+		described.Reason = "stowage start " + m.name + " brings it back"
 	case described.Settled || described.Reason != "":
 	case m.Task == nil && m.wanted():
 		described.Reason = c.whyWaiting(m, free)
@@ -113,7 +116,7 @@ func (c *Core) describeMember(m *member, free map[string]stock) schedulerapi.Mem
 	case described.Status == schedulerapi.Running:
 		described.Reason = cmp.Or(whyUnsettled(m), c.volumeWork(m))
 	}
-	if reason, failed := c.growthOwed(m); reason != "" && described.Settled {
+	if reason, failed := c.growthOwed(m); reason != "" && described.Settled && !m.Stopped {
 		if described.Settled, described.Reason = false, reason; failed {
 			described.Trouble = schedulerapi.CannotGrow
 		}
@@ -129,7 +132,7 @@ func (c *Core) describeMember(m *member, free map[string]stock) schedulerapi.Mem
 
 func whyUnsettled(m *member) string {
 	switch {
-	case !m.wanted():
+	case !m.wanted() || m.Stopped:
 		return "it stops after the members above it"
 	case m.drifted():
 		return "it restarts in its turn, once the other members are ready"

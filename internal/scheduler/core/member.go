@@ -21,6 +21,8 @@ type service struct {
 
 	// unsettled holds the members that need anything, and unplaced those of them that may go to any host.
 	unsettled, unplaced sorted[int, *member]
+	// stopped holds the wanted members that a user has stopped.
+	stopped sorted[int, *member]
 	// onAgent counts members, to spread them.
 	onAgent map[string]int
 	// frontier is the lowest member that is not ready, in an ordered set.
@@ -140,10 +142,13 @@ func (m *member) inTurn() bool {
 }
 
 func (m *member) mayStart(now time.Time) bool {
-	return m.wanted() && m.Task == nil && m.inTurn() && m.restart.due(now) && !m.service.paused()
+	return m.wanted() && !m.Stopped && m.Task == nil && m.inTurn() && m.restart.due(now) && !m.service.paused()
 }
 
 func (c *Core) settled(m *member) bool {
+	if m.Stopped {
+		return m.wanted() && m.Task == nil && !m.outdated() && c.tidy(m)
+	}
 	return m.wanted() && m.started(c.Now()) && !m.unproven() && !m.drifted() && !m.owesRules() && c.tidy(m)
 }
 
@@ -241,7 +246,8 @@ func (c *Core) index(m *member) {
 
 	waiting := m.wanted() && m.Task == nil
 	s.unsettled.keep(m.ordinal, m, !c.settled(m))
-	s.unplaced.keep(m.ordinal, m, waiting && agent == "")
+	s.unplaced.keep(m.ordinal, m, waiting && agent == "" && !m.Stopped)
+	s.stopped.keep(m.ordinal, m, m.Stopped && m.wanted())
 	if !waiting {
 		agent = ""
 	}

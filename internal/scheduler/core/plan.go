@@ -34,7 +34,7 @@ func (c *Core) plan(s *service) {
 		case c.settled(m):
 			c.index(m)
 		case m.wanted():
-			if s.frontier == nil && !s.shape.Parallel && !m.ready(now) {
+			if s.frontier == nil && !s.shape.Parallel && !m.Stopped && !m.ready(now) {
 				s.frontier = m
 			}
 		case m.Task == nil:
@@ -49,6 +49,7 @@ func (c *Core) plan(s *service) {
 	if lastSurplus != nil {
 		c.stop(lastSurplus, "it is no longer wanted")
 	}
+	c.halt(s)
 	c.roll(s, now)
 	for _, m := range s.unsettled.values {
 		c.tend(m, now)

@@ -253,7 +253,11 @@ func (h *history) applyAgain() {
 
 func (h *history) request(s *drawnSet) {
 	member := spec.MemberName(s.name, h.IntN(4))
-	switch h.IntN(10) {
+	switch h.IntN(12) {
+	case 10:
+		_, _ = h.command(h.core.Stop, schedulerapi.Target{Name: pick(h.Rand, s.name, member, member)})
+	case 11:
+		_, _ = h.command(h.core.Start, schedulerapi.Target{Name: pick(h.Rand, s.name, member)})
 	case 0:
 		_, _ = h.command(h.core.Restart, schedulerapi.Target{Name: pick(h.Rand, s.name, member)})
 	case 1:
@@ -280,6 +284,7 @@ func (h *history) request(s *drawnSet) {
 func (h *history) finish() {
 	h.heal()
 	for _, s := range h.sets {
+		_, _ = h.command(h.core.Start, schedulerapi.Target{Name: s.name})
 		if (s.command == "fail" || s.command == "sick") && !s.removed {
 			s.command = "serve"
 			h.apply(s.text())

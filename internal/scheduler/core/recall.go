@@ -49,6 +49,7 @@ func (c *Core) Restored() {
 			if m.Ran, m.Shunned, m.Vouched = false, nil, false; m.Task != nil {
 				// An NFS server may have been given other rules since, so it restarts once its spec is applied.
 				m.Task.Presumed, m.Task.Stopping, m.Task.Stale = true, false, s.Spec.NFS != nil
+				m.Stopped = false
 			}
 			c.saveMember(m)
 		}

@@ -52,6 +52,8 @@ type memberRecord struct {
 	Shunned []string `json:"shunned,omitempty"`
 	// Vouched is true from when a user says that the member has nothing out of sight, until its next task.
 	Vouched bool `json:"vouched,omitempty"`
+	// Stopped is true from a user's stop until the start that undoes it.
+	Stopped bool `json:"stopped,omitempty"`
 	// OnTrial is true from the member's turn in an update until it has stayed ready for long enough.
 	OnTrial bool `json:"onTrial,omitempty"`
 	// Keeps is the hash of the earlier revision with which a member starts, if its task ended before its turn.

@@ -98,12 +98,12 @@ func (c *Core) beginUpdate(s *service) {
 // roll moves an update forward.
 func (c *Core) roll(s *service, now time.Time) {
 	var outdated []*member
-	calm, trying := true, false
+	calm, trying := len(s.stopped.values) == 0, false
 	for _, m := range s.unsettled.values {
 		if !m.wanted() {
 			continue
 		}
-		calm, trying = calm && m.steady(now), trying || m.OnTrial
+		calm, trying = calm && m.steady(now), trying || m.OnTrial && !m.Stopped
 		if m.outdated() {
 			outdated = append(outdated, m)
 		}
@@ -166,7 +166,7 @@ func (m *member) noteFailure(now time.Time) {
 // watchDowntime keeps downSince, which leaves out the time to stop and the wait for another member's trial.
 func (m *member) watchDowntime(now time.Time) {
 	stopping := m.Task != nil && m.Task.Stopping && !m.Task.outOfReach()
-	if !m.service.updating || m.up() || stopping || !m.inTurn() {
+	if !m.service.updating || m.up() || stopping || m.Stopped || !m.inTurn() {
 		m.downSince = time.Time{}
 	} else if m.downSince.IsZero() {
 		m.downSince = now
@@ -183,6 +183,8 @@ func (m *member) overdue(now time.Time) bool {
 func (m *member) trouble(now time.Time) (kind schedulerapi.Trouble, details string) {
 	switch {
 	case !m.wanted():
+	case m.blocksUpdate():
+		return schedulerapi.StuckUpdate, "the update of the others waits for it"
 	case m.crashLooping():
 		return schedulerapi.CrashLoop, fmt.Sprintf("it has failed %d times in a row", m.Failures)
 	case m.OnTrial && m.Failures > 0:
@@ -200,7 +202,7 @@ func (c *Core) whyNoReturn(m *member) string {
 	}
 	s := m.service
 	for _, other := range s.unsettled.values {
-		if other.ordinal < m.ordinal && !s.shape.Parallel && !other.ready(c.Now()) {
+		if other.ordinal < m.ordinal && !s.shape.Parallel && !other.Stopped && !other.ready(c.Now()) {
 			return "it would wait for " + other.name + ", which is not ready"
 		}
 	}

@@ -83,7 +83,7 @@ func (c *Core) taskEnded(m *member, status *mesos.TaskStatus) {
 	if m.failedToLaunch || status.GetState() == mesos.TaskState_TASK_GONE {
 		c.hurry()
 	}
-	if t.Stopping {
+	if t.Stopping || m.Stopped {
 		c.report("%s has stopped", m.name)
 	} else {
 		m.setback = "its task " + describeEnd(status)
@@ -131,7 +131,7 @@ func describeEnd(status *mesos.TaskStatus) string {
 
 func (c *Core) attach(m *member, t *task) {
 	m.Task, m.Ran, m.Shunned, m.Vouched, m.failedToLaunch, c.byTask[t.ID] = t, true, nil, false, false, m
-	m.Keeps = ""
+	m.Keeps, m.Stopped = "", false
 	if m.service.shape.KeepsPort && len(t.Ports) > 0 && m.Port != t.Ports[0] {
 		m.Port, c.claimedPorts = t.Ports[0], nil
 	}

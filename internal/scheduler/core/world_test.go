@@ -428,7 +428,7 @@ func (w *world) checkLaunch(h *simHost, info *mesos.TaskInfo) {
 		}
 	}
 	for lower := 0; lower < ordinal && !w.specs[set].Shape().Parallel; lower++ {
-		if !ready[spec.MemberName(set, lower)] {
+		if name := spec.MemberName(set, lower); !ready[name] && !w.core.memberNamed(name).Stopped {
 			w.t.Fatalf("%s is launched before %s is ready", name, spec.MemberName(set, lower))
 		}
 	}
