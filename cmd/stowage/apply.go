@@ -19,9 +19,9 @@ func newApplyCommand() *cobra.Command {
 	var dryRun, wait, force, yes bool
 	cmd := &cobra.Command{
 		Use:     "apply -f FILE",
-		Short:   "Create or change stateful sets, NFS servers, disk pools and drive groups",
+		Short:   "Create or change stateful sets, NFS servers, disk pools, drive groups and backup policies",
 		GroupID: groupServices,
-		Long: `Create or change stateful sets, NFS servers, disk pools and drive groups.
+		Long: `Create or change stateful sets, NFS servers, disk pools, drive groups and backup policies.
 
 A file is YAML or JSON, and may hold several documents of any kind. If one is
 refused, none is applied. If volumes would be deleted, it says which, and on a

@@ -18,7 +18,7 @@ func newListCommand() *cobra.Command {
 	var export bool
 	cmd := &cobra.Command{
 		Use:     "ls",
-		Short:   "List every service: providers, plugins, drive groups, disk pools, stateful sets and NFS servers",
+		Short:   "List every service: providers, plugins, drive groups, disk pools, stateful sets, NFS servers and backup policies",
 		GroupID: groupServices,
 		Example: "  stowage ls\n  stowage ls --kind StatefulSet --export > sets.yaml",
 		Args:    argsLike(0, 0),

@@ -28,6 +28,7 @@ func commands() []*cobra.Command {
 		// Volumes
 		newVolumeCommand(),
 		newSnapshotCommand(),
+		newBackupCommand(),
 		newJobCommand(),
 		newRunCommand(),
 		newPoolCommand(),

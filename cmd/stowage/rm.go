@@ -17,13 +17,15 @@ func newRemoveCommand() *cobra.Command {
 	var kind string
 	cmd := &cobra.Command{
 		Use:     "rm NAME",
-		Short:   "Stop and remove a stateful set, an NFS server, a disk pool or a drive group, and keep its data",
+		Short:   "Stop and remove a stateful set, an NFS server, a disk pool, a drive group or a backup policy, and keep its data",
 		GroupID: groupServices,
-		Long: `Stop and remove a stateful set, an NFS server, a disk pool or a drive group, and wait until it is gone.
+		Long: `Stop and remove a stateful set, an NFS server, a disk pool, a drive group or a backup policy,
+and wait until it is gone.
 
 Its data is kept, and applying the spec again brings it back. Only a set whose spec
 says whenDeleted: Delete loses its volumes, to the trash: the command says which, and
-on a terminal it asks first. A disk pool loses its spare disks, which are empty.`,
+on a terminal it asks first. A disk pool loses its spare disks, which are empty.
+A policy's backups stay.`,
 		Example:           "  stowage rm db",
 		Args:              argsLike(1, 1),
 		ValidArgsFunction: flags.completeServices(true, false),
@@ -41,7 +43,8 @@ on a terminal it asks first. A disk pool loses its spare disks, which are empty.
 		if err != nil {
 			return err
 		}
-		keepsData := service.Kind == status.KindDriveGroup || service.Kind == spec.KindDiskPool
+		keepsData := service.Kind == status.KindDriveGroup || service.Kind == spec.KindDiskPool ||
+			service.Kind == spec.KindBackupPolicy
 		ctx, err = call.confirmDeletes(ctx, yes || keepsData, func() ([]string, error) {
 			return client.RemovalDeletes(ctx, service.Name)
 		})

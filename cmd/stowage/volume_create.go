@@ -17,6 +17,7 @@ func newVolumeCreateCommand() *cobra.Command {
 	var request volumeRequest
 	var bytes size.Bytes
 	var fromSnapshot string
+	var fromBackup restoreFlags
 	cmd := &cobra.Command{
 		Use:   "create NAME --size SIZE",
 		Short: "Create a volume from a pool",
@@ -31,9 +32,15 @@ Running it for a volume that exists with that size and profile changes nothing.`
 	}
 	cmd.Flags().Var(&bytes, "size", "size with a unit, such as 512MiB or 1.5GB; rounded up to a whole MiB")
 	cmd.Flags().StringVar(&fromSnapshot, "from-snapshot", "", "start as a copy of `VOLUME@NAME`, beside that volume; --size is then optional")
+	fromBackup.bind(cmd)
 	bindVolumeRequest(cmd, &flags, &request)
 	return flags.attach(cmd, func(ctx context.Context, call *clientCall) error {
 		request.Name, request.Bytes = call.args[0], int64(bytes)
+		if cmd.Flags().Changed("from-backup") {
+			return fromBackup.restore(call, request.Request)
+		} else if err := needFlag(cmd, "from-backup", "policy", "detach"); err != nil {
+			return err
+		}
 		if cmd.Flags().Changed("from-snapshot") {
 			volume, snapshot, err := volumes.SplitSnapshot(fromSnapshot)
 			if err != nil {

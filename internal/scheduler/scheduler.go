@@ -40,6 +40,8 @@ type scheduler struct {
 	store *checkpoint.Store
 	key   ed25519.PrivateKey
 	pools *diskpool.Keeper
+	// policyLock orders the changes of the stored backup policies.
+	policyLock sync.Mutex
 	// term is nil until the master has shown that this scheduler may have the role.
 	term atomic.Pointer[term]
 	// interlopers carries what a survey finds of a successor to the session.
@@ -119,6 +121,7 @@ func (s *scheduler) run(outer context.Context, listener *node.Listener, self sta
 	s.workers.Go(func() { end(listener.Serve(ctx, s.handler())) })
 	s.workers.Go(func() { end(s.serveBackups(ctx)) })
 	s.workers.Go(func() { end(s.stayConnected(ctx, self, listener.Address())) })
+	s.workers.Go(func() { s.keepSpreadingPolicies(ctx) })
 	end(s.loop(ctx))
 	s.workers.Wait()
 	if outer.Err() != nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/api/node"
+	"github.com/stowage/stowage/internal/api/node/backupapi"
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/scheduler/core"
 	"github.com/stowage/stowage/internal/scheduler/state"
@@ -30,6 +31,7 @@ func (s *scheduler) handler() http.Handler {
 	mux.Handle("POST "+schedulerapi.ReplaceRoute, command(s, s.core.Replace))
 	mux.Handle("POST "+schedulerapi.RemoveRoute, command(s, s.core.Remove))
 	s.routePools(mux)
+	mux.Handle("POST "+backupapi.PoliciesRoute, node.Command(s.putPolicies))
 	return mux
 }
 

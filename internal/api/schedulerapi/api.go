@@ -116,6 +116,8 @@ type Target struct {
 	Name     string `json:"name"`
 	Replicas int    `json:"replicas,omitempty"`
 	Force    bool   `json:"force,omitempty"`
+	// DryRun has Replace only say whether it would refuse.
+	DryRun bool `json:"dryRun,omitempty"`
 }
 
 // Outcome answers a Target.

@@ -111,6 +111,9 @@ func (r *Run) spec(doc *document.Document) {
 	case kind == spec.KindDiskPool:
 		pool, err := spec.DecodeDiskPool(doc)
 		r.add(doc.Name(), kind, pool, nil, err)
+	case kind == spec.KindBackupPolicy:
+		policy, err := spec.DecodeBackupPolicy(doc)
+		r.add(doc.Name(), kind, policy, nil, err)
 	default:
 		service, err := spec.Decode(doc)
 		r.add(doc.Name(), kind, service.Document(), nil, err)

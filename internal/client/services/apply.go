@@ -7,13 +7,14 @@ import (
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/internal/base/errlist"
+	"github.com/stowage/stowage/internal/client/backups"
 	"github.com/stowage/stowage/internal/client/devices"
 	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/internal/spec/drivegroup"
 )
 
 // Kinds are the kinds of spec.
-var Kinds = []string{spec.KindStatefulSet, spec.KindNFS, spec.KindDiskPool, drivegroup.Kind}
+var Kinds = []string{spec.KindStatefulSet, spec.KindNFS, spec.KindDiskPool, drivegroup.Kind, spec.KindBackupPolicy}
 
 // KindOf returns the one of Kinds that a document has.
 func KindOf(doc *document.Document) (string, error) {
@@ -40,6 +41,7 @@ type Specs struct {
 	// poolDocuments is the same for pools.
 	pools         []spec.DiskPool
 	poolDocuments []*document.Document
+	policies      []spec.BackupPolicy
 }
 
 // Read adds the specs of a file. The error lists every bad document.
@@ -65,6 +67,11 @@ func (s *Specs) add(doc *document.Document) error {
 	if kind == spec.KindDiskPool {
 		pool, err := spec.DecodeDiskPool(doc)
 		s.pools, s.poolDocuments = append(s.pools, pool), append(s.poolDocuments, doc)
+		return err
+	}
+	if kind == spec.KindBackupPolicy {
+		policy, err := spec.DecodeBackupPolicy(doc)
+		s.policies = append(s.policies, policy)
 		return err
 	}
 	service, err := spec.Decode(doc)
@@ -95,9 +102,24 @@ func (c Client) AwaitApplied(ctx context.Context, specs *Specs) error {
 // ApplyOptions are as in schedulerapi.Apply.
 type ApplyOptions struct{ DryRun, Force bool }
 
-// Apply gives drive groups to the hosts and the rest to the scheduler.
+// Apply gives drive groups and backup policies to the hosts, and the rest to the scheduler.
 // Neither gets anything if the other would refuse its part.
 func (c Client) Apply(ctx context.Context, specs *Specs, options ApplyOptions) ([]schedulerapi.Change, error) {
+	policies, err := backups.Prepare(ctx, c.Cluster, specs.policies)
+	if err != nil {
+		return nil, err
+	}
+	changes, err := c.applyStorage(ctx, specs, options)
+	if err != nil {
+		return changes, err
+	}
+	if !options.DryRun {
+		err = policies.Apply(ctx)
+	}
+	return append(changes, policies.Changes...), err
+}
+
+func (c Client) applyStorage(ctx context.Context, specs *Specs, options ApplyOptions) ([]schedulerapi.Change, error) {
 	if len(specs.groups) == 0 {
 		return c.schedule(ctx, specs, options)
 	}

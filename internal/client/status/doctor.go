@@ -68,6 +68,7 @@ func Diagnose(ctx context.Context, c *cluster.Cluster, host string) []Finding {
 	}
 	if err == nil {
 		findings = append(findings, ExamineServices(ctx, c, surveys, host != "")...)
+		findings = append(findings, ExamineBackups(ctx, c, host)...)
 	}
 	if err == nil && host == "" {
 		findings = append(findings, examineSchedulersCertificate(ctx, c)...)

@@ -7,8 +7,10 @@ import (
 
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/base/document"
+	"github.com/stowage/stowage/internal/client/backups"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/client/devices"
+	"github.com/stowage/stowage/internal/spec"
 )
 
 // List returns the services of one kind, or of all kinds for "". If the scheduler does not answer, the list has what
@@ -19,7 +21,7 @@ func List(ctx context.Context, c *cluster.Cluster, kind string, whole bool, warn
 		return nil, err
 	}
 	var services []Service
-	if kind != KindDriveGroup {
+	if kind != KindDriveGroup && kind != spec.KindBackupPolicy {
 		if services, err = withDaemons(ctx, c, hosts, whole, warn); err != nil {
 			return nil, err
 		}
@@ -30,6 +32,14 @@ func List(ctx context.Context, c *cluster.Cluster, kind string, whole bool, warn
 			warn("drive groups may be missing or miscounted: %v", err)
 		}
 		services = Sorted(services, DriveGroups(groups))
+	}
+	if kind == "" || kind == spec.KindBackupPolicy {
+		survey := backups.Take(ctx, c, hosts, false)
+		// Every host has every policy, so one answer is enough to name them.
+		if err := survey.Err(); err != nil && (kind != "" || len(survey.InForce(c.Owner.Role)) > 0) {
+			warn("backup policies may be missing or miscounted: %v", err)
+		}
+		services = Sorted(services, BackupPolicies(survey, c.Owner.Role))
 	}
 	services = slices.DeleteFunc(services, func(s Service) bool { return kind != "" && s.Kind != kind })
 	return services, nil

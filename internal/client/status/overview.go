@@ -20,6 +20,7 @@ const (
 // Kinds lists every kind.
 var Kinds = []string{
 	KindProvider, KindPlugin, KindScheduler, KindDriveGroup, spec.KindDiskPool, spec.KindStatefulSet, spec.KindNFS,
+	spec.KindBackupPolicy,
 }
 
 // Statuses besides those of package api.

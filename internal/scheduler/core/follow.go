@@ -172,7 +172,7 @@ func (c *Core) yields(claim *claim) bool {
 // laterThan reports whether a disk is another volume than the claim's, and got the name after it.
 func (c *Core) laterThan(claim *claim, disk *mesos.Resource) bool {
 	return disk.IsPersistent() && !claim.covers(disk) && disk.VolumeID() != claim.VolumeID &&
-		naming.NamedAt(disk).After(claim.Named) &&
+		naming.NamedAt(disk).After(claim.Named) && naming.HoldOf(disk).Reason != naming.Filling &&
 		c.forsakenAs(disk) == ""
 }
 

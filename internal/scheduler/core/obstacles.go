@@ -117,6 +117,9 @@ func (c *Core) whereabouts(claim *claim) string {
 		return subject + " is on " + claim.Host + ", " + c.whyUnavailable(claim)
 	}
 	if disk := c.copyOf(claim); disk != nil {
+		if naming.HoldOf(disk).Reason == naming.Filling {
+			return fmt.Sprintf("%s is still being filled on %s: stowage job ls shows how far that is", subject, claim.Host)
+		}
 		if naming.HoldOf(disk).Reason == naming.Withheld {
 			return fmt.Sprintf(
 				"%s is back on %s, and is withheld until no process from before has it open: stowage doctor names that process",

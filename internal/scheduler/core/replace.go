@@ -32,7 +32,7 @@ func (c *Core) Replace(target schedulerapi.Target) (schedulerapi.Outcome, error)
 	switch {
 	case old != nil && c.seenAlive(old):
 		return schedulerapi.Outcome{}, fmt.Errorf("%s is not replaced, because %s", m.name, c.describeLingering(m, old))
-	case taskInReach && len(m.volumes) == 0:
+	case taskInReach && len(m.volumes) == 0 && !target.DryRun:
 		if reason := c.whyNoReturn(m); reason != "" {
 			return schedulerapi.Outcome{}, fmt.Errorf(
 				"%s is not replaced, because it runs and could not start again: %s",
@@ -43,6 +43,8 @@ func (c *Core) Replace(target schedulerapi.Target) (schedulerapi.Outcome, error)
 	case taskInReach,
 		len(m.volumes) > 0 && m.Task == nil && old == nil && len(lost) == 0 && !unplaced && len(c.unseenBy(m)) == 0:
 		return schedulerapi.Outcome{}, c.errInReach(m)
+	case target.DryRun:
+		return outcome(service, "%s can be replaced", m.name)
 	}
 
 	abandoned := c.abandonTask(m)
@@ -66,6 +68,8 @@ func (c *Core) Replace(target schedulerapi.Target) (schedulerapi.Outcome, error)
 	c.hurry()
 	c.report("released %s by force", m.name)
 	switch {
+	case len(places) > 0 && !slices.ContainsFunc(m.volumeNames(), func(name string) bool { return len(c.candidates(m, name)) == 0 }):
+		return outcome(service, "%s is free to start with the volumes that have its names now; nothing was deleted", m.name)
 	case len(places) > 0:
 		return outcome(service, "%s is free to start elsewhere, with new, empty volumes; nothing was deleted, and %s",
 			m.name, strings.Join(places, " and "))

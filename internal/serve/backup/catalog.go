@@ -23,6 +23,8 @@ const (
 	extrasFile = metaDir + "/extras.jsonl"
 )
 
+const namedLayout = "20060102T150405.999999999Z"
+
 // listPatience ends restic's own retries, which go on for a quarter of an hour.
 const listPatience = 3 * time.Minute
 
@@ -32,6 +34,7 @@ func tagsOf(b backupapi.Backup) []string {
 		{"volume", b.Volume},
 		{"role", b.Role},
 		{"lineage", b.Lineage},
+		{"named", b.Named.UTC().Format(namedLayout)},
 		{"policy", b.Policy},
 		{"job", b.Job},
 		{"profile", b.Profile},
@@ -56,6 +59,7 @@ func backupOf(s restic.Snapshot) (backupapi.Backup, bool) {
 		Job: tags.Get("job"), Profile: tags.Get("profile"), Block: tags.Get("block") == "true",
 		Service: tags.Get("service"), Path: tags.Get("path"),
 	}
+	b.Named, _ = time.Parse(namedLayout, tags.Get("named"))
 	b.Size, _ = strconv.ParseInt(tags.Get("size"), 10, 64)
 	return b, b.Volume != "" && b.Lineage != "" && b.Size > 0 && strings.HasPrefix(b.Path, "/")
 }

@@ -64,6 +64,8 @@ type Manager struct {
 	mu     sync.Mutex
 	state  state
 	listed listing
+	// opened has the IDs of the repositories that were last opened, by location, for the policies that follow.
+	opened map[string]string
 }
 
 // state is what the host keeps on disk.
@@ -95,7 +97,8 @@ type policyState struct {
 func Open(dir string, providers Providers, log logrus.FieldLogger) *Manager {
 	m := &Manager{
 		dir: dir, providers: providers, log: log, wake: make(chan struct{}, 1), listing: semaphore.NewWeighted(listsAtOnce),
-		state: state{Format: stateFormat, Policies: map[string]*policyState{}, Members: map[string]backupapi.Members{}},
+		opened: map[string]string{},
+		state:  state{Format: stateFormat, Policies: map[string]*policyState{}, Members: map[string]backupapi.Members{}},
 	}
 	data, err := os.ReadFile(m.stateFile())
 	if err == nil {
@@ -169,7 +172,7 @@ func (m *Manager) Put(_ context.Context, policies []backupapi.Policy) (struct{},
 		switch s := m.state.Policies[p.Key().String()]; {
 		case s != nil && !p.Updated.After(s.Updated):
 		case s == nil || s.Removed || s.Spec.Repository != p.Spec.Repository:
-			m.state.Policies[p.Key().String()] = &policyState{Policy: p}
+			m.state.Policies[p.Key().String()] = &policyState{Policy: p, RepositoryID: m.opened[p.Spec.Repository]}
 		default:
 			s.Policy, s.PruneDue, s.pruneAfter = p, true, time.Time{}
 		}
@@ -231,6 +234,9 @@ func (m *Manager) OpenRepository(ctx context.Context, request backupapi.OpenRequ
 		opened.Created = true
 		opened.RepositoryID, err = repository.Init(ctx)
 	}
+	m.mu.Lock()
+	m.opened[policy.Spec.Repository] = opened.RepositoryID
+	m.mu.Unlock()
 	if own, absent := m.policy(policy.Key()); err == nil && absent == nil && own.Spec.Repository == policy.Spec.Repository {
 		err = m.update(policy.Key(), func(s *policyState) { s.RepositoryID = opened.RepositoryID })
 	}

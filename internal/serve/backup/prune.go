@@ -103,8 +103,8 @@ func surplus(c covered, backups []backupapi.Backup) (ids []string) {
 	var own []backupapi.Backup
 	var times []time.Time
 	for _, b := range slices.Backward(backups) {
-		// A lost volume may return beside its heir, under another name. Each then leaves the other's new backups alone.
-		ofTwin := b.Volume != c.Name && b.Time.After(c.Named)
+		// A lost volume may return beside its heir. Each then leaves the other's new backups alone.
+		ofTwin := !b.Named.Equal(c.Named) && b.Time.After(c.Named)
 		if b.Lineage == c.Lineage && b.Policy == c.policy.Spec.Name && !ofTwin {
 			own, times = append(own, b), append(times, b.Time.Local())
 		}

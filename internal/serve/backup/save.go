@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 
@@ -41,6 +42,9 @@ func (m *Manager) Save(ctx context.Context, t provider.Transfer) (string, error)
 			Volume: s.GetName(), Role: s.GetRole(), Lineage: s.GetLineage(), Policy: policy.Spec.Name, Job: t.Job.GetId(),
 			Profile: s.GetProfile(), Size: s.GetBytes(), Block: s.GetClass().IsBlock(),
 			Service: members.Volumes[s.GetName()].Service,
+		}
+		if named := s.GetNamedUnixNanos(); named != 0 {
+			b.Named = time.Unix(0, named)
 		}
 		progress := func(done, total int64) { t.Progress(before+done, before+total) }
 		var saved restic.Saved

@@ -41,7 +41,9 @@ func (r *Repository) decode(ctx context.Context, into any, args ...string) error
 }
 
 // ID opens the repository.
-func (r *Repository) ID(ctx context.Context) (string, error) { return r.id(ctx, "cat", "config", "--no-lock") }
+func (r *Repository) ID(ctx context.Context) (string, error) {
+	return r.id(ctx, "cat", "config", "--no-lock")
+}
 
 // Init makes the repository, and returns its ID.
 func (r *Repository) Init(ctx context.Context) (string, error) { return r.id(ctx, "init") }
@@ -125,7 +127,9 @@ func (r *Repository) Forget(ctx context.Context, ids []string) error {
 }
 
 // Prune removes the data that no snapshot needs.
-func (r *Repository) Prune(ctx context.Context) error { return r.run(ctx, call{args: []string{"prune"}}) }
+func (r *Repository) Prune(ctx context.Context) error {
+	return r.run(ctx, call{args: []string{"prune"}})
+}
 
 // Check makes sure that every snapshot is whole. With readData it also reads and decrypts every byte.
 func (r *Repository) Check(ctx context.Context, readData bool) error {

@@ -117,7 +117,9 @@ type Backup struct {
 	Role   string    `json:"role"`
 	// Lineage tells volumes apart that have had one name.
 	Lineage string `json:"lineage"`
-	Policy  string `json:"policy"`
+	// Named is when the volume got its name. It tells a lost volume from the heir of its lineage.
+	Named  time.Time `json:"named,omitzero"`
+	Policy string    `json:"policy"`
 	// Job is the same for the backups that were made at one instant.
 	Job     string `json:"job"`
 	Host    string `json:"host"`
