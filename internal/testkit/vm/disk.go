@@ -85,5 +85,5 @@ func (m *Machine) Unplug(d Disk) {
 // KernelName returns the name that a plugged disk has now, such as sdb.
 func (m *Machine) KernelName(d Disk) string {
 	m.t.Helper()
-	return m.Run("basename $(readlink -e " + d.Path() + ")")
+	return m.Await("basename $(readlink -e " + d.Path() + ")")
 }

@@ -144,11 +144,11 @@ func (m *Machine) running() bool {
 	}
 }
 
-// PowerOn boots the machine, and waits until systemd has started, or failed to start, every unit.
+// PowerOn boots the machine, and waits until systemd has tried to start every unit, and udev has named the disks.
 func (m *Machine) PowerOn() {
 	m.t.Helper()
 	m.launch(nil)
-	m.Run("systemctl is-system-running --wait || true")
+	m.Run("systemctl is-system-running --wait || true; udevadm settle")
 }
 
 // Shutdown has systemd shut the machine down, and waits until it is off.
