@@ -177,6 +177,68 @@ func (HealthCheck_Type) EnumDescriptor() ([]byte, []int) {
 	return file_mesos_task_proto_rawDescGZIP(), []int{0, 0}
 }
 
+type CheckInfo_Type int32
+
+const (
+	CheckInfo_UNKNOWN CheckInfo_Type = 0
+	CheckInfo_COMMAND CheckInfo_Type = 1
+	CheckInfo_HTTP    CheckInfo_Type = 2
+	CheckInfo_TCP     CheckInfo_Type = 3
+)
+
+// Enum value maps for CheckInfo_Type.
+var (
+	CheckInfo_Type_name = map[int32]string{
+		0: "UNKNOWN",
+		1: "COMMAND",
+		2: "HTTP",
+		3: "TCP",
+	}
+	CheckInfo_Type_value = map[string]int32{
+		"UNKNOWN": 0,
+		"COMMAND": 1,
+		"HTTP":    2,
+		"TCP":     3,
+	}
+)
+
+func (x CheckInfo_Type) Enum() *CheckInfo_Type {
+	p := new(CheckInfo_Type)
+	*p = x
+	return p
+}
+
+func (x CheckInfo_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CheckInfo_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_task_proto_enumTypes[2].Descriptor()
+}
+
+func (CheckInfo_Type) Type() protoreflect.EnumType {
+	return &file_mesos_task_proto_enumTypes[2]
+}
+
+func (x CheckInfo_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *CheckInfo_Type) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = CheckInfo_Type(num)
+	return nil
+}
+
+// Deprecated: Use CheckInfo_Type.Descriptor instead.
+func (CheckInfo_Type) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_task_proto_rawDescGZIP(), []int{1, 0}
+}
+
 type DiscoveryInfo_Visibility int32
 
 const (
@@ -210,11 +272,11 @@ func (x DiscoveryInfo_Visibility) String() string {
 }
 
 func (DiscoveryInfo_Visibility) Descriptor() protoreflect.EnumDescriptor {
-	return file_mesos_task_proto_enumTypes[2].Descriptor()
+	return file_mesos_task_proto_enumTypes[3].Descriptor()
 }
 
 func (DiscoveryInfo_Visibility) Type() protoreflect.EnumType {
-	return &file_mesos_task_proto_enumTypes[2]
+	return &file_mesos_task_proto_enumTypes[3]
 }
 
 func (x DiscoveryInfo_Visibility) Number() protoreflect.EnumNumber {
@@ -233,7 +295,7 @@ func (x *DiscoveryInfo_Visibility) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use DiscoveryInfo_Visibility.Descriptor instead.
 func (DiscoveryInfo_Visibility) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_task_proto_rawDescGZIP(), []int{4, 0}
+	return file_mesos_task_proto_rawDescGZIP(), []int{6, 0}
 }
 
 type TaskStatus_Source int32
@@ -269,11 +331,11 @@ func (x TaskStatus_Source) String() string {
 }
 
 func (TaskStatus_Source) Descriptor() protoreflect.EnumDescriptor {
-	return file_mesos_task_proto_enumTypes[3].Descriptor()
+	return file_mesos_task_proto_enumTypes[4].Descriptor()
 }
 
 func (TaskStatus_Source) Type() protoreflect.EnumType {
-	return &file_mesos_task_proto_enumTypes[3]
+	return &file_mesos_task_proto_enumTypes[4]
 }
 
 func (x TaskStatus_Source) Number() protoreflect.EnumNumber {
@@ -292,7 +354,7 @@ func (x *TaskStatus_Source) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use TaskStatus_Source.Descriptor instead.
 func (TaskStatus_Source) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_task_proto_rawDescGZIP(), []int{6, 0}
+	return file_mesos_task_proto_rawDescGZIP(), []int{8, 0}
 }
 
 type TaskStatus_Reason int32
@@ -424,11 +486,11 @@ func (x TaskStatus_Reason) String() string {
 }
 
 func (TaskStatus_Reason) Descriptor() protoreflect.EnumDescriptor {
-	return file_mesos_task_proto_enumTypes[4].Descriptor()
+	return file_mesos_task_proto_enumTypes[5].Descriptor()
 }
 
 func (TaskStatus_Reason) Type() protoreflect.EnumType {
-	return &file_mesos_task_proto_enumTypes[4]
+	return &file_mesos_task_proto_enumTypes[5]
 }
 
 func (x TaskStatus_Reason) Number() protoreflect.EnumNumber {
@@ -447,7 +509,7 @@ func (x *TaskStatus_Reason) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use TaskStatus_Reason.Descriptor instead.
 func (TaskStatus_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_task_proto_rawDescGZIP(), []int{6, 1}
+	return file_mesos_task_proto_rawDescGZIP(), []int{8, 1}
 }
 
 type HealthCheck struct {
@@ -567,6 +629,173 @@ func (x *HealthCheck) GetTcp() *HealthCheck_TCPCheckInfo {
 	return nil
 }
 
+type CheckInfo struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Type            *CheckInfo_Type        `protobuf:"varint,1,opt,name=type,enum=mesos.v1.CheckInfo_Type" json:"type,omitempty"`
+	Command         *CheckInfo_Command     `protobuf:"bytes,2,opt,name=command" json:"command,omitempty"`
+	Http            *CheckInfo_Http        `protobuf:"bytes,3,opt,name=http" json:"http,omitempty"`
+	DelaySeconds    *float64               `protobuf:"fixed64,4,opt,name=delay_seconds,json=delaySeconds,def=15" json:"delay_seconds,omitempty"`
+	IntervalSeconds *float64               `protobuf:"fixed64,5,opt,name=interval_seconds,json=intervalSeconds,def=10" json:"interval_seconds,omitempty"`
+	TimeoutSeconds  *float64               `protobuf:"fixed64,6,opt,name=timeout_seconds,json=timeoutSeconds,def=20" json:"timeout_seconds,omitempty"`
+	Tcp             *CheckInfo_Tcp         `protobuf:"bytes,7,opt,name=tcp" json:"tcp,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+// Default values for CheckInfo fields.
+const (
+	Default_CheckInfo_DelaySeconds    = float64(15)
+	Default_CheckInfo_IntervalSeconds = float64(10)
+	Default_CheckInfo_TimeoutSeconds  = float64(20)
+)
+
+func (x *CheckInfo) Reset() {
+	*x = CheckInfo{}
+	mi := &file_mesos_task_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckInfo) ProtoMessage() {}
+
+func (x *CheckInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_task_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckInfo.ProtoReflect.Descriptor instead.
+func (*CheckInfo) Descriptor() ([]byte, []int) {
+	return file_mesos_task_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CheckInfo) GetType() CheckInfo_Type {
+	if x != nil && x.Type != nil {
+		return *x.Type
+	}
+	return CheckInfo_UNKNOWN
+}
+
+func (x *CheckInfo) GetCommand() *CheckInfo_Command {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *CheckInfo) GetHttp() *CheckInfo_Http {
+	if x != nil {
+		return x.Http
+	}
+	return nil
+}
+
+func (x *CheckInfo) GetDelaySeconds() float64 {
+	if x != nil && x.DelaySeconds != nil {
+		return *x.DelaySeconds
+	}
+	return Default_CheckInfo_DelaySeconds
+}
+
+func (x *CheckInfo) GetIntervalSeconds() float64 {
+	if x != nil && x.IntervalSeconds != nil {
+		return *x.IntervalSeconds
+	}
+	return Default_CheckInfo_IntervalSeconds
+}
+
+func (x *CheckInfo) GetTimeoutSeconds() float64 {
+	if x != nil && x.TimeoutSeconds != nil {
+		return *x.TimeoutSeconds
+	}
+	return Default_CheckInfo_TimeoutSeconds
+}
+
+func (x *CheckInfo) GetTcp() *CheckInfo_Tcp {
+	if x != nil {
+		return x.Tcp
+	}
+	return nil
+}
+
+type CheckStatusInfo struct {
+	state         protoimpl.MessageState   `protogen:"open.v1"`
+	Type          *CheckInfo_Type          `protobuf:"varint,1,opt,name=type,enum=mesos.v1.CheckInfo_Type" json:"type,omitempty"`
+	Command       *CheckStatusInfo_Command `protobuf:"bytes,2,opt,name=command" json:"command,omitempty"`
+	Http          *CheckStatusInfo_Http    `protobuf:"bytes,3,opt,name=http" json:"http,omitempty"`
+	Tcp           *CheckStatusInfo_Tcp     `protobuf:"bytes,4,opt,name=tcp" json:"tcp,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckStatusInfo) Reset() {
+	*x = CheckStatusInfo{}
+	mi := &file_mesos_task_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckStatusInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckStatusInfo) ProtoMessage() {}
+
+func (x *CheckStatusInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_task_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckStatusInfo.ProtoReflect.Descriptor instead.
+func (*CheckStatusInfo) Descriptor() ([]byte, []int) {
+	return file_mesos_task_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *CheckStatusInfo) GetType() CheckInfo_Type {
+	if x != nil && x.Type != nil {
+		return *x.Type
+	}
+	return CheckInfo_UNKNOWN
+}
+
+func (x *CheckStatusInfo) GetCommand() *CheckStatusInfo_Command {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *CheckStatusInfo) GetHttp() *CheckStatusInfo_Http {
+	if x != nil {
+		return x.Http
+	}
+	return nil
+}
+
+func (x *CheckStatusInfo) GetTcp() *CheckStatusInfo_Tcp {
+	if x != nil {
+		return x.Tcp
+	}
+	return nil
+}
+
 type KillPolicy struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	GracePeriod   *DurationInfo          `protobuf:"bytes,1,opt,name=grace_period,json=gracePeriod" json:"grace_period,omitempty"`
@@ -576,7 +805,7 @@ type KillPolicy struct {
 
 func (x *KillPolicy) Reset() {
 	*x = KillPolicy{}
-	mi := &file_mesos_task_proto_msgTypes[1]
+	mi := &file_mesos_task_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -588,7 +817,7 @@ func (x *KillPolicy) String() string {
 func (*KillPolicy) ProtoMessage() {}
 
 func (x *KillPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_task_proto_msgTypes[1]
+	mi := &file_mesos_task_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -601,7 +830,7 @@ func (x *KillPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillPolicy.ProtoReflect.Descriptor instead.
 func (*KillPolicy) Descriptor() ([]byte, []int) {
-	return file_mesos_task_proto_rawDescGZIP(), []int{1}
+	return file_mesos_task_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *KillPolicy) GetGracePeriod() *DurationInfo {
@@ -622,7 +851,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_mesos_task_proto_msgTypes[2]
+	mi := &file_mesos_task_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -634,7 +863,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_task_proto_msgTypes[2]
+	mi := &file_mesos_task_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -647,7 +876,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_mesos_task_proto_rawDescGZIP(), []int{2}
+	return file_mesos_task_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Port) GetNumber() uint32 {
@@ -680,7 +909,7 @@ type Ports struct {
 
 func (x *Ports) Reset() {
 	*x = Ports{}
-	mi := &file_mesos_task_proto_msgTypes[3]
+	mi := &file_mesos_task_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -692,7 +921,7 @@ func (x *Ports) String() string {
 func (*Ports) ProtoMessage() {}
 
 func (x *Ports) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_task_proto_msgTypes[3]
+	mi := &file_mesos_task_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -705,7 +934,7 @@ func (x *Ports) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ports.ProtoReflect.Descriptor instead.
 func (*Ports) Descriptor() ([]byte, []int) {
-	return file_mesos_task_proto_rawDescGZIP(), []int{3}
+	return file_mesos_task_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Ports) GetPorts() []*Port {
@@ -728,7 +957,7 @@ type DiscoveryInfo struct {
 
 func (x *DiscoveryInfo) Reset() {
 	*x = DiscoveryInfo{}
-	mi := &file_mesos_task_proto_msgTypes[4]
+	mi := &file_mesos_task_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +969,7 @@ func (x *DiscoveryInfo) String() string {
 func (*DiscoveryInfo) ProtoMessage() {}
 
 func (x *DiscoveryInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_task_proto_msgTypes[4]
+	mi := &file_mesos_task_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +982,7 @@ func (x *DiscoveryInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiscoveryInfo.ProtoReflect.Descriptor instead.
 func (*DiscoveryInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_task_proto_rawDescGZIP(), []int{4}
+	return file_mesos_task_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DiscoveryInfo) GetVisibility() DiscoveryInfo_Visibility {
@@ -803,13 +1032,14 @@ type TaskInfo struct {
 	Labels        *Labels                `protobuf:"bytes,10,opt,name=labels" json:"labels,omitempty"`
 	Discovery     *DiscoveryInfo         `protobuf:"bytes,11,opt,name=discovery" json:"discovery,omitempty"`
 	KillPolicy    *KillPolicy            `protobuf:"bytes,12,opt,name=kill_policy,json=killPolicy" json:"kill_policy,omitempty"`
+	Check         *CheckInfo             `protobuf:"bytes,13,opt,name=check" json:"check,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskInfo) Reset() {
 	*x = TaskInfo{}
-	mi := &file_mesos_task_proto_msgTypes[5]
+	mi := &file_mesos_task_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -821,7 +1051,7 @@ func (x *TaskInfo) String() string {
 func (*TaskInfo) ProtoMessage() {}
 
 func (x *TaskInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_task_proto_msgTypes[5]
+	mi := &file_mesos_task_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -834,7 +1064,7 @@ func (x *TaskInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskInfo.ProtoReflect.Descriptor instead.
 func (*TaskInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_task_proto_rawDescGZIP(), []int{5}
+	return file_mesos_task_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TaskInfo) GetName() string {
@@ -907,6 +1137,13 @@ func (x *TaskInfo) GetKillPolicy() *KillPolicy {
 	return nil
 }
 
+func (x *TaskInfo) GetCheck() *CheckInfo {
+	if x != nil {
+		return x.Check
+	}
+	return nil
+}
+
 type TaskStatus struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	TaskId     *TaskID                `protobuf:"bytes,1,req,name=task_id,json=taskId" json:"task_id,omitempty"`
@@ -923,13 +1160,14 @@ type TaskStatus struct {
 	Labels          *Labels          `protobuf:"bytes,12,opt,name=labels" json:"labels,omitempty"`
 	ContainerStatus *ContainerStatus `protobuf:"bytes,13,opt,name=container_status,json=containerStatus" json:"container_status,omitempty"`
 	UnreachableTime *TimeInfo        `protobuf:"bytes,14,opt,name=unreachable_time,json=unreachableTime" json:"unreachable_time,omitempty"`
+	CheckStatus     *CheckStatusInfo `protobuf:"bytes,15,opt,name=check_status,json=checkStatus" json:"check_status,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_mesos_task_proto_msgTypes[6]
+	mi := &file_mesos_task_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1179,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_task_proto_msgTypes[6]
+	mi := &file_mesos_task_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1192,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_mesos_task_proto_rawDescGZIP(), []int{6}
+	return file_mesos_task_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TaskStatus) GetTaskId() *TaskID {
@@ -1048,6 +1286,13 @@ func (x *TaskStatus) GetUnreachableTime() *TimeInfo {
 	return nil
 }
 
+func (x *TaskStatus) GetCheckStatus() *CheckStatusInfo {
+	if x != nil {
+		return x.CheckStatus
+	}
+	return nil
+}
+
 type Task struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Name              *string                `protobuf:"bytes,1,req,name=name" json:"name,omitempty"`
@@ -1072,7 +1317,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_mesos_task_proto_msgTypes[7]
+	mi := &file_mesos_task_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +1329,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_task_proto_msgTypes[7]
+	mi := &file_mesos_task_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1342,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_mesos_task_proto_rawDescGZIP(), []int{7}
+	return file_mesos_task_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Task) GetName() string {
@@ -1223,7 +1468,7 @@ type HealthCheck_HTTPCheckInfo struct {
 
 func (x *HealthCheck_HTTPCheckInfo) Reset() {
 	*x = HealthCheck_HTTPCheckInfo{}
-	mi := &file_mesos_task_proto_msgTypes[8]
+	mi := &file_mesos_task_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1235,7 +1480,7 @@ func (x *HealthCheck_HTTPCheckInfo) String() string {
 func (*HealthCheck_HTTPCheckInfo) ProtoMessage() {}
 
 func (x *HealthCheck_HTTPCheckInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_task_proto_msgTypes[8]
+	mi := &file_mesos_task_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1526,7 @@ type HealthCheck_TCPCheckInfo struct {
 
 func (x *HealthCheck_TCPCheckInfo) Reset() {
 	*x = HealthCheck_TCPCheckInfo{}
-	mi := &file_mesos_task_proto_msgTypes[9]
+	mi := &file_mesos_task_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1538,7 @@ func (x *HealthCheck_TCPCheckInfo) String() string {
 func (*HealthCheck_TCPCheckInfo) ProtoMessage() {}
 
 func (x *HealthCheck_TCPCheckInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_task_proto_msgTypes[9]
+	mi := &file_mesos_task_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1314,6 +1559,278 @@ func (x *HealthCheck_TCPCheckInfo) GetPort() uint32 {
 		return *x.Port
 	}
 	return 0
+}
+
+type CheckInfo_Command struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Command       *CommandInfo           `protobuf:"bytes,1,req,name=command" json:"command,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckInfo_Command) Reset() {
+	*x = CheckInfo_Command{}
+	mi := &file_mesos_task_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckInfo_Command) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckInfo_Command) ProtoMessage() {}
+
+func (x *CheckInfo_Command) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_task_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckInfo_Command.ProtoReflect.Descriptor instead.
+func (*CheckInfo_Command) Descriptor() ([]byte, []int) {
+	return file_mesos_task_proto_rawDescGZIP(), []int{1, 0}
+}
+
+func (x *CheckInfo_Command) GetCommand() *CommandInfo {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+type CheckInfo_Http struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Port          *uint32                `protobuf:"varint,1,req,name=port" json:"port,omitempty"`
+	Path          *string                `protobuf:"bytes,2,opt,name=path" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckInfo_Http) Reset() {
+	*x = CheckInfo_Http{}
+	mi := &file_mesos_task_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckInfo_Http) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckInfo_Http) ProtoMessage() {}
+
+func (x *CheckInfo_Http) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_task_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckInfo_Http.ProtoReflect.Descriptor instead.
+func (*CheckInfo_Http) Descriptor() ([]byte, []int) {
+	return file_mesos_task_proto_rawDescGZIP(), []int{1, 1}
+}
+
+func (x *CheckInfo_Http) GetPort() uint32 {
+	if x != nil && x.Port != nil {
+		return *x.Port
+	}
+	return 0
+}
+
+func (x *CheckInfo_Http) GetPath() string {
+	if x != nil && x.Path != nil {
+		return *x.Path
+	}
+	return ""
+}
+
+type CheckInfo_Tcp struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Port          *uint32                `protobuf:"varint,1,req,name=port" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckInfo_Tcp) Reset() {
+	*x = CheckInfo_Tcp{}
+	mi := &file_mesos_task_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckInfo_Tcp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckInfo_Tcp) ProtoMessage() {}
+
+func (x *CheckInfo_Tcp) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_task_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckInfo_Tcp.ProtoReflect.Descriptor instead.
+func (*CheckInfo_Tcp) Descriptor() ([]byte, []int) {
+	return file_mesos_task_proto_rawDescGZIP(), []int{1, 2}
+}
+
+func (x *CheckInfo_Tcp) GetPort() uint32 {
+	if x != nil && x.Port != nil {
+		return *x.Port
+	}
+	return 0
+}
+
+type CheckStatusInfo_Command struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ExitCode      *int32                 `protobuf:"varint,1,opt,name=exit_code,json=exitCode" json:"exit_code,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckStatusInfo_Command) Reset() {
+	*x = CheckStatusInfo_Command{}
+	mi := &file_mesos_task_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckStatusInfo_Command) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckStatusInfo_Command) ProtoMessage() {}
+
+func (x *CheckStatusInfo_Command) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_task_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckStatusInfo_Command.ProtoReflect.Descriptor instead.
+func (*CheckStatusInfo_Command) Descriptor() ([]byte, []int) {
+	return file_mesos_task_proto_rawDescGZIP(), []int{2, 0}
+}
+
+func (x *CheckStatusInfo_Command) GetExitCode() int32 {
+	if x != nil && x.ExitCode != nil {
+		return *x.ExitCode
+	}
+	return 0
+}
+
+type CheckStatusInfo_Http struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	StatusCode    *uint32                `protobuf:"varint,1,opt,name=status_code,json=statusCode" json:"status_code,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckStatusInfo_Http) Reset() {
+	*x = CheckStatusInfo_Http{}
+	mi := &file_mesos_task_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckStatusInfo_Http) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckStatusInfo_Http) ProtoMessage() {}
+
+func (x *CheckStatusInfo_Http) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_task_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckStatusInfo_Http.ProtoReflect.Descriptor instead.
+func (*CheckStatusInfo_Http) Descriptor() ([]byte, []int) {
+	return file_mesos_task_proto_rawDescGZIP(), []int{2, 1}
+}
+
+func (x *CheckStatusInfo_Http) GetStatusCode() uint32 {
+	if x != nil && x.StatusCode != nil {
+		return *x.StatusCode
+	}
+	return 0
+}
+
+type CheckStatusInfo_Tcp struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Succeeded     *bool                  `protobuf:"varint,1,opt,name=succeeded" json:"succeeded,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckStatusInfo_Tcp) Reset() {
+	*x = CheckStatusInfo_Tcp{}
+	mi := &file_mesos_task_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckStatusInfo_Tcp) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckStatusInfo_Tcp) ProtoMessage() {}
+
+func (x *CheckStatusInfo_Tcp) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_task_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckStatusInfo_Tcp.ProtoReflect.Descriptor instead.
+func (*CheckStatusInfo_Tcp) Descriptor() ([]byte, []int) {
+	return file_mesos_task_proto_rawDescGZIP(), []int{2, 2}
+}
+
+func (x *CheckStatusInfo_Tcp) GetSucceeded() bool {
+	if x != nil && x.Succeeded != nil {
+		return *x.Succeeded
+	}
+	return false
 }
 
 var File_mesos_task_proto protoreflect.FileDescriptor
@@ -1341,7 +1858,39 @@ const file_mesos_task_proto_rawDesc = "" +
 	"\aUNKNOWN\x10\x00\x12\v\n" +
 	"\aCOMMAND\x10\x01\x12\b\n" +
 	"\x04HTTP\x10\x02\x12\a\n" +
-	"\x03TCP\x10\x03\"G\n" +
+	"\x03TCP\x10\x03\"\x8a\x04\n" +
+	"\tCheckInfo\x12,\n" +
+	"\x04type\x18\x01 \x01(\x0e2\x18.mesos.v1.CheckInfo.TypeR\x04type\x125\n" +
+	"\acommand\x18\x02 \x01(\v2\x1b.mesos.v1.CheckInfo.CommandR\acommand\x12,\n" +
+	"\x04http\x18\x03 \x01(\v2\x18.mesos.v1.CheckInfo.HttpR\x04http\x12'\n" +
+	"\rdelay_seconds\x18\x04 \x01(\x01:\x0215R\fdelaySeconds\x12-\n" +
+	"\x10interval_seconds\x18\x05 \x01(\x01:\x0210R\x0fintervalSeconds\x12+\n" +
+	"\x0ftimeout_seconds\x18\x06 \x01(\x01:\x0220R\x0etimeoutSeconds\x12)\n" +
+	"\x03tcp\x18\a \x01(\v2\x17.mesos.v1.CheckInfo.TcpR\x03tcp\x1a:\n" +
+	"\aCommand\x12/\n" +
+	"\acommand\x18\x01 \x02(\v2\x15.mesos.v1.CommandInfoR\acommand\x1a.\n" +
+	"\x04Http\x12\x12\n" +
+	"\x04port\x18\x01 \x02(\rR\x04port\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x1a\x19\n" +
+	"\x03Tcp\x12\x12\n" +
+	"\x04port\x18\x01 \x02(\rR\x04port\"3\n" +
+	"\x04Type\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\v\n" +
+	"\aCOMMAND\x10\x01\x12\b\n" +
+	"\x04HTTP\x10\x02\x12\a\n" +
+	"\x03TCP\x10\x03\"\xd7\x02\n" +
+	"\x0fCheckStatusInfo\x12,\n" +
+	"\x04type\x18\x01 \x01(\x0e2\x18.mesos.v1.CheckInfo.TypeR\x04type\x12;\n" +
+	"\acommand\x18\x02 \x01(\v2!.mesos.v1.CheckStatusInfo.CommandR\acommand\x122\n" +
+	"\x04http\x18\x03 \x01(\v2\x1e.mesos.v1.CheckStatusInfo.HttpR\x04http\x12/\n" +
+	"\x03tcp\x18\x04 \x01(\v2\x1d.mesos.v1.CheckStatusInfo.TcpR\x03tcp\x1a&\n" +
+	"\aCommand\x12\x1b\n" +
+	"\texit_code\x18\x01 \x01(\x05R\bexitCode\x1a'\n" +
+	"\x04Http\x12\x1f\n" +
+	"\vstatus_code\x18\x01 \x01(\rR\n" +
+	"statusCode\x1a#\n" +
+	"\x03Tcp\x12\x1c\n" +
+	"\tsucceeded\x18\x01 \x01(\bR\tsucceeded\"G\n" +
 	"\n" +
 	"KillPolicy\x129\n" +
 	"\fgrace_period\x18\x01 \x01(\v2\x16.mesos.v1.DurationInfoR\vgracePeriod\"N\n" +
@@ -1363,7 +1912,7 @@ const file_mesos_task_proto_rawDesc = "" +
 	"Visibility\x12\r\n" +
 	"\tFRAMEWORK\x10\x00\x12\v\n" +
 	"\aCLUSTER\x10\x01\x12\f\n" +
-	"\bEXTERNAL\x10\x02\"\xe3\x03\n" +
+	"\bEXTERNAL\x10\x02\"\x8e\x04\n" +
 	"\bTaskInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x02(\tR\x04name\x12)\n" +
 	"\atask_id\x18\x02 \x02(\v2\x10.mesos.v1.TaskIDR\x06taskId\x12,\n" +
@@ -1376,7 +1925,8 @@ const file_mesos_task_proto_rawDesc = "" +
 	" \x01(\v2\x10.mesos.v1.LabelsR\x06labels\x125\n" +
 	"\tdiscovery\x18\v \x01(\v2\x17.mesos.v1.DiscoveryInfoR\tdiscovery\x125\n" +
 	"\vkill_policy\x18\f \x01(\v2\x14.mesos.v1.KillPolicyR\n" +
-	"killPolicy\"\x94\x0e\n" +
+	"killPolicy\x12)\n" +
+	"\x05check\x18\r \x01(\v2\x13.mesos.v1.CheckInfoR\x05check\"\xd2\x0e\n" +
 	"\n" +
 	"TaskStatus\x12)\n" +
 	"\atask_id\x18\x01 \x02(\v2\x10.mesos.v1.TaskIDR\x06taskId\x12)\n" +
@@ -1393,7 +1943,8 @@ const file_mesos_task_proto_rawDesc = "" +
 	"\x04uuid\x18\v \x01(\fR\x04uuid\x12(\n" +
 	"\x06labels\x18\f \x01(\v2\x10.mesos.v1.LabelsR\x06labels\x12D\n" +
 	"\x10container_status\x18\r \x01(\v2\x19.mesos.v1.ContainerStatusR\x0fcontainerStatus\x12=\n" +
-	"\x10unreachable_time\x18\x0e \x01(\v2\x12.mesos.v1.TimeInfoR\x0funreachableTime\"B\n" +
+	"\x10unreachable_time\x18\x0e \x01(\v2\x12.mesos.v1.TimeInfoR\x0funreachableTime\x12<\n" +
+	"\fcheck_status\x18\x0f \x01(\v2\x19.mesos.v1.CheckStatusInfoR\vcheckStatus\"B\n" +
 	"\x06Source\x12\x11\n" +
 	"\rSOURCE_MASTER\x10\x00\x12\x10\n" +
 	"\fSOURCE_AGENT\x10\x01\x12\x13\n" +
@@ -1485,82 +2036,102 @@ func file_mesos_task_proto_rawDescGZIP() []byte {
 	return file_mesos_task_proto_rawDescData
 }
 
-var file_mesos_task_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_mesos_task_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_mesos_task_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_mesos_task_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_mesos_task_proto_goTypes = []any{
 	(TaskState)(0),                    // 0: mesos.v1.TaskState
 	(HealthCheck_Type)(0),             // 1: mesos.v1.HealthCheck.Type
-	(DiscoveryInfo_Visibility)(0),     // 2: mesos.v1.DiscoveryInfo.Visibility
-	(TaskStatus_Source)(0),            // 3: mesos.v1.TaskStatus.Source
-	(TaskStatus_Reason)(0),            // 4: mesos.v1.TaskStatus.Reason
-	(*HealthCheck)(nil),               // 5: mesos.v1.HealthCheck
-	(*KillPolicy)(nil),                // 6: mesos.v1.KillPolicy
-	(*Port)(nil),                      // 7: mesos.v1.Port
-	(*Ports)(nil),                     // 8: mesos.v1.Ports
-	(*DiscoveryInfo)(nil),             // 9: mesos.v1.DiscoveryInfo
-	(*TaskInfo)(nil),                  // 10: mesos.v1.TaskInfo
-	(*TaskStatus)(nil),                // 11: mesos.v1.TaskStatus
-	(*Task)(nil),                      // 12: mesos.v1.Task
-	(*HealthCheck_HTTPCheckInfo)(nil), // 13: mesos.v1.HealthCheck.HTTPCheckInfo
-	(*HealthCheck_TCPCheckInfo)(nil),  // 14: mesos.v1.HealthCheck.TCPCheckInfo
-	(*CommandInfo)(nil),               // 15: mesos.v1.CommandInfo
-	(*DurationInfo)(nil),              // 16: mesos.v1.DurationInfo
-	(*Labels)(nil),                    // 17: mesos.v1.Labels
-	(*TaskID)(nil),                    // 18: mesos.v1.TaskID
-	(*AgentID)(nil),                   // 19: mesos.v1.AgentID
-	(*Resource)(nil),                  // 20: mesos.v1.Resource
-	(*ContainerInfo)(nil),             // 21: mesos.v1.ContainerInfo
-	(*ExecutorID)(nil),                // 22: mesos.v1.ExecutorID
-	(*ContainerStatus)(nil),           // 23: mesos.v1.ContainerStatus
-	(*TimeInfo)(nil),                  // 24: mesos.v1.TimeInfo
-	(*FrameworkID)(nil),               // 25: mesos.v1.FrameworkID
+	(CheckInfo_Type)(0),               // 2: mesos.v1.CheckInfo.Type
+	(DiscoveryInfo_Visibility)(0),     // 3: mesos.v1.DiscoveryInfo.Visibility
+	(TaskStatus_Source)(0),            // 4: mesos.v1.TaskStatus.Source
+	(TaskStatus_Reason)(0),            // 5: mesos.v1.TaskStatus.Reason
+	(*HealthCheck)(nil),               // 6: mesos.v1.HealthCheck
+	(*CheckInfo)(nil),                 // 7: mesos.v1.CheckInfo
+	(*CheckStatusInfo)(nil),           // 8: mesos.v1.CheckStatusInfo
+	(*KillPolicy)(nil),                // 9: mesos.v1.KillPolicy
+	(*Port)(nil),                      // 10: mesos.v1.Port
+	(*Ports)(nil),                     // 11: mesos.v1.Ports
+	(*DiscoveryInfo)(nil),             // 12: mesos.v1.DiscoveryInfo
+	(*TaskInfo)(nil),                  // 13: mesos.v1.TaskInfo
+	(*TaskStatus)(nil),                // 14: mesos.v1.TaskStatus
+	(*Task)(nil),                      // 15: mesos.v1.Task
+	(*HealthCheck_HTTPCheckInfo)(nil), // 16: mesos.v1.HealthCheck.HTTPCheckInfo
+	(*HealthCheck_TCPCheckInfo)(nil),  // 17: mesos.v1.HealthCheck.TCPCheckInfo
+	(*CheckInfo_Command)(nil),         // 18: mesos.v1.CheckInfo.Command
+	(*CheckInfo_Http)(nil),            // 19: mesos.v1.CheckInfo.Http
+	(*CheckInfo_Tcp)(nil),             // 20: mesos.v1.CheckInfo.Tcp
+	(*CheckStatusInfo_Command)(nil),   // 21: mesos.v1.CheckStatusInfo.Command
+	(*CheckStatusInfo_Http)(nil),      // 22: mesos.v1.CheckStatusInfo.Http
+	(*CheckStatusInfo_Tcp)(nil),       // 23: mesos.v1.CheckStatusInfo.Tcp
+	(*CommandInfo)(nil),               // 24: mesos.v1.CommandInfo
+	(*DurationInfo)(nil),              // 25: mesos.v1.DurationInfo
+	(*Labels)(nil),                    // 26: mesos.v1.Labels
+	(*TaskID)(nil),                    // 27: mesos.v1.TaskID
+	(*AgentID)(nil),                   // 28: mesos.v1.AgentID
+	(*Resource)(nil),                  // 29: mesos.v1.Resource
+	(*ContainerInfo)(nil),             // 30: mesos.v1.ContainerInfo
+	(*ExecutorID)(nil),                // 31: mesos.v1.ExecutorID
+	(*ContainerStatus)(nil),           // 32: mesos.v1.ContainerStatus
+	(*TimeInfo)(nil),                  // 33: mesos.v1.TimeInfo
+	(*FrameworkID)(nil),               // 34: mesos.v1.FrameworkID
 }
 var file_mesos_task_proto_depIdxs = []int32{
-	13, // 0: mesos.v1.HealthCheck.http:type_name -> mesos.v1.HealthCheck.HTTPCheckInfo
-	15, // 1: mesos.v1.HealthCheck.command:type_name -> mesos.v1.CommandInfo
+	16, // 0: mesos.v1.HealthCheck.http:type_name -> mesos.v1.HealthCheck.HTTPCheckInfo
+	24, // 1: mesos.v1.HealthCheck.command:type_name -> mesos.v1.CommandInfo
 	1,  // 2: mesos.v1.HealthCheck.type:type_name -> mesos.v1.HealthCheck.Type
-	14, // 3: mesos.v1.HealthCheck.tcp:type_name -> mesos.v1.HealthCheck.TCPCheckInfo
-	16, // 4: mesos.v1.KillPolicy.grace_period:type_name -> mesos.v1.DurationInfo
-	7,  // 5: mesos.v1.Ports.ports:type_name -> mesos.v1.Port
-	2,  // 6: mesos.v1.DiscoveryInfo.visibility:type_name -> mesos.v1.DiscoveryInfo.Visibility
-	8,  // 7: mesos.v1.DiscoveryInfo.ports:type_name -> mesos.v1.Ports
-	17, // 8: mesos.v1.DiscoveryInfo.labels:type_name -> mesos.v1.Labels
-	18, // 9: mesos.v1.TaskInfo.task_id:type_name -> mesos.v1.TaskID
-	19, // 10: mesos.v1.TaskInfo.agent_id:type_name -> mesos.v1.AgentID
-	20, // 11: mesos.v1.TaskInfo.resources:type_name -> mesos.v1.Resource
-	15, // 12: mesos.v1.TaskInfo.command:type_name -> mesos.v1.CommandInfo
-	5,  // 13: mesos.v1.TaskInfo.health_check:type_name -> mesos.v1.HealthCheck
-	21, // 14: mesos.v1.TaskInfo.container:type_name -> mesos.v1.ContainerInfo
-	17, // 15: mesos.v1.TaskInfo.labels:type_name -> mesos.v1.Labels
-	9,  // 16: mesos.v1.TaskInfo.discovery:type_name -> mesos.v1.DiscoveryInfo
-	6,  // 17: mesos.v1.TaskInfo.kill_policy:type_name -> mesos.v1.KillPolicy
-	18, // 18: mesos.v1.TaskStatus.task_id:type_name -> mesos.v1.TaskID
-	0,  // 19: mesos.v1.TaskStatus.state:type_name -> mesos.v1.TaskState
-	19, // 20: mesos.v1.TaskStatus.agent_id:type_name -> mesos.v1.AgentID
-	22, // 21: mesos.v1.TaskStatus.executor_id:type_name -> mesos.v1.ExecutorID
-	3,  // 22: mesos.v1.TaskStatus.source:type_name -> mesos.v1.TaskStatus.Source
-	4,  // 23: mesos.v1.TaskStatus.reason:type_name -> mesos.v1.TaskStatus.Reason
-	17, // 24: mesos.v1.TaskStatus.labels:type_name -> mesos.v1.Labels
-	23, // 25: mesos.v1.TaskStatus.container_status:type_name -> mesos.v1.ContainerStatus
-	24, // 26: mesos.v1.TaskStatus.unreachable_time:type_name -> mesos.v1.TimeInfo
-	18, // 27: mesos.v1.Task.task_id:type_name -> mesos.v1.TaskID
-	25, // 28: mesos.v1.Task.framework_id:type_name -> mesos.v1.FrameworkID
-	22, // 29: mesos.v1.Task.executor_id:type_name -> mesos.v1.ExecutorID
-	19, // 30: mesos.v1.Task.agent_id:type_name -> mesos.v1.AgentID
-	0,  // 31: mesos.v1.Task.state:type_name -> mesos.v1.TaskState
-	20, // 32: mesos.v1.Task.resources:type_name -> mesos.v1.Resource
-	11, // 33: mesos.v1.Task.statuses:type_name -> mesos.v1.TaskStatus
-	0,  // 34: mesos.v1.Task.status_update_state:type_name -> mesos.v1.TaskState
-	17, // 35: mesos.v1.Task.labels:type_name -> mesos.v1.Labels
-	9,  // 36: mesos.v1.Task.discovery:type_name -> mesos.v1.DiscoveryInfo
-	21, // 37: mesos.v1.Task.container:type_name -> mesos.v1.ContainerInfo
-	5,  // 38: mesos.v1.Task.health_check:type_name -> mesos.v1.HealthCheck
-	6,  // 39: mesos.v1.Task.kill_policy:type_name -> mesos.v1.KillPolicy
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	17, // 3: mesos.v1.HealthCheck.tcp:type_name -> mesos.v1.HealthCheck.TCPCheckInfo
+	2,  // 4: mesos.v1.CheckInfo.type:type_name -> mesos.v1.CheckInfo.Type
+	18, // 5: mesos.v1.CheckInfo.command:type_name -> mesos.v1.CheckInfo.Command
+	19, // 6: mesos.v1.CheckInfo.http:type_name -> mesos.v1.CheckInfo.Http
+	20, // 7: mesos.v1.CheckInfo.tcp:type_name -> mesos.v1.CheckInfo.Tcp
+	2,  // 8: mesos.v1.CheckStatusInfo.type:type_name -> mesos.v1.CheckInfo.Type
+	21, // 9: mesos.v1.CheckStatusInfo.command:type_name -> mesos.v1.CheckStatusInfo.Command
+	22, // 10: mesos.v1.CheckStatusInfo.http:type_name -> mesos.v1.CheckStatusInfo.Http
+	23, // 11: mesos.v1.CheckStatusInfo.tcp:type_name -> mesos.v1.CheckStatusInfo.Tcp
+	25, // 12: mesos.v1.KillPolicy.grace_period:type_name -> mesos.v1.DurationInfo
+	10, // 13: mesos.v1.Ports.ports:type_name -> mesos.v1.Port
+	3,  // 14: mesos.v1.DiscoveryInfo.visibility:type_name -> mesos.v1.DiscoveryInfo.Visibility
+	11, // 15: mesos.v1.DiscoveryInfo.ports:type_name -> mesos.v1.Ports
+	26, // 16: mesos.v1.DiscoveryInfo.labels:type_name -> mesos.v1.Labels
+	27, // 17: mesos.v1.TaskInfo.task_id:type_name -> mesos.v1.TaskID
+	28, // 18: mesos.v1.TaskInfo.agent_id:type_name -> mesos.v1.AgentID
+	29, // 19: mesos.v1.TaskInfo.resources:type_name -> mesos.v1.Resource
+	24, // 20: mesos.v1.TaskInfo.command:type_name -> mesos.v1.CommandInfo
+	6,  // 21: mesos.v1.TaskInfo.health_check:type_name -> mesos.v1.HealthCheck
+	30, // 22: mesos.v1.TaskInfo.container:type_name -> mesos.v1.ContainerInfo
+	26, // 23: mesos.v1.TaskInfo.labels:type_name -> mesos.v1.Labels
+	12, // 24: mesos.v1.TaskInfo.discovery:type_name -> mesos.v1.DiscoveryInfo
+	9,  // 25: mesos.v1.TaskInfo.kill_policy:type_name -> mesos.v1.KillPolicy
+	7,  // 26: mesos.v1.TaskInfo.check:type_name -> mesos.v1.CheckInfo
+	27, // 27: mesos.v1.TaskStatus.task_id:type_name -> mesos.v1.TaskID
+	0,  // 28: mesos.v1.TaskStatus.state:type_name -> mesos.v1.TaskState
+	28, // 29: mesos.v1.TaskStatus.agent_id:type_name -> mesos.v1.AgentID
+	31, // 30: mesos.v1.TaskStatus.executor_id:type_name -> mesos.v1.ExecutorID
+	4,  // 31: mesos.v1.TaskStatus.source:type_name -> mesos.v1.TaskStatus.Source
+	5,  // 32: mesos.v1.TaskStatus.reason:type_name -> mesos.v1.TaskStatus.Reason
+	26, // 33: mesos.v1.TaskStatus.labels:type_name -> mesos.v1.Labels
+	32, // 34: mesos.v1.TaskStatus.container_status:type_name -> mesos.v1.ContainerStatus
+	33, // 35: mesos.v1.TaskStatus.unreachable_time:type_name -> mesos.v1.TimeInfo
+	8,  // 36: mesos.v1.TaskStatus.check_status:type_name -> mesos.v1.CheckStatusInfo
+	27, // 37: mesos.v1.Task.task_id:type_name -> mesos.v1.TaskID
+	34, // 38: mesos.v1.Task.framework_id:type_name -> mesos.v1.FrameworkID
+	31, // 39: mesos.v1.Task.executor_id:type_name -> mesos.v1.ExecutorID
+	28, // 40: mesos.v1.Task.agent_id:type_name -> mesos.v1.AgentID
+	0,  // 41: mesos.v1.Task.state:type_name -> mesos.v1.TaskState
+	29, // 42: mesos.v1.Task.resources:type_name -> mesos.v1.Resource
+	14, // 43: mesos.v1.Task.statuses:type_name -> mesos.v1.TaskStatus
+	0,  // 44: mesos.v1.Task.status_update_state:type_name -> mesos.v1.TaskState
+	26, // 45: mesos.v1.Task.labels:type_name -> mesos.v1.Labels
+	12, // 46: mesos.v1.Task.discovery:type_name -> mesos.v1.DiscoveryInfo
+	30, // 47: mesos.v1.Task.container:type_name -> mesos.v1.ContainerInfo
+	6,  // 48: mesos.v1.Task.health_check:type_name -> mesos.v1.HealthCheck
+	9,  // 49: mesos.v1.Task.kill_policy:type_name -> mesos.v1.KillPolicy
+	24, // 50: mesos.v1.CheckInfo.Command.command:type_name -> mesos.v1.CommandInfo
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_mesos_task_proto_init() }
@@ -1576,8 +2147,8 @@ func file_mesos_task_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesos_task_proto_rawDesc), len(file_mesos_task_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   10,
+			NumEnums:      6,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -30,6 +30,7 @@ func (s *scheduler) handler() http.Handler {
 	mux.Handle("POST "+schedulerapi.StartRoute, command(s, s.core.Start))
 	mux.Handle("POST "+schedulerapi.ReplaceRoute, command(s, s.core.Replace))
 	mux.Handle("POST "+schedulerapi.RemoveRoute, command(s, s.core.Remove))
+	s.routeHistory(mux)
 	s.routePools(mux)
 	mux.Handle("POST "+backupapi.PoliciesRoute, node.Command(s.putPolicies))
 	return mux
@@ -76,12 +77,17 @@ func command[Request, Reply any](s *scheduler, change func(Request) (Reply, erro
 		if err != nil {
 			return none, node.Refusal(http.StatusServiceUnavailable, "%w", err)
 		}
-		switch _, unknown := errors.AsType[*core.UnknownError](refusal); {
-		case unknown:
-			return none, node.Refusal(http.StatusNotFound, "%w", refusal)
-		case refusal != nil:
-			return none, node.Refusal(http.StatusConflict, "%w", refusal)
-		}
-		return reply, nil
+		return reply, withStatus(refusal)
 	})
+}
+
+// withStatus gives an error of the core its status code.
+func withStatus(refusal error) error {
+	switch _, unknown := errors.AsType[*core.UnknownError](refusal); {
+	case unknown:
+		return node.Refusal(http.StatusNotFound, "%w", refusal)
+	case refusal != nil:
+		return node.Refusal(http.StatusConflict, "%w", refusal)
+	}
+	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/stowage/stowage/mesos"
 )
 
-// HealthCheck tells when a member is ready, and when it must be restarted. Exactly one of Command, TCP and HTTP is set.
+// HealthCheck is either of a member's checks. Exactly one of Command, TCP and HTTP is set.
 type HealthCheck struct {
 	Command string `json:"command,omitempty"`
 	TCP     *Probe `json:"tcp,omitempty"`
@@ -37,23 +37,23 @@ func (p *Probe) index(ports []Port) int {
 	})
 }
 
-func (h *HealthCheck) validate(ports []Port) error {
+func (h *HealthCheck) validate(key string, ports []Port) error {
 	if h == nil {
 		return nil
 	}
-	probe, field := h.TCP, "healthCheck.tcp"
+	probe, field := h.TCP, key+".tcp"
 	if h.HTTP != nil {
-		probe, field = h.HTTP, "healthCheck.http"
+		probe, field = h.HTTP, key+".http"
 	}
 	switch {
 	case (h.Command == "") == (probe == nil) || h.TCP != nil && h.HTTP != nil:
-		return Faultf("healthCheck", "needs exactly one of command, tcp and http")
+		return Faultf(key, "needs exactly one of command, tcp and http")
 	case h.Interval.or(time.Second) == 0:
-		return Faultf("healthCheck.interval", "must be above zero")
+		return Faultf(key+".interval", "must be above zero")
 	case h.Timeout.or(time.Second) == 0:
-		return Faultf("healthCheck.timeout", "must be above zero")
+		return Faultf(key+".timeout", "must be above zero")
 	case probe == nil:
-		return validateText("healthCheck.command", h.Command)
+		return validateText(key+".command", h.Command)
 	case probe.index(ports) < 0:
 		return Faultf(field+".port", "must name an entry of ports")
 	case probe.Path != "" && h.TCP != nil:

@@ -27,24 +27,25 @@ const (
 
 // StatefulSet is a number of members, each with a name and volumes of its own.
 type StatefulSet struct {
-	Kind        string            `json:"kind"`
-	Name        string            `json:"name"`
-	Replicas    int               `json:"replicas"`
-	Command     string            `json:"command,omitempty"`
-	Image       string            `json:"image,omitempty"`
-	Env         map[string]string `json:"env,omitempty"`
-	User        string            `json:"user,omitempty"`
-	CPUs        CPUs              `json:"cpus"`
-	Mem         size.Bytes        `json:"mem"`
-	Ports       []Port            `json:"ports,omitempty"`
-	HealthCheck *HealthCheck      `json:"healthCheck,omitempty"`
-	Placement   placement.Rule    `json:"placement,omitzero"`
-	ServiceName string            `json:"serviceName,omitempty"`
-	Order       string            `json:"podManagementPolicy,omitempty"`
-	MinReady    *Seconds          `json:"minReadySeconds,omitempty"`
-	StopGrace   *Duration         `json:"terminationGracePeriod,omitempty"`
-	Templates   []ClaimTemplate   `json:"volumeClaimTemplates,omitempty"`
-	Retention   Retention         `json:"persistentVolumeClaimRetentionPolicy,omitzero"`
+	Kind           string            `json:"kind"`
+	Name           string            `json:"name"`
+	Replicas       int               `json:"replicas"`
+	Command        string            `json:"command,omitempty"`
+	Image          string            `json:"image,omitempty"`
+	Env            map[string]string `json:"env,omitempty"`
+	User           string            `json:"user,omitempty"`
+	CPUs           CPUs              `json:"cpus"`
+	Mem            size.Bytes        `json:"mem"`
+	Ports          []Port            `json:"ports,omitempty"`
+	HealthCheck    *HealthCheck      `json:"healthCheck,omitempty"`
+	ReadinessCheck *HealthCheck      `json:"readinessCheck,omitempty"`
+	Placement      placement.Rule    `json:"placement,omitzero"`
+	ServiceName    string            `json:"serviceName,omitempty"`
+	Order          string            `json:"podManagementPolicy,omitempty"`
+	MinReady       *Seconds          `json:"minReadySeconds,omitempty"`
+	StopGrace      *Duration         `json:"terminationGracePeriod,omitempty"`
+	Templates      []ClaimTemplate   `json:"volumeClaimTemplates,omitempty"`
+	Retention      Retention         `json:"persistentVolumeClaimRetentionPolicy,omitzero"`
 }
 
 // ClaimTemplate gives each member one volume.
@@ -128,8 +129,10 @@ func oneOf(word string, choices ...string) string {
 
 func (s *StatefulSet) shape() Shape {
 	var startGrace time.Duration
-	if s.HealthCheck != nil {
-		startGrace = s.HealthCheck.GracePeriod.or(0)
+	for _, check := range []*HealthCheck{s.HealthCheck, s.ReadinessCheck} {
+		if check != nil {
+			startGrace = max(startGrace, check.GracePeriod.or(0))
+		}
 	}
 	return Shape{
 		Kind: KindStatefulSet, Name: s.Name, Replicas: s.Replicas, Parallel: s.Order == parallel,
@@ -185,7 +188,7 @@ func (s *StatefulSet) validate() error {
 		validateText("command", s.Command),
 		validateRetention("whenScaled", s.Retention.WhenScaled),
 		validateRetention("whenDeleted", s.Retention.WhenDeleted),
-		s.validateEnv(), s.validatePorts(), s.HealthCheck.validate(s.Ports), s.validateTemplates())
+		s.validateEnv(), s.validatePorts(), s.validateChecks(), s.validateTemplates())
 }
 
 func validateRetention(key, value string) error {

@@ -45,7 +45,7 @@ func (s Service) Task(launch Launch) *mesos.TaskInfo {
 		maps.Copy(labels, s.NFS.Labels)
 		s.NFS.complete(task, launch)
 	} else {
-		s.StatefulSet.complete(task, launch, s.Revision())
+		s.StatefulSet.complete(task, launch, s.Version())
 	}
 	labels[framework.ServiceLabel], labels[HashLabel] = s.String(), launch.Hash
 	task.Labels = mesos.LabelsOf(labels)
@@ -62,7 +62,7 @@ func (s Service) Task(launch Launch) *mesos.TaskInfo {
 	return task
 }
 
-func (s *StatefulSet) complete(task *mesos.TaskInfo, launch Launch, revision string) {
+func (s *StatefulSet) complete(task *mesos.TaskInfo, launch Launch, version string) {
 	variables := identityVariables(s.Name, s.ServiceName, launch.Ordinal, s.Ports, launch.PortNumbers)
 	maps.Copy(variables, s.Env)
 	task.Command = &mesos.CommandInfo{Shell: new(s.Command != ""), Environment: environment(variables)}
@@ -77,16 +77,8 @@ func (s *StatefulSet) complete(task *mesos.TaskInfo, launch Launch, revision str
 		task.Container.Mesos = &mesos.ContainerInfo_MesosInfo{Image: image}
 		task.Container.Volumes = s.imageMounts()
 	}
-	if s.HealthCheck != nil {
-		task.HealthCheck = s.HealthCheck.info(s.Ports, launch.PortNumbers)
-		if s.HealthCheck.Command != "" {
-			task.HealthCheck.Command = &mesos.CommandInfo{
-				Value:       new(s.inSandbox(s.HealthCheck.Command)),
-				Environment: task.Command.Environment,
-			}
-		}
-	}
-	task.Discovery = discovery(discoveryName(s.Name, s.ServiceName, launch.Ordinal), revision[:8])
+	s.addChecks(task, launch.PortNumbers)
+	task.Discovery = discovery(discoveryName(s.Name, s.ServiceName, launch.Ordinal), version)
 	task.KillPolicy = killPolicy(s.StopGrace.or(30 * time.Second))
 }
 

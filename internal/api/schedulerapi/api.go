@@ -25,6 +25,7 @@ const (
 	Starting    = "starting"
 	Running     = "running"
 	Unhealthy   = "unhealthy"
+	Unready     = "unready"
 	Stopping    = "stopping"
 	Stopped     = "stopped"
 	Unreachable = "unreachable"
@@ -34,9 +35,11 @@ const (
 type Service struct {
 	Name string `json:"name"`
 	// Spec is nil for tasks that run while their spec is lost.
-	Spec     *spec.Service `json:"spec,omitempty"`
-	Created  time.Time     `json:"created,omitzero"`
-	Removing bool          `json:"removing,omitempty"`
+	Spec *spec.Service `json:"spec,omitempty"`
+	// Revision is that of Spec.
+	Revision string    `json:"revision,omitempty"`
+	Created  time.Time `json:"created,omitzero"`
+	Removing bool      `json:"removing,omitempty"`
 	// Restored is true while Spec comes from a backup, and has not been applied again.
 	Restored bool `json:"restored,omitempty"`
 	// RemovalDeletes lists the volumes that removing the service would move to the trash.
@@ -72,6 +75,12 @@ type Member struct {
 	Ports   []uint16  `json:"ports,omitempty"`
 	Version string    `json:"version,omitempty"`
 	Volumes []string  `json:"volumes,omitempty"`
+	// Updating is true from a new revision or a restart of the service until the member has stayed ready with it.
+	Updating bool `json:"updating,omitempty"`
+	// Restarts counts the tasks that have ended although nobody asked them to, and LastExit is the last of them.
+	Restarts     int           `json:"restarts,omitempty"`
+	LastExit     *Exit         `json:"lastExit,omitempty"`
+	FailingCheck *FailingCheck `json:"failingCheck,omitempty"`
 }
 
 // Apply stores all of the specs, or none.
@@ -101,6 +110,10 @@ type Change struct {
 	Name   string   `json:"name"`
 	Action string   `json:"action"`
 	Notes  []string `json:"notes,omitempty"`
+	// Revision is the one that a set or NFS server has afterwards.
+	Revision string `json:"revision,omitempty"`
+	// Diff shows how the spec changes, in the unified format. A client adds it in a dry run.
+	Diff string `json:"diff,omitempty"`
 	// Deletes lists the volumes that go to the trash.
 	Deletes []string `json:"deletes,omitempty"`
 }

@@ -48,7 +48,7 @@ func (c *Core) adoptTasks() {
 			continue
 		}
 		if m.Task != nil && !c.succeeds(stray, m.Task) || !c.presumeVolumes(stray) {
-			c.report("killing the task %s, an earlier one of %s", stray.GetTaskId().GetValue(), m.name)
+			c.tell(m, "killing the task %s, an earlier one of %s", stray.GetTaskId().GetValue(), m.name)
 			c.abandon(stray.GetTaskId().GetValue(), stray.GetAgentId().GetValue())
 			c.refile(m)
 			continue
@@ -106,7 +106,7 @@ func (c *Core) adoptTask(m *member, stray *mesos.Task) {
 		c.noteOutdated(m.service)
 	}
 	c.refile(m)
-	c.report("adopted the task %s as %s", t.ID, m.name)
+	c.tell(m, "adopted the task %s as %s", t.ID, m.name)
 }
 
 func (c *Core) recordOf(task *mesos.Task) taskRecord {
@@ -133,7 +133,7 @@ func (c *Core) adoptVolumes(m *member) {
 			if disks := c.candidates(m, volume.Name); len(disks) == 1 {
 				c.claimByName(claimRecord{Member: m.name, Kind: m.service.shape.Kind}, disks[0])
 				c.noteOutdated(m.service)
-				c.report("%s adopts the volume %s on %s", m.name, volume.Name, disks[0].Host.Name)
+				c.tellOfVolume(c.claims[volume.Name], "%s adopts the volume %s on %s", m.name, volume.Name, disks[0].Host.Name)
 			}
 		case claim.Member != m.name && !claim.Doomed || claim.Dormant:
 			c.assign(claim, m)

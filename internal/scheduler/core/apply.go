@@ -42,7 +42,7 @@ func (c *Core) Apply(request schedulerapi.Apply) schedulerapi.Applied {
 	for i, next := range request.Specs {
 		if action := applied.Changes[i].Action; action != schedulerapi.Unchanged {
 			c.store(next)
-			c.report("%s the %s", action, next)
+			c.record(schedulerapi.Event{Service: next.Name()}, "%s the %s", action, next)
 		}
 		if request.Force {
 			c.vouch(c.services[next.Name()])
@@ -66,7 +66,13 @@ func (c *Core) store(next spec.Service) {
 		s = newService(serviceRecord{Spec: next, Created: c.Now(), Generation: 1})
 		c.services[next.Name()] = s
 	} else {
-		s.set(serviceRecord{Spec: next, Created: s.Created, Generation: s.Generation + 1, Earlier: s.specsInUse(next)})
+		c.noteCompletion(s, c.Now())
+		s.set(serviceRecord{
+			Spec: next, Created: s.Created, Generation: s.Generation + 1, Earlier: s.specsInUse(next), Events: s.Events,
+		})
+	}
+	if s.extendHistory(c.Now()) {
+		c.saveHistory(s)
 	}
 	c.saveService(s)
 	c.adoptTasks()
@@ -185,7 +191,7 @@ func (c *Core) admitVolume(volume spec.Volume) (host string, err error) {
 
 func (c *Core) describe(next spec.Service) schedulerapi.Change {
 	shape := next.Shape()
-	change := schedulerapi.Change{Kind: shape.Kind, Name: shape.Name, Action: schedulerapi.Created}
+	change := schedulerapi.Change{Kind: shape.Kind, Name: shape.Name, Action: schedulerapi.Created, Revision: next.Revision()}
 	note := func(format string, args ...any) { change.Notes = append(change.Notes, fmt.Sprintf(format, args...)) }
 	s := c.services[shape.Name]
 	if s != nil && !s.Restored && sameSpec(s.Spec, next) {

@@ -169,7 +169,7 @@ func (c *Core) operationEnded(claim *claim, status *mesos.OperationStatus) {
 		}
 		claim.problem = claim.Step.String() + " " + outcome + ": " + cmp.Or(status.GetMessage(), "no reason given")
 		claim.retry.postpone(now, operationDelays)
-		c.report("volume %s: %s", claim.name, claim.problem)
+		c.tellOfVolume(claim, "volume %s: %s", claim.name, claim.problem)
 		c.claimChanged(claim)
 		c.WantSurvey()
 		return
@@ -178,13 +178,13 @@ func (c *Core) operationEnded(claim *claim, status *mesos.OperationStatus) {
 	switch {
 	case claim.Step == mesos.Offer_Operation_UNRESERVE,
 		claim.Step == mesos.Offer_Operation_DESTROY_DISK && len(status.GetConvertedResources()) == 0:
-		c.report("the volume %s is gone", claim.name)
+		c.tellOfVolume(claim, "the volume %s is gone", claim.name)
 		c.forgetCopy(claim)
 		c.dropClaim(claim)
 		return
 	case claim.Step == mesos.Offer_Operation_CREATE:
 		claim.Made = true
-		c.report("made the volume %s on %s", claim.name, claim.Host)
+		c.tellOfVolume(claim, "made the volume %s on %s", claim.name, claim.Host)
 	}
 	c.claimChanged(claim)
 }

@@ -28,7 +28,7 @@ func (c *Core) Services() []schedulerapi.Service {
 	for name, s := range c.services {
 		described := schedulerapi.Service{
 			Name: name, Spec: new(s.Spec), Created: s.Created, Removing: s.Removing, Members: []schedulerapi.Member{},
-			Restored: s.Restored, RemovalDeletes: c.removalDeletes(s),
+			Revision: s.revision, Restored: s.Restored, RemovalDeletes: c.removalDeletes(s),
 		}
 		for _, m := range s.inOrder() {
 			described.Members = append(described.Members, c.describeMember(m, free))
@@ -52,12 +52,13 @@ func (c *Core) Services() []schedulerapi.Service {
 
 func (c *Core) describeTask(name string, t *task) schedulerapi.Member {
 	described := schedulerapi.Member{
-		Name:    name,
-		Host:    t.Host,
-		TaskID:  t.ID,
-		Started: t.Started,
-		Ports:   t.Ports,
-		Version: t.Version,
+		Name:         name,
+		Host:         t.Host,
+		TaskID:       t.ID,
+		Started:      t.Started,
+		Ports:        t.Ports,
+		Version:      t.Version,
+		FailingCheck: t.failingCheck(),
 	}
 	switch host := c.hosts[t.Agent]; {
 	case t.outOfReach() || host != nil && !host.Connected:
@@ -79,6 +80,8 @@ func (c *Core) describeTask(name string, t *task) schedulerapi.Member {
 		described.Status = schedulerapi.Starting
 	case t.healthy != nil && !*t.healthy:
 		described.Status, described.Reason = schedulerapi.Unhealthy, "it fails its health check"
+	case t.failsReadiness() && !t.lapsedAt.IsZero():
+		described.Status, described.Reason = schedulerapi.Unready, "it fails its readiness check"
 	default:
 		described.Status = schedulerapi.Running
 	}
@@ -92,7 +95,8 @@ func (c *Core) describeMember(m *member, free map[string]stock) schedulerapi.Mem
 	} else if home := c.home(m); home != nil {
 		described.Host = home.Host
 	}
-	described.Volumes = m.volumeNames()
+	described.Volumes, described.Restarts, described.LastExit = m.volumeNames(), m.Restarts, m.LastExit
+	described.Updating = m.wanted() && (m.outdated() || m.OnTrial)
 	if m.service.shape.KeepsPort {
 		// The other port of an NFS server is no client's business.
 		if described.Ports = described.Ports[:min(1, len(described.Ports))]; m.Task == nil && c.demandOf(m).ports[0] != 0 {
@@ -111,8 +115,8 @@ func (c *Core) describeMember(m *member, free map[string]stock) schedulerapi.Mem
 		described.Reason = c.whyWaiting(m, free)
 	case m.Task == nil:
 		described.Status, described.Reason = schedulerapi.Stopping, c.volumeWork(m)
-	case described.Status == schedulerapi.Running && !m.up():
-		described.Status, described.Reason = schedulerapi.Starting, "it has yet to pass its health check"
+	case described.Status == schedulerapi.Running && described.FailingCheck != nil:
+		described.Status, described.Reason = schedulerapi.Starting, fmt.Sprintf("it has yet to pass its %s check", described.FailingCheck.Kind)
 	case described.Status == schedulerapi.Running:
 		described.Reason = cmp.Or(whyUnsettled(m), c.volumeWork(m))
 	}

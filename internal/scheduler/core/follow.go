@@ -111,7 +111,7 @@ func (c *Core) identify(claim *claim, disk *mesos.Resource) {
 	}
 	if claim.Doomed && claim.VolumeID != "" && named.After(claim.Named) {
 		claim.Doomed, claim.Dormant, claim.problem = false, true, ""
-		c.report("the volume %s has been undeleted, and is kept", claim.name)
+		c.tellOfVolume(claim, "the volume %s has been undeleted, and is kept", claim.name)
 	}
 	claim.VolumeID, claim.Named = disk.VolumeID(), named
 	c.claimChanged(claim)
@@ -136,9 +136,9 @@ func (c *Core) letGo(claim *claim) {
 		m.restart.postpone(c.Now(), restartDelays)
 	}
 	if c.asideAs(claim) == naming.Trash {
-		c.report("the volume %s is in the trash on %s", claim.name, claim.Host)
+		c.tellOfVolume(claim, "the volume %s is in the trash on %s", claim.name, claim.Host)
 	} else if claim.Made {
-		c.report("the volume %s has been removed from %s", claim.name, claim.Host)
+		c.tellOfVolume(claim, "the volume %s has been removed from %s", claim.name, claim.Host)
 	}
 	c.dropClaim(claim)
 }
@@ -150,13 +150,13 @@ func (c *Core) followVolume(claim *claim) {
 	// A provider goes on showing the volumes of a disk that was taken out, and then fails each launch.
 	if twin, found := c.twinOf(claim); found && (!shown || m != nil && m.failedToLaunch && !naming.Held(twin.Resource)) {
 		if m == nil || m.Task == nil || m.Task.Agent == twin.Host.ID.GetValue() || !c.inTouch(m.Task.Agent) {
-			c.report("found the volume %s again on %s", claim.name, twin.Host.Name)
+			c.tellOfVolume(claim, "found the volume %s again on %s", claim.name, twin.Host.Name)
 			c.moveClaim(claim, twin.Host.ID.GetValue(), twin.Resource)
 		}
 	}
 	for _, disk := range c.copies[claim.name] {
 		if c.laterThan(claim, disk.Resource) && !naming.HoldOf(disk.Resource).Reason.Names() && c.yields(claim) {
-			c.report("the name %s has gone to a volume on %s", claim.name, disk.Host.Name)
+			c.tellOfVolume(claim, "the name %s has gone to a volume on %s", claim.name, disk.Host.Name)
 			c.moveClaim(claim, disk.Host.ID.GetValue(), disk.Resource)
 			claim.Basis = byName
 		}
@@ -219,7 +219,7 @@ func (c *Core) moveClaim(claim *claim, agent string, disk *mesos.Resource) {
 		case c.inTouch(t.Agent):
 			c.stop(m, "its volume "+claim.name+" has been superseded")
 		default:
-			c.report("%s gives up its task on the agent %s, which no longer has its volume", m.name, t.Agent)
+			c.tell(m, "%s gives up its task on the agent %s, which no longer has its volume", m.name, t.Agent)
 			c.abandon(t.ID, t.Agent)
 			c.detach(m)
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/stowage/stowage/mesos"
 )
 
-// A task without a health check is trusted once it has run this long. Until then
+// A task without a check is trusted once it has run this long. Until then
 // a command that fails at once looks just like one that works.
 const settleTime = 2 * time.Second
 
@@ -18,6 +18,7 @@ type service struct {
 	shape    spec.Shape
 	revision string
 	members  map[int]*member
+	history  []revisionRecord
 
 	// unsettled holds the members that need anything, and unplaced those of them that may go to any host.
 	unsettled, unplaced sorted[int, *member]
@@ -64,8 +65,8 @@ type member struct {
 
 type task struct {
 	taskRecord
-	state   mesos.TaskState
-	healthy *bool
+	state mesos.TaskState
+	checks
 	// confirmed is true once the master has spoken of the task in this session.
 	confirmed bool
 	poll      retry
@@ -86,16 +87,10 @@ func (t *task) outOfReach() bool {
 
 func (m *member) wanted() bool { return !m.service.Removing && m.ordinal < m.service.shape.Replicas }
 
-// up reports whether the task runs, is meant to, and passes its health check if it has one.
+// up reports whether the task runs, is meant to, and passes the checks that it has.
 func (m *member) up() bool {
 	t := m.Task
-	if t == nil || t.Stopping || !t.running() {
-		return false
-	}
-	if t.healthy != nil {
-		return *t.healthy
-	}
-	return !t.Checked
+	return t != nil && !t.Stopping && t.running() && !t.failsHealth() && !t.failsReadiness()
 }
 
 func (m *member) steady(now time.Time) bool {
@@ -103,7 +98,7 @@ func (m *member) steady(now time.Time) bool {
 }
 
 func (m *member) started(now time.Time) bool {
-	return m.up() && (m.Task.healthy != nil || now.Sub(m.Task.Started) >= settleTime)
+	return m.up() && (m.Task.vetted() || now.Sub(m.Task.Started) >= settleTime)
 }
 
 // ready reports whether the next member may start. One that has just failed must prove itself first.

@@ -3,6 +3,7 @@ package core
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stowage/stowage/internal/client/cluster"
@@ -42,6 +43,8 @@ type simTask struct {
 	launched       time.Time
 	// An orphan's agent ID is gone. Neither it nor a task that is torn down holds resources, and both run until they are dead.
 	orphan, tornDown, dead bool
+	// unready fails the readiness check.
+	unready bool
 }
 
 type simOperation struct {
@@ -416,7 +419,12 @@ func (w *world) sendTaskStatus(id *mesos.TaskID, state mesos.TaskState, reliably
 	status := &mesos.TaskStatus{TaskId: id, State: &state}
 	if task := w.task(id); task != nil && task.HealthCheck != nil && state == mesos.TaskState_TASK_RUNNING {
 		status.Healthy = new(
-			task.GetHealthCheck().GetCommand().GetValue() != "fail" && task.GetCommand().GetValue() != "sick")
+			!strings.Contains(task.GetHealthCheck().GetCommand().GetValue(), "'fail'") && task.GetCommand().GetValue() != "sick")
+	}
+	if task := w.task(id); task != nil && task.Check != nil && state == mesos.TaskState_TASK_RUNNING {
+		status.CheckStatus = &mesos.CheckStatusInfo{
+			Tcp: &mesos.CheckStatusInfo_Tcp{Succeeded: new(!task.unready && task.GetCommand().GetValue() != "unready")},
+		}
 	}
 	event := &schedulerpb.Event{Type: schedulerpb.Event_UPDATE.Enum(), Update: &schedulerpb.Event_Update{Status: status}}
 	if reliably {

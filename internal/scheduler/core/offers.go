@@ -269,6 +269,7 @@ func (c *Core) launch(m *member, d *deal, resources []*mesos.Resource, ports []u
 		Version:    info.GetDiscovery().GetVersion(),
 		Ports:      ports,
 		Checked:    info.HealthCheck != nil,
+		Gated:      info.Check != nil,
 		Generation: s.Generation,
 	}}
 	t.poll.postpone(c.Now(), pollDelays)

@@ -51,12 +51,14 @@ func (c *Core) plan(s *service) {
 	}
 	c.halt(s)
 	c.roll(s, now)
+	c.noteCompletion(s, now)
 	for _, m := range s.unsettled.values {
 		c.tend(m, now)
 	}
 	if s.Removing && len(s.members) == 0 {
 		delete(c.services, s.shape.Name)
 		c.save(serviceBucket, s.shape.Name, nil)
+		c.save(historyBucket, s.shape.Name, nil)
 		c.claimedPorts = nil
 		c.report("removed the %s", s.Spec)
 	}
@@ -112,7 +114,7 @@ func (c *Core) Pushed(update nfs.Update, err error) {
 	if err == nil {
 		t.Generation, t.push, t.pushProblem = update.Generation, retry{}, ""
 		c.saveMember(m)
-		c.report("%s applies its new client rules", m.name)
+		c.tell(m, "%s applies its new client rules", m.name)
 	} else {
 		if t.push.attempts == 0 {
 			t.failingSince = now
@@ -133,7 +135,7 @@ func (c *Core) stop(m *member, why string) {
 	c.saveMember(m)
 	c.refile(m)
 	c.measure(m)
-	c.report("stopping %s, because %s", m.name, why)
+	c.tell(m, "stopping %s, because %s", m.name, why)
 }
 
 // retire forgets a member that has stopped and is not wanted, once its volumes are as the spec says.
@@ -144,7 +146,7 @@ func (c *Core) retire(m *member) {
 			claim.Doomed = true
 			c.saveClaim(claim)
 			c.hurry()
-			c.report("moving the volume %s to the trash, as the spec of %s says", claim.name, s.shape.Name)
+			c.tellOfVolume(claim, "moving the volume %s to the trash, as the spec of %s says", claim.name, s.shape.Name)
 		}
 	}
 	if c.tidy(m) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/checkpoint"
+	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/framework"
@@ -26,6 +27,7 @@ const (
 	abandonedBucket checkpoint.Bucket = "abandoned"
 	lingeringBucket checkpoint.Bucket = "lingering"
 	forsakenBucket  checkpoint.Bucket = "forsaken"
+	historyBucket   checkpoint.Bucket = "history"
 	recallBucket    checkpoint.Bucket = "recall"
 )
 
@@ -40,6 +42,8 @@ type serviceRecord struct {
 	Outdated bool `json:"outdated,omitempty"`
 	// Earlier holds the specs of the members that an update has yet to reach.
 	Earlier []spec.Service `json:"earlier,omitempty"`
+	// Events are those of the service itself, and of members that are no longer wanted.
+	Events []schedulerapi.Event `json:"events,omitempty"`
 }
 
 type memberRecord struct {
@@ -61,6 +65,10 @@ type memberRecord struct {
 	// Failures counts the tasks that have failed in a row. Lasted is how long the last of them was ready.
 	Failures int           `json:"failures,omitempty"`
 	Lasted   time.Duration `json:"lasted,omitempty"`
+	// Restarts counts all tasks that have ended unasked, and LastExit is the last of them.
+	Restarts int                  `json:"restarts,omitempty"`
+	LastExit *schedulerapi.Exit   `json:"lastExit,omitempty"`
+	Events   []schedulerapi.Event `json:"events,omitempty"`
 }
 
 type taskRecord struct {
@@ -72,8 +80,9 @@ type taskRecord struct {
 	Version string    `json:"version"`
 	Ports   []uint16  `json:"ports,omitempty"`
 	Started time.Time `json:"started,omitzero"`
-	// Checked is true if the task has a health check.
+	// Checked is true if the task has a health check, and Gated if it has a readiness check.
 	Checked bool `json:"checked,omitempty"`
+	Gated   bool `json:"gated,omitempty"`
 	// Generation is that of the client rules which an NFS server is known to apply.
 	Generation uint64 `json:"generation,omitempty"`
 	// Stale asks for a restart in its turn, and Stopping for one now.
@@ -193,6 +202,7 @@ func Load(config Config, records Records) (*Core, error) {
 	// A store of the first release has no such record, and is not new.
 	c.recall.Pending = len(c.services) == 0
 	err = errors.Join(scan(records, claimBucket, c.loadClaim), scan(records, memberBucket, c.loadMember),
+		scan(records, historyBucket, c.loadHistory),
 		scan(records, recallBucket, func(_ string, record recallRecord) error {
 			c.recall = record
 			return nil
@@ -213,6 +223,7 @@ func Load(config Config, records Records) (*Core, error) {
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.services)) {
+		c.services[name].extendHistory(time.Time{})
 		c.reshape(c.services[name])
 	}
 	return c, nil

@@ -66,7 +66,7 @@ func (c *Core) Replace(target schedulerapi.Target) (schedulerapi.Outcome, error)
 	c.saveMember(m)
 	c.restart(m)
 	c.hurry()
-	c.report("released %s by force", m.name)
+	c.tell(m, "released %s by force", m.name)
 	switch {
 	case len(places) > 0 && !slices.ContainsFunc(m.volumeNames(), func(name string) bool { return len(c.candidates(m, name)) == 0 }):
 		return outcome(service, "%s is free to start with the volumes that have its names now; nothing was deleted", m.name)

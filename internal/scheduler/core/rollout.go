@@ -26,8 +26,8 @@ func (m *member) crashLooping() bool { return m.Failures >= crashLoopAfter }
 func (m *member) outdated() bool { return m.drifted() || m.Keeps != "" }
 
 // down reports whether the member is known not to serve.
-func (m *member) down() bool {
-	return m.Task == nil || m.Task.confirmed && !m.Task.outOfReach() && !m.up()
+func (m *member) down(now time.Time) bool {
+	return m.Task == nil || m.Task.confirmed && !m.Task.outOfReach() && !m.up() && !m.lapsing(now)
 }
 
 // unproven reports whether the member must stay ready for trialLength before it counts as steady.
@@ -89,7 +89,7 @@ func (c *Core) beginUpdate(s *service) {
 	for _, m := range s.inOrder() {
 		switch {
 		case !m.wanted():
-		case m.down(), m.Task.running() && (m.crashLooping() || m.OnTrial && m.Failures > 0):
+		case m.down(c.Now()), m.Task.running() && (m.crashLooping() || m.OnTrial && m.Failures > 0):
 			c.update(m, "its spec has changed")
 		}
 	}
@@ -119,7 +119,7 @@ func (c *Core) roll(s *service, now time.Time) {
 	for _, m := range outdated {
 		// During another member's trial, only one that its old revision has failed goes out of turn.
 		hopeless := m.crashLooping() || m.Task != nil && m.Task.running() && m.overdue(now)
-		if m.down() && (!trying || m.OnTrial || hopeless) {
+		if m.down(now) && (!trying || m.OnTrial || hopeless) {
 			c.update(m, "its spec has changed")
 		}
 		// The highest goes first, unless a member is still on trial with a revision that has been replaced.

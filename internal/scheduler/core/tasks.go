@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/scheduler/nfs"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/schedulerpb"
@@ -54,9 +55,7 @@ func (c *Core) observe(m *member, status *mesos.TaskStatus) {
 	}
 	changed := t.state != status.GetState()
 	t.state, t.confirmed = status.GetState(), true
-	if status.Healthy != nil {
-		t.healthy = status.Healthy
-	}
+	c.observeChecks(m, status)
 	if !m.up() {
 		t.readySince = time.Time{}
 	} else if t.readySince.IsZero() {
@@ -65,10 +64,10 @@ func (c *Core) observe(m *member, status *mesos.TaskStatus) {
 	if t.running() && t.Started.IsZero() {
 		t.Started = c.Now()
 		c.saveMember(m)
-		c.report("%s is running on %s", m.name, t.Host)
+		c.tell(m, "%s is running on %s", m.name, t.Host)
 	}
 	if changed && t.outOfReach() {
-		c.report("%s is unreachable on %s, and keeps its identity", m.name, t.Host)
+		c.tell(m, "%s is unreachable on %s, and keeps its identity", m.name, t.Host)
 		c.hurry()
 	}
 	c.refile(m)
@@ -84,13 +83,17 @@ func (c *Core) taskEnded(m *member, status *mesos.TaskStatus) {
 		c.hurry()
 	}
 	if t.Stopping || m.Stopped {
-		c.report("%s has stopped", m.name)
+		c.tell(m, "%s has stopped", m.name)
 	} else {
 		m.setback = "its task " + describeEnd(status)
 		if m.service.Spec.NFS != nil && strings.HasSuffix(m.setback, fmt.Sprint("status ", nfs.ExitNotInstalled)) {
 			m.setback = nfs.ErrNotInstalled.Error()
 		}
-		c.report("%s: %s", m.name, m.setback)
+		c.tell(m, "%s: %s", m.name, m.setback)
+		if status.GetState() != mesos.TaskState_TASK_DROPPED {
+			m.Restarts++
+			m.LastExit = &schedulerapi.Exit{Time: now, Message: brief(m.setback), TaskID: t.ID, Unhealthy: killedByCheck(status)}
+		}
 		if t.Hash == m.hash || m.hashToKeep() != "" {
 			m.restart.postpone(now, restartDelays)
 			if ownFault(status.GetState()) {
@@ -114,6 +117,10 @@ func ownFault(state mesos.TaskState) bool {
 	}
 }
 
+func killedByCheck(status *mesos.TaskStatus) bool {
+	return status.Healthy != nil && !status.GetHealthy()
+}
+
 func describeEnd(status *mesos.TaskStatus) string {
 	state := strings.ToLower(strings.ReplaceAll(strings.TrimPrefix(status.GetState().String(), "TASK_"), "_", " "))
 	switch status.GetState() {
@@ -123,7 +130,7 @@ func describeEnd(status *mesos.TaskStatus) string {
 	default:
 		state = "was " + state
 	}
-	if status.Healthy != nil && !status.GetHealthy() {
+	if killedByCheck(status) {
 		state += " for failing its health check"
 	}
 	return strings.TrimSuffix(state+": "+status.GetMessage(), ": ")

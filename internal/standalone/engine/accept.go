@@ -134,7 +134,7 @@ func (e *Engine) rejectOperation(f *framework, op *mesos.Offer_Operation, cause 
 
 func (e *Engine) launch(f *framework, role string, offered *bag, op *mesos.Offer_Operation, info *mesos.TaskInfo) error {
 	if err := errors.Join(validateID(info.GetTaskId().GetValue()), adopt(info.GetResources(), role),
-		validateHealthCheck(info.GetHealthCheck())); err != nil {
+		validateHealthCheck(info.GetHealthCheck()), validateCheck(info.GetCheck())); err != nil {
 		return err
 	}
 	switch {

@@ -74,6 +74,9 @@ func (e *Engine) watch(t *task, box sandbox, running *process.Process) (cause ki
 	if t.info.HealthCheck != nil {
 		checking.Go(func() { e.checkHealth(ctx, t, box) })
 	}
+	if t.info.Check != nil {
+		checking.Go(func() { e.runCheck(ctx, t, box) })
+	}
 	for {
 		select {
 		case <-running.Done():

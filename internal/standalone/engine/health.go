@@ -17,6 +17,8 @@ import (
 	"github.com/stowage/stowage/mesos"
 )
 
+const leastInterval = 10 * time.Millisecond
+
 func validateHealthCheck(check *mesos.HealthCheck) error {
 	if check == nil {
 		return nil
@@ -37,7 +39,6 @@ func validateHealthCheck(check *mesos.HealthCheck) error {
 
 // checkHealth reports each failure, and each success that is news, and kills the task after too many failures in a row.
 func (e *Engine) checkHealth(ctx context.Context, t *task, box sandbox) {
-	const leastInterval = 10 * time.Millisecond
 	check, started := t.info.GetHealthCheck(), time.Now()
 	var failures uint32
 	var everHealthy bool
@@ -56,10 +57,8 @@ func (e *Engine) checkHealth(ctx context.Context, t *task, box sandbox) {
 			e.Log.WithField("task", t.key().id).WithError(err).Warn("a health check failed")
 		}
 		e.locked(func() {
-			status := e.executorStatus(t, mesos.TaskState_TASK_RUNNING, t.pid)
-			status.Healthy, status.Reason = new(err == nil), mesos.TaskStatus_REASON_TASK_HEALTH_CHECK_STATUS_UPDATED.Enum()
-			if ctx.Err() == nil {
-				e.report(t, status)
+			if t.healthy = new(err == nil); ctx.Err() == nil {
+				e.reportChecks(t, mesos.TaskStatus_REASON_TASK_HEALTH_CHECK_STATUS_UPDATED, err)
 			}
 			if err != nil && failures >= check.GetConsecutiveFailures() {
 				e.killTask(t, nil, causeUnhealthy)
@@ -68,58 +67,68 @@ func (e *Engine) checkHealth(ctx context.Context, t *task, box sandbox) {
 	}
 }
 
-func (e *Engine) probe(ctx context.Context, check *mesos.HealthCheck, box sandbox) error {
-	if timeout := seconds(check.GetTimeoutSeconds()); timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
+// limited applies a check's timeout, of which 0 means none.
+func limited(ctx context.Context, timeout float64) (context.Context, context.CancelFunc) {
+	if timeout <= 0 {
+		return context.WithCancel(ctx)
 	}
-	switch kind := check.GetType(); {
+	return context.WithTimeoutCause(ctx, seconds(timeout), fmt.Errorf("it timed out after %s", seconds(timeout)))
+}
+
+func (e *Engine) probe(ctx context.Context, check *mesos.HealthCheck, box sandbox) error {
+	ctx, cancel := limited(ctx, check.GetTimeoutSeconds())
+	defer cancel()
+	switch kind, target := check.GetType(), check.GetHttp(); {
 	case kind == mesos.HealthCheck_TCP:
-		connection, err := new(net.Dialer).DialContext(ctx, "tcp", fmt.Sprintf("127.0.0.1:%d", check.GetTcp().GetPort()))
-		if err != nil {
-			return err
-		}
-		return connection.Close()
+		return probeTCP(ctx, check.GetTcp().GetPort())
 	case kind == mesos.HealthCheck_HTTP || check.Command == nil:
-		return probeHTTP(ctx, check.GetHttp())
+		code, err := askHTTP(ctx, cmp.Or(target.GetScheme(), "http"), target.GetPort(), target.GetPath())
+		if code >= http.StatusBadRequest {
+			return fmt.Errorf("the answer had the status %d", code)
+		}
+		return err
 	default:
-		return e.probeCommand(ctx, check.GetCommand(), box)
+		exit, err := e.runProbe(ctx, check.GetCommand(), box)
+		if exit != 0 {
+			return cmp.Or(context.Cause(ctx), errors.New(describeExit(exit)))
+		}
+		return err
 	}
 }
 
-func probeHTTP(ctx context.Context, check *mesos.HealthCheck_HTTPCheckInfo) error {
-	url := fmt.Sprintf("%s://127.0.0.1:%d%s", cmp.Or(check.GetScheme(), "http"), check.GetPort(), check.GetPath())
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+func probeTCP(ctx context.Context, port uint32) error {
+	connection, err := new(net.Dialer).DialContext(ctx, "tcp", fmt.Sprintf("127.0.0.1:%d", port))
 	if err != nil {
 		return err
+	}
+	return connection.Close()
+}
+
+func askHTTP(ctx context.Context, scheme string, port uint32, path string) (code int, _ error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s://127.0.0.1:%d%s", scheme, port, path), nil)
+	if err != nil {
+		return 0, err
 	}
 	// A task's certificate is not for 127.0.0.1, and nothing is sent or believed but the status.
 	transport := &http.Transport{DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer response.Body.Close()
-	if response.StatusCode >= http.StatusBadRequest {
-		return fmt.Errorf("%s answered %s", url, response.Status)
-	}
-	return nil
+	return response.StatusCode, nil
 }
 
-func (e *Engine) probeCommand(ctx context.Context, command *mesos.CommandInfo, box sandbox) error {
+func (e *Engine) runProbe(ctx context.Context, command *mesos.CommandInfo, box sandbox) (syscall.WaitStatus, error) {
 	cmd, err := box.command(command)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	running, err := e.Runner.Start(
 		process.Spec{Name: "health check", Cmd: cmd, User: box.user, ReadOnly: box.readOnly, Tied: true, Brief: true})
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer context.AfterFunc(ctx, func() { running.Signal(syscall.SIGKILL) })()
-	if exit := running.Wait(); exit != 0 {
-		return cmp.Or(ctx.Err(), errors.New(describeExit(exit)))
-	}
-	return nil
+	return running.Wait(), nil
 }

@@ -30,6 +30,9 @@ type task struct {
 
 	state mesos.TaskState
 	pid   int
+	// healthy and checked are what the two checks said last.
+	healthy *bool
+	checked *mesos.CheckStatusInfo
 	// nest is where sessions run. It is nil unless the task's command is running.
 	nest *nest
 	// held is what the task keeps from being offered.
@@ -54,7 +57,7 @@ type killOrder struct {
 
 func newTask(frameworkInfo *mesos.FrameworkInfo, info *mesos.TaskInfo, containerID string) *task {
 	return &task{
-		frameworkInfo: frameworkInfo, info: info, containerID: containerID,
+		frameworkInfo: frameworkInfo, info: info, containerID: containerID, checked: noResult(info.GetCheck()),
 		kills: make(chan killOrder, 1), ended: make(chan struct{}), state: mesos.TaskState_TASK_STAGING,
 	}
 }
@@ -155,6 +158,7 @@ func (e *Engine) executorStatus(t *task, state mesos.TaskState, pid int) *mesos.
 		Timestamp:       timestamp(),
 		Uuid:            mesos.NewUUID().GetValue(),
 		ContainerStatus: e.containerStatus(t.containerID, pid),
+		CheckStatus:     noResult(t.info.GetCheck()),
 	}
 }
 
@@ -283,6 +287,7 @@ func (e *Engine) reconcileTasks(f *framework, asked []*schedulerpb.Call_Reconcil
 		if n := len(t.statuses); n > 0 {
 			last := t.statuses[n-1]
 			status.State, status.Healthy, status.ContainerStatus, status.ExecutorId = last.State, last.Healthy, last.ContainerStatus, last.ExecutorId
+			status.CheckStatus = last.CheckStatus
 		}
 		f.sendTaskStatus(status)
 	}
