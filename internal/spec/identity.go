@@ -54,11 +54,13 @@ func identityVariables(service, serviceName string, ordinal int, ports []Port, n
 		number := strconv.Itoa(int(numbers[i]))
 		variables["PORT"+strconv.Itoa(i)] = number
 		if port.Name != "" {
-			variables["PORT_"+strings.ToUpper(strings.ReplaceAll(port.Name, "-", "_"))] = number
+			variables["PORT_"+variableSuffix(port.Name)] = number
 		}
 	}
 	return variables
 }
+
+func variableSuffix(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "-", "_")) }
 
 // Revision sums up the parts of a spec that only a restart can change. It outlives
 // upgrades of Stowage, so a new field must leave the JSON of older specs as it is.
@@ -72,7 +74,7 @@ func (s Service) Revision() string {
 	set.Replicas, set.Order, set.Retention, set.MinReady = 0, "", Retention{}, nil
 	if len(set.Templates) > 0 {
 		// A member stays with its volumes, so a restart could not move it.
-		set.Placement = placement.Rule{}
+		set.Placement = Placement{}
 	}
 	return digest(set)
 }

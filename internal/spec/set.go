@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/stowage/stowage/internal/base/size"
-	"github.com/stowage/stowage/internal/spec/placement"
 )
 
 // Kubernetes' words for the order of starts and stops, and for what becomes of volumes.
@@ -39,7 +38,8 @@ type StatefulSet struct {
 	Ports          []Port            `json:"ports,omitempty"`
 	HealthCheck    *HealthCheck      `json:"healthCheck,omitempty"`
 	ReadinessCheck *HealthCheck      `json:"readinessCheck,omitempty"`
-	Placement      placement.Rule    `json:"placement,omitzero"`
+	Placement      Placement         `json:"placement,omitzero"`
+	Peers          bool              `json:"peers,omitempty"`
 	ServiceName    string            `json:"serviceName,omitempty"`
 	Order          string            `json:"podManagementPolicy,omitempty"`
 	MinReady       *Seconds          `json:"minReadySeconds,omitempty"`
@@ -67,6 +67,8 @@ type Retention struct {
 type Port struct {
 	Name   string `json:"name,omitempty"`
 	Number uint16 `json:"port,omitempty"`
+	// Base is the number for member 0. Each further member has the next.
+	Base uint16 `json:"base,omitempty"`
 }
 
 // UnmarshalText reads the short forms of a port: its number alone, or its name alone.
@@ -75,29 +77,33 @@ func (p *Port) UnmarshalText(text []byte) error {
 		p.Name = string(text)
 		return nil
 	}
-	return p.setNumber(json.Number(text))
+	return readPort(json.Number(text), &p.Number)
 }
 
 func (p *Port) UnmarshalJSON(data []byte) error {
 	written := struct {
 		Name string      `json:"name"`
 		Port json.Number `json:"port"`
+		Base json.Number `json:"base"`
 	}{Port: "0"}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	if decoder.Decode(&written) != nil {
-		return fmt.Errorf("%s is not a port: write a name, a number, or {name: sql, port: 31432}", data)
+		return fmt.Errorf("%s is not a port: write a name, a number, {name: sql, port: 31432} or {name: sql, base: 31432}", data)
 	}
 	p.Name = written.Name
-	return p.setNumber(written.Port)
+	if written.Base != "" && (readPort(written.Base, &p.Base) != nil || p.Base == 0) {
+		return fmt.Errorf("the base %s is not a port from 1 to 65535", written.Base)
+	}
+	return readPort(written.Port, &p.Number)
 }
 
-func (p *Port) setNumber(text json.Number) error {
+func readPort(text json.Number, port *uint16) error {
 	number, err := text.Float64()
 	if err != nil || number < 0 || number > math.MaxUint16 || number != math.Trunc(number) {
 		return fmt.Errorf("%s is not a port from 1 to 65535", text)
 	}
-	p.Number = uint16(number)
+	*port = uint16(number)
 	return nil
 }
 
@@ -136,7 +142,8 @@ func (s *StatefulSet) shape() Shape {
 	}
 	return Shape{
 		Kind: KindStatefulSet, Name: s.Name, Replicas: s.Replicas, Parallel: s.Order == parallel,
-		Placement: s.Placement, CPUs: float64(s.CPUs), Mem: s.Mem, Ports: s.Ports,
+		Placement: s.Placement.Rule, PerHost: s.Placement.perHost(), Peers: s.knowsPeers(),
+		CPUs: float64(s.CPUs), Mem: s.Mem, Ports: s.Ports,
 		MinReady: minReady(s.MinReady), StartGrace: startGrace,
 		DeleteWhenScaled: s.Retention.WhenScaled == remove, DeleteWhenRemoved: s.Retention.WhenDeleted == remove,
 	}
@@ -165,7 +172,7 @@ var (
 )
 
 func (s *StatefulSet) validate() error {
-	if err := validateCommon(s.Name, s.CPUs, s.Mem, s.Placement); err != nil {
+	if err := validateCommon(s.Name, s.CPUs, s.Mem, s.Placement.Rule); err != nil {
 		return err
 	}
 	switch {
@@ -188,7 +195,7 @@ func (s *StatefulSet) validate() error {
 		validateText("command", s.Command),
 		validateRetention("whenScaled", s.Retention.WhenScaled),
 		validateRetention("whenDeleted", s.Retention.WhenDeleted),
-		s.validateEnv(), s.validatePorts(), s.validateChecks(), s.validateTemplates())
+		s.validateEnv(), s.validatePorts(), s.validatePeers(), s.validateChecks(), s.validateTemplates())
 }
 
 func validateRetention(key, value string) error {
@@ -200,6 +207,7 @@ func validateRetention(key, value string) error {
 
 func (s *StatefulSet) validateEnv() error {
 	own := identityVariables(s.Name, s.Name, 0, s.Ports, make([]uint16, len(s.Ports)))
+	maps.Copy(own, s.peerVariables(Launch{}))
 	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
 		if !variableName.MatchString(name) {
 			return Faultf("env."+name, "%q is not the name of a variable", name)

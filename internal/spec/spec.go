@@ -34,9 +34,13 @@ type Shape struct {
 	Replicas   int
 	Parallel   bool
 	Placement  placement.Rule
-	CPUs       float64
-	Mem        size.Bytes
-	Ports      []Port
+	// PerHost is the most members that one host is given, or 0.
+	PerHost int
+	// Peers says that each member is told where the others are.
+	Peers bool
+	CPUs  float64
+	Mem   size.Bytes
+	Ports []Port
 	// MinReady is how long an updated member must stay ready. StartGrace is the time that the spec gives it to start.
 	MinReady, StartGrace time.Duration
 	// KeepsPort says that the first port, once taken from an offer, never changes.

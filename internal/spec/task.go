@@ -20,9 +20,11 @@ type Launch struct {
 	Hash        string
 	Resources   []*mesos.Resource
 	PortNumbers []uint16
+	// Address is the host's, as the scheduler reaches it.
+	Address string
+	Peers   []Peer
 
-	// The rest is for NFS servers. Address is the host's, as the scheduler reaches it.
-	Address    string
+	// The rest is for NFS servers.
 	Role       string
 	Binary     string
 	Key        []byte
@@ -64,10 +66,11 @@ func (s Service) Task(launch Launch) *mesos.TaskInfo {
 
 func (s *StatefulSet) complete(task *mesos.TaskInfo, launch Launch, version string) {
 	variables := identityVariables(s.Name, s.ServiceName, launch.Ordinal, s.Ports, launch.PortNumbers)
+	maps.Copy(variables, s.peerVariables(launch))
 	maps.Copy(variables, s.Env)
 	task.Command = &mesos.CommandInfo{Shell: new(s.Command != ""), Environment: environment(variables)}
 	if s.Command != "" {
-		task.Command.Value = new(s.mountChecks() + s.inSandbox(s.Command))
+		task.Command.Value = new(s.mountChecks() + s.writePeers() + s.inSandbox(s.Command))
 	}
 	if s.User != "" {
 		task.Command.User = &s.User

@@ -115,7 +115,7 @@ func (c Client) restoreMember(ctx context.Context, service schedulerapi.Service,
 		}
 		plan.add(b, backupapi.Restoration{Name: v.Name, Profile: cmp.Or(v.Profile, b.Profile), Bytes: max(int64(v.Size), b.Size), Heir: true})
 	}
-	plan.rank = c.rankFor(ctx, service, found.Hosts)
+	plan.rank = c.rankFor(ctx, service, r.Name, found.Hosts)
 	return c.restore(ctx, plan, false)
 }
 
@@ -192,8 +192,10 @@ func (c Client) ofOneInstant(latest map[string]Backup, own map[string][]Backup) 
 	return best
 }
 
-// rankFor keeps to the service's placement, and prefers the hosts with the fewest of its members.
-func (c Client) rankFor(ctx context.Context, service schedulerapi.Service, hosts []*cluster.Host) func(*cluster.Host) int {
+// rankFor keeps to the service's placement, and prefers the hosts with the fewest of its other members.
+func (c Client) rankFor(
+	ctx context.Context, service schedulerapi.Service, replaced string, hosts []*cluster.Host,
+) func(*cluster.Host) int {
 	rule := service.Spec.Shape().Placement
 	labels := map[string][]string{}
 	if rule.Label != "" {
@@ -207,9 +209,12 @@ func (c Client) rankFor(ctx context.Context, service schedulerapi.Service, hosts
 			return -1
 		}
 		for _, member := range service.Members {
-			if member.Host == host.Name {
+			if member.Host == host.Name && member.Name != replaced {
 				members++
 			}
+		}
+		if limit := service.Spec.Shape().PerHost; limit > 0 && members >= limit {
+			return -1
 		}
 		return members
 	}

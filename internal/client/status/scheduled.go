@@ -54,7 +54,7 @@ func Scheduled(scheduled []schedulerapi.Service) []Service {
 		service := Service{Name: from.Name, Kind: spec.KindStatefulSet, Created: from.Created, Removing: from.Removing}
 		if from.Spec != nil {
 			shape := from.Spec.Shape()
-			service.Kind, service.Placement = shape.Kind, shape.Placement.String()
+			service.Kind, service.Placement = shape.Kind, shape.PlacementText()
 			if !from.Removing {
 				service.Size, service.Spec = shape.Replicas, from.Spec.Document()
 			}

@@ -222,6 +222,9 @@ func (c *Core) describe(next spec.Service) schedulerapi.Change {
 		note("takes the place of the spec from the backup or old store; members that differ from it restart")
 		return change
 	}
+	if host := c.crowded(s, next); host != "" {
+		note("%s keeps more members than count_per_host allows, because their volumes are there", host)
+	}
 	switch restarts := next.Revision() != s.revision; {
 	case restarts && next.NFS != nil:
 		note("restarts the server")

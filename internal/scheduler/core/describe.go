@@ -163,6 +163,9 @@ func (c *Core) whyWaiting(m *member, free map[string]stock) string {
 	if reason := cmp.Or(c.obstacle(m), c.volumeWork(m)); reason != "" {
 		return reason
 	}
+	if peer := c.awaitedPeer(m); peer != nil && c.agentOf(m) != "" {
+		return "it starts once " + peer.name + " has a host and its volumes, so that each member knows where the others are"
+	}
 	if home := c.home(m); home != nil {
 		if _, _, short := free[home.Agent].take(c.demandOf(m), c.portsToAvoid()); short != nil {
 			return fmt.Sprintf("%s, the host of its volumes, does not have %s%s",
@@ -176,8 +179,13 @@ func (c *Core) whyWaiting(m *member, free map[string]stock) string {
 func (c *Core) whyUnplaced(m *member, free map[string]stock) string {
 	var nearest *shortage
 	var nearestHost *cluster.Host
+	full := false
 	for _, host := range c.Hosts {
 		if !host.Connected || host.Drained || !c.admits(m.service.shape.Placement, host) {
+			continue
+		}
+		if !m.hasRoom(host.ID.GetValue()) {
+			full = true
 			continue
 		}
 		_, _, short := free[host.ID.GetValue()].take(c.demandOf(m), c.portsToAvoid())
@@ -188,8 +196,14 @@ func (c *Core) whyUnplaced(m *member, free map[string]stock) string {
 			nearest, nearestHost = short, host
 		}
 	}
+	if nearest == nil && full {
+		return "each host that may take it has as many members as count_per_host allows"
+	}
 	if nearest == nil {
 		return "no available host matches the placement " + m.service.shape.Placement.String()
+	}
+	if full {
+		return fmt.Sprintf("no host that count_per_host leaves it has %s%s", nearest, c.remedy(m, nearest, nearestHost))
 	}
 	return fmt.Sprintf("no host has %s%s", nearest, c.remedy(m, nearest, nearestHost))
 }

@@ -178,10 +178,16 @@ func (c *Core) resizeHeld(claim *claim, busy bool) {
 func (c *Core) growthOwed(m *member) (reason string, failed bool) {
 	for _, volume := range m.volumes {
 		claim := c.claims[volume.Name]
-		if claim == nil || c.copyOf(claim) == nil || m.service.Restored {
+		if claim == nil || m.service.Restored {
 			continue
 		}
 		measured, wanted := claim.measured, wantedBytes(volume)
+		if c.copyOf(claim) == nil {
+			if measured.Key.VolumeID == claim.VolumeID && measured.Bytes > 0 && measured.Bytes < wanted {
+				return fmt.Sprintf("its volume %s grows to %s once its provider shows it again", volume.Name, volume.Size), false
+			}
+			continue
+		}
 		switch small := c.trueBytes(claim, c.copyOf(claim)) < wanted; {
 		case small && measured.Err != nil && measured.Wanted == wanted:
 			return fmt.Sprintf("its volume %s cannot grow to %s: %v", volume.Name, volume.Size, measured.Err), true

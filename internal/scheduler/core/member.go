@@ -51,6 +51,7 @@ type member struct {
 	hash    string
 	volumes []spec.Volume
 
+	seat    seat
 	restart retry
 	// downSince is when the member began to hold up an update.
 	downSince time.Time
@@ -187,7 +188,7 @@ func (c *Core) summon(name string) *member {
 // derive works out what the spec means for the member. A new revision is not held back by the failures of the old one.
 func (m *member) derive() {
 	if hash := spec.Hash(m.name, m.service.revision); hash != m.hash {
-		m.hash, m.restart, m.setback = hash, retry{}, ""
+		m.hash, m.restart, m.setback, m.seat = hash, retry{}, "", seat{}
 	}
 	if m.Keeps == m.hash {
 		m.Keeps = ""
@@ -229,12 +230,7 @@ func (c *Core) refile(m *member) {
 }
 
 func (c *Core) index(m *member) {
-	s, agent := m.service, ""
-	if m.Task != nil {
-		agent = m.Task.Agent
-	} else if home := c.home(m); home != nil && m.wanted() {
-		agent = home.Agent
-	}
+	s, agent := m.service, c.agentOf(m)
 	s.onAgent[m.countedOn]--
 	s.onAgent[agent]++
 	m.countedOn = agent

@@ -134,8 +134,8 @@ func (c *Core) place(s *service, deals []*deal) {
 			continue
 		}
 		best := slices.MinFunc(deals, func(a, b *deal) int { return cmp.Compare(s.onAgent[a.agent], s.onAgent[b.agent]) })
-		if !c.start(m, best) {
-			// The members of a set are alike: where one does not fit, none does.
+		if !m.hasRoom(best.agent) || !c.start(m, best) && m.seat.agent == "" {
+			// Where one member does not fit, the next is tried only once this one has been placed.
 			deals = slices.DeleteFunc(deals, func(d *deal) bool { return d == best })
 		} else if m.Task == nil {
 			_, best.stock, _ = best.stock.take(c.demandOf(m), c.portsToAvoid())
@@ -151,7 +151,7 @@ func (c *Core) placeOutdated(s *service, deals []*deal) {
 		}
 		earlier, _ := m.nextSpec()
 		for _, d := range deals {
-			if c.admits(earlier.Shape().Placement, d.host) && c.start(m, d) {
+			if c.admits(earlier.Shape().Placement, d.host) && m.hasRoom(d.agent) && c.start(m, d) {
 				break
 			}
 		}
@@ -206,7 +206,7 @@ func (c *Core) start(m *member, d *deal) bool {
 	for _, volume := range needed {
 		waits = c.resizing(volume, d) || waits
 	}
-	if short != nil || waits {
+	if short != nil || waits || c.heldForPeers(m, d) {
 		return false
 	}
 	d.stock = rest
@@ -256,6 +256,7 @@ func (c *Core) launch(m *member, d *deal, resources []*mesos.Resource, ports []u
 	next, hash := m.nextSpec()
 	info := next.Task(spec.Launch{
 		Ordinal: m.ordinal, TaskID: id, AgentID: d.agent, Hash: hash, Resources: resources, PortNumbers: ports,
+		Peers:   c.peersAtLaunch(m, d, ports),
 		Address: d.address, Role: c.Owner.Role, Binary: c.Binary, Key: c.Key, Generation: s.Generation,
 	})
 	info.Labels.Labels = append(info.Labels.Labels,
@@ -298,7 +299,7 @@ func (c *Core) demandOf(m *member) demand {
 	shape := next.Shape()
 	d := demand{cpus: mesos.QuantityOf(shape.CPUs), mem: wholeMB(shape.Mem), luck: uint64(c.Now().UnixMicro()) % 127}
 	for _, port := range shape.Ports {
-		d.ports = append(d.ports, port.Number)
+		d.ports = append(d.ports, port.For(m.ordinal))
 	}
 	if shape.KeepsPort {
 		d.ports[0] = cmp.Or(d.ports[0], m.Port)
@@ -319,6 +320,9 @@ func (c *Core) portsToAvoid() map[uint16]bool {
 		for _, s := range c.services {
 			for _, port := range s.shape.Ports {
 				c.claimedPorts[port.Number] = true
+				for ordinal := 0; port.Base != 0 && ordinal < s.shape.Replicas; ordinal++ {
+					c.claimedPorts[port.For(ordinal)] = true
+				}
 			}
 			if m := s.members[0]; m != nil {
 				c.claimedPorts[m.Port] = true

@@ -29,6 +29,7 @@ func (c *Core) plan(s *service) {
 	var lastSurplus *member
 	for _, m := range slices.Clone(s.unsettled.values) {
 		c.endTrial(m, now)
+		c.expireSeat(m, now)
 		m.watchDowntime(now)
 		switch {
 		case c.settled(m):

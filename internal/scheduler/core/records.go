@@ -52,6 +52,8 @@ type memberRecord struct {
 	Ran bool `json:"ran,omitempty"`
 	// Port is the one that an NFS server keeps.
 	Port uint16 `json:"port,omitempty"`
+	// Address is that of the last task's host.
+	Address string `json:"address,omitempty"`
 	// Shunned lists the providers whose copies of the member's volumes were given up by a forced replacement.
 	Shunned []string `json:"shunned,omitempty"`
 	// Vouched is true from when a user says that the member has nothing out of sight, until its next task.

@@ -226,7 +226,8 @@ func (c *Core) whyNoPlace(m *member) string {
 	var short *shortage
 	for _, host := range c.Hosts {
 		here := host.ID.GetValue() == m.Task.Agent
-		if !host.Connected || host.Drained || tied && !here || !tied && !c.admits(next.Shape().Placement, host) {
+		if !host.Connected || host.Drained || tied && !here ||
+			!tied && (!c.admits(next.Shape().Placement, host) || !m.hasRoom(host.ID.GetValue())) {
 			continue
 		}
 		if here {

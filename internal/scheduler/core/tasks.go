@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -138,7 +139,8 @@ func describeEnd(status *mesos.TaskStatus) string {
 
 func (c *Core) attach(m *member, t *task) {
 	m.Task, m.Ran, m.Shunned, m.Vouched, m.failedToLaunch, c.byTask[t.ID] = t, true, nil, false, false, m
-	m.Keeps, m.Stopped = "", false
+	m.Keeps, m.Stopped, m.seat = "", false, seat{}
+	m.Address = cmp.Or(t.Address, c.addressOf(m))
 	if m.service.shape.KeepsPort && len(t.Ports) > 0 && m.Port != t.Ports[0] {
 		m.Port, c.claimedPorts = t.Ports[0], nil
 	}
