@@ -21,6 +21,7 @@ import (
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/base/durable"
+	"github.com/stowage/stowage/internal/base/loopback"
 	"github.com/stowage/stowage/internal/standalone/api"
 	"github.com/stowage/stowage/internal/standalone/engine"
 	"github.com/stowage/stowage/internal/standalone/process"
@@ -57,7 +58,7 @@ func URLFile(workDir string) string { return filepath.Join(workDir, "standalone"
 
 // Run serves until ctx ends, and then stops all that it started.
 func Run(ctx context.Context, options Options) error {
-	address, err := loopback(options.Listen)
+	address, err := listenAddress(options.Listen)
 	if err != nil {
 		return err
 	}
@@ -65,13 +66,11 @@ func Run(ctx context.Context, options Options) error {
 		options.Log.Warnf("New volumes are plain directories whose sizes are not enforced, because %v", err)
 		options.PluginArgs = append(options.PluginArgs, "--directories")
 	}
-	callers := api.Callers{Everyone: options.AllowAllUsers}
-	for _, name := range options.AllowUsers {
-		uid, err := api.LookupUID(name)
-		if err != nil {
-			return fmt.Errorf("--allow-user: %w", err)
-		}
-		callers.UIDs = append(callers.UIDs, uid)
+	callers := loopback.Callers{
+		Command: "standalone", Everyone: options.AllowAllUsers, WayRound: "; with --allow-all-users it does not ask",
+	}
+	if err := callers.Allow(options.AllowUsers); err != nil {
+		return err
 	}
 	if options.WorkDir, err = makeWorkDir(options.WorkDir); err != nil {
 		return fmt.Errorf("--work-dir: %w", err)
@@ -143,7 +142,7 @@ func Run(ctx context.Context, options Options) error {
 // host is one run.
 type host struct {
 	Options
-	callers    api.Callers
+	callers    loopback.Callers
 	executable string
 	address    netip.AddrPort
 	runner     *process.Runner
@@ -201,13 +200,9 @@ func (h *host) serve(ctx context.Context, listener net.Listener) (err error) {
 	return nil
 }
 
-func loopback(listen string) (netip.AddrPort, error) {
-	literal := listen
-	if port, ok := strings.CutPrefix(listen, "localhost:"); ok {
-		literal = "127.0.0.1:" + port
-	}
-	address, err := netip.ParseAddrPort(literal)
-	if err != nil || !address.Addr().IsLoopback() {
+func listenAddress(listen string) (netip.AddrPort, error) {
+	address, ok := loopback.ParseAddress(listen)
+	if !ok {
 		return address, fmt.Errorf("--listen %q: give a loopback address and a port, such as 127.0.0.1:5050: "+
 			"standalone can tell who is calling only on this machine", listen)
 	}

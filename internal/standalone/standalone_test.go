@@ -17,7 +17,7 @@ func TestListensOnLoopbackOnly(t *testing.T) {
 		"127.0.0.1:5050": true, "127.0.0.2:0": true, "[::1]:5050": true, "localhost:5050": true,
 		":5050": false, "0.0.0.0:5050": false, "[::]:5050": false, "192.0.2.1:5050": false, "host.example:5050": false, "127.0.0.1": false, "": false,
 	} {
-		if _, err := loopback(listen); (err == nil) != allowed {
+		if _, err := listenAddress(listen); (err == nil) != allowed {
 			t.Errorf("%q: %v", listen, err)
 		}
 	}

@@ -1,4 +1,4 @@
-package api
+package loopback
 
 import (
 	"io"
@@ -24,16 +24,16 @@ func TestOnlyAnOpenSocketHasAUser(t *testing.T) {
 				"half closed": {(*net.TCPConn).CloseWrite, true},
 				// The kernel reports this one as root's.
 				"closed": {(*net.TCPConn).Close, false},
-				"reset":  {func(c *net.TCPConn) error { must(t, c.SetLinger(0)); return c.Close() }, false},
+				"reset":  {func(c *net.TCPConn) error { testenv.Must(t, c.SetLinger(0)); return c.Close() }, false},
 			} {
 				client, err := net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
-				must(t, err)
+				testenv.Must(t, err)
 				server, err := listener.(*net.TCPListener).AcceptTCP()
-				must(t, err)
+				testenv.Must(t, err)
 				if uid, err := peerUID(server); err != nil || int(uid) != os.Geteuid() {
 					t.Errorf("an open socket belongs to %d, %v", uid, err)
 				}
-				must(t, c.end(client))
+				testenv.Must(t, c.end(client))
 				_, _ = io.ReadAll(server) // It returns once the end has arrived.
 				if err := (Callers{}).check(server); (err == nil) != c.known {
 					t.Errorf("%s: %v", name, err)
