@@ -55,20 +55,30 @@ type Survey struct {
 
 // Take asks the hosts. With examine, each also looks for restic and its policies' files.
 func Take(ctx context.Context, c *cluster.Cluster, hosts []*cluster.Host, examine bool) Survey {
-	route, survey := backupapi.PoliciesRoute, Survey{Hosts: hosts}
+	return SurveyOf(cluster.Ask(ctx, c, hosts, func(ctx context.Context, api *node.Client) (Site, error) {
+		return Visit(ctx, api, examine)
+	}))
+}
+
+// Visit is Take for one host.
+func Visit(ctx context.Context, api *node.Client, examine bool) (Site, error) {
+	ctx, cancel := context.WithTimeout(ctx, askPatience)
+	defer cancel()
+	route, site := backupapi.PoliciesRoute, Site{API: api}
 	if examine {
 		route += "?examine"
 	}
-	for _, answer := range cluster.Ask(ctx, c, hosts, func(ctx context.Context, api *node.Client) (Site, error) {
-		ctx, cancel := context.WithTimeout(ctx, askPatience)
-		defer cancel()
-		site := Site{API: api}
-		err := api.Get(ctx, route, &site.Policies)
-		if refusal, ok := errors.AsType[*node.StatusError](err); ok && refusal.Code == http.StatusNotFound {
-			err = ErrOldHost
-		}
-		return site, err
-	}) {
+	err := api.Get(ctx, route, &site.Policies)
+	if refusal, ok := errors.AsType[*node.StatusError](err); ok && refusal.Code == http.StatusNotFound {
+		err = ErrOldHost
+	}
+	return site, err
+}
+
+// SurveyOf puts the hosts' answers to Visit together.
+func SurveyOf(answers []cluster.Answer[Site]) (survey Survey) {
+	for _, answer := range answers {
+		survey.Hosts = append(survey.Hosts, answer.Host)
 		if answer.Value.Host = answer.Host; answer.Err == nil {
 			survey.Sites = append(survey.Sites, answer.Value)
 		} else if answer.Missed() {

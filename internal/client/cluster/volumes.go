@@ -146,22 +146,42 @@ func Describe(d Disk) Volume {
 
 // Volumes describes those of the disks that are volumes or have a name, sorted by name, the unnamed last.
 func (c *Cluster) Volumes(ctx context.Context, disks []Disk) ([]Volume, error) {
-	disks = slices.DeleteFunc(slices.Clone(disks), func(d Disk) bool {
+	work, err := c.Work(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return work.Volumes(disks, c.details(ctx, onlyVolumes(disks))), nil
+}
+
+func onlyVolumes(disks []Disk) []Disk {
+	return slices.DeleteFunc(slices.Clone(disks), func(d Disk) bool {
 		return d.VolumeID() == "" && !framework.Labelled(d.Resource)
 	})
-	tasks, err := c.Tasks(ctx)
-	if err != nil {
-		return nil, err
+}
+
+// Work is what the master has under way.
+type Work struct {
+	Tasks      []*mesos.Task
+	Operations []*mesos.Operation
+}
+
+// Work asks the master for its tasks and operations.
+func (c *Cluster) Work(ctx context.Context) (work Work, err error) {
+	if work.Tasks, err = c.Tasks(ctx); err == nil {
+		work.Operations, err = c.Operations(ctx)
 	}
-	operations, err := c.Operations(ctx)
-	if err != nil {
-		return nil, err
-	}
-	users, changing, details := Users(tasks), changingStates(operations), c.details(ctx, disks)
+	return work, err
+}
+
+// Volumes is Cluster.Volumes for a caller that has asked the hosts itself.
+func (w Work) Volumes(disks []Disk, details map[VolumeKey]node.Volume) []Volume {
+	users, changing := Users(w.Tasks), changingStates(w.Operations)
 	var volumes []Volume
-	for _, d := range disks {
+	for _, d := range onlyVolumes(disks) {
 		v, key := Describe(d), KeyOf(d.Resource)
-		v.State = cmp.Or(changing[d.Kind()], v.State)
+		if len(changing) > 0 {
+			v.State = cmp.Or(changing[d.Kind()], v.State)
+		}
 		if tasks := users[key]; len(tasks) > 0 {
 			if v.Task = tasks[0].GetName(); !d.Outranked() {
 				v.State = StateInUse
@@ -180,7 +200,7 @@ func (c *Cluster) Volumes(ctx context.Context, disks []Disk) ([]Volume, error) {
 		return cmp.Or(cmp.Compare(cmp.Or(a.Name, last), cmp.Or(b.Name, last)), cmp.Compare(a.Host, b.Host),
 			cmp.Compare(a.ID, b.ID))
 	})
-	return volumes, nil
+	return volumes
 }
 
 // changingStates gives a state to each disk that a pending operation is making or removing.
@@ -229,9 +249,14 @@ func (c *Cluster) volumesOn(ctx context.Context, host *Host) ([]node.Volume, err
 	if err != nil {
 		return nil, err
 	}
-	volumes, err := admin.Volumes(ctx)
+	return admin.Details(ctx)
+}
+
+// Details returns what the host knows of its volumes. A plugin that is not ready is a problem of each of its volumes.
+func (n Node) Details(ctx context.Context) ([]node.Volume, error) {
+	volumes, err := n.Volumes(ctx)
 	for i, v := range volumes {
-		if slices.ContainsFunc(admin.Greeting.Providers, func(p node.Provider) bool {
+		if slices.ContainsFunc(n.Greeting.Providers, func(p node.Provider) bool {
 			return p.ID == v.ProviderID && !p.Plugin.Ready
 		}) {
 			volumes[i].Problem = cmp.Or(v.Problem, PluginNotReady)

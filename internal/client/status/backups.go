@@ -75,12 +75,12 @@ type backupJudgement struct {
 	findings []Finding
 }
 
-func (j *backupJudgement) report(host *cluster.Host, level Level, remedy, format string, args ...any) {
+func (j *backupJudgement) report(host *cluster.Host, level Level, remedy, format string, args ...any) *Finding {
 	finding := Finding{Check: backupsCheck, Level: level, Message: fmt.Sprintf(format, args...), Remedy: remedy}
 	if host != nil {
 		finding.Host = host.Name
 	}
-	j.findings = append(j.findings, finding)
+	return add(&j.findings, finding)
 }
 
 // levelOn is Error for a host with volumes that then get no backup.
@@ -142,12 +142,21 @@ func (j *backupJudgement) judgeHost(host *cluster.Host, status backupapi.Status)
 			last = fmt.Sprintf("its last good one is %s old", time.Since(v.Last).Round(time.Second))
 		}
 		again := fmt.Sprintf("stowage backup create %s --policy %s", v.Name, j.policy.Spec.Name)
+		var finding *Finding
 		switch {
 		case v.Failure != "":
-			j.report(host, Error, "mend the cause, and run "+again, "the backup of %s failed, and %s: %s", v.Name, last, v.Failure)
+			finding = j.report(host, Error, "mend the cause, and run "+again, "the backup of %s failed, and %s: %s", v.Name, last, v.Failure)
 		case v.Overdue:
-			j.report(host, Error, "see stowage job ls, and if none is running, "+again,
+			finding = j.report(host, Error, "see stowage job ls, and if none is running, "+again,
 				"the backup of %s is overdue by %s, and %s", v.Name, time.Since(v.Due).Round(time.Minute), last)
+		default:
+			continue
 		}
+		command := []string{"stowage", "backup", "create", v.Name, "--policy", j.policy.Spec.Name}
+		if j.policy.Role != framework.DefaultRole {
+			command = append(command, "--role", j.policy.Role)
+		}
+		finding.VolumeID = v.ID
+		finding.run(command...)
 	}
 }

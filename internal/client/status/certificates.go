@@ -33,6 +33,7 @@ func judgeCertificate(host, subject string, expires time.Time) Finding {
 		finding.Level, finding.Message, finding.Remedy = Error, subject+" expired on "+date, rejoinRemedy
 	case pki.Due(expires):
 		finding.Level, finding.Message, finding.Remedy = Warning, subject+" expires on "+date, renewRemedy
+		finding.run("sudo", "stowage", "host", "renew")
 	default:
 		finding.Message = subject + " is valid until " + date
 	}

@@ -44,9 +44,11 @@ func judgeDiskPools(pools []schedulerapi.DiskPool) (findings []Finding) {
 				Host: host.Host, Check: servicesCheck, Level: Warning,
 				Message: fmt.Sprintf("%s has %d of %d spare disks on this host: %s", subject, host.Spare, host.Wanted, host.Reason),
 				Remedy:  "if it stays so, see stowage pool ls, or leave the host out of the pool's placement",
+				Command: "stowage pool ls",
 			}
 			if host.Failing {
 				finding.Level, finding.Remedy = Error, "see stowage operation ls, and check the profile; the pool keeps trying"
+				finding.run("stowage", "operation", "ls", "--failed", "--host", host.Host)
 			}
 			findings = append(findings, finding)
 		}

@@ -17,25 +17,6 @@ import (
 
 const hostLimit = 10 * time.Second
 
-// Level is the outcome of a check.
-type Level string
-
-const (
-	OK      Level = "ok"
-	Skipped Level = "skipped"
-	Warning Level = "warning"
-	Error   Level = "error"
-)
-
-// Finding is the outcome of one check. Each that is not OK has a remedy.
-type Finding struct {
-	Host    string `json:"host"`
-	Check   string `json:"check"`
-	Level   Level  `json:"level"`
-	Message string `json:"message"`
-	Remedy  string `json:"remedy,omitempty"`
-}
-
 // examination gathers the findings of one host.
 type examination struct {
 	Survey
@@ -43,9 +24,8 @@ type examination struct {
 	findings []Finding
 }
 
-func (e *examination) report(check string, level Level, message, remedy string) {
-	e.findings = append(e.findings,
-		Finding{Host: e.Host.Name, Check: check, Level: level, Message: message, Remedy: remedy})
+func (e *examination) report(check string, level Level, message, remedy string) *Finding {
+	return add(&e.findings, Finding{Host: e.Host.Name, Check: check, Level: level, Message: message, Remedy: remedy})
 }
 
 // otherwise reports that all is well, unless the check has found something.
@@ -86,24 +66,16 @@ func Examine(ctx context.Context, c *cluster.Cluster, surveys []Survey) []Findin
 		}
 	}
 	if len(hosts) == 0 {
-		return []Finding{
-			{
-				Check:   "providers",
-				Level:   Error,
-				Message: "no host has a provider",
-				Remedy:  "start stowage serve beside an agent; if it runs, pass its admin address with --admin to learn why it has not subscribed",
-			},
-		}
+		return []Finding{noProviders}
 	}
-	findings := examineUnreachable(ctx, c)
+	var findings []Finding
+	// The check of the master reports an error here.
+	if all, err := c.Hosts(ctx); err == nil {
+		absences, err := c.Unreachable(ctx, all)
+		findings = judgeUnreachable(c, absences, err)
+	}
 	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]Finding, error) {
-		ctx, cancel := context.WithTimeout(ctx, hostLimit)
-		defer cancel()
-		e := &examination{Survey: byHost[host], cluster: c}
-		e.agent(ctx)
-		e.providers()
-		e.node(ctx)
-		return append(e.findings, examineServer(ctx, host.Name, "the host's certificate", e.Node.Client, e.NodeErr)...), nil
+		return judgeHost(byHost[host], inspect(ctx, c, byHost[host])), nil
 	}) {
 		findings = append(findings, answer.Value...)
 	}
@@ -113,7 +85,47 @@ func Examine(ctx context.Context, c *cluster.Cluster, surveys []Survey) []Findin
 	return findings
 }
 
-func (e *examination) agent(ctx context.Context) {
+var noProviders = Finding{
+	Check:   "providers",
+	Level:   Error,
+	Message: "no host has a provider",
+	Remedy:  "start stowage serve beside an agent; if it runs, pass its admin address with --admin to learn why it has not subscribed",
+	Command: "sudo stowage init",
+}
+
+// inspection is the outcome of those checks of a host that take calls of their own.
+type inspection struct {
+	agentErr error
+	findings []Finding
+}
+
+func inspect(ctx context.Context, c *cluster.Cluster, s Survey) (result inspection) {
+	ctx, cancel := context.WithTimeout(ctx, hostLimit)
+	defer cancel()
+	if !s.Unlisted && s.Host.Connected {
+		agent, err := c.Agent(s.Host)
+		if result.agentErr = err; err == nil {
+			result.agentErr = agent.Call(ctx, &agentpb.Call{Type: agentpb.Call_GET_HEALTH.Enum()}, nil)
+		}
+	}
+	e := &examination{Survey: s, cluster: c}
+	if s.NodeErr == nil {
+		e.profiles(ctx)
+		e.mounts(ctx)
+	}
+	result.findings = append(e.findings, examineServer(ctx, s.Host.Name, "the host's certificate", s.Node.Client, s.NodeErr)...)
+	return result
+}
+
+func judgeHost(s Survey, inspected inspection) []Finding {
+	e := &examination{Survey: s}
+	e.agent(inspected.agentErr)
+	e.providers()
+	e.node()
+	return append(e.findings, inspected.findings...)
+}
+
+func (e *examination) agent(unreached error) {
 	const check = "agent"
 	if e.Unlisted {
 		e.report(check, Error, "the master lists no agent for this admin API, or could not be asked",
@@ -126,7 +138,8 @@ func (e *examination) agent(ctx context.Context) {
 		return
 	}
 	if e.Host.Drained {
-		e.report(check, Warning, "the host is drained, so nothing on it is offered", "stowage resume "+e.Host.Name)
+		e.report(check, Warning, "the host is drained, so nothing on it is offered", "stowage resume "+e.Host.Name).
+			run("stowage", "resume", e.Host.Name)
 	}
 	if disk := lostTrackOf(e.Host); disk != nil {
 		e.report(
@@ -137,12 +150,8 @@ func (e *examination) agent(ctx context.Context) {
 				e.Host.Name),
 		)
 	}
-	agent, err := e.cluster.Agent(e.Host)
-	if err == nil {
-		err = agent.Call(ctx, &agentpb.Call{Type: agentpb.Call_GET_HEALTH.Enum()}, nil)
-	}
-	if err != nil {
-		e.report(check, Warning, "the agent cannot be reached from here: "+err.Error(),
+	if unreached != nil {
+		e.report(check, Warning, "the agent cannot be reached from here: "+unreached.Error(),
 			"open the agent's port to this machine; run and logs read a task's output through it")
 	}
 	e.otherwise(check, "connected to the master, and reachable")
@@ -162,6 +171,8 @@ func lostTrackOf(host *cluster.Host) *mesos.Resource {
 
 const readTheLog = "read the log of stowage serve on the host (journalctl -u stowage)"
 
+var showTheLog = []string{"sudo", "journalctl", "-u", "stowage"}
+
 func (e *examination) providers() {
 	const check = "providers"
 	for _, p := range e.Providers() {
@@ -178,9 +189,10 @@ func (e *examination) providers() {
 				"open the host's admin port to this machine, or run this on the host; if it does not answer there either, "+readTheLog)
 		case !p.Ready && e.NodeErr != nil:
 			e.report(check, Error, subject+p.Reason,
-				"start stowage serve on the host (systemctl start stowage); if it runs, "+readTheLog)
+				"start stowage serve on the host (systemctl start stowage); if it runs, "+readTheLog).
+				run("sudo", "systemctl", "start", "stowage")
 		case !p.Ready:
-			e.report(check, Error, subject+p.Reason, readTheLog)
+			e.report(check, Error, subject+p.Reason, readTheLog).run(showTheLog...)
 		case p.Plugin == nil:
 			e.report(check, OK, subject+"subscribed", "")
 		default:
@@ -190,7 +202,8 @@ func (e *examination) providers() {
 	for _, p := range e.Node.Greeting.Providers {
 		for _, warning := range p.Warnings {
 			if !repeats(warning, p.Plugin) {
-				e.report(check, Warning, p.Name+": "+warning, "see stowage operation ls --failed, and "+readTheLog)
+				e.report(check, Warning, p.Name+": "+warning, "see stowage operation ls --failed, and "+readTheLog).
+					run("stowage", "operation", "ls", "--failed", "--host", e.Host.Name)
 			}
 		}
 	}
@@ -201,7 +214,7 @@ func (e *examination) providers() {
 			fmt.Sprintf("the providers' process was restarted after %d crashes; the last: %s",
 				worker.Crashes, worker.LastExit),
 			readTheLog,
-		)
+		).run(showTheLog...)
 	}
 }
 
@@ -210,16 +223,9 @@ func repeats(message string, plugin node.Plugin) bool {
 	return !plugin.Ready && plugin.Reason != "" && strings.Contains(message, plugin.Reason)
 }
 
-// examineUnreachable reports the agents that the master no longer lists, since they keep new names from being given
-// out.
-func examineUnreachable(ctx context.Context, c *cluster.Cluster) (findings []Finding) {
+// judgeUnreachable reports the agents that the master no longer lists, since they keep new names from being given out.
+func judgeUnreachable(c *cluster.Cluster, absences []cluster.Absence, err error) (findings []Finding) {
 	const check = "agent"
-	hosts, err := c.Hosts(ctx)
-	if err != nil {
-		// Report nothing, since the check of the master already reports this error.
-		return nil
-	}
-	absences, err := c.Unreachable(ctx, hosts)
 	if err != nil {
 		return []Finding{
 			{
@@ -240,13 +246,11 @@ func examineUnreachable(ctx context.Context, c *cluster.Cluster) (findings []Fin
 }
 
 // node runs the checks that need the admin API.
-func (e *examination) node(ctx context.Context) {
+func (e *examination) node() {
 	switch {
 	case e.NodeErr == nil:
 		e.plugins()
 		e.problems()
-		e.profiles(ctx)
-		e.mounts(ctx)
 	case cluster.Denied(e.NodeErr):
 		e.report("admin",
 			Skipped, "plugins, profiles and mounts were not checked: "+e.NodeErr.Error(),
@@ -288,7 +292,10 @@ var remedies = map[node.Topic]string{
 func (e *examination) problems() {
 	for _, problem := range e.Node.Greeting.Problems {
 		topic := e.Node.Greeting.Topics[problem]
-		e.report(cmp.Or(string(topic), "host"), Error, problem, cmp.Or(remedies[topic], readTheLog))
+		finding := e.report(cmp.Or(string(topic), "host"), Error, problem, cmp.Or(remedies[topic], readTheLog))
+		if topic == node.TopicDevices {
+			finding.run("stowage", "device", "ls", "--host", e.Host.Name)
+		}
 	}
 }
 

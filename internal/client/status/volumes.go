@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,9 @@ import (
 )
 
 const (
+	// NearlyFull is the use of a volume, in percent, that earns a warning.
+	NearlyFull = 90
+
 	volumesCheck = "volumes"
 	// A provider acts on a request within a second or so, and on expired trash a minute after its time.
 	requestPatience = 30 * time.Second
@@ -98,9 +102,15 @@ type judgement struct {
 	findings []Finding
 }
 
-func (j *judgement) report(level Level, remedy, format string, args ...any) {
-	j.findings = append(j.findings,
-		Finding{Host: j.Host, Check: volumesCheck, Level: level, Message: fmt.Sprintf(format, args...), Remedy: remedy})
+func (j *judgement) report(level Level, remedy, format string, args ...any) *Finding {
+	return add(&j.findings, Finding{
+		Host: j.Host, Check: volumesCheck, Level: level, Message: fmt.Sprintf(format, args...), Remedy: remedy, VolumeID: j.ID,
+	})
+}
+
+// command is a volume command for this volume's role.
+func (j *judgement) command(words ...string) []string {
+	return slices.Concat([]string{"stowage", "volume"}, words, strings.Fields(j.roleFlag))
 }
 
 func (j *judgement) title() string { return strings.TrimSpace(j.Name + " (" + j.ID + ")") }
@@ -137,22 +147,25 @@ func (j *judgement) judgeHold(now time.Time) bool {
 
 // judgeUse goes by whichever is nearer to running out, bytes or inodes.
 func (j *judgement) judgeUse() {
-	const nearlyFull = 90
 	percent, of := j.UsePercent(), "its space"
 	if inodes := j.InodePercent(); inodes > percent {
 		percent, of = inodes, "its inodes"
 	}
-	const remedy = "delete files from it, or copy its data to a larger volume"
+	const remedy = "delete files from it, or grow it with stowage volume resize"
+	grow := func(past int64) []string {
+		const mebibyte = 1 << 20
+		return j.command("resize", cmp.Or(j.Name, j.ID), size.Exact((past+past/2+mebibyte-1)/mebibyte*mebibyte))
+	}
 	switch {
 	case j.Hold.Reason != "":
 	case j.Used != nil && *j.Used > j.Size:
 		j.report(Error, remedy+"; nothing stops it from filling the host's disk",
 			"%s is a plain directory that has outgrown its size: it holds %s of %s", j.title(), size.Format(*j.Used),
-			size.Format(j.Size))
+			size.Format(j.Size)).run(grow(*j.Used)...)
 	case percent >= 100:
-		j.report(Error, remedy, "%s is full: it has used all of %s", j.title(), of)
-	case percent >= nearlyFull:
-		j.report(Warning, remedy, "%s has used %d%% of %s", j.title(), percent, of)
+		j.report(Error, remedy, "%s is full: it has used all of %s", j.title(), of).run(grow(j.Size)...)
+	case percent >= NearlyFull:
+		j.report(Warning, remedy, "%s has used %d%% of %s", j.title(), percent, of).run(grow(j.Size)...)
 	}
 }
 
@@ -169,7 +182,7 @@ func (j *judgement) judgeState() {
 	case j.State == cluster.StateSuperseded:
 		j.report(Warning, keepOrRemove(" NEW_NAME"),
 			"%s is superseded by a later volume of that name; it keeps its data, holds %s and never expires", j.title(),
-			holds)
+			holds).run(j.command("undelete", j.ID, "NEW_NAME")...)
 	case j.State == cluster.StateUnconfirmed:
 		j.report(Warning, "find out whose it is; then "+keepOrRemove(""),
 			"%s is unconfirmed: its provider cannot tell whose data it has; it holds %s and never expires", j.title(),
@@ -186,10 +199,11 @@ func (j *judgement) judgeState() {
 	case j.State == cluster.StateImportable && j.FormerName != "":
 		j.report(Warning, "let its framework import it, or name it with "+importing(j.FormerName),
 			"%s, another framework's volume, came back without its name when the provider's ID changed; its data is intact",
-			j.FormerName)
+			j.FormerName).run(j.command("import", j.FormerName, j.ID, "--host", j.Host)...)
 	case j.State == cluster.StateImportable || j.State == cluster.StateUnnamed:
 		j.report(Warning, "if nothing else uses it, name it with "+importing("NAME")+", and then use it or remove it",
-			"the volume with the ID %s holds %s and has no name", j.ID, holds)
+			"the volume with the ID %s holds %s and has no name", j.ID, holds).
+			run(j.command("import", "NAME", j.ID, "--host", j.Host)...)
 	}
 	if j.sick() {
 		j.report(
@@ -199,6 +213,6 @@ func (j *judgement) judgeState() {
 			"%s: %s",
 			j.title(),
 			j.Health,
-		)
+		).run(j.command("repair", cmp.Or(j.Name, j.ID))...)
 	}
 }
