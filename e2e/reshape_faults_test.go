@@ -171,10 +171,9 @@ func TestAKillInMidJobLeavesTheOldStateOrTheNew(t *testing.T) {
 		_ = syscall.Kill(victim, syscall.SIGKILL)
 		_ = command.Wait()
 
-		c.Eventually("the jobs to end", func() bool {
-			result := c.Try("job", "ls", "--running", "-o", "json")
-			return result.Stderr == "" && strings.TrimSpace(result.Stdout) == "[]" && c.Try("status").Code == 0 &&
-				strings.Contains(c.Try("volume", "inspect", "v").Stdout, cluster.StateAvailable)
+		c.awaitNoJob()
+		c.Eventually("the volume", func() bool {
+			return c.Try("status").Code == 0 && strings.Contains(c.Try("volume", "inspect", "v").Stdout, cluster.StateAvailable)
 		})
 		// A write would hang on a volume that was left frozen.
 		c.Stowage("run", "-v", "v:d", "sh", "-c", "grep -q kept d/f && echo x >d/written && sync d/written")

@@ -15,6 +15,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stowage/stowage/internal/storage/blockdev"
 )
 
 const (
@@ -127,6 +129,7 @@ func (f *extraFinder) descend(ctx context.Context, name string) error {
 	return context.Cause(ctx)
 }
 
+// attributeNames leaves out the marks with which Stowage knows a disk.
 func attributeNames(path string, buffer []byte) ([]string, error) {
 	// Most files have none, and asking for the size spares the kernel a buffer.
 	n, err := unix.Llistxattr(path, nil)
@@ -139,5 +142,7 @@ func attributeNames(path string, buffer []byte) ([]string, error) {
 	case err != nil || n == 0:
 		return nil, err
 	}
-	return strings.Split(string(buffer[:n-1]), "\x00"), nil
+	return slices.DeleteFunc(strings.Split(string(buffer[:n-1]), "\x00"), func(name string) bool {
+		return strings.HasPrefix(name, blockdev.AttributePrefix)
+	}), nil
 }

@@ -157,7 +157,9 @@ func (s *policyState) note(key string, job *record.Job) bool {
 	}
 	o.Job, o.Ended, o.Failure, o.Failures = job.GetId(), ended, job.GetFailure(), o.Failures+1
 	if o.Failure == "" {
-		o.Last, o.Failures, s.PruneDue = time.Unix(0, job.GetStartedUnixNanos()), 0, true
+		o.Last, o.Failures = time.Unix(0, job.GetStartedUnixNanos()), 0
+		// Whatever made the last prune fail may have been mended.
+		s.PruneDue, s.pruneAfter = true, time.Time{}
 	}
 	if s.Outcomes == nil {
 		s.Outcomes = map[string]outcome{}

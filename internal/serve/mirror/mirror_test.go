@@ -4,17 +4,14 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -23,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/testkit/testenv"
+	"github.com/stowage/stowage/internal/testkit/testtree"
 )
 
 type rig struct {
@@ -69,42 +67,7 @@ func (r *rig) age() { time.Sleep(tick + 50*time.Millisecond) }
 
 func (r *rig) wantExact() {
 	r.Helper()
-	if diff := cmp.Diff(describe(r.T, r.from), describe(r.T, r.to)); diff != "" {
-		r.Errorf("the copy differs (-source +target):\n%s", diff)
-	}
-}
-
-// describe has a line for each file, with all that a copy must keep.
-func describe(t *testing.T, top string) (lines []string) {
-	firstName := map[uint64]string{}
-	testenv.Must(t, filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
-		var stat unix.Stat_t
-		if err = errors.Join(err, unix.Lstat(path, &stat)); err != nil {
-			return err
-		}
-		name := strings.TrimPrefix(path, top)
-		if firstName[stat.Ino] == "" {
-			firstName[stat.Ino] = name
-		}
-		link, _ := os.Readlink(path)
-		line := fmt.Sprintf("%q is %q: mode %o of %d:%d, device %d, modified %v, link %q",
-			name, firstName[stat.Ino], stat.Mode, stat.Uid, stat.Gid, stat.Rdev, stat.Mtim, link)
-		if entry.Type().IsRegular() {
-			data, err := os.ReadFile(path)
-			testenv.Must(t, err)
-			line += fmt.Sprintf(", data %x, sparse %t", sha256.Sum256(data), stat.Blocks*512 < stat.Size/2)
-		}
-		buffer := make([]byte, 4096)
-		n, _ := unix.Llistxattr(path, buffer)
-		for _, key := range slices.Sorted(strings.SplitSeq(string(buffer[:max(n, 0)]), "\x00")) {
-			if n, err := unix.Lgetxattr(path, key, buffer); err == nil && !strings.HasPrefix(key, "trusted.stowage.") {
-				line += fmt.Sprintf(", %s=%q", key, buffer[:n])
-			}
-		}
-		lines = append(lines, line)
-		return nil
-	}))
-	return lines
+	testtree.WantSame(r, r.from, r.to)
 }
 
 func (r *rig) set(path, key, value string) {
@@ -112,25 +75,10 @@ func (r *rig) set(path, key, value string) {
 	testenv.Must(r, unix.Lsetxattr(path, key, []byte(value), 0))
 }
 
-// acl lets the user 1234 read.
-const acl = "\x02\x00\x00\x00\x01\x00\x06\x00\xff\xff\xff\xff\x02\x00\x04\x00\xd2\x04\x00\x00\x04\x00\x04\x00\xff\xff\xff\xff" +
-	"\x10\x00\x04\x00\xff\xff\xff\xff\x20\x00\x00\x00\xff\xff\xff\xff"
-
 func TestACopyIsExact(t *testing.T) {
 	testenv.NeedRoot(t)
 	r := newRig(t)
-	r.sh(`mkdir -p d/e empty; echo a >d/a; ln d/a d/e/b; ln -s /etc/passwd absolute; ln -s ../../.. d/up; ln -s no broken
-		mkfifo fifo; mknod null c 1 3; truncate -s 8M holes; echo x >>holes; truncate -s 16M holes
-		echo s >suid; chown 4000000:65533 suid; chmod 6755 suid; chown -h 7:8 broken; touch -d 1960-01-01 old
-		echo '- *' >.rsync-filter; chown 12:34 .; chmod 2751 .`)
-	for _, name := range []string{"line\nbreak", "\xff\xfe", "-rf", " *[?\\ ", strings.Repeat("n", 255)} {
-		testenv.Must(t, os.WriteFile(filepath.Join(r.from, name), []byte(name), 0o400))
-	}
-	r.set(r.from+"/d/a", "user.binary", "\x00\xff"+strings.Repeat("long", 100))
-	r.set(r.from+"/d/a", "trusted.other", "kept")
-	r.set(r.from+"/suid", "security.capability", "\x01\x00\x00\x02\x00\x04"+strings.Repeat("\x00", 14))
-	r.set(r.from+"/holes", "system.posix_acl_access", acl)
-	r.set(r.from+"/d", "system.posix_acl_default", acl)
+	testtree.Fill(t, r.from)
 	r.set(r.from, "trusted.stowage.source", "s")
 	r.set(r.from, "trusted.stowage.both", "s")
 	r.set(r.to, "trusted.stowage.both", "t")
@@ -213,7 +161,7 @@ func TestLinksLeadNoPassOutOfItsVolume(t *testing.T) {
 	r := newRig(t)
 	outside := t.TempDir()
 	testenv.Must(t, os.WriteFile(outside+"/f", []byte("outside"), 0o600))
-	before := describe(t, outside)
+	before := testtree.Describe(t, outside)
 	r.sh(fmt.Sprintf("ln -s %s d; ln -s %[1]s/f f", outside))
 	r.pass(false)
 	r.sh("rm d f; mkdir d; echo in >d/f; echo in >f")
@@ -233,7 +181,7 @@ func TestLinksLeadNoPassOutOfItsVolume(t *testing.T) {
 			t.Errorf("%+v gave %v", bad, err)
 		}
 	}
-	if diff := cmp.Diff(before, describe(t, outside)); diff != "" {
+	if diff := cmp.Diff(before, testtree.Describe(t, outside)); diff != "" {
 		t.Error(diff)
 	}
 }

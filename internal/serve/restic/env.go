@@ -14,7 +14,9 @@ import (
 // shortestSecret keeps a value such as "1" from being cut out of every message.
 const shortestSecret = 4
 
-var assignment = regexp.MustCompile(`^(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=\s*([^\x00]*)$`)
+// assignment takes a value in either kind of quotes or in none. As in a shell, a comment may follow after a space.
+var assignment = regexp.MustCompile(
+	`^(?:export\s+)?([A-Za-z_]\w*)\s*=\s*(?:"([^"\x00]*)"|'([^'\x00]*)'|([^"'\x00][^\x00]*?)??)(?:\s+#.*)?$`)
 
 // inherited is the little that restic, ssh and rclone need of the daemon's own environment.
 func inherited() (env []string) {
@@ -64,17 +66,11 @@ func readEnvFile(path string) (variables []string, _ error) {
 		}
 		parts := assignment.FindStringSubmatch(line)
 		if parts == nil {
-			return nil, fmt.Errorf("%s:%d: the line is not NAME=VALUE", path, n+1)
+			return nil, fmt.Errorf("%s:%d: the line is not NAME=VALUE, or its quotes do not match", path, n+1)
 		}
-		name, value := parts[1], parts[2]
+		name, value := parts[1], cmp.Or(parts[2:]...)
 		if strings.HasPrefix(name, "RESTIC_PASSWORD") || strings.HasPrefix(name, "RESTIC_REPOSITORY") {
 			return nil, fmt.Errorf("%s:%d: %s is set by the policy: take it out of the file", path, n+1, name)
-		}
-		if strings.HasPrefix(value, `"`) || strings.HasPrefix(value, "'") {
-			if len(value) < 2 || value[len(value)-1] != value[0] {
-				return nil, fmt.Errorf("%s:%d: the line does not end with its closing quote", path, n+1)
-			}
-			value = value[1 : len(value)-1]
 		}
 		variables = append(variables, name+"="+value)
 	}

@@ -25,9 +25,12 @@ func MountedType(name string) string {
 // only a process with CAP_SYS_ADMIN can see or change it.
 type RootAttribute string
 
+// AttributePrefix begins the name of each. They describe the device, so no copy of a volume's files may carry or drop one.
+const AttributePrefix = "trusted.stowage."
+
 const maxAttributeBytes = 4096
 
-func (a RootAttribute) key() string { return "trusted.stowage." + string(a) }
+func (a RootAttribute) key() string { return AttributePrefix + string(a) }
 
 // Read returns nil if there is no such attribute. The filesystem need not be mounted.
 func (a RootAttribute) Read(device *os.File, fsType string) ([]byte, error) {

@@ -44,9 +44,8 @@ func (n *Node) RenewProviderID() {
 	n.StartProvider()
 }
 
-// MovePoolTo ends all that runs on the host, as a power cut would, and gives its pool to a second provider on another.
-// It needs real Mesos.
-func (n *Node) MovePoolTo(other *Node) {
+// CutPower ends all that runs on the host, and takes its mounts away. It needs real Mesos.
+func (n *Node) CutPower() {
 	n.c.t.Helper()
 	n.StopAgent()
 	n.serve.kill()
@@ -60,6 +59,12 @@ func (n *Node) MovePoolTo(other *Node) {
 			return strings.HasPrefix(mount, n.WorkDir) && syscall.Unmount(mount, 0) != nil
 		})
 	})
+}
+
+// MovePoolTo cuts the host's power, and gives its pool to a second provider on another.
+func (n *Node) MovePoolTo(other *Node) {
+	n.c.t.Helper()
+	n.CutPower()
 	config, err := os.ReadFile(filepath.Join(n.ConfigDir, "local.json"))
 	n.c.must(err)
 	moved := strings.NewReplacer(`"name": "local"`, `"name": "moved"`, n.PoolDir, n.PoolDir+"-moved").
