@@ -949,7 +949,7 @@ func (x *ContainerInfo_Type) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ContainerInfo_Type.Descriptor instead.
 func (ContainerInfo_Type) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_container_proto_rawDescGZIP(), []int{12, 0}
+	return file_mesos_container_proto_rawDescGZIP(), []int{13, 0}
 }
 
 type ContainerInfo_DockerInfo_Network int32
@@ -1011,7 +1011,7 @@ func (x *ContainerInfo_DockerInfo_Network) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ContainerInfo_DockerInfo_Network.Descriptor instead.
 func (ContainerInfo_DockerInfo_Network) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_container_proto_rawDescGZIP(), []int{12, 0, 0}
+	return file_mesos_container_proto_rawDescGZIP(), []int{13, 0, 0}
 }
 
 type Secret struct {
@@ -1813,6 +1813,50 @@ func (x *RLimitInfo) GetRlimits() []*RLimitInfo_RLimit {
 	return nil
 }
 
+type TTYInfo struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	WindowSize    *TTYInfo_WindowSize    `protobuf:"bytes,1,opt,name=window_size,json=windowSize" json:"window_size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TTYInfo) Reset() {
+	*x = TTYInfo{}
+	mi := &file_mesos_container_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TTYInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TTYInfo) ProtoMessage() {}
+
+func (x *TTYInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_container_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TTYInfo.ProtoReflect.Descriptor instead.
+func (*TTYInfo) Descriptor() ([]byte, []int) {
+	return file_mesos_container_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *TTYInfo) GetWindowSize() *TTYInfo_WindowSize {
+	if x != nil {
+		return x.WindowSize
+	}
+	return nil
+}
+
 type ContainerInfo struct {
 	state         protoimpl.MessageState    `protogen:"open.v1"`
 	Type          *ContainerInfo_Type       `protobuf:"varint,1,req,name=type,enum=mesos.v1.ContainerInfo_Type" json:"type,omitempty"`
@@ -1823,13 +1867,14 @@ type ContainerInfo struct {
 	NetworkInfos  []*NetworkInfo            `protobuf:"bytes,7,rep,name=network_infos,json=networkInfos" json:"network_infos,omitempty"`
 	LinuxInfo     *LinuxInfo                `protobuf:"bytes,8,opt,name=linux_info,json=linuxInfo" json:"linux_info,omitempty"`
 	RlimitInfo    *RLimitInfo               `protobuf:"bytes,9,opt,name=rlimit_info,json=rlimitInfo" json:"rlimit_info,omitempty"`
+	TtyInfo       *TTYInfo                  `protobuf:"bytes,10,opt,name=tty_info,json=ttyInfo" json:"tty_info,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ContainerInfo) Reset() {
 	*x = ContainerInfo{}
-	mi := &file_mesos_container_proto_msgTypes[12]
+	mi := &file_mesos_container_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1841,7 +1886,7 @@ func (x *ContainerInfo) String() string {
 func (*ContainerInfo) ProtoMessage() {}
 
 func (x *ContainerInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[12]
+	mi := &file_mesos_container_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1854,7 +1899,7 @@ func (x *ContainerInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerInfo.ProtoReflect.Descriptor instead.
 func (*ContainerInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_container_proto_rawDescGZIP(), []int{12}
+	return file_mesos_container_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ContainerInfo) GetType() ContainerInfo_Type {
@@ -1913,6 +1958,13 @@ func (x *ContainerInfo) GetRlimitInfo() *RLimitInfo {
 	return nil
 }
 
+func (x *ContainerInfo) GetTtyInfo() *TTYInfo {
+	if x != nil {
+		return x.TtyInfo
+	}
+	return nil
+}
+
 type ContainerStatus struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	NetworkInfos  []*NetworkInfo         `protobuf:"bytes,1,rep,name=network_infos,json=networkInfos" json:"network_infos,omitempty"`
@@ -1924,7 +1976,7 @@ type ContainerStatus struct {
 
 func (x *ContainerStatus) Reset() {
 	*x = ContainerStatus{}
-	mi := &file_mesos_container_proto_msgTypes[13]
+	mi := &file_mesos_container_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1936,7 +1988,7 @@ func (x *ContainerStatus) String() string {
 func (*ContainerStatus) ProtoMessage() {}
 
 func (x *ContainerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[13]
+	mi := &file_mesos_container_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1949,7 +2001,7 @@ func (x *ContainerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerStatus.ProtoReflect.Descriptor instead.
 func (*ContainerStatus) Descriptor() ([]byte, []int) {
-	return file_mesos_container_proto_rawDescGZIP(), []int{13}
+	return file_mesos_container_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ContainerStatus) GetNetworkInfos() []*NetworkInfo {
@@ -1983,7 +2035,7 @@ type Secret_Reference struct {
 
 func (x *Secret_Reference) Reset() {
 	*x = Secret_Reference{}
-	mi := &file_mesos_container_proto_msgTypes[14]
+	mi := &file_mesos_container_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1995,7 +2047,7 @@ func (x *Secret_Reference) String() string {
 func (*Secret_Reference) ProtoMessage() {}
 
 func (x *Secret_Reference) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[14]
+	mi := &file_mesos_container_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2086,7 @@ type Secret_Value struct {
 
 func (x *Secret_Value) Reset() {
 	*x = Secret_Value{}
-	mi := &file_mesos_container_proto_msgTypes[15]
+	mi := &file_mesos_container_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2046,7 +2098,7 @@ func (x *Secret_Value) String() string {
 func (*Secret_Value) ProtoMessage() {}
 
 func (x *Secret_Value) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[15]
+	mi := &file_mesos_container_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2086,7 +2138,7 @@ const (
 
 func (x *Environment_Variable) Reset() {
 	*x = Environment_Variable{}
-	mi := &file_mesos_container_proto_msgTypes[16]
+	mi := &file_mesos_container_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2098,7 +2150,7 @@ func (x *Environment_Variable) String() string {
 func (*Environment_Variable) ProtoMessage() {}
 
 func (x *Environment_Variable) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[16]
+	mi := &file_mesos_container_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2160,7 +2212,7 @@ const (
 
 func (x *CommandInfo_URI) Reset() {
 	*x = CommandInfo_URI{}
-	mi := &file_mesos_container_proto_msgTypes[17]
+	mi := &file_mesos_container_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2172,7 +2224,7 @@ func (x *CommandInfo_URI) String() string {
 func (*CommandInfo_URI) ProtoMessage() {}
 
 func (x *CommandInfo_URI) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[17]
+	mi := &file_mesos_container_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2234,7 +2286,7 @@ type Image_Appc struct {
 
 func (x *Image_Appc) Reset() {
 	*x = Image_Appc{}
-	mi := &file_mesos_container_proto_msgTypes[18]
+	mi := &file_mesos_container_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2246,7 +2298,7 @@ func (x *Image_Appc) String() string {
 func (*Image_Appc) ProtoMessage() {}
 
 func (x *Image_Appc) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[18]
+	mi := &file_mesos_container_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2293,7 +2345,7 @@ type Image_Docker struct {
 
 func (x *Image_Docker) Reset() {
 	*x = Image_Docker{}
-	mi := &file_mesos_container_proto_msgTypes[19]
+	mi := &file_mesos_container_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2305,7 +2357,7 @@ func (x *Image_Docker) String() string {
 func (*Image_Docker) ProtoMessage() {}
 
 func (x *Image_Docker) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[19]
+	mi := &file_mesos_container_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2343,7 +2395,7 @@ type VolumeCapability_BlockVolume struct {
 
 func (x *VolumeCapability_BlockVolume) Reset() {
 	*x = VolumeCapability_BlockVolume{}
-	mi := &file_mesos_container_proto_msgTypes[20]
+	mi := &file_mesos_container_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2355,7 +2407,7 @@ func (x *VolumeCapability_BlockVolume) String() string {
 func (*VolumeCapability_BlockVolume) ProtoMessage() {}
 
 func (x *VolumeCapability_BlockVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[20]
+	mi := &file_mesos_container_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2381,7 +2433,7 @@ type VolumeCapability_MountVolume struct {
 
 func (x *VolumeCapability_MountVolume) Reset() {
 	*x = VolumeCapability_MountVolume{}
-	mi := &file_mesos_container_proto_msgTypes[21]
+	mi := &file_mesos_container_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2393,7 +2445,7 @@ func (x *VolumeCapability_MountVolume) String() string {
 func (*VolumeCapability_MountVolume) ProtoMessage() {}
 
 func (x *VolumeCapability_MountVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[21]
+	mi := &file_mesos_container_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2432,7 +2484,7 @@ type VolumeCapability_AccessMode struct {
 
 func (x *VolumeCapability_AccessMode) Reset() {
 	*x = VolumeCapability_AccessMode{}
-	mi := &file_mesos_container_proto_msgTypes[22]
+	mi := &file_mesos_container_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2444,7 +2496,7 @@ func (x *VolumeCapability_AccessMode) String() string {
 func (*VolumeCapability_AccessMode) ProtoMessage() {}
 
 func (x *VolumeCapability_AccessMode) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[22]
+	mi := &file_mesos_container_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2480,7 +2532,7 @@ type Volume_Source struct {
 
 func (x *Volume_Source) Reset() {
 	*x = Volume_Source{}
-	mi := &file_mesos_container_proto_msgTypes[23]
+	mi := &file_mesos_container_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2492,7 +2544,7 @@ func (x *Volume_Source) String() string {
 func (*Volume_Source) ProtoMessage() {}
 
 func (x *Volume_Source) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[23]
+	mi := &file_mesos_container_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2606,7 @@ type Volume_Source_DockerVolume struct {
 
 func (x *Volume_Source_DockerVolume) Reset() {
 	*x = Volume_Source_DockerVolume{}
-	mi := &file_mesos_container_proto_msgTypes[24]
+	mi := &file_mesos_container_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2566,7 +2618,7 @@ func (x *Volume_Source_DockerVolume) String() string {
 func (*Volume_Source_DockerVolume) ProtoMessage() {}
 
 func (x *Volume_Source_DockerVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[24]
+	mi := &file_mesos_container_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2613,7 +2665,7 @@ type Volume_Source_HostPath struct {
 
 func (x *Volume_Source_HostPath) Reset() {
 	*x = Volume_Source_HostPath{}
-	mi := &file_mesos_container_proto_msgTypes[25]
+	mi := &file_mesos_container_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2625,7 +2677,7 @@ func (x *Volume_Source_HostPath) String() string {
 func (*Volume_Source_HostPath) ProtoMessage() {}
 
 func (x *Volume_Source_HostPath) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[25]
+	mi := &file_mesos_container_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2665,7 +2717,7 @@ type Volume_Source_SandboxPath struct {
 
 func (x *Volume_Source_SandboxPath) Reset() {
 	*x = Volume_Source_SandboxPath{}
-	mi := &file_mesos_container_proto_msgTypes[26]
+	mi := &file_mesos_container_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2677,7 +2729,7 @@ func (x *Volume_Source_SandboxPath) String() string {
 func (*Volume_Source_SandboxPath) ProtoMessage() {}
 
 func (x *Volume_Source_SandboxPath) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[26]
+	mi := &file_mesos_container_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2722,7 +2774,7 @@ const (
 
 func (x *NetworkInfo_IPAddress) Reset() {
 	*x = NetworkInfo_IPAddress{}
-	mi := &file_mesos_container_proto_msgTypes[27]
+	mi := &file_mesos_container_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2734,7 +2786,7 @@ func (x *NetworkInfo_IPAddress) String() string {
 func (*NetworkInfo_IPAddress) ProtoMessage() {}
 
 func (x *NetworkInfo_IPAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[27]
+	mi := &file_mesos_container_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2775,7 +2827,7 @@ type NetworkInfo_PortMapping struct {
 
 func (x *NetworkInfo_PortMapping) Reset() {
 	*x = NetworkInfo_PortMapping{}
-	mi := &file_mesos_container_proto_msgTypes[28]
+	mi := &file_mesos_container_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2787,7 +2839,7 @@ func (x *NetworkInfo_PortMapping) String() string {
 func (*NetworkInfo_PortMapping) ProtoMessage() {}
 
 func (x *NetworkInfo_PortMapping) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[28]
+	mi := &file_mesos_container_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2835,7 +2887,7 @@ type RLimitInfo_RLimit struct {
 
 func (x *RLimitInfo_RLimit) Reset() {
 	*x = RLimitInfo_RLimit{}
-	mi := &file_mesos_container_proto_msgTypes[29]
+	mi := &file_mesos_container_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2847,7 +2899,7 @@ func (x *RLimitInfo_RLimit) String() string {
 func (*RLimitInfo_RLimit) ProtoMessage() {}
 
 func (x *RLimitInfo_RLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[29]
+	mi := &file_mesos_container_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2884,6 +2936,58 @@ func (x *RLimitInfo_RLimit) GetSoft() uint64 {
 	return 0
 }
 
+type TTYInfo_WindowSize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rows          *uint32                `protobuf:"varint,1,req,name=rows" json:"rows,omitempty"`
+	Columns       *uint32                `protobuf:"varint,2,req,name=columns" json:"columns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TTYInfo_WindowSize) Reset() {
+	*x = TTYInfo_WindowSize{}
+	mi := &file_mesos_container_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TTYInfo_WindowSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TTYInfo_WindowSize) ProtoMessage() {}
+
+func (x *TTYInfo_WindowSize) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_container_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TTYInfo_WindowSize.ProtoReflect.Descriptor instead.
+func (*TTYInfo_WindowSize) Descriptor() ([]byte, []int) {
+	return file_mesos_container_proto_rawDescGZIP(), []int{12, 0}
+}
+
+func (x *TTYInfo_WindowSize) GetRows() uint32 {
+	if x != nil && x.Rows != nil {
+		return *x.Rows
+	}
+	return 0
+}
+
+func (x *TTYInfo_WindowSize) GetColumns() uint32 {
+	if x != nil && x.Columns != nil {
+		return *x.Columns
+	}
+	return 0
+}
+
 type ContainerInfo_DockerInfo struct {
 	state          protoimpl.MessageState            `protogen:"open.v1"`
 	Image          *string                           `protobuf:"bytes,1,req,name=image" json:"image,omitempty"`
@@ -2903,7 +3007,7 @@ const (
 
 func (x *ContainerInfo_DockerInfo) Reset() {
 	*x = ContainerInfo_DockerInfo{}
-	mi := &file_mesos_container_proto_msgTypes[30]
+	mi := &file_mesos_container_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2915,7 +3019,7 @@ func (x *ContainerInfo_DockerInfo) String() string {
 func (*ContainerInfo_DockerInfo) ProtoMessage() {}
 
 func (x *ContainerInfo_DockerInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[30]
+	mi := &file_mesos_container_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2928,7 +3032,7 @@ func (x *ContainerInfo_DockerInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerInfo_DockerInfo.ProtoReflect.Descriptor instead.
 func (*ContainerInfo_DockerInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_container_proto_rawDescGZIP(), []int{12, 0}
+	return file_mesos_container_proto_rawDescGZIP(), []int{13, 0}
 }
 
 func (x *ContainerInfo_DockerInfo) GetImage() string {
@@ -2982,7 +3086,7 @@ type ContainerInfo_MesosInfo struct {
 
 func (x *ContainerInfo_MesosInfo) Reset() {
 	*x = ContainerInfo_MesosInfo{}
-	mi := &file_mesos_container_proto_msgTypes[31]
+	mi := &file_mesos_container_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2994,7 +3098,7 @@ func (x *ContainerInfo_MesosInfo) String() string {
 func (*ContainerInfo_MesosInfo) ProtoMessage() {}
 
 func (x *ContainerInfo_MesosInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_container_proto_msgTypes[31]
+	mi := &file_mesos_container_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3007,7 +3111,7 @@ func (x *ContainerInfo_MesosInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerInfo_MesosInfo.ProtoReflect.Descriptor instead.
 func (*ContainerInfo_MesosInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_container_proto_rawDescGZIP(), []int{12, 1}
+	return file_mesos_container_proto_rawDescGZIP(), []int{13, 1}
 }
 
 func (x *ContainerInfo_MesosInfo) GetImage() *Image {
@@ -3261,7 +3365,14 @@ const file_mesos_container_proto_rawDesc = "" +
 	"\vRLMT_RTTIME\x10\x0e\x12\x13\n" +
 	"\x0fRLMT_SIGPENDING\x10\x0f\x12\x0e\n" +
 	"\n" +
-	"RLMT_STACK\x10\x10\"\xe5\x06\n" +
+	"RLMT_STACK\x10\x10\"\x84\x01\n" +
+	"\aTTYInfo\x12=\n" +
+	"\vwindow_size\x18\x01 \x01(\v2\x1c.mesos.v1.TTYInfo.WindowSizeR\n" +
+	"windowSize\x1a:\n" +
+	"\n" +
+	"WindowSize\x12\x12\n" +
+	"\x04rows\x18\x01 \x02(\rR\x04rows\x12\x18\n" +
+	"\acolumns\x18\x02 \x02(\rR\acolumns\"\x93\a\n" +
 	"\rContainerInfo\x120\n" +
 	"\x04type\x18\x01 \x02(\x0e2\x1c.mesos.v1.ContainerInfo.TypeR\x04type\x12*\n" +
 	"\avolumes\x18\x02 \x03(\v2\x10.mesos.v1.VolumeR\avolumes\x12:\n" +
@@ -3272,7 +3383,9 @@ const file_mesos_container_proto_rawDesc = "" +
 	"\n" +
 	"linux_info\x18\b \x01(\v2\x13.mesos.v1.LinuxInfoR\tlinuxInfo\x125\n" +
 	"\vrlimit_info\x18\t \x01(\v2\x14.mesos.v1.RLimitInfoR\n" +
-	"rlimitInfo\x1a\xea\x02\n" +
+	"rlimitInfo\x12,\n" +
+	"\btty_info\x18\n" +
+	" \x01(\v2\x11.mesos.v1.TTYInfoR\attyInfo\x1a\xea\x02\n" +
 	"\n" +
 	"DockerInfo\x12\x14\n" +
 	"\x05image\x18\x01 \x02(\tR\x05image\x12J\n" +
@@ -3315,7 +3428,7 @@ func file_mesos_container_proto_rawDescGZIP() []byte {
 }
 
 var file_mesos_container_proto_enumTypes = make([]protoimpl.EnumInfo, 14)
-var file_mesos_container_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_mesos_container_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_mesos_container_proto_goTypes = []any{
 	(Secret_Type)(0),                      // 0: mesos.v1.Secret.Type
 	(Environment_Variable_Type)(0),        // 1: mesos.v1.Environment.Variable.Type
@@ -3343,91 +3456,95 @@ var file_mesos_container_proto_goTypes = []any{
 	(*SeccompInfo)(nil),                   // 23: mesos.v1.SeccompInfo
 	(*LinuxInfo)(nil),                     // 24: mesos.v1.LinuxInfo
 	(*RLimitInfo)(nil),                    // 25: mesos.v1.RLimitInfo
-	(*ContainerInfo)(nil),                 // 26: mesos.v1.ContainerInfo
-	(*ContainerStatus)(nil),               // 27: mesos.v1.ContainerStatus
-	(*Secret_Reference)(nil),              // 28: mesos.v1.Secret.Reference
-	(*Secret_Value)(nil),                  // 29: mesos.v1.Secret.Value
-	(*Environment_Variable)(nil),          // 30: mesos.v1.Environment.Variable
-	(*CommandInfo_URI)(nil),               // 31: mesos.v1.CommandInfo.URI
-	(*Image_Appc)(nil),                    // 32: mesos.v1.Image.Appc
-	(*Image_Docker)(nil),                  // 33: mesos.v1.Image.Docker
-	(*VolumeCapability_BlockVolume)(nil),  // 34: mesos.v1.VolumeCapability.BlockVolume
-	(*VolumeCapability_MountVolume)(nil),  // 35: mesos.v1.VolumeCapability.MountVolume
-	(*VolumeCapability_AccessMode)(nil),   // 36: mesos.v1.VolumeCapability.AccessMode
-	(*Volume_Source)(nil),                 // 37: mesos.v1.Volume.Source
-	(*Volume_Source_DockerVolume)(nil),    // 38: mesos.v1.Volume.Source.DockerVolume
-	(*Volume_Source_HostPath)(nil),        // 39: mesos.v1.Volume.Source.HostPath
-	(*Volume_Source_SandboxPath)(nil),     // 40: mesos.v1.Volume.Source.SandboxPath
-	(*NetworkInfo_IPAddress)(nil),         // 41: mesos.v1.NetworkInfo.IPAddress
-	(*NetworkInfo_PortMapping)(nil),       // 42: mesos.v1.NetworkInfo.PortMapping
-	(*RLimitInfo_RLimit)(nil),             // 43: mesos.v1.RLimitInfo.RLimit
-	(*ContainerInfo_DockerInfo)(nil),      // 44: mesos.v1.ContainerInfo.DockerInfo
-	(*ContainerInfo_MesosInfo)(nil),       // 45: mesos.v1.ContainerInfo.MesosInfo
-	(*Labels)(nil),                        // 46: mesos.v1.Labels
-	(*ContainerID)(nil),                   // 47: mesos.v1.ContainerID
-	(*Parameters)(nil),                    // 48: mesos.v1.Parameters
-	(*Parameter)(nil),                     // 49: mesos.v1.Parameter
+	(*TTYInfo)(nil),                       // 26: mesos.v1.TTYInfo
+	(*ContainerInfo)(nil),                 // 27: mesos.v1.ContainerInfo
+	(*ContainerStatus)(nil),               // 28: mesos.v1.ContainerStatus
+	(*Secret_Reference)(nil),              // 29: mesos.v1.Secret.Reference
+	(*Secret_Value)(nil),                  // 30: mesos.v1.Secret.Value
+	(*Environment_Variable)(nil),          // 31: mesos.v1.Environment.Variable
+	(*CommandInfo_URI)(nil),               // 32: mesos.v1.CommandInfo.URI
+	(*Image_Appc)(nil),                    // 33: mesos.v1.Image.Appc
+	(*Image_Docker)(nil),                  // 34: mesos.v1.Image.Docker
+	(*VolumeCapability_BlockVolume)(nil),  // 35: mesos.v1.VolumeCapability.BlockVolume
+	(*VolumeCapability_MountVolume)(nil),  // 36: mesos.v1.VolumeCapability.MountVolume
+	(*VolumeCapability_AccessMode)(nil),   // 37: mesos.v1.VolumeCapability.AccessMode
+	(*Volume_Source)(nil),                 // 38: mesos.v1.Volume.Source
+	(*Volume_Source_DockerVolume)(nil),    // 39: mesos.v1.Volume.Source.DockerVolume
+	(*Volume_Source_HostPath)(nil),        // 40: mesos.v1.Volume.Source.HostPath
+	(*Volume_Source_SandboxPath)(nil),     // 41: mesos.v1.Volume.Source.SandboxPath
+	(*NetworkInfo_IPAddress)(nil),         // 42: mesos.v1.NetworkInfo.IPAddress
+	(*NetworkInfo_PortMapping)(nil),       // 43: mesos.v1.NetworkInfo.PortMapping
+	(*RLimitInfo_RLimit)(nil),             // 44: mesos.v1.RLimitInfo.RLimit
+	(*TTYInfo_WindowSize)(nil),            // 45: mesos.v1.TTYInfo.WindowSize
+	(*ContainerInfo_DockerInfo)(nil),      // 46: mesos.v1.ContainerInfo.DockerInfo
+	(*ContainerInfo_MesosInfo)(nil),       // 47: mesos.v1.ContainerInfo.MesosInfo
+	(*Labels)(nil),                        // 48: mesos.v1.Labels
+	(*ContainerID)(nil),                   // 49: mesos.v1.ContainerID
+	(*Parameters)(nil),                    // 50: mesos.v1.Parameters
+	(*Parameter)(nil),                     // 51: mesos.v1.Parameter
 }
 var file_mesos_container_proto_depIdxs = []int32{
 	0,  // 0: mesos.v1.Secret.type:type_name -> mesos.v1.Secret.Type
-	28, // 1: mesos.v1.Secret.reference:type_name -> mesos.v1.Secret.Reference
-	29, // 2: mesos.v1.Secret.value:type_name -> mesos.v1.Secret.Value
-	30, // 3: mesos.v1.Environment.variables:type_name -> mesos.v1.Environment.Variable
-	31, // 4: mesos.v1.CommandInfo.uris:type_name -> mesos.v1.CommandInfo.URI
+	29, // 1: mesos.v1.Secret.reference:type_name -> mesos.v1.Secret.Reference
+	30, // 2: mesos.v1.Secret.value:type_name -> mesos.v1.Secret.Value
+	31, // 3: mesos.v1.Environment.variables:type_name -> mesos.v1.Environment.Variable
+	32, // 4: mesos.v1.CommandInfo.uris:type_name -> mesos.v1.CommandInfo.URI
 	15, // 5: mesos.v1.CommandInfo.environment:type_name -> mesos.v1.Environment
 	2,  // 6: mesos.v1.Image.type:type_name -> mesos.v1.Image.Type
-	32, // 7: mesos.v1.Image.appc:type_name -> mesos.v1.Image.Appc
-	33, // 8: mesos.v1.Image.docker:type_name -> mesos.v1.Image.Docker
+	33, // 7: mesos.v1.Image.appc:type_name -> mesos.v1.Image.Appc
+	34, // 8: mesos.v1.Image.docker:type_name -> mesos.v1.Image.Docker
 	3,  // 9: mesos.v1.MountPropagation.mode:type_name -> mesos.v1.MountPropagation.Mode
-	34, // 10: mesos.v1.VolumeCapability.block:type_name -> mesos.v1.VolumeCapability.BlockVolume
-	35, // 11: mesos.v1.VolumeCapability.mount:type_name -> mesos.v1.VolumeCapability.MountVolume
-	36, // 12: mesos.v1.VolumeCapability.access_mode:type_name -> mesos.v1.VolumeCapability.AccessMode
+	35, // 10: mesos.v1.VolumeCapability.block:type_name -> mesos.v1.VolumeCapability.BlockVolume
+	36, // 11: mesos.v1.VolumeCapability.mount:type_name -> mesos.v1.VolumeCapability.MountVolume
+	37, // 12: mesos.v1.VolumeCapability.access_mode:type_name -> mesos.v1.VolumeCapability.AccessMode
 	5,  // 13: mesos.v1.Volume.mode:type_name -> mesos.v1.Volume.Mode
 	17, // 14: mesos.v1.Volume.image:type_name -> mesos.v1.Image
-	37, // 15: mesos.v1.Volume.source:type_name -> mesos.v1.Volume.Source
-	46, // 16: mesos.v1.NetworkInfo.labels:type_name -> mesos.v1.Labels
-	41, // 17: mesos.v1.NetworkInfo.ip_addresses:type_name -> mesos.v1.NetworkInfo.IPAddress
-	42, // 18: mesos.v1.NetworkInfo.port_mappings:type_name -> mesos.v1.NetworkInfo.PortMapping
+	38, // 15: mesos.v1.Volume.source:type_name -> mesos.v1.Volume.Source
+	48, // 16: mesos.v1.NetworkInfo.labels:type_name -> mesos.v1.Labels
+	42, // 17: mesos.v1.NetworkInfo.ip_addresses:type_name -> mesos.v1.NetworkInfo.IPAddress
+	43, // 18: mesos.v1.NetworkInfo.port_mappings:type_name -> mesos.v1.NetworkInfo.PortMapping
 	9,  // 19: mesos.v1.CapabilityInfo.capabilities:type_name -> mesos.v1.CapabilityInfo.Capability
 	22, // 20: mesos.v1.LinuxInfo.capability_info:type_name -> mesos.v1.CapabilityInfo
 	22, // 21: mesos.v1.LinuxInfo.bounding_capabilities:type_name -> mesos.v1.CapabilityInfo
 	22, // 22: mesos.v1.LinuxInfo.effective_capabilities:type_name -> mesos.v1.CapabilityInfo
 	23, // 23: mesos.v1.LinuxInfo.seccomp:type_name -> mesos.v1.SeccompInfo
 	10, // 24: mesos.v1.LinuxInfo.ipc_mode:type_name -> mesos.v1.LinuxInfo.IpcMode
-	43, // 25: mesos.v1.RLimitInfo.rlimits:type_name -> mesos.v1.RLimitInfo.RLimit
-	12, // 26: mesos.v1.ContainerInfo.type:type_name -> mesos.v1.ContainerInfo.Type
-	20, // 27: mesos.v1.ContainerInfo.volumes:type_name -> mesos.v1.Volume
-	44, // 28: mesos.v1.ContainerInfo.docker:type_name -> mesos.v1.ContainerInfo.DockerInfo
-	45, // 29: mesos.v1.ContainerInfo.mesos:type_name -> mesos.v1.ContainerInfo.MesosInfo
-	21, // 30: mesos.v1.ContainerInfo.network_infos:type_name -> mesos.v1.NetworkInfo
-	24, // 31: mesos.v1.ContainerInfo.linux_info:type_name -> mesos.v1.LinuxInfo
-	25, // 32: mesos.v1.ContainerInfo.rlimit_info:type_name -> mesos.v1.RLimitInfo
-	21, // 33: mesos.v1.ContainerStatus.network_infos:type_name -> mesos.v1.NetworkInfo
-	47, // 34: mesos.v1.ContainerStatus.container_id:type_name -> mesos.v1.ContainerID
-	1,  // 35: mesos.v1.Environment.Variable.type:type_name -> mesos.v1.Environment.Variable.Type
-	14, // 36: mesos.v1.Environment.Variable.secret:type_name -> mesos.v1.Secret
-	46, // 37: mesos.v1.Image.Appc.labels:type_name -> mesos.v1.Labels
-	14, // 38: mesos.v1.Image.Docker.config:type_name -> mesos.v1.Secret
-	4,  // 39: mesos.v1.VolumeCapability.AccessMode.mode:type_name -> mesos.v1.VolumeCapability.AccessMode.Mode
-	6,  // 40: mesos.v1.Volume.Source.type:type_name -> mesos.v1.Volume.Source.Type
-	38, // 41: mesos.v1.Volume.Source.docker_volume:type_name -> mesos.v1.Volume.Source.DockerVolume
-	40, // 42: mesos.v1.Volume.Source.sandbox_path:type_name -> mesos.v1.Volume.Source.SandboxPath
-	14, // 43: mesos.v1.Volume.Source.secret:type_name -> mesos.v1.Secret
-	39, // 44: mesos.v1.Volume.Source.host_path:type_name -> mesos.v1.Volume.Source.HostPath
-	48, // 45: mesos.v1.Volume.Source.DockerVolume.driver_options:type_name -> mesos.v1.Parameters
-	18, // 46: mesos.v1.Volume.Source.HostPath.mount_propagation:type_name -> mesos.v1.MountPropagation
-	7,  // 47: mesos.v1.Volume.Source.SandboxPath.type:type_name -> mesos.v1.Volume.Source.SandboxPath.Type
-	8,  // 48: mesos.v1.NetworkInfo.IPAddress.protocol:type_name -> mesos.v1.NetworkInfo.Protocol
-	11, // 49: mesos.v1.RLimitInfo.RLimit.type:type_name -> mesos.v1.RLimitInfo.RLimit.Type
-	13, // 50: mesos.v1.ContainerInfo.DockerInfo.network:type_name -> mesos.v1.ContainerInfo.DockerInfo.Network
-	42, // 51: mesos.v1.ContainerInfo.DockerInfo.port_mappings:type_name -> mesos.v1.NetworkInfo.PortMapping
-	49, // 52: mesos.v1.ContainerInfo.DockerInfo.parameters:type_name -> mesos.v1.Parameter
-	17, // 53: mesos.v1.ContainerInfo.MesosInfo.image:type_name -> mesos.v1.Image
-	54, // [54:54] is the sub-list for method output_type
-	54, // [54:54] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	44, // 25: mesos.v1.RLimitInfo.rlimits:type_name -> mesos.v1.RLimitInfo.RLimit
+	45, // 26: mesos.v1.TTYInfo.window_size:type_name -> mesos.v1.TTYInfo.WindowSize
+	12, // 27: mesos.v1.ContainerInfo.type:type_name -> mesos.v1.ContainerInfo.Type
+	20, // 28: mesos.v1.ContainerInfo.volumes:type_name -> mesos.v1.Volume
+	46, // 29: mesos.v1.ContainerInfo.docker:type_name -> mesos.v1.ContainerInfo.DockerInfo
+	47, // 30: mesos.v1.ContainerInfo.mesos:type_name -> mesos.v1.ContainerInfo.MesosInfo
+	21, // 31: mesos.v1.ContainerInfo.network_infos:type_name -> mesos.v1.NetworkInfo
+	24, // 32: mesos.v1.ContainerInfo.linux_info:type_name -> mesos.v1.LinuxInfo
+	25, // 33: mesos.v1.ContainerInfo.rlimit_info:type_name -> mesos.v1.RLimitInfo
+	26, // 34: mesos.v1.ContainerInfo.tty_info:type_name -> mesos.v1.TTYInfo
+	21, // 35: mesos.v1.ContainerStatus.network_infos:type_name -> mesos.v1.NetworkInfo
+	49, // 36: mesos.v1.ContainerStatus.container_id:type_name -> mesos.v1.ContainerID
+	1,  // 37: mesos.v1.Environment.Variable.type:type_name -> mesos.v1.Environment.Variable.Type
+	14, // 38: mesos.v1.Environment.Variable.secret:type_name -> mesos.v1.Secret
+	48, // 39: mesos.v1.Image.Appc.labels:type_name -> mesos.v1.Labels
+	14, // 40: mesos.v1.Image.Docker.config:type_name -> mesos.v1.Secret
+	4,  // 41: mesos.v1.VolumeCapability.AccessMode.mode:type_name -> mesos.v1.VolumeCapability.AccessMode.Mode
+	6,  // 42: mesos.v1.Volume.Source.type:type_name -> mesos.v1.Volume.Source.Type
+	39, // 43: mesos.v1.Volume.Source.docker_volume:type_name -> mesos.v1.Volume.Source.DockerVolume
+	41, // 44: mesos.v1.Volume.Source.sandbox_path:type_name -> mesos.v1.Volume.Source.SandboxPath
+	14, // 45: mesos.v1.Volume.Source.secret:type_name -> mesos.v1.Secret
+	40, // 46: mesos.v1.Volume.Source.host_path:type_name -> mesos.v1.Volume.Source.HostPath
+	50, // 47: mesos.v1.Volume.Source.DockerVolume.driver_options:type_name -> mesos.v1.Parameters
+	18, // 48: mesos.v1.Volume.Source.HostPath.mount_propagation:type_name -> mesos.v1.MountPropagation
+	7,  // 49: mesos.v1.Volume.Source.SandboxPath.type:type_name -> mesos.v1.Volume.Source.SandboxPath.Type
+	8,  // 50: mesos.v1.NetworkInfo.IPAddress.protocol:type_name -> mesos.v1.NetworkInfo.Protocol
+	11, // 51: mesos.v1.RLimitInfo.RLimit.type:type_name -> mesos.v1.RLimitInfo.RLimit.Type
+	13, // 52: mesos.v1.ContainerInfo.DockerInfo.network:type_name -> mesos.v1.ContainerInfo.DockerInfo.Network
+	43, // 53: mesos.v1.ContainerInfo.DockerInfo.port_mappings:type_name -> mesos.v1.NetworkInfo.PortMapping
+	51, // 54: mesos.v1.ContainerInfo.DockerInfo.parameters:type_name -> mesos.v1.Parameter
+	17, // 55: mesos.v1.ContainerInfo.MesosInfo.image:type_name -> mesos.v1.Image
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_mesos_container_proto_init() }
@@ -3446,7 +3563,7 @@ func file_mesos_container_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesos_container_proto_rawDesc), len(file_mesos_container_proto_rawDesc)),
 			NumEnums:      14,
-			NumMessages:   32,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -61,21 +58,7 @@ cut short, so is the command, and the status is not 0.
 		if err := completeProgram(&program, mounts, variables); err != nil {
 			return err
 		}
-		// Dying of SIGPIPE, as under "| head", would leave the task running and its volumes in use.
-		pipes := make(chan os.Signal, 1)
-		signal.Notify(pipes, syscall.SIGPIPE)
-		defer signal.Stop(pipes)
-		status, err := call.oneshot().Run(cmd.Context(), starting, program)
-		switch {
-		case err != nil && cmd.Context().Err() != nil:
-			return interruptedStatus
-		case errors.Is(err, stdio.ErrOutputClosed):
-			return brokenPipeStatus
-		case status != 0:
-			return exitStatus(status)
-		default:
-			return err
-		}
+		return passStatus(cmd.Context(), func() (int, error) { return call.oneshot().Run(cmd.Context(), starting, program) })
 	})
 	_ = cmd.Flags().MarkHidden("output")
 	return cmd

@@ -12,7 +12,12 @@ import (
 
 // This file makes a template's path lead to its volume in a container with an image, whose root is thrown away.
 
-const maxImagePath = 1024
+const (
+	maxImagePath = 1024
+	// boundPrefix begins the name in the sandbox of a volume that has an absolute path.
+	boundPrefix  = ".volume-"
+	enterSandbox = `cd "${MESOS_SANDBOX:?}" || exit; `
+)
 
 var (
 	// Mesos mounts these in every image.
@@ -25,7 +30,7 @@ var (
 // No relative path starts with a dot, so the name for an absolute one is free.
 func (t ClaimTemplate) sandboxName() string {
 	if path.IsAbs(t.Path) {
-		return ".volume-" + t.Name
+		return boundPrefix + t.Name
 	}
 	return t.Path
 }
@@ -101,7 +106,7 @@ func (s *StatefulSet) inSandbox(command string) string {
 	if s.Image == "" || !slices.ContainsFunc(s.Templates, ClaimTemplate.isRelative) {
 		return command
 	}
-	return `cd "${MESOS_SANDBOX:?}" || exit; ` + command
+	return enterSandbox + command
 }
 
 // mountChecks is shell code that ends the task unless each absolute path is its volume.

@@ -406,6 +406,65 @@ func (ProcessIO_Data_Type) EnumDescriptor() ([]byte, []int) {
 	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{2, 0, 0}
 }
 
+type ProcessIO_Control_Type int32
+
+const (
+	ProcessIO_Control_UNKNOWN   ProcessIO_Control_Type = 0
+	ProcessIO_Control_TTY_INFO  ProcessIO_Control_Type = 1
+	ProcessIO_Control_HEARTBEAT ProcessIO_Control_Type = 2
+)
+
+// Enum value maps for ProcessIO_Control_Type.
+var (
+	ProcessIO_Control_Type_name = map[int32]string{
+		0: "UNKNOWN",
+		1: "TTY_INFO",
+		2: "HEARTBEAT",
+	}
+	ProcessIO_Control_Type_value = map[string]int32{
+		"UNKNOWN":   0,
+		"TTY_INFO":  1,
+		"HEARTBEAT": 2,
+	}
+)
+
+func (x ProcessIO_Control_Type) Enum() *ProcessIO_Control_Type {
+	p := new(ProcessIO_Control_Type)
+	*p = x
+	return p
+}
+
+func (x ProcessIO_Control_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ProcessIO_Control_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_agentpb_agent_proto_enumTypes[5].Descriptor()
+}
+
+func (ProcessIO_Control_Type) Type() protoreflect.EnumType {
+	return &file_mesos_agentpb_agent_proto_enumTypes[5]
+}
+
+func (x ProcessIO_Control_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *ProcessIO_Control_Type) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = ProcessIO_Control_Type(num)
+	return nil
+}
+
+// Deprecated: Use ProcessIO_Control_Type.Descriptor instead.
+func (ProcessIO_Control_Type) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{2, 1, 0}
+}
+
 type Call struct {
 	state                        protoimpl.MessageState             `protogen:"open.v1"`
 	Type                         *Call_Type                         `protobuf:"varint,1,opt,name=type,enum=mesos.v1.agent.Call_Type" json:"type,omitempty"`
@@ -690,6 +749,7 @@ type ProcessIO struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Type          *ProcessIO_Type        `protobuf:"varint,1,opt,name=type,enum=mesos.v1.agent.ProcessIO_Type" json:"type,omitempty"`
 	Data          *ProcessIO_Data        `protobuf:"bytes,2,opt,name=data" json:"data,omitempty"`
+	Control       *ProcessIO_Control     `protobuf:"bytes,3,opt,name=control" json:"control,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -734,6 +794,13 @@ func (x *ProcessIO) GetType() ProcessIO_Type {
 func (x *ProcessIO) GetData() *ProcessIO_Data {
 	if x != nil {
 		return x.Data
+	}
+	return nil
+}
+
+func (x *ProcessIO) GetControl() *ProcessIO_Control {
+	if x != nil {
+		return x.Control
 	}
 	return nil
 }
@@ -2241,6 +2308,58 @@ func (x *ProcessIO_Data) GetData() []byte {
 	return nil
 }
 
+type ProcessIO_Control struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Type          *ProcessIO_Control_Type `protobuf:"varint,1,opt,name=type,enum=mesos.v1.agent.ProcessIO_Control_Type" json:"type,omitempty"`
+	TtyInfo       *mesos.TTYInfo          `protobuf:"bytes,2,opt,name=tty_info,json=ttyInfo" json:"tty_info,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProcessIO_Control) Reset() {
+	*x = ProcessIO_Control{}
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProcessIO_Control) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProcessIO_Control) ProtoMessage() {}
+
+func (x *ProcessIO_Control) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_agentpb_agent_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProcessIO_Control.ProtoReflect.Descriptor instead.
+func (*ProcessIO_Control) Descriptor() ([]byte, []int) {
+	return file_mesos_agentpb_agent_proto_rawDescGZIP(), []int{2, 1}
+}
+
+func (x *ProcessIO_Control) GetType() ProcessIO_Control_Type {
+	if x != nil && x.Type != nil {
+		return *x.Type
+	}
+	return ProcessIO_Control_UNKNOWN
+}
+
+func (x *ProcessIO_Control) GetTtyInfo() *mesos.TTYInfo {
+	if x != nil {
+		return x.TtyInfo
+	}
+	return nil
+}
+
 var File_mesos_agentpb_agent_proto protoreflect.FileDescriptor
 
 const file_mesos_agentpb_agent_proto_rawDesc = "" +
@@ -2419,10 +2538,11 @@ const file_mesos_agentpb_agent_proto_rawDesc = "" +
 	"\tGET_AGENT\x10\x0e\x12\x12\n" +
 	"\x0eWAIT_CONTAINER\x10\x0f\x12\x1a\n" +
 	"\x16GET_RESOURCE_PROVIDERS\x10\x10\x12\x12\n" +
-	"\x0eGET_OPERATIONS\x10\x11\"\xad\x02\n" +
+	"\x0eGET_OPERATIONS\x10\x11\"\x92\x04\n" +
 	"\tProcessIO\x122\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x1e.mesos.v1.agent.ProcessIO.TypeR\x04type\x122\n" +
-	"\x04data\x18\x02 \x01(\v2\x1e.mesos.v1.agent.ProcessIO.DataR\x04data\x1a\x8b\x01\n" +
+	"\x04data\x18\x02 \x01(\v2\x1e.mesos.v1.agent.ProcessIO.DataR\x04data\x12;\n" +
+	"\acontrol\x18\x03 \x01(\v2!.mesos.v1.agent.ProcessIO.ControlR\acontrol\x1a\x8b\x01\n" +
 	"\x04Data\x127\n" +
 	"\x04type\x18\x01 \x01(\x0e2#.mesos.v1.agent.ProcessIO.Data.TypeR\x04type\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\"6\n" +
@@ -2432,7 +2552,14 @@ const file_mesos_agentpb_agent_proto_rawDesc = "" +
 	"\n" +
 	"\x06STDOUT\x10\x02\x12\n" +
 	"\n" +
-	"\x06STDERR\x10\x03\"*\n" +
+	"\x06STDERR\x10\x03\x1a\xa5\x01\n" +
+	"\aControl\x12:\n" +
+	"\x04type\x18\x01 \x01(\x0e2&.mesos.v1.agent.ProcessIO.Control.TypeR\x04type\x12,\n" +
+	"\btty_info\x18\x02 \x01(\v2\x11.mesos.v1.TTYInfoR\attyInfo\"0\n" +
+	"\x04Type\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\f\n" +
+	"\bTTY_INFO\x10\x01\x12\r\n" +
+	"\tHEARTBEAT\x10\x02\"*\n" +
 	"\x04Type\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\b\n" +
 	"\x04DATA\x10\x01\x12\v\n" +
@@ -2450,141 +2577,147 @@ func file_mesos_agentpb_agent_proto_rawDescGZIP() []byte {
 	return file_mesos_agentpb_agent_proto_rawDescData
 }
 
-var file_mesos_agentpb_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_mesos_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_mesos_agentpb_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_mesos_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_mesos_agentpb_agent_proto_goTypes = []any{
 	(Call_Type)(0),                                         // 0: mesos.v1.agent.Call.Type
 	(Call_AttachContainerInput_Type)(0),                    // 1: mesos.v1.agent.Call.AttachContainerInput.Type
 	(Response_Type)(0),                                     // 2: mesos.v1.agent.Response.Type
 	(ProcessIO_Type)(0),                                    // 3: mesos.v1.agent.ProcessIO.Type
 	(ProcessIO_Data_Type)(0),                               // 4: mesos.v1.agent.ProcessIO.Data.Type
-	(*Call)(nil),                                           // 5: mesos.v1.agent.Call
-	(*Response)(nil),                                       // 6: mesos.v1.agent.Response
-	(*ProcessIO)(nil),                                      // 7: mesos.v1.agent.ProcessIO
-	(*Call_GetMetrics)(nil),                                // 8: mesos.v1.agent.Call.GetMetrics
-	(*Call_ReadFile)(nil),                                  // 9: mesos.v1.agent.Call.ReadFile
-	(*Call_GetContainers)(nil),                             // 10: mesos.v1.agent.Call.GetContainers
-	(*Call_LaunchNestedContainerSession)(nil),              // 11: mesos.v1.agent.Call.LaunchNestedContainerSession
-	(*Call_AttachContainerInput)(nil),                      // 12: mesos.v1.agent.Call.AttachContainerInput
-	(*Call_LaunchContainer)(nil),                           // 13: mesos.v1.agent.Call.LaunchContainer
-	(*Call_WaitContainer)(nil),                             // 14: mesos.v1.agent.Call.WaitContainer
-	(*Call_KillContainer)(nil),                             // 15: mesos.v1.agent.Call.KillContainer
-	(*Call_RemoveContainer)(nil),                           // 16: mesos.v1.agent.Call.RemoveContainer
-	(*Call_AddResourceProviderConfig)(nil),                 // 17: mesos.v1.agent.Call.AddResourceProviderConfig
-	(*Call_RemoveResourceProviderConfig)(nil),              // 18: mesos.v1.agent.Call.RemoveResourceProviderConfig
-	(*Call_MarkResourceProviderGone)(nil),                  // 19: mesos.v1.agent.Call.MarkResourceProviderGone
-	(*Response_GetHealth)(nil),                             // 20: mesos.v1.agent.Response.GetHealth
-	(*Response_GetFlags)(nil),                              // 21: mesos.v1.agent.Response.GetFlags
-	(*Response_GetVersion)(nil),                            // 22: mesos.v1.agent.Response.GetVersion
-	(*Response_GetMetrics)(nil),                            // 23: mesos.v1.agent.Response.GetMetrics
-	(*Response_ReadFile)(nil),                              // 24: mesos.v1.agent.Response.ReadFile
-	(*Response_GetOperations)(nil),                         // 25: mesos.v1.agent.Response.GetOperations
-	(*Response_GetContainers)(nil),                         // 26: mesos.v1.agent.Response.GetContainers
-	(*Response_GetExecutors)(nil),                          // 27: mesos.v1.agent.Response.GetExecutors
-	(*Response_GetTasks)(nil),                              // 28: mesos.v1.agent.Response.GetTasks
-	(*Response_GetAgent)(nil),                              // 29: mesos.v1.agent.Response.GetAgent
-	(*Response_GetResourceProviders)(nil),                  // 30: mesos.v1.agent.Response.GetResourceProviders
-	(*Response_WaitContainer)(nil),                         // 31: mesos.v1.agent.Response.WaitContainer
-	(*Response_GetContainers_Container)(nil),               // 32: mesos.v1.agent.Response.GetContainers.Container
-	(*Response_GetExecutors_ExecutorInfo)(nil),             // 33: mesos.v1.agent.Response.GetExecutors.ExecutorInfo
-	(*Response_GetExecutors_Executor)(nil),                 // 34: mesos.v1.agent.Response.GetExecutors.Executor
-	(*Response_GetResourceProviders_ResourceProvider)(nil), // 35: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider
-	(*ProcessIO_Data)(nil),                                 // 36: mesos.v1.agent.ProcessIO.Data
-	(*mesos.DurationInfo)(nil),                             // 37: mesos.v1.DurationInfo
-	(*mesos.ContainerID)(nil),                              // 38: mesos.v1.ContainerID
-	(*mesos.CommandInfo)(nil),                              // 39: mesos.v1.CommandInfo
-	(*mesos.ContainerInfo)(nil),                            // 40: mesos.v1.ContainerInfo
-	(*mesos.Resource)(nil),                                 // 41: mesos.v1.Resource
-	(*mesos.ResourceProviderInfo)(nil),                     // 42: mesos.v1.ResourceProviderInfo
-	(*mesos.ResourceProviderID)(nil),                       // 43: mesos.v1.ResourceProviderID
-	(*mesos.Flag)(nil),                                     // 44: mesos.v1.Flag
-	(*mesos.VersionInfo)(nil),                              // 45: mesos.v1.VersionInfo
-	(*mesos.Metric)(nil),                                   // 46: mesos.v1.Metric
-	(*mesos.Operation)(nil),                                // 47: mesos.v1.Operation
-	(*mesos.Task)(nil),                                     // 48: mesos.v1.Task
-	(*mesos.AgentInfo)(nil),                                // 49: mesos.v1.AgentInfo
-	(mesos.TaskState)(0),                                   // 50: mesos.v1.TaskState
-	(mesos.TaskStatus_Reason)(0),                           // 51: mesos.v1.TaskStatus.Reason
-	(*mesos.FrameworkID)(nil),                              // 52: mesos.v1.FrameworkID
-	(*mesos.ExecutorID)(nil),                               // 53: mesos.v1.ExecutorID
-	(*mesos.ContainerStatus)(nil),                          // 54: mesos.v1.ContainerStatus
+	(ProcessIO_Control_Type)(0),                            // 5: mesos.v1.agent.ProcessIO.Control.Type
+	(*Call)(nil),                                           // 6: mesos.v1.agent.Call
+	(*Response)(nil),                                       // 7: mesos.v1.agent.Response
+	(*ProcessIO)(nil),                                      // 8: mesos.v1.agent.ProcessIO
+	(*Call_GetMetrics)(nil),                                // 9: mesos.v1.agent.Call.GetMetrics
+	(*Call_ReadFile)(nil),                                  // 10: mesos.v1.agent.Call.ReadFile
+	(*Call_GetContainers)(nil),                             // 11: mesos.v1.agent.Call.GetContainers
+	(*Call_LaunchNestedContainerSession)(nil),              // 12: mesos.v1.agent.Call.LaunchNestedContainerSession
+	(*Call_AttachContainerInput)(nil),                      // 13: mesos.v1.agent.Call.AttachContainerInput
+	(*Call_LaunchContainer)(nil),                           // 14: mesos.v1.agent.Call.LaunchContainer
+	(*Call_WaitContainer)(nil),                             // 15: mesos.v1.agent.Call.WaitContainer
+	(*Call_KillContainer)(nil),                             // 16: mesos.v1.agent.Call.KillContainer
+	(*Call_RemoveContainer)(nil),                           // 17: mesos.v1.agent.Call.RemoveContainer
+	(*Call_AddResourceProviderConfig)(nil),                 // 18: mesos.v1.agent.Call.AddResourceProviderConfig
+	(*Call_RemoveResourceProviderConfig)(nil),              // 19: mesos.v1.agent.Call.RemoveResourceProviderConfig
+	(*Call_MarkResourceProviderGone)(nil),                  // 20: mesos.v1.agent.Call.MarkResourceProviderGone
+	(*Response_GetHealth)(nil),                             // 21: mesos.v1.agent.Response.GetHealth
+	(*Response_GetFlags)(nil),                              // 22: mesos.v1.agent.Response.GetFlags
+	(*Response_GetVersion)(nil),                            // 23: mesos.v1.agent.Response.GetVersion
+	(*Response_GetMetrics)(nil),                            // 24: mesos.v1.agent.Response.GetMetrics
+	(*Response_ReadFile)(nil),                              // 25: mesos.v1.agent.Response.ReadFile
+	(*Response_GetOperations)(nil),                         // 26: mesos.v1.agent.Response.GetOperations
+	(*Response_GetContainers)(nil),                         // 27: mesos.v1.agent.Response.GetContainers
+	(*Response_GetExecutors)(nil),                          // 28: mesos.v1.agent.Response.GetExecutors
+	(*Response_GetTasks)(nil),                              // 29: mesos.v1.agent.Response.GetTasks
+	(*Response_GetAgent)(nil),                              // 30: mesos.v1.agent.Response.GetAgent
+	(*Response_GetResourceProviders)(nil),                  // 31: mesos.v1.agent.Response.GetResourceProviders
+	(*Response_WaitContainer)(nil),                         // 32: mesos.v1.agent.Response.WaitContainer
+	(*Response_GetContainers_Container)(nil),               // 33: mesos.v1.agent.Response.GetContainers.Container
+	(*Response_GetExecutors_ExecutorInfo)(nil),             // 34: mesos.v1.agent.Response.GetExecutors.ExecutorInfo
+	(*Response_GetExecutors_Executor)(nil),                 // 35: mesos.v1.agent.Response.GetExecutors.Executor
+	(*Response_GetResourceProviders_ResourceProvider)(nil), // 36: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider
+	(*ProcessIO_Data)(nil),                                 // 37: mesos.v1.agent.ProcessIO.Data
+	(*ProcessIO_Control)(nil),                              // 38: mesos.v1.agent.ProcessIO.Control
+	(*mesos.DurationInfo)(nil),                             // 39: mesos.v1.DurationInfo
+	(*mesos.ContainerID)(nil),                              // 40: mesos.v1.ContainerID
+	(*mesos.CommandInfo)(nil),                              // 41: mesos.v1.CommandInfo
+	(*mesos.ContainerInfo)(nil),                            // 42: mesos.v1.ContainerInfo
+	(*mesos.Resource)(nil),                                 // 43: mesos.v1.Resource
+	(*mesos.ResourceProviderInfo)(nil),                     // 44: mesos.v1.ResourceProviderInfo
+	(*mesos.ResourceProviderID)(nil),                       // 45: mesos.v1.ResourceProviderID
+	(*mesos.Flag)(nil),                                     // 46: mesos.v1.Flag
+	(*mesos.VersionInfo)(nil),                              // 47: mesos.v1.VersionInfo
+	(*mesos.Metric)(nil),                                   // 48: mesos.v1.Metric
+	(*mesos.Operation)(nil),                                // 49: mesos.v1.Operation
+	(*mesos.Task)(nil),                                     // 50: mesos.v1.Task
+	(*mesos.AgentInfo)(nil),                                // 51: mesos.v1.AgentInfo
+	(mesos.TaskState)(0),                                   // 52: mesos.v1.TaskState
+	(mesos.TaskStatus_Reason)(0),                           // 53: mesos.v1.TaskStatus.Reason
+	(*mesos.FrameworkID)(nil),                              // 54: mesos.v1.FrameworkID
+	(*mesos.ExecutorID)(nil),                               // 55: mesos.v1.ExecutorID
+	(*mesos.ContainerStatus)(nil),                          // 56: mesos.v1.ContainerStatus
+	(*mesos.TTYInfo)(nil),                                  // 57: mesos.v1.TTYInfo
 }
 var file_mesos_agentpb_agent_proto_depIdxs = []int32{
 	0,  // 0: mesos.v1.agent.Call.type:type_name -> mesos.v1.agent.Call.Type
-	8,  // 1: mesos.v1.agent.Call.get_metrics:type_name -> mesos.v1.agent.Call.GetMetrics
-	9,  // 2: mesos.v1.agent.Call.read_file:type_name -> mesos.v1.agent.Call.ReadFile
-	11, // 3: mesos.v1.agent.Call.launch_nested_container_session:type_name -> mesos.v1.agent.Call.LaunchNestedContainerSession
-	12, // 4: mesos.v1.agent.Call.attach_container_input:type_name -> mesos.v1.agent.Call.AttachContainerInput
-	13, // 5: mesos.v1.agent.Call.launch_container:type_name -> mesos.v1.agent.Call.LaunchContainer
-	14, // 6: mesos.v1.agent.Call.wait_container:type_name -> mesos.v1.agent.Call.WaitContainer
-	15, // 7: mesos.v1.agent.Call.kill_container:type_name -> mesos.v1.agent.Call.KillContainer
-	16, // 8: mesos.v1.agent.Call.remove_container:type_name -> mesos.v1.agent.Call.RemoveContainer
-	17, // 9: mesos.v1.agent.Call.add_resource_provider_config:type_name -> mesos.v1.agent.Call.AddResourceProviderConfig
-	18, // 10: mesos.v1.agent.Call.remove_resource_provider_config:type_name -> mesos.v1.agent.Call.RemoveResourceProviderConfig
-	10, // 11: mesos.v1.agent.Call.get_containers:type_name -> mesos.v1.agent.Call.GetContainers
-	19, // 12: mesos.v1.agent.Call.mark_resource_provider_gone:type_name -> mesos.v1.agent.Call.MarkResourceProviderGone
+	9,  // 1: mesos.v1.agent.Call.get_metrics:type_name -> mesos.v1.agent.Call.GetMetrics
+	10, // 2: mesos.v1.agent.Call.read_file:type_name -> mesos.v1.agent.Call.ReadFile
+	12, // 3: mesos.v1.agent.Call.launch_nested_container_session:type_name -> mesos.v1.agent.Call.LaunchNestedContainerSession
+	13, // 4: mesos.v1.agent.Call.attach_container_input:type_name -> mesos.v1.agent.Call.AttachContainerInput
+	14, // 5: mesos.v1.agent.Call.launch_container:type_name -> mesos.v1.agent.Call.LaunchContainer
+	15, // 6: mesos.v1.agent.Call.wait_container:type_name -> mesos.v1.agent.Call.WaitContainer
+	16, // 7: mesos.v1.agent.Call.kill_container:type_name -> mesos.v1.agent.Call.KillContainer
+	17, // 8: mesos.v1.agent.Call.remove_container:type_name -> mesos.v1.agent.Call.RemoveContainer
+	18, // 9: mesos.v1.agent.Call.add_resource_provider_config:type_name -> mesos.v1.agent.Call.AddResourceProviderConfig
+	19, // 10: mesos.v1.agent.Call.remove_resource_provider_config:type_name -> mesos.v1.agent.Call.RemoveResourceProviderConfig
+	11, // 11: mesos.v1.agent.Call.get_containers:type_name -> mesos.v1.agent.Call.GetContainers
+	20, // 12: mesos.v1.agent.Call.mark_resource_provider_gone:type_name -> mesos.v1.agent.Call.MarkResourceProviderGone
 	2,  // 13: mesos.v1.agent.Response.type:type_name -> mesos.v1.agent.Response.Type
-	20, // 14: mesos.v1.agent.Response.get_health:type_name -> mesos.v1.agent.Response.GetHealth
-	21, // 15: mesos.v1.agent.Response.get_flags:type_name -> mesos.v1.agent.Response.GetFlags
-	22, // 16: mesos.v1.agent.Response.get_version:type_name -> mesos.v1.agent.Response.GetVersion
-	23, // 17: mesos.v1.agent.Response.get_metrics:type_name -> mesos.v1.agent.Response.GetMetrics
-	24, // 18: mesos.v1.agent.Response.read_file:type_name -> mesos.v1.agent.Response.ReadFile
-	26, // 19: mesos.v1.agent.Response.get_containers:type_name -> mesos.v1.agent.Response.GetContainers
-	27, // 20: mesos.v1.agent.Response.get_executors:type_name -> mesos.v1.agent.Response.GetExecutors
-	28, // 21: mesos.v1.agent.Response.get_tasks:type_name -> mesos.v1.agent.Response.GetTasks
-	29, // 22: mesos.v1.agent.Response.get_agent:type_name -> mesos.v1.agent.Response.GetAgent
-	31, // 23: mesos.v1.agent.Response.wait_container:type_name -> mesos.v1.agent.Response.WaitContainer
-	30, // 24: mesos.v1.agent.Response.get_resource_providers:type_name -> mesos.v1.agent.Response.GetResourceProviders
-	25, // 25: mesos.v1.agent.Response.get_operations:type_name -> mesos.v1.agent.Response.GetOperations
+	21, // 14: mesos.v1.agent.Response.get_health:type_name -> mesos.v1.agent.Response.GetHealth
+	22, // 15: mesos.v1.agent.Response.get_flags:type_name -> mesos.v1.agent.Response.GetFlags
+	23, // 16: mesos.v1.agent.Response.get_version:type_name -> mesos.v1.agent.Response.GetVersion
+	24, // 17: mesos.v1.agent.Response.get_metrics:type_name -> mesos.v1.agent.Response.GetMetrics
+	25, // 18: mesos.v1.agent.Response.read_file:type_name -> mesos.v1.agent.Response.ReadFile
+	27, // 19: mesos.v1.agent.Response.get_containers:type_name -> mesos.v1.agent.Response.GetContainers
+	28, // 20: mesos.v1.agent.Response.get_executors:type_name -> mesos.v1.agent.Response.GetExecutors
+	29, // 21: mesos.v1.agent.Response.get_tasks:type_name -> mesos.v1.agent.Response.GetTasks
+	30, // 22: mesos.v1.agent.Response.get_agent:type_name -> mesos.v1.agent.Response.GetAgent
+	32, // 23: mesos.v1.agent.Response.wait_container:type_name -> mesos.v1.agent.Response.WaitContainer
+	31, // 24: mesos.v1.agent.Response.get_resource_providers:type_name -> mesos.v1.agent.Response.GetResourceProviders
+	26, // 25: mesos.v1.agent.Response.get_operations:type_name -> mesos.v1.agent.Response.GetOperations
 	3,  // 26: mesos.v1.agent.ProcessIO.type:type_name -> mesos.v1.agent.ProcessIO.Type
-	36, // 27: mesos.v1.agent.ProcessIO.data:type_name -> mesos.v1.agent.ProcessIO.Data
-	37, // 28: mesos.v1.agent.Call.GetMetrics.timeout:type_name -> mesos.v1.DurationInfo
-	38, // 29: mesos.v1.agent.Call.LaunchNestedContainerSession.container_id:type_name -> mesos.v1.ContainerID
-	39, // 30: mesos.v1.agent.Call.LaunchNestedContainerSession.command:type_name -> mesos.v1.CommandInfo
-	40, // 31: mesos.v1.agent.Call.LaunchNestedContainerSession.container:type_name -> mesos.v1.ContainerInfo
-	1,  // 32: mesos.v1.agent.Call.AttachContainerInput.type:type_name -> mesos.v1.agent.Call.AttachContainerInput.Type
-	38, // 33: mesos.v1.agent.Call.AttachContainerInput.container_id:type_name -> mesos.v1.ContainerID
-	7,  // 34: mesos.v1.agent.Call.AttachContainerInput.process_io:type_name -> mesos.v1.agent.ProcessIO
-	38, // 35: mesos.v1.agent.Call.LaunchContainer.container_id:type_name -> mesos.v1.ContainerID
-	39, // 36: mesos.v1.agent.Call.LaunchContainer.command:type_name -> mesos.v1.CommandInfo
-	41, // 37: mesos.v1.agent.Call.LaunchContainer.resources:type_name -> mesos.v1.Resource
-	40, // 38: mesos.v1.agent.Call.LaunchContainer.container:type_name -> mesos.v1.ContainerInfo
-	38, // 39: mesos.v1.agent.Call.WaitContainer.container_id:type_name -> mesos.v1.ContainerID
-	38, // 40: mesos.v1.agent.Call.KillContainer.container_id:type_name -> mesos.v1.ContainerID
-	38, // 41: mesos.v1.agent.Call.RemoveContainer.container_id:type_name -> mesos.v1.ContainerID
-	42, // 42: mesos.v1.agent.Call.AddResourceProviderConfig.info:type_name -> mesos.v1.ResourceProviderInfo
-	43, // 43: mesos.v1.agent.Call.MarkResourceProviderGone.resource_provider_id:type_name -> mesos.v1.ResourceProviderID
-	44, // 44: mesos.v1.agent.Response.GetFlags.flags:type_name -> mesos.v1.Flag
-	45, // 45: mesos.v1.agent.Response.GetVersion.version_info:type_name -> mesos.v1.VersionInfo
-	46, // 46: mesos.v1.agent.Response.GetMetrics.metrics:type_name -> mesos.v1.Metric
-	47, // 47: mesos.v1.agent.Response.GetOperations.operations:type_name -> mesos.v1.Operation
-	32, // 48: mesos.v1.agent.Response.GetContainers.containers:type_name -> mesos.v1.agent.Response.GetContainers.Container
-	34, // 49: mesos.v1.agent.Response.GetExecutors.executors:type_name -> mesos.v1.agent.Response.GetExecutors.Executor
-	48, // 50: mesos.v1.agent.Response.GetTasks.pending_tasks:type_name -> mesos.v1.Task
-	48, // 51: mesos.v1.agent.Response.GetTasks.queued_tasks:type_name -> mesos.v1.Task
-	48, // 52: mesos.v1.agent.Response.GetTasks.launched_tasks:type_name -> mesos.v1.Task
-	48, // 53: mesos.v1.agent.Response.GetTasks.terminated_tasks:type_name -> mesos.v1.Task
-	48, // 54: mesos.v1.agent.Response.GetTasks.completed_tasks:type_name -> mesos.v1.Task
-	49, // 55: mesos.v1.agent.Response.GetAgent.agent_info:type_name -> mesos.v1.AgentInfo
-	35, // 56: mesos.v1.agent.Response.GetResourceProviders.resource_providers:type_name -> mesos.v1.agent.Response.GetResourceProviders.ResourceProvider
-	50, // 57: mesos.v1.agent.Response.WaitContainer.state:type_name -> mesos.v1.TaskState
-	51, // 58: mesos.v1.agent.Response.WaitContainer.reason:type_name -> mesos.v1.TaskStatus.Reason
-	52, // 59: mesos.v1.agent.Response.GetContainers.Container.framework_id:type_name -> mesos.v1.FrameworkID
-	53, // 60: mesos.v1.agent.Response.GetContainers.Container.executor_id:type_name -> mesos.v1.ExecutorID
-	38, // 61: mesos.v1.agent.Response.GetContainers.Container.container_id:type_name -> mesos.v1.ContainerID
-	54, // 62: mesos.v1.agent.Response.GetContainers.Container.container_status:type_name -> mesos.v1.ContainerStatus
-	53, // 63: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.executor_id:type_name -> mesos.v1.ExecutorID
-	41, // 64: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.resources:type_name -> mesos.v1.Resource
-	52, // 65: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.framework_id:type_name -> mesos.v1.FrameworkID
-	33, // 66: mesos.v1.agent.Response.GetExecutors.Executor.executor_info:type_name -> mesos.v1.agent.Response.GetExecutors.ExecutorInfo
-	42, // 67: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.resource_provider_info:type_name -> mesos.v1.ResourceProviderInfo
-	41, // 68: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.total_resources:type_name -> mesos.v1.Resource
-	4,  // 69: mesos.v1.agent.ProcessIO.Data.type:type_name -> mesos.v1.agent.ProcessIO.Data.Type
-	70, // [70:70] is the sub-list for method output_type
-	70, // [70:70] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	37, // 27: mesos.v1.agent.ProcessIO.data:type_name -> mesos.v1.agent.ProcessIO.Data
+	38, // 28: mesos.v1.agent.ProcessIO.control:type_name -> mesos.v1.agent.ProcessIO.Control
+	39, // 29: mesos.v1.agent.Call.GetMetrics.timeout:type_name -> mesos.v1.DurationInfo
+	40, // 30: mesos.v1.agent.Call.LaunchNestedContainerSession.container_id:type_name -> mesos.v1.ContainerID
+	41, // 31: mesos.v1.agent.Call.LaunchNestedContainerSession.command:type_name -> mesos.v1.CommandInfo
+	42, // 32: mesos.v1.agent.Call.LaunchNestedContainerSession.container:type_name -> mesos.v1.ContainerInfo
+	1,  // 33: mesos.v1.agent.Call.AttachContainerInput.type:type_name -> mesos.v1.agent.Call.AttachContainerInput.Type
+	40, // 34: mesos.v1.agent.Call.AttachContainerInput.container_id:type_name -> mesos.v1.ContainerID
+	8,  // 35: mesos.v1.agent.Call.AttachContainerInput.process_io:type_name -> mesos.v1.agent.ProcessIO
+	40, // 36: mesos.v1.agent.Call.LaunchContainer.container_id:type_name -> mesos.v1.ContainerID
+	41, // 37: mesos.v1.agent.Call.LaunchContainer.command:type_name -> mesos.v1.CommandInfo
+	43, // 38: mesos.v1.agent.Call.LaunchContainer.resources:type_name -> mesos.v1.Resource
+	42, // 39: mesos.v1.agent.Call.LaunchContainer.container:type_name -> mesos.v1.ContainerInfo
+	40, // 40: mesos.v1.agent.Call.WaitContainer.container_id:type_name -> mesos.v1.ContainerID
+	40, // 41: mesos.v1.agent.Call.KillContainer.container_id:type_name -> mesos.v1.ContainerID
+	40, // 42: mesos.v1.agent.Call.RemoveContainer.container_id:type_name -> mesos.v1.ContainerID
+	44, // 43: mesos.v1.agent.Call.AddResourceProviderConfig.info:type_name -> mesos.v1.ResourceProviderInfo
+	45, // 44: mesos.v1.agent.Call.MarkResourceProviderGone.resource_provider_id:type_name -> mesos.v1.ResourceProviderID
+	46, // 45: mesos.v1.agent.Response.GetFlags.flags:type_name -> mesos.v1.Flag
+	47, // 46: mesos.v1.agent.Response.GetVersion.version_info:type_name -> mesos.v1.VersionInfo
+	48, // 47: mesos.v1.agent.Response.GetMetrics.metrics:type_name -> mesos.v1.Metric
+	49, // 48: mesos.v1.agent.Response.GetOperations.operations:type_name -> mesos.v1.Operation
+	33, // 49: mesos.v1.agent.Response.GetContainers.containers:type_name -> mesos.v1.agent.Response.GetContainers.Container
+	35, // 50: mesos.v1.agent.Response.GetExecutors.executors:type_name -> mesos.v1.agent.Response.GetExecutors.Executor
+	50, // 51: mesos.v1.agent.Response.GetTasks.pending_tasks:type_name -> mesos.v1.Task
+	50, // 52: mesos.v1.agent.Response.GetTasks.queued_tasks:type_name -> mesos.v1.Task
+	50, // 53: mesos.v1.agent.Response.GetTasks.launched_tasks:type_name -> mesos.v1.Task
+	50, // 54: mesos.v1.agent.Response.GetTasks.terminated_tasks:type_name -> mesos.v1.Task
+	50, // 55: mesos.v1.agent.Response.GetTasks.completed_tasks:type_name -> mesos.v1.Task
+	51, // 56: mesos.v1.agent.Response.GetAgent.agent_info:type_name -> mesos.v1.AgentInfo
+	36, // 57: mesos.v1.agent.Response.GetResourceProviders.resource_providers:type_name -> mesos.v1.agent.Response.GetResourceProviders.ResourceProvider
+	52, // 58: mesos.v1.agent.Response.WaitContainer.state:type_name -> mesos.v1.TaskState
+	53, // 59: mesos.v1.agent.Response.WaitContainer.reason:type_name -> mesos.v1.TaskStatus.Reason
+	54, // 60: mesos.v1.agent.Response.GetContainers.Container.framework_id:type_name -> mesos.v1.FrameworkID
+	55, // 61: mesos.v1.agent.Response.GetContainers.Container.executor_id:type_name -> mesos.v1.ExecutorID
+	40, // 62: mesos.v1.agent.Response.GetContainers.Container.container_id:type_name -> mesos.v1.ContainerID
+	56, // 63: mesos.v1.agent.Response.GetContainers.Container.container_status:type_name -> mesos.v1.ContainerStatus
+	55, // 64: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.executor_id:type_name -> mesos.v1.ExecutorID
+	43, // 65: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.resources:type_name -> mesos.v1.Resource
+	54, // 66: mesos.v1.agent.Response.GetExecutors.ExecutorInfo.framework_id:type_name -> mesos.v1.FrameworkID
+	34, // 67: mesos.v1.agent.Response.GetExecutors.Executor.executor_info:type_name -> mesos.v1.agent.Response.GetExecutors.ExecutorInfo
+	44, // 68: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.resource_provider_info:type_name -> mesos.v1.ResourceProviderInfo
+	43, // 69: mesos.v1.agent.Response.GetResourceProviders.ResourceProvider.total_resources:type_name -> mesos.v1.Resource
+	4,  // 70: mesos.v1.agent.ProcessIO.Data.type:type_name -> mesos.v1.agent.ProcessIO.Data.Type
+	5,  // 71: mesos.v1.agent.ProcessIO.Control.type:type_name -> mesos.v1.agent.ProcessIO.Control.Type
+	57, // 72: mesos.v1.agent.ProcessIO.Control.tty_info:type_name -> mesos.v1.TTYInfo
+	73, // [73:73] is the sub-list for method output_type
+	73, // [73:73] is the sub-list for method input_type
+	73, // [73:73] is the sub-list for extension type_name
+	73, // [73:73] is the sub-list for extension extendee
+	0,  // [0:73] is the sub-list for field type_name
 }
 
 func init() { file_mesos_agentpb_agent_proto_init() }
@@ -2597,8 +2730,8 @@ func file_mesos_agentpb_agent_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesos_agentpb_agent_proto_rawDesc), len(file_mesos_agentpb_agent_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   32,
+			NumEnums:      6,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -4,16 +4,13 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"strconv"
-	"strings"
-
-	"github.com/stowage/stowage/mesos"
 )
 
 // channel leads to one stream's pipes in the task, through one session after another.
 type channel struct {
 	ctx       context.Context
 	task      Task
+	site      site
 	tag, name string
 
 	launches int
@@ -25,16 +22,14 @@ type channel struct {
 
 // open starts a session, and learns which step the task has reached.
 func (c *channel) open() error {
-	return persist(c.ctx, func() (err error) {
+	return persist(c.ctx, c.site.refusalLimit, func() (err error) {
 		if c.session != nil {
 			c.session.close()
 		}
 		// The agent may have acted on a launch that failed, so no ID is used twice.
 		id, next := c.sessionID(c.launches), c.sessionID(c.launches+1)
 		c.launches++
-		container := &mesos.ContainerID{Value: &id, Parent: c.task.Container}
-		if c.session, err = launchSession(c.ctx, c.task.Agent, container,
-			shell(sessionScript, c.name, id, next)); err != nil {
+		if c.session, err = c.task.launch(c.ctx, id, c.site.shell(sessionScript, c.name, id, next)); err != nil {
 			return err
 		}
 		c.replies = bufio.NewReaderSize(c.session, pipeBytes)
@@ -44,19 +39,10 @@ func (c *channel) open() error {
 
 func (c *channel) sessionID(n int) string { return fmt.Sprintf("%s-%s-%d", c.tag, c.name, n) }
 
-// readStep passes over other lines, such as those that Mesos prints when it starts a container.
 func (c *channel) readStep() error {
-	for {
-		line, err := c.replies.ReadString('\n')
-		if err != nil {
-			return err
-		}
-		_, number, _ := strings.Cut(strings.TrimSpace(line), c.tag+" ")
-		if step, err := strconv.Atoi(number); err == nil {
-			c.step = max(c.step, step)
-			return nil
-		}
-	}
+	step, err := readNumber(c.replies, c.tag)
+	c.step = max(c.step, step)
+	return err
 }
 
 // await waits for a step while no data is under way, so it can replace a session that breaks.

@@ -16,4 +16,7 @@
 // with data under way has cut the stream short. The command sees the end of its input only
 // after the client has sent a length of 0, and the client knows that it has all output only
 // from a mark that the task writes behind it.
+//
+// In a task that is not the client's own, Exec runs task.sh in a further session, Terminal runs
+// a command on a terminal of the agent's, and Put writes files.
 package stdio

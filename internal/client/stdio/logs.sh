@@ -1,7 +1,7 @@
 # The agent logs a session's output in these files, which must not get a copy of the data.
 discard_logs() {
 	for id; do
-		set -- "$@" "containers/$id"
+		set -- "$@" "$stowage_logs/$id"
 		shift
 	done
 	mkdir -p "$@" || return

@@ -61,17 +61,18 @@ type Streams struct {
 	Stdout, Stderr io.Writer
 }
 
-// Task is where a Relay's command runs.
+// Task is a running task, in whose container sessions can start.
 type Task struct {
 	Agent     *mesos.Client
 	Container *mesos.ContainerID
-	// Sandbox is the path under which the agent serves the task's files.
+	// Sandbox is the path under which the agent serves the task's files. Only a Relay needs it.
 	Sandbox string
 }
 
 // Relay carries the streams of one task.
 type Relay struct {
 	streams Streams
+	site    site
 	// tag tells the task's announcements and marks from the command's data.
 	tag      string
 	complete atomic.Bool
@@ -82,24 +83,20 @@ func NewRelay(streams Streams) *Relay {
 	if isNull(streams.Stdin) {
 		streams.Stdin = nil
 	}
-	return &Relay{streams: streams, tag: rand.Text()}
+	return &Relay{streams: streams, site: ownTask, tag: rand.Text()}
 }
 
 // Command is what the task must run. The script is fixed: argv is only ever the value of "$@".
 func (r *Relay) Command(argv []string) *mesos.CommandInfo {
+	return r.site.shell(taskScript, r.arguments(argv)...)
+}
+
+func (r *Relay) arguments(argv []string) []string {
 	input := "input"
 	if r.streams.Stdin == nil {
 		input = "no-input"
 	}
-	return shell(taskScript, append([]string{r.tag, input}, argv...)...)
-}
-
-func shell(script string, args ...string) *mesos.CommandInfo {
-	return &mesos.CommandInfo{
-		Shell:     new(false),
-		Value:     new("/bin/sh"),
-		Arguments: append([]string{"sh", "-c", logsScript + script, "stowage run"}, args...),
-	}
+	return append([]string{r.tag, input}, argv...)
 }
 
 // Complete reports whether the command has ended, and all its output has been written.
@@ -112,10 +109,14 @@ func (r *Relay) Run(ctx context.Context, task Task, connected func()) error {
 	if err := awaitPipes(ctx, task); err != nil {
 		return err
 	}
+	return r.carryAll(ctx, task, connected)
+}
+
+func (r *Relay) carryAll(ctx context.Context, task Task, connected func()) error {
 	failed := make(chan error, 3)
 	connected = sync.OnceFunc(connected)
 	carry := func(name string, work func(*channel) error) {
-		c := &channel{ctx: ctx, task: task, tag: r.tag, name: name}
+		c := &channel{ctx: ctx, task: task, site: r.site, tag: r.tag, name: name}
 		err := c.open()
 		if err == nil {
 			connected()
@@ -159,7 +160,7 @@ func (r *Relay) Run(ctx context.Context, task Task, connected func()) error {
 
 // awaitPipes waits until the task is ready for its first sessions.
 func awaitPipes(ctx context.Context, task Task) error {
-	return persist(ctx, func() error {
+	return persist(ctx, 0, func() error {
 		return task.Agent.Call(ctx, &agentpb.Call{
 			Type:     agentpb.Call_READ_FILE.Enum(),
 			ReadFile: &agentpb.Call_ReadFile{Path: new(path.Join(task.Sandbox, pipesDir, "ready")), Offset: new(uint64(0))},
@@ -186,18 +187,23 @@ func release(c *channel) error {
 // outageLimit is how long an agent may be out of reach. It covers a restart.
 const outageLimit = 2 * time.Minute
 
+// finalError ends persist.
+type finalError struct{ error }
+
 // persist repeats an attempt until it works, the agent refuses it, or the outage has lasted too long.
-func persist(ctx context.Context, attempt func() error) error {
+// It takes a 400 for a refusal only after refusalLimit.
+func persist(ctx context.Context, refusalLimit time.Duration, attempt func() error) error {
 	pause := backoff.Delays{First: 2 * time.Millisecond, Limit: 500 * time.Millisecond}
 	for start := time.Now(); ; {
 		err := attempt()
 		refusal, refused := errors.AsType[*mesos.StatusError](err)
-		switch {
-		case err == nil:
-			return nil
+		switch _, final := errors.AsType[finalError](err); {
+		case err == nil || final:
+			return err
 		case refused && refusal.Code == http.StatusNotImplemented:
 			return fmt.Errorf("the agent cannot connect to the task: %w\n"+
 				"After an upgrade, restart stowage standalone: stowage reload replaces only its providers", err)
+		case refused && refusal.Code == http.StatusBadRequest && time.Since(start) < refusalLimit:
 		case refused && refusal.Code < http.StatusInternalServerError && refusal.Code != http.StatusNotFound:
 			return fmt.Errorf("the agent will not connect to the task: %w", explainRefusal(err))
 		case time.Since(start) > outageLimit:

@@ -2,11 +2,11 @@
 PATH=/usr/bin:/bin:$PATH
 
 # Only an earlier process can have arranged for this session's log to be discarded.
-if [ ! -L "containers/$2/stdout" ]; then
+if [ ! -L "$stowage_logs/$2/stdout" ]; then
 	discard_logs "$3"
 	exit
 fi
-cd .stowage-run || exit
+cd "$stowage_pipes" || exit
 
 # The agent may not know yet that the last session has lost its client.
 if [ -e "$1.pid" ] && read -r last <"$1.pid"; then

@@ -6,10 +6,10 @@ shift 2
 helper() {
 	trap '' TERM HUP
 	PATH=/usr/bin:/bin:$PATH
-	cd .stowage-run || abort
+	cd "$stowage_pipes" || abort
 }
 
-abort() { kill -KILL -$$; }
+abort() { kill -KILL 0; }
 
 announce() {
 	step=$((step + 1))
@@ -59,9 +59,9 @@ feed() {
 	set -e
 	PATH=/usr/bin:/bin:$PATH
 	dd if=/dev/null iflag=fullblock status=none
-	mkdir -m 700 .stowage-run
+	mkdir -m 700 "$stowage_pipes"
 	# Mesos needs the name "containers", so a volume that goes by it is linked from another directory.
-	if [ -e .stowage-containers ]; then
+	if [ -e .stowage-containers ] && [ "$stowage_pipes" = .stowage-run ]; then
 		mkdir .stowage-run/work
 		for name in * .[!.]* ..?*; do
 			[ ! -e "$name" ] || ln -s "../../$name" .stowage-run/work/
@@ -69,7 +69,7 @@ feed() {
 		mv .stowage-run/work/.stowage-containers .stowage-run/work/containers
 	fi
 	discard_logs "$stowage_tag-stdin-0" "$stowage_tag-stdout-0" "$stowage_tag-stderr-0"
-	cd .stowage-run
+	cd "$stowage_pipes"
 	mkfifo start.ask end.ask stdin.ask stdin.reply \
 		stdout stdout.ask stdout.reply stdout.waiting stderr stderr.ask stderr.reply stderr.waiting
 	for name in stdin stdout stderr; do
@@ -78,16 +78,16 @@ feed() {
 )
 [ $? = 0 ] || exit 125
 
-exec 6<>.stowage-run/start.ask 7<>.stowage-run/end.ask
-: >.stowage-run/ready
+exec 6<>"$stowage_pipes/start.ask" 7<>"$stowage_pipes/end.ask"
+ready
 read -r _ <&6 || exit 125
 
 pump stdout &
 pump stderr &
-exec 8>.stowage-run/stdout 9>.stowage-run/stderr
+exec 8>"$stowage_pipes/stdout" 9>"$stowage_pipes/stderr"
 
 run() {
-	[ ! -d .stowage-run/work ] || cd .stowage-run/work || exit 125
+	[ ! -d "$stowage_pipes/work" ] || cd "$stowage_pipes/work" || exit 125
 	exec "$@" >&8 2>&9 6<&- 7<&- 8>&- 9>&-
 }
 
@@ -105,5 +105,5 @@ printf '\377%s end' "$stowage_tag" >&8 &
 printf '\377%s end' "$stowage_tag" >&9 &
 until read -r _ <&7; do :; done
 trap '' ALRM
-kill -ALRM -$$
+kill -ALRM -$$ 2>/dev/null
 exit $stowage_status

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/stowage/stowage/internal/standalone/engine"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/agentpb"
 )
@@ -86,24 +86,16 @@ func (in inputRecords) next(want agentpb.Call_AttachContainerInput_Type) (*agent
 	return call.GetAttachContainerInput(), nil
 }
 
-func (in inputRecords) copyTo(stdin *os.File) error {
+func (in inputRecords) copyTo(stdin engine.Input) error {
 	for {
 		input, err := in.next(agentpb.Call_AttachContainerInput_PROCESS_IO)
-		switch data := input.GetProcessIo().GetData(); {
-		case errors.Is(err, io.EOF):
+		if errors.Is(err, io.EOF) {
 			return nil
-		case err != nil:
+		} else if err != nil {
 			return err
-		case input.GetProcessIo().GetType() == agentpb.ProcessIO_CONTROL:
-		case data.GetType() != agentpb.ProcessIO_Data_STDIN:
-			return refuse(http.StatusBadRequest, "a container's input must be of type STDIN")
-		case len(data.GetData()) == 0:
-			err = stdin.Close()
-		default:
-			_, err = stdin.Write(data.GetData())
 		}
-		if err != nil {
-			return refuse(http.StatusInternalServerError, "Failed writing to stdin: %v", err)
+		if err := stdin.Take(input.GetProcessIo()); err != nil {
+			return err
 		}
 	}
 }

@@ -26,7 +26,7 @@ type Session struct {
 	// Output is closed when the command and all that it started have ended.
 	Output <-chan *agentpb.ProcessIO
 
-	stdin *os.File
+	input Input
 	// attached is held by the one call that may write to stdin.
 	attached sync.Mutex
 	cancel   context.CancelFunc
@@ -53,8 +53,8 @@ func (e *Engine) LaunchSession(ctx context.Context, launch *agentpb.Call_LaunchN
 	if err := validateContainerID(&mesos.ContainerID{Value: id.Value}); err != nil {
 		return nil, err
 	}
-	if launch.Container != nil || launch.GetCommand().GetUser() != "" {
-		return nil, badRequest("a session of stowage standalone runs as its task does, and takes no container or user")
+	if launch.Container != nil && !isOnlyTerminal(launch.Container) || launch.GetCommand().GetUser() != "" {
+		return nil, badRequest("a session of stowage standalone runs as its task does: it takes no user, and of a container only tty_info")
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	output := make(chan *agentpb.ProcessIO)
@@ -70,19 +70,25 @@ func (e *Engine) LaunchSession(ctx context.Context, launch *agentpb.Call_LaunchN
 		e.locked(func() { delete(n.sessions, id.GetValue()) })
 		close(s.ended)
 	}
-	running, pipes, err := e.startPiped(n.box, "session "+id.GetValue(), launch.GetCommand())
+	start := e.startPiped
+	if launch.Container != nil {
+		start = e.startOnTerminal
+	}
+	running, pipes, err := start(n.box, "session "+id.GetValue(), launch.GetCommand())
 	if err != nil {
 		forget()
 		return nil, badRequest("cannot launch container %s: %v", id.GetValue(), err)
 	}
-	s.stdin = pipes.stdin
+	s.input = Input{file: pipes.stdin, terminal: launch.Container != nil}
 	context.AfterFunc(ctx, func() { running.SignalAll(syscall.SIGKILL) })
 	go func() {
 		var reading sync.WaitGroup
 		reading.Go(func() { forwardOutput(ctx, pipes.stdout, agentpb.ProcessIO_Data_STDOUT, output) })
-		reading.Go(func() { forwardOutput(ctx, pipes.stderr, agentpb.ProcessIO_Data_STDERR, output) })
+		if pipes.stderr != nil {
+			reading.Go(func() { forwardOutput(ctx, pipes.stderr, agentpb.ProcessIO_Data_STDERR, output) })
+		}
 		running.Wait()
-		_ = pipes.stdin.Close() // The client may have closed it.
+		_ = s.input.end() // The client may have ended it.
 		forget()
 		reading.Wait()
 		close(output)
@@ -147,8 +153,8 @@ func forwardOutput(ctx context.Context, pipe *os.File, kind agentpb.ProcessIO_Da
 	}
 }
 
-// AttachInput lends a session's standard input to use. Closing the file ends the input.
-func (e *Engine) AttachInput(id *mesos.ContainerID, use func(stdin *os.File) error) error {
+// AttachInput lends a session's standard input to use.
+func (e *Engine) AttachInput(id *mesos.ContainerID, use func(Input) error) error {
 	var s *Session
 	e.locked(func() {
 		if n := e.nestOf(id); n != nil {
@@ -162,7 +168,7 @@ func (e *Engine) AttachInput(id *mesos.ContainerID, use func(stdin *os.File) err
 		return failure(http.StatusConflict, "Multiple input connections are not allowed")
 	}
 	defer s.attached.Unlock()
-	return use(s.stdin)
+	return use(s.input)
 }
 
 // endSessions waits until no session is left that could use the task's volumes.

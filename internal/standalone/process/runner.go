@@ -83,6 +83,8 @@ type Spec struct {
 	ReadOnly []string
 	// Tied processes are killed when the runner's process dies.
 	Tied bool
+	// Terminal makes the command's standard input its controlling terminal.
+	Terminal bool
 	// Brief processes end too soon to be worth recording in the store.
 	Brief bool
 }
@@ -101,7 +103,7 @@ type Process struct {
 func (r *Runner) Start(spec Spec) (*Process, error) {
 	mark := uuid.NewString()
 	spec.Cmd.Env = append(spec.Cmd.Environ(), markVariable+"="+mark)
-	spec.Cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: spec.User}
+	spec.Cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: spec.Terminal, Credential: spec.User}
 	if spec.Tied {
 		spec.Cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	}
