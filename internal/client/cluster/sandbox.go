@@ -53,27 +53,39 @@ func (c *Cluster) SandboxFile(
 	return &SandboxFile{agent: agent, path: path.Join(SandboxPath(frameworkID, task), name)}, nil
 }
 
-// CopyNew writes what the file has gained since the last call. While there is no such file, the error is fs.ErrNotExist.
+// ReadAt returns part of the file, and its size. The agent may return less than is asked for.
+// While there is no such file, the error is fs.ErrNotExist.
+func (f *SandboxFile) ReadAt(ctx context.Context, offset, length uint64) (data []byte, size uint64, _ error) {
+	reply := &agentpb.Response{}
+	err := f.agent.Call(ctx, &agentpb.Call{
+		Type:     agentpb.Call_READ_FILE.Enum(),
+		ReadFile: &agentpb.Call_ReadFile{Path: &f.path, Offset: &offset, Length: &length},
+	}, reply)
+	if refusal, ok := errors.AsType[*mesos.StatusError](err); ok && refusal.Code == http.StatusNotFound {
+		err = fs.ErrNotExist
+	}
+	if err != nil {
+		return nil, 0, fmt.Errorf("reading %s in the task's sandbox: %w", path.Base(f.path), err)
+	}
+	return reply.GetReadFile().GetData(), reply.GetReadFile().GetSize(), nil
+}
+
+// SkipTo sets where CopyNew goes on.
+func (f *SandboxFile) SkipTo(offset uint64) { f.offset = offset }
+
+// CopyNew writes what the file has gained since the last call. Its errors are those of ReadAt.
 func (f *SandboxFile) CopyNew(ctx context.Context, w io.Writer) error {
-	for size := uint64(0); ; {
-		reply := &agentpb.Response{}
-		err := f.agent.Call(ctx, &agentpb.Call{
-			Type:     agentpb.Call_READ_FILE.Enum(),
-			ReadFile: &agentpb.Call_ReadFile{Path: &f.path, Offset: &f.offset, Length: new(uint64(readChunk))},
-		}, reply)
-		if refusal, ok := errors.AsType[*mesos.StatusError](err); ok && refusal.Code == http.StatusNotFound {
-			err = fs.ErrNotExist
-		}
+	for goal := uint64(0); ; {
+		data, size, err := f.ReadAt(ctx, f.offset, readChunk)
 		if err != nil {
-			return fmt.Errorf("reading %s in the task's sandbox: %w", path.Base(f.path), err)
+			return err
 		}
-		data := reply.GetReadFile().GetData()
 		if _, err := w.Write(data); err != nil {
 			return err
 		}
 		f.offset += uint64(len(data))
 		// The first size is the goal, so that a task that never stops writing cannot hold the caller here.
-		if size = cmp.Or(size, reply.GetReadFile().GetSize()); len(data) == 0 || f.offset >= size {
+		if goal = cmp.Or(goal, size); len(data) == 0 || f.offset >= goal {
 			return nil
 		}
 	}

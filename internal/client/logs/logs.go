@@ -20,20 +20,35 @@ import (
 
 const followInterval = 500 * time.Millisecond
 
-// Reader remembers which task it reads, and how far it has come.
-type Reader struct {
-	cluster  *cluster.Cluster
-	name     string
-	previous bool
-
-	task  *mesos.Task
-	files []*cluster.SandboxFile
+// Options say which part of a member's output is read.
+type Options struct {
+	// Previous reads the last task that ended.
+	Previous bool
+	// Tail, unless it is nil, is the number of lines to begin with, of stdout and of stderr each.
+	Tail *int
+	// Raw keeps the lines that Mesos writes about the task's checks.
+	Raw bool
 }
 
-// New returns a reader for a member, or for a service with one member. With previous, it reads the last task that
-// ended.
-func New(c *cluster.Cluster, name string, previous bool) *Reader {
-	return &Reader{cluster: c, name: name, previous: previous}
+// stream is a task's stdout or stderr.
+type stream struct {
+	file  *cluster.SandboxFile
+	noisy bool
+}
+
+// Reader remembers which task it reads, and how far it has come.
+type Reader struct {
+	cluster *cluster.Cluster
+	name    string
+	options Options
+
+	task    *mesos.Task
+	streams []stream
+}
+
+// New returns a reader for a member, or for a service with one member.
+func New(c *cluster.Cluster, name string, options Options) *Reader {
+	return &Reader{cluster: c, name: name, options: options}
 }
 
 // Follow goes on copying, through the member's restarts, until that fails or ctx ends.
@@ -64,13 +79,29 @@ func (r *Reader) CopyNew(ctx context.Context, w io.Writer) error {
 }
 
 func (r *Reader) copyFiles(ctx context.Context, w io.Writer) error {
-	for _, file := range r.files {
+	for _, s := range r.streams {
 		// A task that is starting, or that never started, has no files.
-		if err := file.CopyNew(ctx, w); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := s.copyNew(ctx, w); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s stream) copyNew(ctx context.Context, w io.Writer) error {
+	if !s.noisy {
+		return s.file.CopyNew(ctx, w)
+	}
+	filter := &quiet{to: w}
+	return errors.Join(s.file.CopyNew(ctx, filter), filter.flush())
+}
+
+func (s stream) skipToTail(ctx context.Context, lines int) error {
+	start, err := startOfTail(ctx, s.file.ReadAt, lines, func(line []byte) bool { return s.noisy && isNoise(line) })
+	if s.file.SkipTo(start); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 func (r *Reader) open(ctx context.Context, task *mesos.Task) error {
@@ -82,13 +113,19 @@ func (r *Reader) open(ctx context.Context, task *mesos.Task) error {
 	if err != nil {
 		return fmt.Errorf("the host of %s is out of reach", task.GetName())
 	}
-	r.task, r.files = task, nil
+	first := r.task == nil
+	r.task, r.streams = task, nil
 	for _, name := range []string{"stdout", "stderr"} {
 		file, err := r.cluster.SandboxFile(host, task.GetFrameworkId(), task.GetTaskId(), name)
 		if err != nil {
 			return err
 		}
-		r.files = append(r.files, file)
+		s := stream{file: file, noisy: name == "stderr" && !r.options.Raw}
+		if r.streams = append(r.streams, s); first && r.options.Tail != nil {
+			if err := s.skipToTail(ctx, *r.options.Tail); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }
@@ -102,7 +139,7 @@ func (r *Reader) latestTask(ctx context.Context) (*mesos.Task, error) {
 		return nil, schedulerapi.ErrNoScheduler
 	}
 	var live []*mesos.Task
-	if !r.previous {
+	if !r.options.Previous {
 		if live, err = r.cluster.Tasks(ctx); err != nil {
 			return nil, err
 		}
