@@ -49,7 +49,7 @@ terminal it asks first.
 	}
 	cmd.Flags().StringArrayVarP(&files, "file", "f", nil, "`file` of specs, or - for standard input; may be repeated")
 	cmd.Flags().
-		BoolVar(&dryRun, "dry-run", false, "check the specs against the cluster and say what would change, but change nothing")
+		BoolVar(&dryRun, "dry-run", false, "check the specs against the cluster and show what would change, with a diff, but change nothing")
 	bindWait(cmd, &wait)
 	bindYes(cmd, &yes)
 	bindVouch(cmd, &force)
@@ -69,13 +69,16 @@ terminal it asks first.
 			return err
 		}
 		changes, err := client.Apply(ctx, specs, services.ApplyOptions{DryRun: dryRun, Force: force})
+		if dryRun && err == nil {
+			err = client.AddDiffs(ctx, specs, changes)
+		}
 		if len(changes) > 0 {
 			err = errors.Join(err, printChanges(call.printer, changes, dryRun))
 		}
 		if err != nil || dryRun || !wait {
 			return err
 		}
-		return client.AwaitApplied(ctx, specs)
+		return client.AwaitApplied(ctx, changes)
 	})
 }
 
@@ -105,6 +108,9 @@ func printChanges(p *printer, changes []schedulerapi.Change, dryRun bool) error 
 		lines = append(lines, fmt.Sprintf("%s %s %s", change.Kind, change.Name, action))
 		for _, note := range change.Notes {
 			lines = append(lines, "  "+oneLine(note))
+		}
+		for line := range strings.Lines(change.Diff) {
+			lines = append(lines, "  "+strings.TrimSuffix(line, "\n"))
 		}
 	}
 	return p.printResult(nil, "%s", strings.Join(lines, "\n"))

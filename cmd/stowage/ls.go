@@ -42,14 +42,17 @@ func newListCommand() *cobra.Command {
 			services,
 			[]string{"NAME", "KIND", "PORTS", "RUNNING", "AGE", "PLACEMENT"},
 			func(s status.Service) []string {
-				running := fmt.Sprintf("%d/%d", s.Running, s.Size)
-				if s.Removing {
-					running += " (removing)"
-				}
-				return []string{s.Name, s.Kind, portsText(s.Ports), running, age(s.Created), s.Placement}
+				return []string{s.Name, s.Kind, portsText(s.Ports), runningText(s), age(s.Created), s.Placement}
 			},
 		)
 	})
+}
+
+func runningText(s status.Service) string {
+	if s.Removing {
+		return fmt.Sprintf("%d/%d (removing)", s.Running, s.Size)
+	}
+	return fmt.Sprintf("%d/%d", s.Running, s.Size)
 }
 
 func bindKind(cmd *cobra.Command, kind *string, usage string, kinds []string) {

@@ -79,22 +79,25 @@ func (s *Specs) add(doc *document.Document) error {
 	return err
 }
 
-// AwaitApplied waits until the sets, NFS servers and disk pools among the specs have settled.
-func (c Client) AwaitApplied(ctx context.Context, specs *Specs) error {
-	var services, pools []string
-	for _, service := range specs.scheduled {
-		services = append(services, service.Name())
+// AwaitApplied waits until the sets, NFS servers and disk pools among the changes have settled.
+func (c Client) AwaitApplied(ctx context.Context, changes []schedulerapi.Change) error {
+	var scheduled []schedulerapi.Change
+	var pools []string
+	for _, change := range changes {
+		switch change.Kind {
+		case spec.KindStatefulSet, spec.KindNFS:
+			scheduled = append(scheduled, change)
+		case spec.KindDiskPool:
+			pools = append(pools, change.Name)
+		}
 	}
-	for _, pool := range specs.pools {
-		pools = append(pools, pool.Name)
-	}
-	if len(services) > 0 {
-		if err := c.Await(ctx, services...); err != nil {
+	if len(scheduled) > 0 {
+		if err := c.AwaitChanges(ctx, scheduled...); err != nil {
 			return err
 		}
 	}
 	if len(pools) > 0 {
-		return c.awaitPools(ctx, pools...)
+		return c.awaitAppliedPools(ctx, pools)
 	}
 	return nil
 }

@@ -56,14 +56,6 @@ func (c Client) Command(ctx context.Context, route string, target schedulerapi.T
 	return client.Command(ctx, route, target)
 }
 
-// Await waits until each service or member has settled or is gone. It outlasts a restart of the scheduler.
-func (c Client) Await(ctx context.Context, names ...string) error {
-	return c.await(ctx, func() (string, error) {
-		services, err := c.Scheduled(ctx)
-		return unsettled(membersOf(services, names)), err
-	})
-}
-
 // await returns once look names nothing to wait for.
 func (c Client) await(ctx context.Context, look func() (doing string, _ error)) error {
 	for delays := (backoff.Delays{First: 20 * time.Millisecond, Limit: 250 * time.Millisecond}); ; {

@@ -29,12 +29,27 @@ func (c Client) applyPools(ctx context.Context, specs *Specs, dryRun bool) ([]sc
 	return applied.Changes, refused(applied, specs.poolDocuments, err)
 }
 
-// awaitPools waits until each of the pools is as its spec says, or is gone.
-func (c Client) awaitPools(ctx context.Context, names ...string) error {
+func (c Client) awaitAppliedPools(ctx context.Context, names []string) error {
+	for _, name := range names {
+		if err := c.awaitPool(ctx, name); err != nil {
+			return err
+		}
+	}
+	pools, err := c.DiskPools(ctx)
+	for _, name := range names {
+		if err == nil && !slices.ContainsFunc(pools, func(pool schedulerapi.DiskPool) bool { return pool.Spec.Name == name }) {
+			return errGone(name)
+		}
+	}
+	return err
+}
+
+// awaitPool waits until a pool is as its spec says, or is gone.
+func (c Client) awaitPool(ctx context.Context, name string) error {
 	return c.await(ctx, func() (string, error) {
 		pools, err := c.DiskPools(ctx)
 		for _, pool := range pools {
-			if doing := unsettledPool(pool); doing != "" && slices.Contains(names, pool.Spec.Name) {
+			if doing := unsettledPool(pool); doing != "" && pool.Spec.Name == name {
 				return doing, nil
 			}
 		}

@@ -84,9 +84,9 @@ func (c Client) Remove(ctx context.Context, service status.Service, force bool) 
 		message, err := backups.Remove(ctx, c.Cluster, service.Name)
 		return schedulerapi.Outcome{Service: service.Name, Message: message}, err
 	}
-	route, await := schedulerapi.RemoveRoute, c.Await
+	route, await := schedulerapi.RemoveRoute, c.awaitRemoval
 	if service.Kind == spec.KindDiskPool {
-		route, await = schedulerapi.RemovePoolRoute, c.awaitPools
+		route, await = schedulerapi.RemovePoolRoute, c.awaitPool
 	}
 	outcome, err := c.Command(ctx, route, schedulerapi.Target{Name: service.Name, Force: force})
 	if err == nil {

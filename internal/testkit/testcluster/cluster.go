@@ -33,6 +33,8 @@ type Options struct {
 	ServeArgs []string
 	// AgentArgs are further flags for real Mesos' agents.
 	AgentArgs []string
+	// CommonPorts is a range, such as 31400-31429, that every real agent offers besides its own share.
+	CommonPorts string
 	// Builtin starts the agents with Mesos' own provider in place of stowage serve. The plugin
 	// then goes by another type, since serve would relaunch its own to give it devices.
 	Builtin bool

@@ -123,6 +123,7 @@ const (
 func (c *Cluster) newNode(i int) *Node {
 	c.t.Helper()
 	const firstPort, portsEach = 31000, 200
+	ports := fmt.Sprintf("%d-%d,%s", firstPort+i*portsEach, firstPort+(i+1)*portsEach-1, c.options.CommonPorts)
 	name := fmt.Sprint("host", i+1)
 	workDir := filepath.Join(c.Dir, name)
 	n := &Node{c: c, Hostname: fmt.Sprint("127.0.0.", i+1), WorkDir: workDir, PoolDir: workDir + "-pool"}
@@ -144,8 +145,7 @@ func (c *Cluster) newNode(i int) *Node {
 		"--isolation=posix/cpu,posix/mem,filesystem/posix",
 		"--no-systemd_enable_support",
 		"--launcher_dir="+filepath.Dir(c.installed("libexec/mesos/mesos-executor", "libexec/mesos-executor")),
-		fmt.Sprintf("--resources=cpus:4;mem:4096;disk:1024;ports:[%d-%d]",
-			firstPort+i*portsEach, firstPort+(i+1)*portsEach-1),
+		"--resources=cpus:4;mem:4096;disk:1024;ports:["+strings.TrimSuffix(ports, ",")+"]",
 		"--registration_backoff_factor=10ms",
 	)
 	n.agentArgs = slices.Concat(n.agent.argv, c.options.AgentArgs)
