@@ -98,7 +98,9 @@ func (p *Provider) Status() Status {
 		warn("the plugin does not report its capacity, so no pool is offered: give one with capacity in the provider's config")
 	}
 	for _, j := range p.jobs.all {
-		if j.problem != nil {
+		if j.stuckInSwitch() {
+			warn("job %s cannot finish its switch to %s yet: %v", j.GetId(), j.GetDestination(), j.problem)
+		} else if j.problem != nil {
 			warn("job %s failed, and cannot be undone yet: %v", j.GetId(), j.problem)
 		}
 	}

@@ -114,6 +114,8 @@ func (p *Provider) tend(r *mesos.Resource, obstacle string) time.Duration {
 		p.replace(id, p.renamed(r, hold.Name))
 	case hold.Reason == naming.Filling:
 		p.tendFilling(r)
+	case hold.Reason == naming.Move:
+		p.tendMoving(r)
 	case hold.Reason.Reshapes():
 		p.serveHold(r, hold)
 	case hold.Reason == naming.Purge && p.jobs.borrowers[id] != nil:

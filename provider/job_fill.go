@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/internal/core/record"
@@ -17,6 +18,9 @@ import (
 func (p *Provider) checkFill(order *record.Job) error {
 	if len(order.GetSubjects()) == 0 || len(order.GetVolumeIds()) > 0 {
 		return errors.New("the job must describe the volumes that it is to make")
+	}
+	if p.closed() {
+		return errors.New("the host has been evacuated, and takes no new volumes until stowage resume")
 	}
 	for i, s := range order.GetSubjects() {
 		if err := naming.CheckName(s.GetName()); err != nil {
@@ -160,7 +164,7 @@ func (p *Provider) seal(j *job) error {
 			return err
 		}
 		s := j.GetSubjects()[i]
-		whole = append(whole, naming.Renamed(p.ledger.Volume(id), s.GetName(), p.run.Now()))
+		whole = append(whole, p.sealed(p.ledger.Volume(id), s))
 		if err := p.volumes.Complete(whole[i], s.GetLineage()); err != nil {
 			return err
 		}
@@ -172,6 +176,15 @@ func (p *Provider) seal(j *job) error {
 		p.replace(disk.VolumeID(), disk)
 	}
 	return nil
+}
+
+func (p *Provider) sealed(r *mesos.Resource, s *record.Subject) *mesos.Resource {
+	if s.GetMovedFrom() == "" {
+		return naming.Renamed(r, s.GetName(), p.run.Now())
+	}
+	// Of two namesakes the later one counts, whatever the two hosts' clocks say.
+	named := time.Unix(0, max(p.run.Now().UnixNano(), s.GetNamedUnixNanos()+1))
+	return naming.Inherited(r, s.GetName(), named, s.GetMovedFrom())
 }
 
 // discard leaves the erasing to the holds, which try until it has worked.

@@ -22,7 +22,7 @@ const maxUnfinishedJobs = 1000
 // Job is a copy of a job's record, with what is known of it only in memory.
 type Job struct {
 	*record.Job
-	// Problem is why a job that failed has not been undone yet.
+	// Problem is why a job that failed has not been undone yet, or why a move cannot finish its switch.
 	Problem string
 }
 
@@ -47,13 +47,14 @@ func (p *Provider) Jobs() []Job {
 	return described
 }
 
-// AwaitJob returns a job once it has ended, or as it is at the deadline.
+// AwaitJob returns a job once it has ended or, if it is a move, taken a step, or as it is at the deadline.
 func (p *Provider) AwaitJob(id string, deadline time.Time) (Job, error) {
 	j := p.jobs.withID(id)
 	if j == nil {
 		return Job{}, ErrNoJob
 	}
-	p.jobs.moved.Await(p.run, deadline, j.ended)
+	step := j.GetStep()
+	p.jobs.moved.Await(p.run, deadline, func() bool { return j.ended() || j.GetKind() == record.Job_MOVE && j.GetStep() != step })
 	described := j.describe()
 	p.journal.Sync()
 	return described, nil
@@ -80,7 +81,8 @@ func (p *Provider) checkOrder(order *record.Job) error {
 		return fmt.Errorf("the provider has reached its limit of %d unfinished jobs", maxUnfinishedJobs)
 	case order.GetKind() == record.Job_FILL:
 		return p.checkFill(order)
-	case len(ids) == 0 || len(ids) > 1 && order.GetKind() != record.Job_SNAPSHOT && order.GetKind() != record.Job_READ:
+	case len(ids) == 0 || len(ids) > 1 &&
+		!slices.Contains([]record.Job_Kind{record.Job_SNAPSHOT, record.Job_READ, record.Job_MOVE}, order.GetKind()):
 		return errors.New("a job needs one volume, and only a snapshot or a copy can have more")
 	case len(slices.Compact(slices.Sorted(slices.Values(ids)))) < len(ids):
 		return errors.New("a volume is named twice")
@@ -99,6 +101,8 @@ func (p *Provider) checkOrder(order *record.Job) error {
 	case record.Job_SNAPSHOT:
 		order.SnapshotName = cmp.Or(order.GetSnapshotName(), p.freeSnapshotName(ids))
 		return naming.CheckSnapshotName(order.GetSnapshotName())
+	case record.Job_MOVE:
+		return p.checkMove(order)
 	case record.Job_REMOVE_SNAPSHOT, record.Job_READ:
 		return nil
 	default:

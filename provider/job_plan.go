@@ -54,6 +54,14 @@ var jobPlans = map[record.Job_Kind]jobPlan{
 		undo:     []record.Job_Step{record.Job_DISCARD},
 		undoable: record.Job_TRANSFER,
 	},
+	record.Job_MOVE: {
+		forward: []record.Job_Step{
+			record.Job_WAIT, record.Job_FIRST_PASSES, record.Job_AWAIT_HOLDS, record.Job_LAST_PASS, record.Job_SWITCH,
+			record.Job_RETIRE,
+		},
+		undo:     []record.Job_Step{record.Job_RELEASE, record.Job_RECALL},
+		undoable: record.Job_LAST_PASS,
+	},
 }
 
 // nextJobStep is the step that follows the job's present one, which has just worked or failed.

@@ -25,6 +25,9 @@ func (p *Provider) performStep(j *job) error {
 		waiting := j.GetStep() == record.Job_WAIT
 		j.place.first.Await(p.run, turn.Never, func() bool { return j.place.isFirst() || waiting && j.GetCancelled() })
 	}
+	if j.GetKind() == record.Job_MOVE {
+		return p.performMoveStep(j)
+	}
 	if spendsRoom(j.GetStep()) {
 		defer p.spending()()
 	}

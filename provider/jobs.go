@@ -37,6 +37,8 @@ type jobs struct {
 	moved turn.Signal
 	// borrowers has the jobs that read a volume in place, by its ID.
 	borrowers map[string]*job
+	// movers has the moves that are making or awaiting a pass, by their volumes' IDs.
+	movers map[string]*job
 }
 
 type job struct {
@@ -207,6 +209,9 @@ func (p *Provider) CancelJob(id string) error {
 		return nil
 	case j.ended():
 		return errors.New("it has ended already")
+	case j.stuckInSwitch():
+		return fmt.Errorf("the copy on %s may have the name already, and that host does not say: %w; "+
+			"if it is lost for good, add --force", j.GetDestination(), j.problem)
 	case !cancellable(j.Job):
 		return errors.New("it is too far on to be undone, and will end by itself")
 	default:

@@ -79,6 +79,7 @@ func (p *Provider) start(op *record.Operation, t *ticket) {
 	p.survey.began(op, p.run.Now())
 	if op.GetOrigin() == nil {
 		p.evict(errErased, contentsOf(op)...)
+		p.breakOffMoves(errErased, contentsOf(op)...)
 	}
 	recorded, contents := p.journal.Latest(), p.lineUp(contentsOf(op)...)
 	p.throttle.Go(func() {
@@ -191,6 +192,10 @@ func (p *Provider) ended(op *record.Operation) {
 		p.config.Ended(operationOf(summary))
 	}
 	p.survey.ended(op)
+	if p.closed() {
+		// The operation may have given room back to a pool.
+		p.survey.capacity.request()
+	}
 	for _, r := range slices.Concat(op.GetInfo().Consumed(), op.GetStatus().GetConvertedResources()) {
 		p.volumeChanged(r.VolumeID())
 	}

@@ -54,6 +54,8 @@ type Parts struct {
 	FixedCapacity int64
 	// Transfer serves the jobs that read or fill volumes. Without it they fail.
 	Transfer TransferFunc
+	// Closed, if set, says whether to offer no pools and fill no volumes. Call Reconcile when its answer changes.
+	Closed func() bool
 	// Ended, if set, is told of each operation that gets its terminal status.
 	Ended func(Operation)
 }
@@ -103,7 +105,7 @@ func Start(config Parts) (*Provider, error) {
 		throttle: newThrottle(config.Runner),
 	}
 	p.holds = holds{problems: map[string]string{}, purges: map[string]*purge{}}
-	p.jobs.borrowers = map[string]*job{}
+	p.jobs.borrowers, p.jobs.movers = map[string]*job{}, map[string]*job{}
 	p.queued = map[*record.Operation]*ticket{}
 	p.journal = journal.New(p.run, config.Store)
 	var err error
@@ -169,6 +171,8 @@ func (p *Provider) Reconcile() {
 	p.survey.listing.request()
 	p.survey.capacity.request()
 }
+
+func (p *Provider) closed() bool { return p.config.Closed != nil && p.config.Closed() }
 
 // Retire closes the subscription at a quiet moment, and opens no other. It returns once that is done.
 // Meanwhile no task gets a volume.

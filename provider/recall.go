@@ -102,6 +102,7 @@ func (p *Provider) noteFormerName(r *mesos.Resource) {
 // volumeChanged must be called after each change of a volume in the total. It keeps the volume's identity and its hold
 // in step.
 func (p *Provider) volumeChanged(id string) {
+	p.reviewMove(id)
 	r := p.ledger.Volume(id)
 	if r == nil {
 		return

@@ -154,7 +154,7 @@ func (p *Provider) planPools(revision *operations.Revision) {
 	for _, pool := range p.ledger.Pools() {
 		name := pool.Source().GetProfile()
 		offered[name] += pool.Quantity()
-		if p.profiles != nil && p.profiles[name] == nil {
+		if p.closed() || p.profiles != nil && p.profiles[name] == nil {
 			free[name] = 0
 		}
 	}
@@ -163,7 +163,7 @@ func (p *Provider) planPools(revision *operations.Revision) {
 		s.capacity.inconclusive = true
 	}
 	for name, capacity := range s.free {
-		if measured := mesos.QuantityOfBytes(capacity.Bytes); believable && p.profiles[name] != nil {
+		if measured := mesos.QuantityOfBytes(capacity.Bytes); believable && p.profiles[name] != nil && !p.closed() {
 			// A stuck delete may have freed its space already. Leave that out, since the delete adds it to the pool
 			// when it finishes.
 			free[name] = max(measured-returning, min(measured, offered[name]))

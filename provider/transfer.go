@@ -13,7 +13,7 @@ import (
 
 // TransferFunc does the long part of a job that reads or fills volumes. It runs beside the provider, and is called
 // again after a crash. It must stop using the paths before it returns, and what it wrote must be durable by then.
-// Its result becomes the job's remark.
+// Its result becomes the job's remark. A move calls it in several steps, which job_move.go describes.
 type TransferFunc func(context.Context, Transfer) (remark string, err error)
 
 // Transfer is the volumes of a job, mounted for it alone.
@@ -35,10 +35,18 @@ type transfer struct {
 	done, total atomic.Int64
 }
 
-// beginTransfer comes before the mounts, so that whatever stops the job from then on is noticed.
-func (j *job) beginTransfer() (end func()) {
+func newTransfer() *transfer {
 	t := &transfer{}
 	t.ctx, t.stop = context.WithCancelCause(context.Background())
+	return t
+}
+
+// stopped is nil until the transfer has been told to stop, and then says why.
+func (t *transfer) stopped() error { return context.Cause(t.ctx) }
+
+// beginTransfer comes before the mounts, so that whatever stops the job from then on is noticed.
+func (j *job) beginTransfer() (end func()) {
+	t := newTransfer()
 	if j.transfer = t; j.GetCancelled() {
 		t.stop(errCancelled)
 	}
@@ -49,7 +57,11 @@ func (j *job) beginTransfer() (end func()) {
 }
 
 func (p *Provider) runTransfer(j *job, paths []string) error {
-	t, work := j.transfer, p.config.Transfer
+	return p.transferWith(j.transfer, j, paths)
+}
+
+func (p *Provider) transferWith(t *transfer, j *job, paths []string) error {
+	work := p.config.Transfer
 	if work == nil {
 		return errors.New("this provider cannot copy files")
 	}

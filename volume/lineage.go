@@ -65,6 +65,24 @@ func (m *Manager) Disinherit(id, other string) {
 	}
 }
 
+// LeaveLineage takes a volume that has moved out of its lineage, unless snapshots would then belong to no volume here.
+func (m *Manager) LeaveLineage(id string) {
+	if v := m.volumes[id]; v != nil && (len(m.snapshots[v.GetLineage()]) == 0 || m.carriedOn(v)) {
+		v.Lineage, v.AutoGrow = "", nil
+		m.save(v)
+	}
+}
+
+// carriedOn reports whether another volume has this one's lineage.
+func (m *Manager) carriedOn(v *tracked) bool {
+	for _, other := range m.volumes {
+		if other != v && other.GetLineage() == v.GetLineage() {
+			return true
+		}
+	}
+	return false
+}
+
 // endLineage deletes the snapshots of a volume whose data is being erased, unless another volume carries them on.
 func (m *Manager) endLineage(v *tracked) error {
 	lineage := v.GetLineage()
@@ -75,11 +93,7 @@ func (m *Manager) endLineage(v *tracked) error {
 	if err := m.checkIdentity(v, m.run.Now().Add(wipePatience)); err != nil {
 		return err
 	}
-	carriedOn := false
-	for _, other := range m.volumes {
-		carriedOn = carriedOn || other != v && other.GetLineage() == lineage
-	}
-	if !carriedOn {
+	if !m.carriedOn(v) {
 		if _, err := m.ReconcileSnapshots(); err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stowage/stowage/internal/client/cluster"
+	"github.com/stowage/stowage/internal/client/moves"
 )
 
 type drainResult struct {
@@ -54,7 +55,7 @@ func newResumeCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
 		Use:               "resume [HOST]",
-		Short:             "Let a drained host be offered again",
+		Short:             "Let a drained host be offered again, and an evacuated one take volumes",
 		GroupID:           groupHosts,
 		Args:              argsLike(0, 1),
 		ValidArgsFunction: flags.completion(completeHosts),
@@ -65,7 +66,13 @@ func newResumeCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if !host.Drained {
+		reopened, err := moves.Client{Client: call.oneshot(), Warn: call.warn}.Reopen(ctx, host)
+		switch {
+		case err != nil:
+			return err
+		case reopened && !host.Drained:
+			return call.printResult(drainResult{host.Name, false}, "%s takes new volumes again", host.Name)
+		case !host.Drained:
 			return call.printResult(drainResult{host.Name, false}, "%s was not drained", host.Name)
 		}
 		resume := call.cluster.Resume

@@ -17,8 +17,8 @@ func newHostCommand() *cobra.Command {
 		Short:   "Add and remove the labels that placements select",
 	}
 	label.AddCommand(newHostLabelCommand("add", "Give a host labels"), newHostLabelCommand("rm", "Take labels off a host"))
-	cmd := &cobra.Command{Use: "host", Aliases: []string{"hosts"}, Short: "List, add and label hosts", GroupID: groupHosts}
-	cmd.AddCommand(newHostListCommand(), newHostAddCommand(), newHostRenewCommand(), label)
+	cmd := &cobra.Command{Use: "host", Aliases: []string{"hosts"}, Short: "List, add, label and evacuate hosts", GroupID: groupHosts}
+	cmd.AddCommand(newHostListCommand(), newHostAddCommand(), newHostRenewCommand(), newHostEvacuateCommand(), label)
 	return cmd
 }
 

@@ -74,7 +74,7 @@ func newJobListCommand() *cobra.Command {
 
 func newJobCancelCommand() *cobra.Command {
 	var flags clientFlags
-	var detach bool
+	var force, detach bool
 	cmd := &cobra.Command{
 		Use:   "cancel ID",
 		Short: "Stop a job, and undo what it has done",
@@ -83,8 +83,9 @@ func newJobCancelCommand() *cobra.Command {
 A call to the plugin that is under way ends first. Growth that has begun cannot be undone.`,
 		Args: argsLike(1, 1),
 	}
+	cmd.Flags().BoolVar(&force, "force", false, "also give up a move whose target has gone silent during the switch")
 	return flags.attachJob(cmd, &detach, func(ctx context.Context, call *clientCall) error {
-		job, err := call.oneshot().CancelJob(ctx, call.args[0], detach, call.warn)
+		job, err := call.oneshot().CancelJob(ctx, call.args[0], force, detach, call.warn)
 		if err != nil {
 			return err
 		} else if detach {

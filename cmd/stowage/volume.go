@@ -18,13 +18,13 @@ func newVolumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "volume",
 		Aliases: []string{"volumes"},
-		Short:   "Create, list, grow, clone, repair and remove volumes",
+		Short:   "Create, list, grow, clone, move, repair and remove volumes",
 		GroupID: groupVolumes,
 	}
 	cmd.AddCommand(newVolumeCreateCommand(), newVolumeImportCommand(), newVolumeListCommand(),
 		newVolumeInspectCommand(), newVolumeRemoveCommand(), newVolumeUndeleteCommand())
 	cmd.AddCommand(newVolumeResizeCommand(), newVolumeCloneCommand(), newVolumeRevertCommand(), newVolumeRenameCommand(),
-		newVolumeRepairCommand())
+		newVolumeMoveCommand(), newVolumeRepairCommand())
 	return cmd
 }
 

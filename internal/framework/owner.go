@@ -62,7 +62,7 @@ func NameOf(r *mesos.Resource) string {
 		return ""
 	}
 	switch hold := naming.HoldOf(r); hold.Reason {
-	case "", naming.Withheld, naming.Resize, naming.Revert:
+	case "", naming.Withheld, naming.Resize, naming.Revert, naming.Move:
 		return naming.Of(r)
 	case naming.Undelete, naming.Rename, naming.Filling:
 		return hold.Name

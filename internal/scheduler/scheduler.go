@@ -46,6 +46,8 @@ type scheduler struct {
 	term atomic.Pointer[term]
 	// interlopers carries what a survey finds of a successor to the session.
 	interlopers chan error
+	// moveBegun has the stored moves looked at again.
+	moveBegun chan struct{}
 	// jobs run on the loop, which alone may touch the fields below.
 	jobs    chan func()
 	workers sync.WaitGroup
@@ -82,7 +84,7 @@ func Run(ctx context.Context, options Options) error {
 		jobs:          make(chan func(), jobsAtOnce),
 		surveyWaiters: map[chan error]uint64{},
 	}
-	s.interlopers = make(chan error, 1)
+	s.interlopers, s.moveBegun = make(chan error, 1), make(chan struct{}, 1)
 	self, err := s.load()
 	if err != nil {
 		return fmt.Errorf("%s: %w", dir.Store(), err)
@@ -122,6 +124,7 @@ func (s *scheduler) run(outer context.Context, listener *node.Listener, self sta
 	s.workers.Go(func() { end(s.serveBackups(ctx)) })
 	s.workers.Go(func() { end(s.stayConnected(ctx, self, listener.Address())) })
 	s.workers.Go(func() { s.keepSpreadingPolicies(ctx) })
+	s.workers.Go(func() { s.keepAttendingMoves(ctx) })
 	end(s.loop(ctx))
 	s.workers.Wait()
 	if outer.Err() != nil {

@@ -32,6 +32,7 @@ func (s *scheduler) handler() http.Handler {
 	mux.Handle("POST "+schedulerapi.RemoveRoute, command(s, s.core.Remove))
 	s.routeHistory(mux)
 	s.routePools(mux)
+	s.routeMoves(mux)
 	mux.Handle("POST "+backupapi.PoliciesRoute, node.Command(s.putPolicies))
 	return mux
 }
@@ -65,20 +66,25 @@ func (s *scheduler) list(w http.ResponseWriter, r *http.Request) {
 	node.WriteJSON(w, services)
 }
 
-// command serves a change. It is judged against a fresh survey, and is durable before it is answered.
+// command serves a change that is all in the core.
 func command[Request, Reply any](s *scheduler, change func(Request) (Reply, error)) http.HandlerFunc {
-	return node.Command(func(ctx context.Context, request Request) (none Reply, _ error) {
-		var reply Reply
-		var refusal error
-		err := s.awaitSurvey(ctx, 0)
-		if err == nil {
-			err = s.do(ctx, func() { reply, refusal = change(request) })
-		}
-		if err != nil {
-			return none, node.Refusal(http.StatusServiceUnavailable, "%w", err)
-		}
-		return reply, withStatus(refusal)
-	})
+	return node.Command(func(ctx context.Context, request Request) (Reply, error) { return decide(ctx, s, change, request) })
+}
+
+// decide judges a change against a fresh survey, and returns once it is durable. Its error is ready for the API.
+func decide[Request, Reply any](
+	ctx context.Context, s *scheduler, change func(Request) (Reply, error), request Request,
+) (none Reply, _ error) {
+	var reply Reply
+	var refusal error
+	err := s.awaitSurvey(ctx, 0)
+	if err == nil {
+		err = s.do(ctx, func() { reply, refusal = change(request) })
+	}
+	if err != nil {
+		return none, node.Refusal(http.StatusServiceUnavailable, "%w", err)
+	}
+	return reply, withStatus(refusal)
 }
 
 // withStatus gives an error of the core its status code.

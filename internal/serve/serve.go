@@ -46,6 +46,7 @@ func Work(ctx context.Context, options Options) error {
 	if options.WorkDir, err = options.WorkDir.MoveOut(); err != nil {
 		return err
 	}
+	options.Peers = options.Listen.PeerTransport
 	return worker.Run(ctx, options.Options, link)
 }
 

@@ -148,6 +148,11 @@ func (c *Client) Open(ctx context.Context, method, route string, request any) (i
 	if response.StatusCode/100 == 2 {
 		return response.Body, nil
 	}
+	return nil, c.refusalIn(response)
+}
+
+// refusalIn reads the error of an answer, and closes that.
+func (c *Client) refusalIn(response *http.Response) error {
 	defer response.Body.Close()
 	text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes))
 	refusal := &StatusError{Code: response.StatusCode}
@@ -155,5 +160,5 @@ func (c *Client) Open(ctx context.Context, method, route string, request any) (i
 		refusal.Message = fmt.Sprintf("%s answered %s: %.500s",
 			c.address, response.Status, cmp.Or(strings.TrimSpace(string(text)), "no reason given"))
 	}
-	return nil, refusal
+	return refusal
 }

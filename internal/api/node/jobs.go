@@ -10,6 +10,7 @@ import (
 const (
 	// JobsRoute answers GET with []Job, oldest first, and a POST of a JobRequest with the Job once that is on disk.
 	// JobsRoute/ID answers GET with the Job, after waiting a moment for it to end. A DELETE cancels it.
+	// With ?force that also gives up a move whose target has gone silent during the switch.
 	JobsRoute = "/v1/jobs"
 	// SnapshotsRoute answers GET with []Snapshot.
 	SnapshotsRoute = "/v1/snapshots"
@@ -73,6 +74,8 @@ type Job struct {
 	// DoneBytes and TotalBytes tell how far a job that copies data has come. A total of 0 is unknown.
 	DoneBytes  int64 `json:"doneBytes,omitempty"`
 	TotalBytes int64 `json:"totalBytes,omitempty"`
+	// Move is set for the job that moves volumes away from this host.
+	Move *MoveState `json:"move,omitempty"`
 	// Held means that a hold asked for the job.
 	Held bool `json:"held,omitempty"`
 	// Message is why the job failed, or what it has left for later.
@@ -80,6 +83,30 @@ type Job struct {
 	Started time.Time `json:"started"`
 	Ended   time.Time `json:"ended,omitzero"`
 }
+
+// MoveState is how far a move has come.
+type MoveState struct {
+	// To is the name of the host that it goes to.
+	To string `json:"to"`
+	// Live means that it copies before its volumes are held.
+	Live bool `json:"live,omitempty"`
+	// Phase is empty once it has failed or ended.
+	Phase MovePhase `json:"phase,omitempty"`
+}
+
+// MovePhase is a part of a move.
+type MovePhase string
+
+const (
+	MoveCopying MovePhase = "copying"
+	// MoveReady waits for a hold on each of its volumes.
+	MoveReady MovePhase = "ready"
+	// MoveFinishing copies the last changes, and can still be cancelled.
+	MoveFinishing MovePhase = "finishing"
+	MoveSwitching MovePhase = "switching"
+	// MoveSwitched has only to send the old volumes to the trash.
+	MoveSwitched MovePhase = "switched"
+)
 
 // Snapshot is a volume as it was at one instant.
 type Snapshot struct {
@@ -130,6 +157,11 @@ func (c *Client) AwaitJob(ctx context.Context, id string) (Job, error) {
 
 func (c *Client) CancelJob(ctx context.Context, id string) error {
 	return c.Do(ctx, http.MethodDelete, JobsRoute+"/"+url.PathEscape(id), nil, nil)
+}
+
+// AbandonJob is CancelJob, by force.
+func (c *Client) AbandonJob(ctx context.Context, id string) error {
+	return c.Do(ctx, http.MethodDelete, JobsRoute+"/"+url.PathEscape(id)+"?force", nil, nil)
 }
 
 func (c *Client) Snapshots(ctx context.Context) ([]Snapshot, error) {

@@ -36,6 +36,8 @@ type Status struct {
 	Problems []string `json:"problems"`
 	// Topics says what each of Problems is about. A host of the first release does not tell.
 	Topics map[string]Topic `json:"topics,omitempty"`
+	// Closed means that the host has been evacuated, and offers no pools.
+	Closed bool `json:"closed,omitempty"`
 	// Unconfigured are the providers, as TYPE.NAME, that ran here and do not now, while some config cannot be read.
 	Unconfigured []string `json:"unconfigured,omitempty"`
 }

@@ -30,6 +30,7 @@ const (
 	StateRenaming  = "renaming"
 	StateReverting = "reverting"
 	StateFilling   = "filling"
+	StateMoving    = "moving"
 
 	StateTrash       = "trash"
 	StatePurging     = "purging"
@@ -43,7 +44,7 @@ var heldStates = map[naming.Reason]string{
 	naming.Delete: StateRemoving, naming.Trash: StateTrash, naming.Purge: StatePurging, naming.Undelete: StateRestoring,
 	naming.Withheld: StateWithheld, naming.Superseded: StateSuperseded, naming.Unconfirmed: StateUnconfirmed,
 	naming.Resize: StateResizing, naming.Rename: StateRenaming, naming.Revert: StateReverting,
-	naming.Filling: StateFilling,
+	naming.Filling: StateFilling, naming.Move: StateMoving,
 }
 
 const (

@@ -37,20 +37,31 @@ func Hosts(ctx context.Context, c *cluster.Cluster, warn cluster.Warn) ([]Host, 
 		return nil, err
 	}
 	var rows []Host
-	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) ([]string, error) { return Labels(ctx, c, host) }) {
-		host := answer.Host
+	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) (Host, error) { return describeHost(ctx, c, host) }) {
 		if answer.Missed() {
-			warn("%s did not answer, so only its attributes are shown: %v", host.Name, answer.Err)
+			warn("%s did not answer, so only its attributes are shown: %v", answer.Host.Name, answer.Err)
 		}
-		row := Host{Name: host.Name, AgentID: host.ID.GetValue(), Status: "up", Labels: append([]string{}, answer.Value...)}
-		if !host.Connected {
-			row.Status = "unreachable"
-		} else if host.Drained {
-			row.Status = "drained"
-		}
-		rows = append(rows, row)
+		rows = append(rows, answer.Value)
 	}
 	return rows, nil
+}
+
+func describeHost(ctx context.Context, c *cluster.Cluster, host *cluster.Host) (Host, error) {
+	labels, err := Labels(ctx, c, host)
+	row := Host{Name: host.Name, AgentID: host.ID.GetValue(), Status: "up", Labels: append([]string{}, labels...)}
+	var admin cluster.Node
+	if err == nil {
+		admin, err = c.Node(ctx, host)
+	}
+	switch {
+	case !host.Connected:
+		row.Status = "unreachable"
+	case host.Drained:
+		row.Status = "drained"
+	case admin.Greeting.Closed:
+		row.Status = "evacuated"
+	}
+	return row, err
 }
 
 // ChangeLabels returns the host with the labels that it now has, leaving out its agent's attributes.

@@ -69,6 +69,9 @@ func (c *Client) refuseInUse(ctx context.Context, d cluster.Disk) error {
 	if d.Hold().Reason == naming.Filling {
 		return refuseFilling(d)
 	}
+	if d.Hold().Reason == naming.Move && !d.Outranked() {
+		return refuseMoving(d)
+	}
 	if !allocated(d) {
 		return nil
 	}

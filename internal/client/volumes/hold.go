@@ -94,6 +94,12 @@ func (r *holdRequest) advance(ctx context.Context, t *turn) (cluster.Disk, error
 		return r.chosen, r.vanished(v)
 	case v.busy(key):
 		return d, r.wait("an operation on %s to finish", Title(d))
+	case r.hold.Reason == naming.Move && (hold.Job == r.hold.Job || d.SetAside() || d.InTrash()):
+		t.quarantinedUntil = time.Time{}
+		return d, nil
+	case hold.Reason == naming.Move && !d.Outranked():
+		return d, refuseMoving(d)
+	case r.hold.Reason == naming.Move:
 	case r.hold.Reason.Reshapes():
 		// A request that had no effect may have crossed an update, so the quarantine stays.
 		if result, done, err := r.reshaped(v, d); done {

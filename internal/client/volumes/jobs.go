@@ -73,7 +73,9 @@ func (c *Client) StartJob(ctx context.Context, request node.JobRequest, detach b
 // FollowJob returns the job once it has ended, with a JobError unless it worked.
 func (c *Client) FollowJob(ctx context.Context, admin *node.Client, job Job) (Job, error) {
 	for job.Ended.IsZero() {
-		if job.TotalBytes > 0 && c.JobProgress != nil {
+		if job.Move != nil && job.Move.Phase != node.MoveCopying && job.Move.Phase != node.MoveFinishing {
+			c.say("%s", job.describeMove())
+		} else if job.TotalBytes > 0 && c.JobProgress != nil {
 			c.JobProgress(job)
 		} else {
 			c.say("following job %s (%s, %s), which goes on if this command ends", job.ShortID(), job.Kind, job.State)
@@ -138,7 +140,7 @@ func withServe(hosts []*cluster.Host) []*cluster.Host {
 }
 
 // CancelJob cancels the job whose ID begins so. Unless detach is set, it waits until the job has been undone.
-func (c *Client) CancelJob(ctx context.Context, prefix string, detach bool, warn cluster.Warn) (Job, error) {
+func (c *Client) CancelJob(ctx context.Context, prefix string, force, detach bool, warn cluster.Warn) (Job, error) {
 	hosts, err := c.Cluster.Hosts(ctx)
 	if err != nil {
 		return Job{}, err
@@ -156,7 +158,9 @@ func (c *Client) CancelJob(ctx context.Context, prefix string, detach bool, warn
 		}) || host.Name == job.Host
 	})]
 	admin, err := c.Cluster.Admin(ctx, host)
-	if err == nil {
+	if err == nil && force {
+		err = admin.AbandonJob(ctx, job.ID)
+	} else if err == nil {
 		err = admin.CancelJob(ctx, job.ID)
 	}
 	if err != nil {

@@ -42,15 +42,33 @@ func (p *creation) makeRoom(ctx context.Context) error {
 		if !short {
 			return err
 		}
-		victims := []cluster.Disk{wanted}
+		victims, closed := []cluster.Disk{wanted}, ""
 		if p.VolumeID == "" {
+			hosts, closed = p.withoutClosed(ctx, hosts)
 			victims = p.victims(ctx, hosts)
 		}
 		if len(victims) == 0 {
-			return fmt.Errorf("%w%s", shortage.error, p.trashHint(hosts))
+			return fmt.Errorf("%w%s%s", shortage.error, closed, p.trashHint(hosts))
 		}
 		return p.eraseFirst(ctx, victims)
 	})
+}
+
+// withoutClosed leaves out the hosts that have been evacuated, where to erase makes no room. The hint names them.
+func (c *Client) withoutClosed(ctx context.Context, hosts []*cluster.Host) (open []*cluster.Host, hint string) {
+	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) (cluster.Node, error) {
+		if slices.ContainsFunc(host.Total, func(r *mesos.Resource) bool { return r.IsPool() && !framework.Labelled(r) }) {
+			return cluster.Node{}, nil
+		}
+		return c.Cluster.Node(ctx, host)
+	}) {
+		if answer.Value.Greeting.Closed {
+			hint += fmt.Sprintf("\n%s has been evacuated, and offers no pools until: stowage resume %[1]s", answer.Host.Name)
+		} else {
+			open = append(open, answer.Host)
+		}
+	}
+	return open, hint
 }
 
 // makeRoomOnOneDisk follows a failed CREATE_DISK. A pool of several disks can have room that none of them has.

@@ -17,6 +17,7 @@ const (
 	sizeLabel     = "stowage.hold.size"
 	snapshotLabel = "stowage.hold.snapshot"
 	volumeIDLabel = "stowage.hold.volume"
+	jobLabel      = "stowage.hold.job"
 )
 
 // Reason is why a volume is held. It is "" for one that is not.
@@ -36,6 +37,8 @@ const (
 	Rename Reason = "rename"
 	// Revert asks for a copy of Hold.Snapshot to take the volume's place, or else for Hold.VolumeID, from the trash.
 	Revert Reason = "revert"
+	// Move keeps the volume idle for the job Hold.Job, which gives its name to a copy and sends it to the trash.
+	Move Reason = "move"
 )
 
 // The states in which a volume waits.
@@ -56,7 +59,7 @@ const (
 func (r Reason) SetAside() bool { return r == Trash || r == Superseded || r == Unconfirmed }
 
 // Reshapes reports whether the reason is a request after which the volume's name is in service again.
-func (r Reason) Reshapes() bool { return r == Resize || r == Rename || r == Revert }
+func (r Reason) Reshapes() bool { return r == Resize || r == Rename || r == Revert || r == Move }
 
 // Names reports whether the reason is a request that gives the volume Hold.Name.
 func (r Reason) Names() bool { return r == Undelete || r == Rename }
@@ -72,6 +75,7 @@ type Hold struct {
 	Name               string
 	Bytes              int64
 	Snapshot, VolumeID string
+	Job                string
 	// Since is when the hold began, and Until when one for Trash ends.
 	Since, Until time.Time
 }
@@ -84,7 +88,7 @@ func HoldOf(r *mesos.Resource) (hold Hold) {
 			hold = Hold{
 				Reason: Reason(labels.Get(reasonLabel)), Name: labels.Get(newNameLabel),
 				Since: parseTime(labels.Get(sinceLabel)), Until: parseTime(labels.Get(untilLabel)),
-				Snapshot: labels.Get(snapshotLabel), VolumeID: labels.Get(volumeIDLabel),
+				Snapshot: labels.Get(snapshotLabel), VolumeID: labels.Get(volumeIDLabel), Job: labels.Get(jobLabel),
 			}
 			hold.Bytes, _ = strconv.ParseInt(labels.Get(sizeLabel), 10, 64)
 		}
@@ -105,7 +109,9 @@ func Unheld(r *mesos.Resource) *mesos.Resource {
 // On returns a copy of the disk with the hold added. The role's name is made from random.
 func (h Hold) On(r *mesos.Resource, random uint64) *mesos.Resource {
 	labels := map[string]string{reasonLabel: string(h.Reason)}
-	for key, text := range map[string]string{newNameLabel: h.Name, snapshotLabel: h.Snapshot, volumeIDLabel: h.VolumeID} {
+	for key, text := range map[string]string{
+		newNameLabel: h.Name, snapshotLabel: h.Snapshot, volumeIDLabel: h.VolumeID, jobLabel: h.Job,
+	} {
 		if text != "" {
 			labels[key] = text
 		}

@@ -158,6 +158,7 @@ const (
 	Job_UNDO_REVERT     Job_Kind = 5
 	Job_READ            Job_Kind = 6
 	Job_FILL            Job_Kind = 7
+	Job_MOVE            Job_Kind = 8
 )
 
 // Enum value maps for Job_Kind.
@@ -171,6 +172,7 @@ var (
 		5: "UNDO_REVERT",
 		6: "READ",
 		7: "FILL",
+		8: "MOVE",
 	}
 	Job_Kind_value = map[string]int32{
 		"NO_KIND":         0,
@@ -181,6 +183,7 @@ var (
 		"UNDO_REVERT":     5,
 		"READ":            6,
 		"FILL":            7,
+		"MOVE":            8,
 	}
 )
 
@@ -230,6 +233,12 @@ const (
 	Job_MAKE_VOLUMES   Job_Step = 13
 	Job_SEAL           Job_Step = 14
 	Job_DISCARD        Job_Step = 15
+	Job_FIRST_PASSES   Job_Step = 16
+	Job_AWAIT_HOLDS    Job_Step = 17
+	Job_LAST_PASS      Job_Step = 18
+	Job_SWITCH         Job_Step = 19
+	Job_RETIRE         Job_Step = 20
+	Job_RECALL         Job_Step = 21
 )
 
 // Enum value maps for Job_Step.
@@ -251,6 +260,12 @@ var (
 		13: "MAKE_VOLUMES",
 		14: "SEAL",
 		15: "DISCARD",
+		16: "FIRST_PASSES",
+		17: "AWAIT_HOLDS",
+		18: "LAST_PASS",
+		19: "SWITCH",
+		20: "RETIRE",
+		21: "RECALL",
 	}
 	Job_Step_value = map[string]int32{
 		"ENDED":          0,
@@ -269,6 +284,12 @@ var (
 		"MAKE_VOLUMES":   13,
 		"SEAL":           14,
 		"DISCARD":        15,
+		"FIRST_PASSES":   16,
+		"AWAIT_HOLDS":    17,
+		"LAST_PASS":      18,
+		"SWITCH":         19,
+		"RETIRE":         20,
+		"RECALL":         21,
 	}
 )
 
@@ -1207,8 +1228,12 @@ type Job struct {
 	// The volumes of a FILL take their names only once they are whole.
 	Unnamed bool `protobuf:"varint,22,opt,name=unnamed,proto3" json:"unnamed,omitempty"`
 	// How far the transfer came.
-	DoneBytes     int64 `protobuf:"varint,23,opt,name=done_bytes,json=doneBytes,proto3" json:"done_bytes,omitempty"`
-	TotalBytes    int64 `protobuf:"varint,24,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	DoneBytes  int64 `protobuf:"varint,23,opt,name=done_bytes,json=doneBytes,proto3" json:"done_bytes,omitempty"`
+	TotalBytes int64 `protobuf:"varint,24,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	// A MOVE that is live copies before its volumes are held, while a task may use them.
+	Live bool `protobuf:"varint,25,opt,name=live,proto3" json:"live,omitempty"`
+	// The host that a MOVE goes to, for people to read.
+	Destination   string `protobuf:"bytes,26,opt,name=destination,proto3" json:"destination,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1411,6 +1436,20 @@ func (x *Job) GetTotalBytes() int64 {
 	return 0
 }
 
+func (x *Job) GetLive() bool {
+	if x != nil {
+		return x.Live
+	}
+	return false
+}
+
+func (x *Job) GetDestination() string {
+	if x != nil {
+		return x.Destination
+	}
+	return ""
+}
+
 // A volume as a READ found it, or as a FILL is to make it.
 type Subject struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1423,8 +1462,10 @@ type Subject struct {
 	// A FILL without one begins a new lineage.
 	Lineage        string `protobuf:"bytes,7,opt,name=lineage,proto3" json:"lineage,omitempty"`
 	NamedUnixNanos int64  `protobuf:"varint,8,opt,name=named_unix_nanos,json=namedUnixNanos,proto3" json:"named_unix_nanos,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// For the FILL of a move, the ID of the volume whose name this one takes over.
+	MovedFrom     string `protobuf:"bytes,9,opt,name=moved_from,json=movedFrom,proto3" json:"moved_from,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Subject) Reset() {
@@ -1511,6 +1552,13 @@ func (x *Subject) GetNamedUnixNanos() int64 {
 		return x.NamedUnixNanos
 	}
 	return 0
+}
+
+func (x *Subject) GetMovedFrom() string {
+	if x != nil {
+		return x.MovedFrom
+	}
+	return ""
 }
 
 // Whose a volume is. A copy is kept outside the store, so that the volume can come back without that.
@@ -1790,7 +1838,8 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\x10taken_unix_nanos\x18\x05 \x01(\x03R\x0etakenUnixNanos\x12\x15\n" +
 	"\x06job_id\x18\x06 \x01(\tR\x05jobId\x12\x19\n" +
 	"\bgroup_id\x18\a \x01(\tR\agroupId\x12\x18\n" +
-	"\aremoved\x18\b \x01(\bR\aremoved\"\xfa\b\n" +
+	"\aremoved\x18\b \x01(\bR\aremoved\"\x90\n" +
+	"\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12,\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x18.stowage.record.Job.KindR\x04kind\x12,\n" +
@@ -1821,7 +1870,9 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\n" +
 	"done_bytes\x18\x17 \x01(\x03R\tdoneBytes\x12\x1f\n" +
 	"\vtotal_bytes\x18\x18 \x01(\x03R\n" +
-	"totalBytes\"q\n" +
+	"totalBytes\x12\x12\n" +
+	"\x04live\x18\x19 \x01(\bR\x04live\x12 \n" +
+	"\vdestination\x18\x1a \x01(\tR\vdestination\"{\n" +
 	"\x04Kind\x12\v\n" +
 	"\aNO_KIND\x10\x00\x12\b\n" +
 	"\x04GROW\x10\x01\x12\f\n" +
@@ -1831,7 +1882,8 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\x06REVERT\x10\x04\x12\x0f\n" +
 	"\vUNDO_REVERT\x10\x05\x12\b\n" +
 	"\x04READ\x10\x06\x12\b\n" +
-	"\x04FILL\x10\a\"\xe8\x01\n" +
+	"\x04FILL\x10\a\x12\b\n" +
+	"\x04MOVE\x10\b\"\xbe\x02\n" +
 	"\x04Step\x12\t\n" +
 	"\x05ENDED\x10\x00\x12\b\n" +
 	"\x04WAIT\x10\x01\x12\n" +
@@ -1850,7 +1902,16 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\fDROP_SHADOWS\x10\f\x12\x10\n" +
 	"\fMAKE_VOLUMES\x10\r\x12\b\n" +
 	"\x04SEAL\x10\x0e\x12\v\n" +
-	"\aDISCARD\x10\x0f\"\xf0\x01\n" +
+	"\aDISCARD\x10\x0f\x12\x10\n" +
+	"\fFIRST_PASSES\x10\x10\x12\x0f\n" +
+	"\vAWAIT_HOLDS\x10\x11\x12\r\n" +
+	"\tLAST_PASS\x10\x12\x12\n" +
+	"\n" +
+	"\x06SWITCH\x10\x13\x12\n" +
+	"\n" +
+	"\x06RETIRE\x10\x14\x12\n" +
+	"\n" +
+	"\x06RECALL\x10\x15\"\x8f\x02\n" +
 	"\aSubject\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x1c\n" +
@@ -1859,7 +1920,9 @@ const file_internal_core_record_record_proto_rawDesc = "" +
 	"\x05bytes\x18\x05 \x01(\x03R\x05bytes\x12+\n" +
 	"\x05class\x18\x06 \x01(\v2\x15.stowage.record.ClassR\x05class\x12\x18\n" +
 	"\alineage\x18\a \x01(\tR\alineage\x12(\n" +
-	"\x10named_unix_nanos\x18\b \x01(\x03R\x0enamedUnixNanos\"\xb6\x01\n" +
+	"\x10named_unix_nanos\x18\b \x01(\x03R\x0enamedUnixNanos\x12\x1d\n" +
+	"\n" +
+	"moved_from\x18\t \x01(\tR\tmovedFrom\"\xb6\x01\n" +
 	"\bIdentity\x12&\n" +
 	"\x04disk\x18\x01 \x01(\v2\x12.mesos.v1.ResourceR\x04disk\x12+\n" +
 	"\x05class\x18\x02 \x01(\v2\x15.stowage.record.ClassR\x05class\x12\x1a\n" +

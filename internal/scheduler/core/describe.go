@@ -131,6 +131,9 @@ func (c *Core) describeMember(m *member, free map[string]stock) schedulerapi.Mem
 	if trouble, details := m.trouble(c.Now()); trouble != "" {
 		described.Trouble, described.Reason = trouble, strings.TrimSuffix(details+"; "+described.Reason, "; ")
 	}
+	if m.Move != nil {
+		m.describeMove(&described)
+	}
 	return described
 }
 

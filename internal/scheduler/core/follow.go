@@ -155,7 +155,13 @@ func (c *Core) followVolume(claim *claim) {
 		}
 	}
 	for _, disk := range c.copies[claim.name] {
-		if c.laterThan(claim, disk.Resource) && !naming.HoldOf(disk.Resource).Reason.Names() && c.yields(claim) {
+		if !c.laterThan(claim, disk.Resource) || naming.HoldOf(disk.Resource).Reason.Names() {
+			continue
+		}
+		if c.movedTo(claim, disk.Resource) {
+			c.report("the volume %s has moved to %s", claim.name, disk.Host.Name)
+			c.moveClaim(claim, disk.Host.ID.GetValue(), disk.Resource)
+		} else if c.yields(claim) {
 			c.tellOfVolume(claim, "the name %s has gone to a volume on %s", claim.name, disk.Host.Name)
 			c.moveClaim(claim, disk.Host.ID.GetValue(), disk.Resource)
 			claim.Basis = byName

@@ -60,6 +60,8 @@ type memberRecord struct {
 	Vouched bool `json:"vouched,omitempty"`
 	// Stopped is true from a user's stop until the start that undoes it.
 	Stopped bool `json:"stopped,omitempty"`
+	// Move is set while the member's volumes are being moved.
+	Move *moveRecord `json:"move,omitempty"`
 	// OnTrial is true from the member's turn in an update until it has stayed ready for long enough.
 	OnTrial bool `json:"onTrial,omitempty"`
 	// Keeps is the hash of the earlier revision with which a member starts, if its task ended before its turn.

@@ -17,6 +17,9 @@ func (c *Core) Stop(target schedulerapi.Target) (schedulerapi.Outcome, error) {
 		return schedulerapi.Outcome{}, err
 	}
 	for _, m := range members {
+		if m.pausedToMove() {
+			m.Move.Paused = false
+		}
 		m.Stopped, m.Failures, m.Lasted, m.restart, m.setback = true, 0, 0, retry{}, ""
 		c.saveMember(m)
 		c.refile(m)
@@ -30,7 +33,7 @@ func (c *Core) Start(target schedulerapi.Target) (schedulerapi.Outcome, error) {
 	if err != nil {
 		return schedulerapi.Outcome{}, err
 	}
-	if members = slices.DeleteFunc(members, func(m *member) bool { return !m.Stopped }); len(members) == 0 {
+	if members = slices.DeleteFunc(members, func(m *member) bool { return !m.Stopped || m.pausedToMove() }); len(members) == 0 {
 		return outcome(s.shape.Name, "%s has not been stopped", target.Name)
 	}
 	for _, m := range members {
@@ -81,5 +84,8 @@ func (m *member) blocksUpdate() bool {
 }
 
 func errStopped(m *member) error {
+	if m.pausedToMove() {
+		return fmt.Errorf("%s is being moved, and starts again when that has ended", m.name)
+	}
 	return fmt.Errorf("%s has been stopped: run stowage start %[1]s first", m.name)
 }

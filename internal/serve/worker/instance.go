@@ -181,6 +181,7 @@ func (i *instance) run(ctx context.Context) error {
 		Profiles:      i.profiles(),
 		KeepTrash:     d.KeepTrash,
 		Transfer:      d.transfer,
+		Closed:        d.closed.Load,
 		FixedCapacity: int64(i.config.Capacity),
 		Gates: &provider.Gates{
 			Agent:   agent.api(),

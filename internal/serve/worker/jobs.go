@@ -115,6 +115,9 @@ func (d *daemon) awaitJob(r *http.Request) (node.Job, error) {
 
 func (d *daemon) cancelJob(r *http.Request) (struct{}, error) {
 	return orderForJob(r.Context(), d, func(_ *instance, p *provider.Provider) (struct{}, error) {
+		if r.URL.Query().Has("force") {
+			return struct{}{}, p.AbandonJob(r.PathValue("id"))
+		}
 		return struct{}{}, p.CancelJob(r.PathValue("id"))
 	})
 }
@@ -129,7 +132,12 @@ func (i *instance) describeJob(job provider.Job, p *provider.Provider) node.Job 
 	}
 	described.Kind = cmp.Or(node.JobKind(job.GetPurpose()), described.Kind)
 	described.DoneBytes, described.TotalBytes = job.GetDoneBytes(), job.GetTotalBytes()
-	if job.Problem != "" {
+	if job.GetKind() == record.Job_MOVE {
+		described.Move = &node.MoveState{To: job.GetDestination(), Live: job.GetLive(), Phase: movePhases[job.GetStep()]}
+	}
+	if job.Problem != "" && job.GetStep() == record.Job_SWITCH {
+		described.Message = "it cannot finish its switch yet: " + job.Problem
+	} else if job.Problem != "" {
 		described.Message += "; it cannot be undone yet: " + job.Problem
 	}
 	if job.GetStep() == record.Job_ENDED {

@@ -32,6 +32,7 @@ func (d *daemon) statusRoutes(mux *http.ServeMux) {
 	get(node.ReadyRoute, d.answerReady)
 	get(node.StoreRoute, d.answerStore)
 	mux.HandleFunc("POST "+node.RepairRoute, node.Command(d.repair))
+	mux.HandleFunc("POST "+node.ClosedRoute, node.Command(d.setClosed))
 }
 
 func (d *daemon) status(ctx context.Context) node.Status {
@@ -58,7 +59,7 @@ func (d *daemon) status(ctx context.Context) node.Status {
 	}
 	status.AddProblems(node.TopicDevices, d.deviceProblems()...)
 	status.AddProblems(node.TopicSpace, d.fullDisks()...)
-	status.Unconfigured = d.unconfigured()
+	status.Unconfigured, status.Closed = d.unconfigured(), d.closed.Load()
 	return status
 }
 

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -45,6 +46,8 @@ type Options struct {
 	Devices      DeviceOptions
 	KeepTrash    time.Duration
 	Log          logrus.FieldLogger
+	// Peers returns the transport for calls to other hosts.
+	Peers func() (http.RoundTripper, error)
 }
 
 type daemon struct {
@@ -61,6 +64,8 @@ type daemon struct {
 	devices  devices
 	metrics  metricsState
 	clients  agentClients
+	// closed is set while the host takes no new volumes.
+	closed atomic.Bool
 	// transfers has a function for each purpose of a job. It is filled before any provider starts.
 	transfers map[string]provider.TransferFunc
 
@@ -107,12 +112,14 @@ func Run(ctx context.Context, options Options, link *keeper.Link) error {
 }
 
 func (d *daemon) start() error {
+	d.closed.Store(d.isClosed())
 	mux := http.NewServeMux()
 	d.statusRoutes(mux)
 	d.configRoutes(mux)
 	d.jobRoutes(mux)
 	d.startMetrics(mux)
 	d.startBackups(mux)
+	d.startMoves(mux)
 	if err := d.startDevices(mux); err != nil {
 		return err
 	}
