@@ -17,6 +17,7 @@ import (
 	"github.com/creack/pty"
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/stowage/stowage/internal/testkit/testcluster"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 )
 
@@ -46,17 +47,6 @@ func (s *screen) shows(text string) bool {
 	return strings.Contains(s.text.String(), text)
 }
 
-// processesWith counts those that have the word in their arguments.
-func processesWith(word string) (count int) {
-	lists, _ := filepath.Glob("/proc/[0-9]*/cmdline")
-	for _, list := range lists {
-		if arguments, _ := os.ReadFile(list); bytes.Contains(arguments, []byte(word)) {
-			count++
-		}
-	}
-	return count
-}
-
 func TestExecRunsInAMember(t *testing.T) {
 	t.Parallel()
 	c := startCLI(t, 1)
@@ -83,16 +73,16 @@ func TestExecRunsInAMember(t *testing.T) {
 	}
 
 	// An interrupt ends the command, and all that it started.
-	sleeper := "sleep 3600." + fmt.Sprint(os.Getpid())
-	waiting, output := c.Command("exec", "db-0", "--", "sh", "-c", sleeper+" & echo started; wait"), &screen{}
+	sleeps := func() bool { return len(testcluster.Exposure(c.Arguments()).Having("sleep\x003600.54321")) > 0 }
+	waiting, output := c.Command("exec", "db-0", "--", "sh", "-c", "sleep 3600.54321 & echo started; wait"), &screen{}
 	waiting.Stdout = output
 	testenv.Must(t, waiting.Start())
-	c.Eventually("the command", func() bool { return output.shows("started") })
+	c.Eventually("the command", func() bool { return output.shows("started") && sleeps() })
 	testenv.Must(t, waiting.Process.Signal(os.Interrupt))
 	if _ = waiting.Wait(); waiting.ProcessState.ExitCode() != 130 {
 		t.Errorf("an interrupt gave %v", waiting.ProcessState)
 	}
-	c.Eventually("its end", func() bool { return processesWith(sleeper[len("sleep "):]) == 0 })
+	c.Eventually("its end", func() bool { return !sleeps() })
 
 	shell, shown := c.Command("exec", "db-0", "--", "sh"), &screen{}
 	keyboard, err := pty.StartWithSize(shell, &pty.Winsize{Rows: 31, Cols: 97})

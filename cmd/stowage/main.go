@@ -42,6 +42,7 @@ func commands() []*cobra.Command {
 		newDescribeCommand(),
 		newLogsCommand(),
 		newExecCommand(),
+		newSecretCommand(),
 		newExportCommand(),
 		newScaleCommand(),
 		newHistoryCommand(),

@@ -105,6 +105,12 @@ func (s *scheduler) act(ctx context.Context, out core.Output) error {
 			s.post(ctx, func() { s.core.Grown(growth) })
 		})
 	}
+	for _, delivery := range out.Deliveries {
+		s.workers.Go(func() {
+			err := s.deliver(ctx, delivery)
+			s.post(ctx, func() { s.core.Delivered(delivery.Task, err) })
+		})
+	}
 	for _, push := range out.Pushes {
 		s.workers.Go(func() {
 			limited, cancel := context.WithTimeout(ctx, pushLimit)

@@ -76,6 +76,9 @@ func (s Service) Revision() string {
 		// A member stays with its volumes, so a restart could not move it.
 		set.Placement = Placement{}
 	}
+	if len(s.SecretVersions) > 0 {
+		return digest(set, s.SecretVersions)
+	}
 	return digest(set)
 }
 

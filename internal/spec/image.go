@@ -101,9 +101,11 @@ func (s *StatefulSet) imageMounts() (mounts []*mesos.Volume) {
 	return mounts
 }
 
-// inSandbox makes a command start where the volumes with relative paths are. Mesos starts it in the image's WORKDIR.
+// inSandbox makes a command start with its secrets, and where the volumes and files with relative paths are.
+// Mesos starts it in the image's WORKDIR.
 func (s *StatefulSet) inSandbox(command string) string {
-	if s.Image == "" || !slices.ContainsFunc(s.Templates, ClaimTemplate.isRelative) {
+	command = s.secretVariables() + command
+	if s.Image == "" || !slices.ContainsFunc(s.Templates, ClaimTemplate.isRelative) && !s.hasProvisionsInSandbox() {
 		return command
 	}
 	return enterSandbox + command

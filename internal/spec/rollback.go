@@ -35,7 +35,7 @@ func (s Service) ChangedSince(earlier Service) (keys []string) {
 	all := maps.Clone(now)
 	maps.Copy(all, before)
 	for _, key := range slices.Sorted(maps.Keys(all)) {
-		if !bytes.Equal(now[key], before[key]) {
+		if !bytes.Equal(now[key], before[key]) || key == "secrets" && !maps.Equal(s.SecretVersions, earlier.SecretVersions) {
 			keys = append(keys, key)
 		}
 	}

@@ -32,6 +32,8 @@ type StatefulSet struct {
 	Command        string            `json:"command,omitempty"`
 	Image          string            `json:"image,omitempty"`
 	Env            map[string]string `json:"env,omitempty"`
+	Secrets        []SecretUse       `json:"secrets,omitempty"`
+	Files          []File            `json:"files,omitempty"`
 	User           string            `json:"user,omitempty"`
 	CPUs           CPUs              `json:"cpus"`
 	Mem            size.Bytes        `json:"mem"`
@@ -113,6 +115,7 @@ func defaultStatefulSet() *StatefulSet {
 
 func (s *StatefulSet) normalize() {
 	s.Kind = KindStatefulSet
+	s.normalizeProvisions()
 	s.Order = oneOf(s.Order, orderedReady, parallel)
 	s.Retention.WhenScaled = oneOf(s.Retention.WhenScaled, retain, remove)
 	s.Retention.WhenDeleted = oneOf(s.Retention.WhenDeleted, retain, remove)
@@ -195,7 +198,8 @@ func (s *StatefulSet) validate() error {
 		validateText("command", s.Command),
 		validateRetention("whenScaled", s.Retention.WhenScaled),
 		validateRetention("whenDeleted", s.Retention.WhenDeleted),
-		s.validateEnv(), s.validatePorts(), s.validatePeers(), s.validateChecks(), s.validateTemplates())
+		s.validateEnv(), s.validatePorts(), s.validatePeers(), s.validateChecks(), s.validateTemplates(),
+		s.validateProvisions())
 }
 
 func validateRetention(key, value string) error {

@@ -26,6 +26,8 @@ type Service struct {
 	NFS         *NFS         `json:"nfs,omitempty"`
 	// FirstSizes has the size that each template which has grown began with. The revision goes by those.
 	FirstSizes map[string]size.Bytes `json:"firstSizes,omitempty"`
+	// SecretVersions has the version of each secret that the set names. The scheduler fills it in.
+	SecretVersions map[string]string `json:"secretVersions,omitempty"`
 }
 
 // Shape is all that scheduling needs to know of a service, whatever its kind.
@@ -195,5 +197,6 @@ func (s Service) Scaled(replicas int) (Service, error) {
 	}
 	set := *s.StatefulSet
 	set.Replicas = replicas
-	return Service{StatefulSet: &set, FirstSizes: s.FirstSizes}, set.validate()
+	s.StatefulSet = &set
+	return s, set.validate()
 }

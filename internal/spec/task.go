@@ -70,7 +70,7 @@ func (s *StatefulSet) complete(task *mesos.TaskInfo, launch Launch, version stri
 	maps.Copy(variables, s.Env)
 	task.Command = &mesos.CommandInfo{Shell: new(s.Command != ""), Environment: environment(variables)}
 	if s.Command != "" {
-		task.Command.Value = new(s.mountChecks() + s.writePeers() + s.inSandbox(s.Command))
+		task.Command.Value = new(s.mountChecks() + s.writePeers() + s.prelude() + s.inSandbox(s.Command))
 	}
 	if s.User != "" {
 		task.Command.User = &s.User

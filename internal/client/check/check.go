@@ -115,7 +115,7 @@ func (r *Run) spec(doc *document.Document) {
 		policy, err := spec.DecodeBackupPolicy(doc)
 		r.add(doc.Name(), kind, policy, nil, err)
 	default:
-		service, err := spec.Decode(doc)
+		service, err := services.Decode(doc)
 		r.add(doc.Name(), kind, service.Document(), nil, err)
 	}
 }

@@ -35,7 +35,9 @@ func Member(ctx context.Context, c *cluster.Cluster, name string) (*mesos.Task, 
 	switch {
 	case len(tasks) == 0:
 		return nil, fmt.Errorf("%s %w: stowage ps lists the members, and what each is waiting for", name, ErrNoTask)
-	case slices.ContainsFunc(tasks, func(task *mesos.Task) bool { return task.GetName() != name && task.GetName() != spec.MemberName(name, 0) }):
+	case slices.ContainsFunc(tasks, func(task *mesos.Task) bool {
+		return task.GetName() != name && task.GetName() != spec.MemberName(name, 0)
+	}):
 		return nil, fmt.Errorf("%s has several members: name one, such as %s", name, spec.MemberName(name, 0))
 	}
 	// A task that was given up with its host may still be listed.

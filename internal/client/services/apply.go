@@ -74,7 +74,7 @@ func (s *Specs) add(doc *document.Document) error {
 		s.policies = append(s.policies, policy)
 		return err
 	}
-	service, err := spec.Decode(doc)
+	service, err := Decode(doc)
 	s.scheduled, s.documents = append(s.scheduled, service), append(s.documents, doc)
 	return err
 }

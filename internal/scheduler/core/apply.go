@@ -28,6 +28,9 @@ func (c *Core) Apply(request schedulerapi.Apply) schedulerapi.Applied {
 		if s := c.services[next.Name()]; s != nil {
 			earlier = s.Spec
 		}
+		if err := c.pinSecrets(&next); err != nil {
+			return refuse(i, err)
+		}
 		request.Specs[i] = next.After(earlier)
 	}
 	for i, next := range request.Specs {

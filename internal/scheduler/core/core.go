@@ -49,6 +49,8 @@ type Output struct {
 	Growths []Growth
 	// Pushes are each to be answered with Pushed.
 	Pushes []Push
+	// Deliveries are each to be answered with Delivered.
+	Deliveries []Delivery
 	// News is for the log.
 	News []string
 }
@@ -83,6 +85,7 @@ type Core struct {
 	surveyor
 	holder
 	grower
+	vault
 	connected, suppressed, revive bool
 
 	unsaved map[recordKey]any
@@ -162,6 +165,7 @@ func (c *Core) Idle() bool { return len(c.active.values) == 0 }
 // Drain acts on what has happened since its last call.
 func (c *Core) Drain() Output {
 	c.planAll()
+	c.dropOldValues()
 	if c.connected {
 		c.sendQueries()
 		c.regulateOffers()

@@ -78,6 +78,8 @@ func (c *Core) describeTask(name string, t *task) schedulerapi.Member {
 		described.Status, described.Reason = schedulerapi.Waiting, "the master has yet to say whether it runs"
 	case !t.running():
 		described.Status = schedulerapi.Starting
+	case t.Unprovided:
+		described.Status, described.Reason = schedulerapi.Starting, t.whyUnprovided()
 	case t.healthy != nil && !*t.healthy:
 		described.Status, described.Reason = schedulerapi.Unhealthy, "it fails its health check"
 	case t.failsReadiness() && !t.lapsedAt.IsZero():

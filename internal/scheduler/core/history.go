@@ -134,6 +134,10 @@ func (c *Core) Rollback(request schedulerapi.Rollback) (none schedulerapi.Rolled
 		return none, fmt.Errorf("%s %w; stowage history %[1]s lists its revisions", request.Name, err)
 	}
 	reply := schedulerapi.RolledBack{To: target.Number, Before: s.Spec, After: s.Spec.RolledBackTo(target.Spec)}
+	if slices.Equal(s.Spec.ChangedSince(target.Spec), []string{"secrets"}) && slices.Equal(s.Spec.Secrets(), target.Spec.Secrets()) {
+		return none, fmt.Errorf("revision %d of %s differs only in a secret's value, and old values are not kept: "+
+			"give it again with stowage secret create", target.Number, request.Name)
+	}
 	revision := s.revision
 	applied := c.Apply(schedulerapi.Apply{Specs: []spec.Service{reply.After}, DryRun: request.DryRun})
 	if applied.Refusal != nil {

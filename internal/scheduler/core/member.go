@@ -74,6 +74,10 @@ type task struct {
 	// readySince is when this process saw the task become ready. It is zero while the task is not ready.
 	readySince time.Time
 
+	// container is known once the task runs.
+	container *mesos.ContainerID
+	courier   courier
+
 	push         retry
 	pushing      bool
 	pushProblem  string
@@ -91,7 +95,7 @@ func (m *member) wanted() bool { return !m.service.Removing && m.ordinal < m.ser
 // up reports whether the task runs, is meant to, and passes the checks that it has.
 func (m *member) up() bool {
 	t := m.Task
-	return t != nil && !t.Stopping && t.running() && !t.failsHealth() && !t.failsReadiness()
+	return t != nil && !t.Stopping && !t.Unprovided && t.running() && !t.failsHealth() && !t.failsReadiness()
 }
 
 func (m *member) steady(now time.Time) bool {

@@ -272,6 +272,7 @@ func (c *Core) launch(m *member, d *deal, resources []*mesos.Resource, ports []u
 		Checked:    info.HealthCheck != nil,
 		Gated:      info.Check != nil,
 		Generation: s.Generation,
+		Unprovided: next.NeedsProvisions(),
 	}}
 	t.poll.postpone(c.Now(), pollDelays)
 	c.attach(m, t)

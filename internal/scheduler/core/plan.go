@@ -90,6 +90,7 @@ func (c *Core) tend(m *member, now time.Time) {
 			c.kill(t.ID, t.Agent)
 		}
 	}
+	c.deliver(m, now)
 	if m.owesRules() && !m.service.Restored && !m.drifted() && t.state == mesos.TaskState_TASK_RUNNING && !t.Stopping &&
 		!t.pushing &&
 		t.push.due(now) {

@@ -89,6 +89,8 @@ type taskRecord struct {
 	Gated   bool `json:"gated,omitempty"`
 	// Generation is that of the client rules which an NFS server is known to apply.
 	Generation uint64 `json:"generation,omitempty"`
+	// Unprovided is true while the command waits for its secrets and files.
+	Unprovided bool `json:"unprovided,omitempty"`
 	// Stale asks for a restart in its turn, and Stopping for one now.
 	Stale    bool `json:"stale,omitempty"`
 	Stopping bool `json:"stopping,omitempty"`
@@ -205,7 +207,7 @@ func Load(config Config, records Records) (*Core, error) {
 	}
 	// A store of the first release has no such record, and is not new.
 	c.recall.Pending = len(c.services) == 0
-	err = errors.Join(scan(records, claimBucket, c.loadClaim), scan(records, memberBucket, c.loadMember),
+	err = errors.Join(c.loadSecrets(records), scan(records, claimBucket, c.loadClaim), scan(records, memberBucket, c.loadMember),
 		scan(records, historyBucket, c.loadHistory),
 		scan(records, recallBucket, func(_ string, record recallRecord) error {
 			c.recall = record

@@ -56,6 +56,7 @@ func (c *Core) observe(m *member, status *mesos.TaskStatus) {
 	}
 	changed := t.state != status.GetState()
 	t.state, t.confirmed = status.GetState(), true
+	t.container = cmp.Or(status.GetContainerStatus().GetContainerId(), t.container)
 	c.observeChecks(m, status)
 	if !m.up() {
 		t.readySince = time.Time{}
