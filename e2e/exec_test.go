@@ -26,7 +26,7 @@ name: db
 command: exec sleep 3600
 healthCheck: {command: "true"}
 env: {GREETING: hello}
-volumeClaimTemplates: [{name: data, size: 64MiB}]
+volumeClaimTemplates: [{name: data, size: 16MiB}]
 `
 
 // screen collects what a terminal shows.
@@ -169,6 +169,10 @@ func TestCpCopiesIntoAndOutOfAVolume(t *testing.T) {
 	c.fails("begin the path with data", "cp", "one", "db-0:elsewhere")
 	c.fails("there is no nothing", "cp", "data-db-0:nothing", "stolen")
 	c.fails("there is no directory", "cp", "one", "data-db-0:no/such/")
+	testenv.Must(t, os.Truncate(c.WriteFile("huge", ""), 20*mib))
+	if os.Geteuid() == 0 {
+		c.fails("in the volume data-db-0", "cp", "huge", "data-db-0:photos/plain")
+	}
 	c.WriteFile("over/away/kept", "overwritten")
 	c.WriteFile("over/a-new-file", "")
 	c.fails("is a file or a link", "cp", "over/.", "data-db-0:photos")
@@ -177,9 +181,11 @@ func TestCpCopiesIntoAndOutOfAVolume(t *testing.T) {
 
 	// The volume is idle. The second copy goes over the first, whose link it must replace and not follow.
 	c.Stowage("stop", "db-0")
+	meanwhile := c.Command("cp", "one", "db-0:data/renamed")
+	testenv.Must(t, meanwhile.Start())
 	c.Stowage("cp", "db-0:data/photos/.", "first")
+	testenv.Must(t, meanwhile.Wait())
 	same(local("first"), want)
-	c.Stowage("cp", "one", "db-0:data/renamed")
 	c.Stowage("cp", "data-db-0:", "whole")
 	if got, _ := exec.Command("ls", "-A", local("whole")).Output(); string(got) != "photos\nrenamed\n" {
 		t.Errorf("the volume has %q", got)

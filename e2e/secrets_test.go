@@ -83,13 +83,21 @@ func TestSecretsReachTheirMembersAndShowNowhere(t *testing.T) {
 	for _, args := range [][]string{{"ls", "--export"}, {"secret", "ls"}, {"history", "db", "-o", "json"}, {"logs", "db-0"}} {
 		exposed["stowage "+strings.Join(args, " ")] = []byte(c.Stowage(args...))
 	}
+	store := c.Nodes[0].WorkDir
+	if c.Real {
+		store = c.Dir + "/scheduler"
+	}
+	exposed["stowage state dump"] = []byte(c.Stowage("state", "dump", "--work-dir", store, "-o", "json"))
 	for _, secret := range []string{first, second, keyText} {
 		if places := exposed.Having(secret); len(places) > 0 {
 			t.Errorf("a secret shows in %q", places)
 		}
 	}
 	// The search does find what is not secret.
-	wantFound := map[string]string{"in-a-file": "READ_FILE", "in-an-argument": "arguments", "db-1 is running": "file", "data-db-0": "GET_STATE"}
+	wantFound := map[string]string{
+		"in-a-file": "READ_FILE", "in-an-argument": "arguments", "db-1 is running": "file", "data-db-0": "GET_STATE",
+		"secretVersions": "state dump",
+	}
 	if c.Real {
 		wantFound["in-a-variable"], wantFound["in-a-file $HOME"] = "GET_EXECUTORS", "/files/download"
 	}

@@ -30,11 +30,7 @@ func (s *scheduler) routeSecrets(mux *http.ServeMux) {
 func (s *scheduler) deliver(ctx context.Context, delivery core.Delivery) error {
 	ctx, cancel := context.WithTimeout(ctx, deliveryLimit)
 	defer cancel()
-	host, err := s.Cluster.Host(ctx, delivery.Agent)
-	if err != nil {
-		return err
-	}
-	agent, err := s.Cluster.Agent(host)
+	agent, err := s.Cluster.Agent(delivery.Host)
 	if err != nil {
 		return err
 	}

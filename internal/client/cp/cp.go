@@ -19,6 +19,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/client/stdio"
 	"github.com/stowage/stowage/internal/client/volumes"
 )
@@ -99,7 +100,7 @@ func (c Copier) copyIn(ctx, starting context.Context, source string, to remote) 
 	})()
 	packed := make(chan error, 1)
 	go func() {
-		packed <- pack(writer, source, &summary)
+		packed <- pack(io.MultiWriter(writer, &meter{tell: c.Volumes.Progress}), source, &summary)
 		_ = writer.Close()
 	}()
 	err = c.runScript(running, starting, place, stdio.Streams{Stdin: archive, Stdout: io.Discard}, "receive", nameOfCopy(source))
@@ -126,7 +127,7 @@ func (c Copier) copyOut(ctx, starting context.Context, from remote, destination 
 	archive, writer := io.Pipe()
 	unpacked := make(chan error, 1)
 	go func() {
-		err := target.unpack(archive, &summary)
+		err := target.unpack(io.TeeReader(archive, &meter{tell: c.Volumes.Progress}), &summary)
 		if err == nil {
 			_, err = io.Copy(io.Discard, archive)
 		}
@@ -144,21 +145,38 @@ func (c Copier) copyOut(ctx, starting context.Context, from remote, destination 
 func (c Copier) runScript(ctx, starting context.Context, at place, streams stdio.Streams, verb string, args ...string) error {
 	var complaints tail
 	streams.Stderr = &complaints
-	argv := append([]string{"/bin/sh", "-c", volumeScript, "cp", verb, at.mount, at.path}, args...)
-	var status int
-	var err error
-	if at.task != nil {
-		status, err = at.task.Exec(ctx, argv, streams)
-	} else {
-		status, err = c.Volumes.Run(ctx, starting, volumes.Program{
-			Argv: argv, Mounts: []volumes.Mount{{Volume: at.volume, Path: at.mount}}, Where: c.Where, User: at.user,
-			CPUs: 0.1, MemBytes: 128 << 20, Streams: streams,
-		})
-	}
+	status, err := c.runAt(ctx, starting, at, streams, verb, args)
 	if err == nil && status != 0 {
 		err = fmt.Errorf("in the volume %s: %s", at.volume, cmp.Or(complaints.String(), fmt.Sprint("status ", status)))
 	}
 	return err
+}
+
+// runAt looks again if the volume is about to change hands. Until the script runs, the streams are untouched.
+func (c Copier) runAt(ctx, starting context.Context, at place, streams stdio.Streams, verb string, args []string) (int, error) {
+	for pause := (backoff.Delays{First: 50 * time.Millisecond, Limit: time.Second}); ; {
+		way, err := c.wayTo(starting, at.volume)
+		argv := append([]string{"/bin/sh", "-c", volumeScript, "cp", verb, way.mount, at.path}, args...)
+		status := 0
+		switch {
+		case err != nil:
+		case way.task != nil:
+			c.Volumes.Progress("")
+			return way.task.Exec(ctx, argv, streams)
+		default:
+			status, err = c.Volumes.Run(ctx, starting, volumes.Program{
+				Argv: argv, Mounts: []volumes.Mount{{Volume: at.volume, Path: way.mount}}, Where: c.Where, User: way.user,
+				CPUs: 0.1, MemBytes: 128 << 20, Streams: streams,
+			})
+		}
+		if !errors.Is(err, volumes.ErrInUse) {
+			return status, err
+		}
+		c.Volumes.Progress("waiting, because " + err.Error())
+		if err := pause.Wait(starting); err != nil {
+			return 0, err
+		}
+	}
 }
 
 // tail keeps the end of what is written to it.

@@ -20,11 +20,18 @@ import (
 	"github.com/stowage/stowage/mesos"
 )
 
-// place is a path in a volume, and the way to it.
+// ownMount is where a copy's own task has the volume. It tells such a task from one that can be joined.
+const ownMount = "stowage-cp"
+
+// place is a path in a volume.
 type place struct {
 	volume string
 	// path starts at the volume's top, and keeps a slash at its end.
 	path string
+}
+
+// way leads to a volume.
+type way struct {
 	// mount is where the volume is in the sandbox.
 	mount string
 	// task has the volume. If it is nil, a task is launched as user.
@@ -33,19 +40,28 @@ type place struct {
 }
 
 func (c Copier) locate(ctx context.Context, operand remote) (place, error) {
-	reach := c.Volumes.Cluster
-	hosts, err := reach.Hosts(ctx)
+	hosts, err := c.Volumes.Cluster.Hosts(ctx)
 	if err != nil {
 		return place{}, err
 	}
 	if operand, err = c.resolveMember(ctx, hosts, operand); err != nil {
 		return place{}, err
 	}
-	at := place{volume: operand.name, path: "./" + strings.TrimLeft(operand.path, "/"), mount: "volume"}
+	at := place{volume: operand.name, path: "./" + strings.TrimLeft(operand.path, "/")}
 	if !filepath.IsLocal(at.path) {
 		return at, fmt.Errorf("%s leads out of the volume %s", operand.path, at.volume)
 	}
-	disk, err := volumes.Find(reach.Owner, hosts, at.volume, c.Where)
+	return at, nil
+}
+
+// wayTo returns volumes.ErrInUse while the volume is with a task that is about to run or to end.
+func (c Copier) wayTo(ctx context.Context, volume string) (way, error) {
+	reach, at := c.Volumes.Cluster, way{mount: ownMount}
+	hosts, err := reach.Hosts(ctx)
+	if err != nil {
+		return at, err
+	}
+	disk, err := volumes.Find(reach.Owner, hosts, volume, c.Where)
 	if err != nil {
 		return at, err
 	}
@@ -55,20 +71,24 @@ func (c Copier) locate(ctx context.Context, operand remote) (place, error) {
 	}
 	users := cluster.Users(tasks)[cluster.KeyOf(disk.Resource)]
 	if len(users) == 0 {
-		at.user, err = c.userFor(ctx, at.volume)
+		at.user, err = c.userFor(ctx, volume)
 		return at, err
-	}
-	if c.User != "" {
-		return at, fmt.Errorf("the volume %s is in use by %s, whose user makes the copy: leave out --user", at.volume, users[0].GetName())
 	}
 	for _, r := range users[0].GetResources() {
 		if cluster.KeyOf(r) == cluster.KeyOf(disk.Resource) {
 			at.mount = r.GetDisk().GetVolume().GetContainerPath()
 		}
 	}
+	passing := []mesos.TaskState{mesos.TaskState_TASK_STAGING, mesos.TaskState_TASK_STARTING, mesos.TaskState_TASK_KILLING}
+	switch {
+	case at.mount == ownMount || slices.Contains(passing, users[0].GetState()):
+		return at, fmt.Errorf("the volume %s %w by %s", volume, volumes.ErrInUse, users[0].GetName())
+	case c.User != "":
+		return at, fmt.Errorf("the volume %s is in use by %s, whose user makes the copy: leave out --user", volume, users[0].GetName())
+	}
 	task, err := enter.Task(ctx, reach, users[0])
 	if at.task = &task; err != nil {
-		return at, fmt.Errorf("the volume %s is in use, but %w", at.volume, err)
+		return at, fmt.Errorf("the volume %s is in use, but %w", volume, err)
 	}
 	return at, nil
 }

@@ -22,7 +22,7 @@ type channel struct {
 
 // open starts a session, and learns which step the task has reached.
 func (c *channel) open() error {
-	return persist(c.ctx, c.site.refusalLimit, func() (err error) {
+	return persist(c.ctx, c.site.patience, func() (err error) {
 		if c.session != nil {
 			c.session.close()
 		}

@@ -43,7 +43,7 @@ func (s script) next() (int, error) { return readNumber(s.replies, s.tag) }
 
 // start launches a script, and returns its first announcement.
 func (g *guest) start(ctx context.Context, command *mesos.CommandInfo) (s script, first int, err error) {
-	err = persist(ctx, g.site.refusalLimit, func() (err error) {
+	err = persist(ctx, g.site.patience, func() (err error) {
 		s.session, err = g.task.launch(ctx, g.newID(), command)
 		return err
 	})
@@ -71,7 +71,7 @@ func (g *guest) leave(ctx context.Context, tidied bool) {
 	if !tidied {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyLimit)
 		defer cancel()
-		g.site.refusalLimit = 0
+		g.site.patience = patience{}
 		_ = g.run(ctx, "tidy") // What stays is some empty files.
 	}
 	g.task.forget(ctx, g.sessions...)

@@ -160,7 +160,7 @@ func (r *Relay) carryAll(ctx context.Context, task Task, connected func()) error
 
 // awaitPipes waits until the task is ready for its first sessions.
 func awaitPipes(ctx context.Context, task Task) error {
-	return persist(ctx, 0, func() error {
+	return persist(ctx, ownTask.patience, func() error {
 		return task.Agent.Call(ctx, &agentpb.Call{
 			Type:     agentpb.Call_READ_FILE.Enum(),
 			ReadFile: &agentpb.Call_ReadFile{Path: new(path.Join(task.Sandbox, pipesDir, "ready")), Offset: new(uint64(0))},
@@ -184,15 +184,11 @@ func release(c *channel) error {
 	}
 }
 
-// outageLimit is how long an agent may be out of reach. It covers a restart.
-const outageLimit = 2 * time.Minute
-
 // finalError ends persist.
 type finalError struct{ error }
 
 // persist repeats an attempt until it works, the agent refuses it, or the outage has lasted too long.
-// It takes a 400 for a refusal only after refusalLimit.
-func persist(ctx context.Context, refusalLimit time.Duration, attempt func() error) error {
+func persist(ctx context.Context, limit patience, attempt func() error) error {
 	pause := backoff.Delays{First: 2 * time.Millisecond, Limit: 500 * time.Millisecond}
 	for start := time.Now(); ; {
 		err := attempt()
@@ -203,11 +199,11 @@ func persist(ctx context.Context, refusalLimit time.Duration, attempt func() err
 		case refused && refusal.Code == http.StatusNotImplemented:
 			return fmt.Errorf("the agent cannot connect to the task: %w\n"+
 				"After an upgrade, restart stowage standalone: stowage reload replaces only its providers", err)
-		case refused && refusal.Code == http.StatusBadRequest && time.Since(start) < refusalLimit:
+		case refused && refusal.Code == http.StatusBadRequest && limit.refusals && time.Since(start) < limit.outage:
 		case refused && refusal.Code < http.StatusInternalServerError && refusal.Code != http.StatusNotFound:
 			return fmt.Errorf("the agent will not connect to the task: %w", explainRefusal(err))
-		case time.Since(start) > outageLimit:
-			return fmt.Errorf("the task has been out of reach for %v: %w", outageLimit, err)
+		case time.Since(start) > limit.outage:
+			return fmt.Errorf("the task has been out of reach for %v: %w", limit.outage, err)
 		}
 		if err := pause.Wait(ctx); err != nil {
 			return err

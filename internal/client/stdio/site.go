@@ -11,12 +11,21 @@ type site struct {
 	// program is the name in the shell's messages.
 	program string
 	// prologue tells the scripts where the pipes and the sessions' logs are, and how to say that the pipes are there.
-	prologue     string
-	refusalLimit time.Duration
+	prologue string
+	patience patience
+}
+
+// patience is how long attempts to reach a task go on.
+type patience struct {
+	outage time.Duration
+	// refusals counts a 400 as an outage. While a task with an image starts, or its check runs, the agent
+	// cannot tell which process to join, and answers so.
+	refusals bool
 }
 
 var ownTask = site{
-	program: "stowage run",
+	program:  "stowage run",
+	patience: patience{outage: 2 * time.Minute},
 	prologue: `stowage_pipes=` + pipesDir + ` stowage_logs=` + sessionsDir + `
 ready() { : >"$stowage_pipes/ready"; }
 `,
@@ -30,8 +39,8 @@ func guestSite(tag string) site {
 ready() { echo "$stowage_tag 0"; }
 tidy() { PATH=/usr/bin:/bin:$PATH rm -rf "$stowage_pipes" "$stowage_logs/$stowage_tag"-*; }
 `,
-		// While a task with an image starts, or its check runs, the agent cannot tell which process to join.
-		refusalLimit: 10 * time.Second,
+		// A restart of the agent ends a guest, so there is no use in outlasting one.
+		patience: patience{outage: 10 * time.Second, refusals: true},
 	}
 }
 

@@ -70,7 +70,7 @@ func (t Task) Terminal(ctx context.Context, argv []string, terminalType string, 
 func (g *guest) launchTerminal(ctx context.Context, argv []string, terminalType string, size *mesos.TTYInfo_WindowSize) (s *session, err error) {
 	command := g.site.shell(terminalScript, append([]string{fmt.Sprint(size.GetRows()), fmt.Sprint(size.GetColumns())}, argv...)...)
 	command.Environment = &mesos.Environment{Variables: []*mesos.Environment_Variable{{Name: new("TERM"), Value: &terminalType}}}
-	err = persist(ctx, g.site.refusalLimit, func() error {
+	err = persist(ctx, g.site.patience, func() error {
 		id := g.newID()
 		if err := g.run(ctx, `discard_logs "$1"`, id); err != nil {
 			return finalError{err}

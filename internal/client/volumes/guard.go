@@ -17,7 +17,8 @@ import (
 // reachPatience lets a provider that is only restarting come back before a name is refused.
 const reachPatience = 3 * time.Second
 
-var errInUse = errors.New("is in use")
+// ErrInUse means that a task has the volume.
+var ErrInUse = errors.New("is in use")
 
 // nameGuard keeps a name from being given out while a volume that has it may be out of sight.
 type nameGuard struct {
@@ -91,7 +92,7 @@ func (c *Client) refuseInUse(ctx context.Context, d cluster.Disk) error {
 		// The task has just ended, or it is hidden from this principal. No offer comes in that case.
 		return nil
 	}
-	return fmt.Errorf("volume %q %w by %s", naming.Of(d.Resource), errInUse, strings.Join(users, " and "))
+	return fmt.Errorf("volume %q %w by %s", naming.Of(d.Resource), ErrInUse, strings.Join(users, " and "))
 }
 
 // refuseWithheld returns errReplan unless a process is known to be the cause: each returning volume is withheld for a moment.

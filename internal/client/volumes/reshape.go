@@ -58,7 +58,7 @@ func (c *Client) Resize(ctx context.Context, name string, bytes int64, where Whe
 	if !inUse {
 		var after cluster.Disk
 		after, err = c.reshape(ctx, r.Disk, naming.Hold{Reason: naming.Resize, Bytes: r.To})
-		if inUse = errors.Is(err, errInUse); err == nil {
+		if inUse = errors.Is(err, ErrInUse); err == nil {
 			r.Disk, r.To = after, after.Bytes()
 		}
 	}

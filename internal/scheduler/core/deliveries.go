@@ -3,15 +3,17 @@ package core
 import (
 	"time"
 
+	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 
 // Delivery carries secrets and files to a task whose command waits for them. It is safe to repeat.
 type Delivery struct {
-	Task, Agent string
-	Container   *mesos.ContainerID
-	Provisions  []spec.Provision
+	Task       string
+	Host       *cluster.Host
+	Container  *mesos.ContainerID
+	Provisions []spec.Provision
 }
 
 // courier follows the delivery to one task.
@@ -34,9 +36,13 @@ func (c *Core) deliver(m *member, now time.Time) {
 	if !known {
 		return // The task is outdated and not ready, so it is replaced.
 	}
+	if c.hosts[t.Agent] == nil {
+		c.WantSurvey()
+		return
+	}
 	t.courier.underWay = true
 	c.out.Deliveries = append(c.out.Deliveries, Delivery{
-		Task: t.ID, Agent: t.Agent, Container: t.container,
+		Task: t.ID, Host: c.hosts[t.Agent], Container: t.container,
 		Provisions: own.Provisions(func(name, version string) []byte { return c.secrets[name].Values[version] }),
 	})
 }

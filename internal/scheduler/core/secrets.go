@@ -9,16 +9,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/base/document"
+	"github.com/stowage/stowage/internal/scheduler/state"
 	"github.com/stowage/stowage/internal/spec"
 )
 
 // A stored spec names the version of each of its secrets, so a new value is a new revision. A version is random:
 // the revision is public, and one derived from the value would let anybody test guesses.
 
-const secretBucket checkpoint.Bucket = "secrets"
+const secretBucket = state.SecretBucket
 
 type secretRecord struct {
 	Created time.Time `json:"created"`

@@ -37,8 +37,11 @@ func storeOfScheduler(name string, dir state.Dir) Store {
 	}
 }
 
-// showSchedulerRecord leaves out the private key, since a dump is meant to be passed around.
-func showSchedulerRecord(_ checkpoint.Bucket, value []byte) ([]byte, error) {
+// showSchedulerRecord leaves out the private key and the secrets, since a dump is meant to be passed around.
+func showSchedulerRecord(bucket checkpoint.Bucket, value []byte) ([]byte, error) {
+	if bucket == state.SecretBucket {
+		return []byte(`"hidden"`), nil
+	}
 	var identity state.Identity
 	if json.Unmarshal(value, &identity) != nil || identity.Seed == nil {
 		return nil, nil //nolint:nilerr // It is another kind of record.
