@@ -54,6 +54,17 @@ func TestASetIsDescribedStoppedStartedAndRolledBack(t *testing.T) {
 	peers := fmt.Sprintf("peers db-0 %s peer=31400,db-1 %s peer=31401", zero, one)
 	wantWords(t, awaitLog(c, "db-1", peers+"."), fmt.Sprintf("first db-0=%s:31400,db-1=%s:31401", zero, one))
 
+	if tail := c.Stowage("logs", "db-1", "--tail", "3"); !strings.HasPrefix(tail, "100\nfirst ") || !strings.Contains(tail, "complaint\n") {
+		t.Errorf("the tail is:\n%s", tail)
+	}
+
+	c.Stowage("scale", "db", "3", "--wait")
+	awaitLog(c, "db-0", fmt.Sprintf("%s,db-2 %s peer=31402.", peers, address("db-2")))
+	c.Stowage("scale", "db", "2", "--wait")
+	if file := c.Stowage("exec", "db-1", "--", "cat", ".stowage/peers"); strings.Count(file, "\n") != 2 {
+		t.Errorf("after scaling down, the peers are:\n%s", file)
+	}
+
 	// A member that is not ready runs on. One that is not healthy restarts.
 	data := descriptionOf(c, "data-db-1").Volumes[0].Path
 	testenv.Must(t, os.WriteFile(filepath.Join(data, "busy"), nil, 0o644))
@@ -62,9 +73,6 @@ func TestASetIsDescribedStoppedStartedAndRolledBack(t *testing.T) {
 	log := c.Stowage("logs", "db-1")
 	if now := daemonsOf(c, "db")["db-1"]; now.TaskID != first["db-1"].TaskID || strings.Contains(log, "check") || strings.Contains(log, "is db-1") {
 		t.Errorf("db-1 is %+v, and has logged:\n%s", now, log)
-	}
-	if tail := c.Stowage("logs", "db-1", "--tail", "3"); !strings.HasPrefix(tail, "100\nfirst ") || !strings.Contains(tail, "complaint\n") {
-		t.Errorf("the tail is:\n%s", tail)
 	}
 	testenv.Must(t, os.Rename(filepath.Join(data, "busy"), filepath.Join(data, "sick")))
 	c.Eventually("db-1 to be back", func() bool { m := descriptionOf(c, "db-1").Members[0]; return m.Restarts == 1 && m.Settled })

@@ -111,6 +111,9 @@ func (s *scheduler) act(ctx context.Context, out core.Output) error {
 			s.post(ctx, func() { s.core.Delivered(delivery.Task, err) })
 		})
 	}
+	if len(out.PeerLists) > 0 {
+		s.workers.Go(func() { s.sendPeerLists(ctx, out.PeerLists) })
+	}
 	for _, push := range out.Pushes {
 		s.workers.Go(func() {
 			limited, cancel := context.WithTimeout(ctx, pushLimit)

@@ -48,6 +48,7 @@ type Exit struct {
 	Time    time.Time `json:"time"`
 	Message string    `json:"message"`
 	TaskID  string    `json:"taskId"`
+	Host    string    `json:"host"`
 	// Unhealthy is true if the task was killed for failing its health check.
 	Unhealthy bool `json:"unhealthy,omitempty"`
 }

@@ -137,7 +137,7 @@ func (s scene) failedChecks(ctx context.Context, members []schedulerapi.Member) 
 		case m.FailingCheck != nil:
 			check.Kind, detail = m.FailingCheck.Kind, m.FailingCheck.Detail
 		case m.LastExit != nil && m.LastExit.Unhealthy && (!m.Settled || len(members) == 1):
-			check.Kind, check.Past, task, host = spec.Health, true, m.LastExit.TaskID, m.Host
+			check.Kind, check.Past, task, host = spec.Health, true, m.LastExit.TaskID, m.LastExit.Host
 		default:
 			continue
 		}

@@ -51,6 +51,8 @@ type Output struct {
 	Pushes []Push
 	// Deliveries are each to be answered with Delivered.
 	Deliveries []Delivery
+	// PeerLists are each to be answered with PeersSent.
+	PeerLists []PeerList
 	// News is for the log.
 	News []string
 }

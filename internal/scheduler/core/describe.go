@@ -147,6 +147,8 @@ func whyUnsettled(m *member) string {
 		return "it restarts in its turn, once the other members are ready"
 	case m.owesRules():
 		return strings.TrimSuffix("its new client rules are not in force yet: "+m.Task.pushProblem, ": ")
+	case m.owesPeers():
+		return m.Task.whyOldPeers()
 	case m.unproven():
 		return fmt.Sprintf("it has yet to stay ready for %s", m.trialLength().Round(100*time.Millisecond))
 	}

@@ -29,6 +29,8 @@ type service struct {
 	// frontier is the lowest member that is not ready, in an ordered set.
 	frontier      *member
 	dirty, hungry bool
+	// peers is the list that the tasks should have, or "" if there is none, or no survey yet.
+	peers, peersDigest string
 	// updating is true while a member is outdated or on trial.
 	updating bool
 }
@@ -76,7 +78,8 @@ type task struct {
 
 	// container is known once the task runs.
 	container *mesos.ContainerID
-	courier   courier
+	// courier brings the secrets and files, and postman each new list of peers.
+	courier, postman courier
 
 	push         retry
 	pushing      bool
@@ -149,7 +152,7 @@ func (c *Core) settled(m *member) bool {
 	if m.Stopped {
 		return m.wanted() && m.Task == nil && !m.outdated() && c.tidy(m)
 	}
-	return m.wanted() && m.started(c.Now()) && !m.unproven() && !m.drifted() && !m.owesRules() && c.tidy(m)
+	return m.wanted() && m.started(c.Now()) && !m.unproven() && !m.drifted() && !m.owesRules() && !m.owesPeers() && c.tidy(m)
 }
 
 // tidy reports whether none of the member's volumes is half made or half deleted.

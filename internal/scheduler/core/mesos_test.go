@@ -45,6 +45,8 @@ type simTask struct {
 	orphan, tornDown, dead bool
 	// unready fails the readiness check.
 	unready bool
+	// peers is the last list that the scheduler has written in the sandbox.
+	peers string
 }
 
 type simOperation struct {
@@ -380,7 +382,7 @@ func (w *world) advanceTask(task *simTask) {
 	case task.state == mesos.TaskState_TASK_STAGING:
 		task.state = mesos.TaskState_TASK_RUNNING
 		w.sendTaskStatus(task.GetTaskId(), task.state, true)
-	case task.GetCommand().GetValue() == "fail":
+	case strings.HasSuffix(task.GetCommand().GetValue(), "fail"):
 		w.endTask(task, mesos.TaskState_TASK_FAILED)
 	}
 }
@@ -417,6 +419,10 @@ func (w *world) setProviderUp(h *simHost, up bool) {
 
 func (w *world) sendTaskStatus(id *mesos.TaskID, state mesos.TaskState, reliably bool) {
 	status := &mesos.TaskStatus{TaskId: id, State: &state}
+	// The tests of secrets choose the moment at which the scheduler learns of a container.
+	if task := w.task(id); task != nil && len(w.specs[w.setOf(task.GetName())].Secrets()) == 0 {
+		status.ContainerStatus = &mesos.ContainerStatus{ContainerId: &mesos.ContainerID{Value: id.Value}}
+	}
 	if task := w.task(id); task != nil && task.HealthCheck != nil && state == mesos.TaskState_TASK_RUNNING {
 		status.Healthy = new(
 			!strings.Contains(task.GetHealthCheck().GetCommand().GetValue(), "'fail'") && task.GetCommand().GetValue() != "sick")

@@ -254,10 +254,10 @@ func (c *Core) reserve(m *member, d *deal) bool {
 func (c *Core) launch(m *member, d *deal, resources []*mesos.Resource, ports []uint16) {
 	s, id := m.service, m.name+"."+c.NewID()
 	next, hash := m.nextSpec()
+	peers := c.peersAtLaunch(m, d, ports)
 	info := next.Task(spec.Launch{
 		Ordinal: m.ordinal, TaskID: id, AgentID: d.agent, Hash: hash, Resources: resources, PortNumbers: ports,
-		Peers:   c.peersAtLaunch(m, d, ports),
-		Address: d.address, Role: c.Owner.Role, Binary: c.Binary, Key: c.Key, Generation: s.Generation,
+		Peers: peers, Address: d.address, Role: c.Owner.Role, Binary: c.Binary, Key: c.Key, Generation: s.Generation,
 	})
 	info.Labels.Labels = append(info.Labels.Labels,
 		&mesos.Label{Key: new(TermLabel), Value: new(strconv.FormatInt(c.Term, 10))})
@@ -272,6 +272,7 @@ func (c *Core) launch(m *member, d *deal, resources []*mesos.Resource, ports []u
 		Checked:    info.HealthCheck != nil,
 		Gated:      info.Check != nil,
 		Generation: s.Generation,
+		Peers:      peersWritten(info, peers),
 		Unprovided: next.NeedsProvisions(),
 	}}
 	t.poll.postpone(c.Now(), pollDelays)

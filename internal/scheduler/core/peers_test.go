@@ -1,9 +1,15 @@
 package core
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stowage/stowage/internal/api/schedulerapi"
+	"github.com/stowage/stowage/internal/spec"
 	"github.com/stowage/stowage/mesos"
 )
 
@@ -20,6 +26,62 @@ func (w *world) variable(member, name string) string {
 		}
 	}
 	return ""
+}
+
+// writePeerLists writes each list even if it then reports pushError, as when a reply is lost.
+func (w *world) writePeerLists() {
+	for _, list := range w.peerLists {
+		if task := w.task(&mesos.TaskID{Value: &list.Task}); task == nil || task.host.unreachable {
+			w.core.PeersSent(list, errors.New("there is no such container"))
+		} else {
+			task.peers = list.Text
+			w.core.PeersSent(list, w.pushError)
+		}
+	}
+	w.peerLists = nil
+}
+
+// wantCurrentPeers compares each task's list with the tasks that there are.
+func (w *world) wantCurrentPeers() {
+	w.t.Helper()
+	lists, tasks := map[string]string{}, w.liveTasks()
+	slices.SortFunc(tasks, func(a, b *simTask) int { return cmp.Compare(a.GetName(), b.GetName()) })
+	for _, task := range tasks {
+		line := task.GetName() + " " + task.host.name
+		for _, port := range task.GetDiscovery().GetPorts().GetPorts() {
+			line += fmt.Sprintf(" %s=%d", port.GetName(), port.GetNumber())
+		}
+		lists[w.setOf(task.GetName())] += line + "\n"
+	}
+	for _, task := range tasks {
+		set, _, _ := spec.SplitMember(task.GetName())
+		if got := cmp.Or(task.peers, w.variable(task.GetName(), "STOWAGE_PEERS")+"\n"); w.specs[set].Shape().Peers && got != lists[set] {
+			w.t.Fatalf("%s has the peers\n%sand not\n%s", task.GetName(), got, lists[set])
+		}
+	}
+}
+
+func TestTheListOfPeersStaysCurrentWithNoRestart(t *testing.T) {
+	set := db + "ports: [any, {name: peer, base: 31001}]\n"
+	w := settled(t, 2, set)
+	w.wantCurrentPeers()
+	w.apply(edit(set, "replicas: 3", "replicas: 4"))
+	w.settle()
+	w.wantCurrentPeers()
+
+	// The list without db-3 is written unconfirmed, and then the one before it is right again.
+	w.pushError = errors.New("the agent says no")
+	w.apply(set)
+	w.run(200)
+	if m := w.member("db-0"); m.Settled || !strings.Contains(m.Reason, "the agent says no") {
+		t.Errorf("db-0 is %+v", m)
+	}
+	w.pushError = nil
+	w.restartScheduler()
+	w.apply(edit(set, "replicas: 3", "replicas: 4"))
+	w.settle()
+	w.wantCurrentPeers()
+	w.wantLog("launch db-3, kill db-3, launch db-3")
 }
 
 func TestNoMemberOfAParallelSetStartsUntilAllHaveAHost(t *testing.T) {

@@ -26,6 +26,7 @@ func (c *Core) planAll() {
 func (c *Core) plan(s *service) {
 	now := c.Now()
 	s.frontier, s.hungry = nil, false
+	c.refreshPeers(s)
 	var lastSurplus *member
 	for _, m := range slices.Clone(s.unsettled.values) {
 		c.endTrial(m, now)
@@ -91,6 +92,7 @@ func (c *Core) tend(m *member, now time.Time) {
 		}
 	}
 	c.deliver(m, now)
+	c.sendPeers(m, now)
 	if m.owesRules() && !m.service.Restored && !m.drifted() && t.state == mesos.TaskState_TASK_RUNNING && !t.Stopping &&
 		!t.pushing &&
 		t.push.due(now) {

@@ -75,7 +75,9 @@ func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choic
 func (h *history) drawSet(name string) *drawnSet {
 	s := &drawnSet{name: name, command: "serve", replicas: 1 + h.IntN(4)}
 	s.fixed = pick(h.Rand, "",
-		"podManagementPolicy: Parallel\n") + pick(h.Rand, "", "ports: [sql]\n") + pick(h.Rand, "", "healthCheck: {command: check}\n") +
+		"podManagementPolicy: Parallel\n") +
+		pick(h.Rand, "", "ports: [sql]\n", "peers: true\n", "peers: true\nports: [sql]\nreadinessCheck: {tcp: {port: sql}}\n") +
+		pick(h.Rand, "", "healthCheck: {command: check}\n") +
 		pick(h.Rand, "", "volumeClaimTemplates: [{name: data, size: 64MiB}]\n",
 			"volumeClaimTemplates: [{name: data, size: 64MiB}, {name: log, size: 64MiB}]\n") +
 		fmt.Sprintf("persistentVolumeClaimRetentionPolicy: {whenScaled: %s, whenDeleted: %s}\n",
@@ -318,6 +320,7 @@ func (h *history) finish() {
 	if slices.Sort(got); !slices.Equal(got, want) {
 		h.t.Fatalf("the tasks are %v, want %v", got, want)
 	}
+	h.wantCurrentPeers()
 	if !h.suppressed || len(h.unacknowledged) > 0 {
 		h.t.Fatalf("at rest, suppressed is %v and %d statuses lack an acknowledgement", h.suppressed, len(h.unacknowledged))
 	}

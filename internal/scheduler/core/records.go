@@ -89,6 +89,8 @@ type taskRecord struct {
 	Gated   bool `json:"gated,omitempty"`
 	// Generation is that of the client rules which an NFS server is known to apply.
 	Generation uint64 `json:"generation,omitempty"`
+	// Peers is the digest of the list of peers that the task is known to have.
+	Peers string `json:"peers,omitempty"`
 	// Unprovided is true while the command waits for its secrets and files.
 	Unprovided bool `json:"unprovided,omitempty"`
 	// Stale asks for a restart in its turn, and Stopping for one now.

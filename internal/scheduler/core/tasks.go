@@ -94,7 +94,9 @@ func (c *Core) taskEnded(m *member, status *mesos.TaskStatus) {
 		c.tell(m, "%s: %s", m.name, m.setback)
 		if status.GetState() != mesos.TaskState_TASK_DROPPED {
 			m.Restarts++
-			m.LastExit = &schedulerapi.Exit{Time: now, Message: brief(m.setback), TaskID: t.ID, Unhealthy: killedByCheck(status)}
+			m.LastExit = &schedulerapi.Exit{
+				Time: now, Message: brief(m.setback), TaskID: t.ID, Host: t.Host, Unhealthy: killedByCheck(status),
+			}
 		}
 		if t.Hash == m.hash || m.hashToKeep() != "" {
 			m.restart.postpone(now, restartDelays)

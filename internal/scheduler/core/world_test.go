@@ -47,6 +47,7 @@ type world struct {
 	holds     []Hold
 	pushes    []Push
 	pushError error
+	peerLists []PeerList
 	// handle is how an event reaches the core; a benchmark times it.
 	handle func(*schedulerpb.Event)
 
@@ -144,7 +145,7 @@ func (w *world) load() {
 		Config{Owner: testOwner, Now: func() time.Time { return w.now }, NewID: w.newID, Binary: "/bin/stowage"},
 		w.store)
 	w.must(err)
-	w.pushes, w.holds = nil, nil
+	w.pushes, w.holds, w.peerLists = nil, nil, nil
 }
 
 func (w *world) resubscribe() {
@@ -166,6 +167,7 @@ func (w *world) flush() []*schedulerpb.Call {
 	w.store.commit(out.Writes)
 	w.trace(out.News...)
 	w.pushes, w.holds = append(w.pushes, out.Pushes...), append(w.holds, out.Holds...)
+	w.peerLists = append(w.peerLists, out.PeerLists...)
 	if out.Survey != nil {
 		w.surveying, w.asked = true, *out.Survey
 	}
@@ -270,6 +272,7 @@ func (w *world) roundWithoutSurvey() {
 		w.core.Pushed(push.Update, w.pushError)
 	}
 	w.pushes = nil
+	w.writePeerLists()
 	for len(w.events) > 0 {
 		w.deliverAndFlush()
 	}
