@@ -128,6 +128,11 @@ func (c *Core) presume(task *mesos.Task, disk *mesos.Resource) *claim {
 	case claim.Basis == ownRecord || claim.Operation != "":
 		return claim
 	case claim.VolumeID == disk.VolumeID():
+		if !claim.Made {
+			// The backup is from before its last step. No offer will show that while the task runs.
+			claim.Made = true
+			c.saveClaim(claim)
+		}
 	case naming.NamedAt(disk).Before(claim.Named):
 		return claim
 	default:

@@ -7,6 +7,7 @@ import (
 	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/core/naming"
 	"github.com/stowage/stowage/mesos"
+	"github.com/stowage/stowage/mesos/schedulerpb"
 )
 
 const web = "kind: StatefulSet\nname: web\ncommand: serve\n"
@@ -122,4 +123,21 @@ func TestARestoredStoreDoesNotBringBackWhatWasRemovedOrReplaced(t *testing.T) {
 	if w.hostOf("db-0") == old {
 		t.Errorf("db-0 is %+v", w.member("db-0"))
 	}
+}
+
+func TestAVolumeThatWasHalfMadeInTheBackupIsFinishedIfATaskHasIt(t *testing.T) {
+	w := newWorld(t, 1, 4, 1024)
+	w.apply(single)
+	var halfMade backup
+	w.handle = func(event *schedulerpb.Event) {
+		if claim := w.core.claims["data-db-0"]; claim != nil && claim.Operation != "" && claim.Step == mesos.Offer_Operation_CREATE {
+			halfMade = w.backUp()
+		}
+		w.core.Handle(event)
+	}
+	w.settle()
+	w.restore(halfMade)
+	w.apply(single)
+	w.settle()
+	w.wantLog("launch db-0")
 }
