@@ -3,8 +3,8 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stowage/stowage/internal/api/node"
@@ -89,7 +89,7 @@ func TestAVolumeMovesBetweenProvidersAndSizes(t *testing.T) {
 func TestAMemberMovesWhileItWrites(t *testing.T) {
 	t.Parallel()
 	c := startMovers(t)
-	l := ledgers{Cluster: c.Cluster, t: t, outside: strings.TrimSuffix(c.WriteFile("outside/keep", ""), "/keep")}
+	l := ledgers{Cluster: c.Cluster, t: t, outside: filepath.Dir(c.WriteFile("outside/keep", ""))}
 	c.Stowage("volume", "create", "data-log-0", "--size", "16MiB", "--provider", "local")
 	l.apply(1)
 	writer := l.awaitRecords("log-0", 3, 0)

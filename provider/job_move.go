@@ -26,7 +26,7 @@ import (
 
 const (
 	// A client holds idle volumes at once. A live move's member may first have to wait for the others of its set.
-	idleHoldPatience, liveHoldPatience = time.Minute, time.Hour
+	idleHoldPatience, liveHoldPatience = time.Minute, 30 * time.Minute
 	catchUpInterval                    = time.Minute
 	// stragglerPatience lets the last processes of a task that has just ended go.
 	stragglerPatience = 30 * time.Second
@@ -35,7 +35,7 @@ const (
 	firstSwitchRetry, slowSwitchRetry = 100 * time.Millisecond, 5 * time.Second
 )
 
-// ErrTargetFailed, from a TransferFunc, means that a move's target has given up, and will never take the names.
+// ErrTargetFailed is a TransferFunc's word that a move's target has given up, and will never take the names.
 var ErrTargetFailed = errors.New("the copy has been given up")
 
 func (p *Provider) checkMove(order *record.Job) error {
@@ -117,6 +117,7 @@ func (p *Provider) breakOffMoves(cause error, ids ...string) {
 	for _, id := range ids {
 		if j := p.jobs.movers[id]; j != nil {
 			j.transfer.stop(cause)
+			p.jobs.moved.Broadcast()
 		}
 	}
 }
@@ -172,7 +173,7 @@ func (p *Provider) awaitHolds(j *job) error {
 			}
 			passed = p.run.Now()
 		default:
-			p.jobs.moved.Wait(p.run, now.Add(usersPoll))
+			p.jobs.moved.Wait(p.run, now.Add(min(patience-now.Sub(began), catchUpInterval-now.Sub(passed))))
 		}
 	}
 	return nil
@@ -272,4 +273,7 @@ func (j *job) stuckInSwitch() bool {
 }
 
 // Announced reports whether the agent has been sent the provider's volumes as they are now.
-func (p *Provider) Announced() bool { return p.session != nil && !p.ledger.UpdateOwed() }
+func (p *Provider) Announced() bool {
+	s := p.session
+	return s != nil && len(s.outbox) == 0 && p.ledger.IsCurrent(s.version) && !p.ledger.UpdateOwed()
+}

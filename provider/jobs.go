@@ -229,5 +229,6 @@ func (p *Provider) cancel(j *job) {
 	}
 	if j.transfer != nil {
 		j.transfer.stop(errCancelled)
+		p.jobs.moved.Broadcast()
 	}
 }

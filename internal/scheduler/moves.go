@@ -77,7 +77,10 @@ func (s *scheduler) sourceOf(ctx context.Context, move core.Moving) (*node.Clien
 
 // keepAttendingMoves gives each stored move a goroutine.
 func (s *scheduler) keepAttendingMoves(ctx context.Context) {
-	for s.term.Load() == nil && backoff.Sleep(ctx, busyTick) == nil {
+	for s.term.Load() == nil {
+		if backoff.Sleep(ctx, busyTick) != nil {
+			return
+		}
 	}
 	var attended sync.Map
 	for {

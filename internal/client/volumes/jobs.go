@@ -73,11 +73,12 @@ func (c *Client) StartJob(ctx context.Context, request node.JobRequest, detach b
 // FollowJob returns the job once it has ended, with a JobError unless it worked.
 func (c *Client) FollowJob(ctx context.Context, admin *node.Client, job Job) (Job, error) {
 	for job.Ended.IsZero() {
-		if job.Move != nil && job.Move.Phase != node.MoveCopying && job.Move.Phase != node.MoveFinishing {
+		switch {
+		case job.Move != nil && job.Move.Phase != node.MoveCopying && job.Move.Phase != node.MoveFinishing:
 			c.say("%s", job.describeMove())
-		} else if job.TotalBytes > 0 && c.JobProgress != nil {
+		case job.TotalBytes > 0 && c.JobProgress != nil:
 			c.JobProgress(job)
-		} else {
+		default:
 			c.say("following job %s (%s, %s), which goes on if this command ends", job.ShortID(), job.Kind, job.State)
 		}
 		err := c.outlastingHost(ctx, job.Host, func() error {

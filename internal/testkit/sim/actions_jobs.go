@@ -21,6 +21,7 @@ var jobActions = []action{
 	{12, (*world).copySomeVolume},
 	{10, (*world).readSomeVolumes},
 	{6, (*world).fillSomeVolumes},
+	{8, (*world).moveSomeVolumes},
 	{3, (*world).cancelSomeJob},
 }
 
@@ -78,8 +79,8 @@ func (w *world) startJob(order *record.Job) {
 	w.note("a command asks for the job %s: %s of %v", order.GetId(), order.GetKind(), order.GetVolumeIds())
 	w.ask(func(p *provider.Provider) {
 		job, err := p.StartJob(order)
-		if err == nil {
-			job, err = p.AwaitJob(job.GetId(), w.now.Add(settlePatience))
+		for deadline := w.now.Add(settlePatience); err == nil && job.GetStep() != record.Job_ENDED && w.now.Before(deadline); {
+			job, err = p.AwaitJob(job.GetId(), deadline)
 		}
 		w.note("the job %s: %v %s", order.GetId(), err, job.GetFailure())
 		if err == nil && job.GetStep() == record.Job_ENDED && job.GetFailure() == "" {
@@ -90,7 +91,7 @@ func (w *world) startJob(order *record.Job) {
 }
 
 func (w *world) cancelSomeJob() {
-	oneOf(w, w.startSomeJob, w.readSomeVolumes, w.fillSomeVolumes)()
+	oneOf(w, w.startSomeJob, w.readSomeVolumes, w.fillSomeVolumes, w.moveSomeVolumes)()
 	w.run(w.rand.IntN(40), oneOf(w, 0, time.Second))
 	w.ask(func(p *provider.Provider) {
 		if jobs := p.Jobs(); len(jobs) > 0 && p.CancelJob(jobs[len(jobs)-1].GetId()) == nil {
@@ -150,6 +151,7 @@ func (w *world) copyOf(data []*write, name string, reverted bool) (copied []*wri
 func (w *world) checkCopy(v *pluginVolume, r *mesos.Resource) {
 	v.offered = true
 	w.checkTransferred(v, r)
+	w.checkMoved(v, r)
 	for _, file := range v.data {
 		// Without a record of the origin, a plugin's own clones and a tenant's look alike.
 		recognisable := w.can.KeepsIdentity || file.storesLost == w.storesLost
@@ -162,7 +164,7 @@ func (w *world) checkCopy(v *pluginVolume, r *mesos.Resource) {
 func (w *world) checkDeleteSnapshot(s *pluginSnapshot) {
 	doomed := slices.ContainsFunc(w.mesos.operations, func(op *operation) bool {
 		reason, kind := holdOf(op).Reason, op.info.GetType()
-		return slices.ContainsFunc(s.family.ids, op.on) && (reason == naming.Delete || reason == naming.Purge ||
+		return slices.ContainsFunc(s.family.ids, op.on) && (reason == naming.Delete || reason == naming.Purge || reason == naming.Move ||
 			kind == mesos.Offer_Operation_DESTROY || kind == mesos.Offer_Operation_DESTROY_DISK)
 	})
 	w.require(!w.reported[s.jobID] || doomed || w.unwanted[s.ID[len(s.ID)-1:]], "the snapshot %s was deleted unasked", s.ID)

@@ -58,7 +58,7 @@ func TestHistories(t *testing.T) {
 	for _, what := range []string{
 		"named data under a new provider ID", "named data after a lost store", "hold trash", "hold withheld", "hold purge",
 		"undeleted data", "job GROW", "job SNAPSHOT", "job REMOVE_SNAPSHOT", "cancelled job", "copied data", "revert undone",
-		"job READ", "job FILL", "read in place", "hold filling",
+		"job READ", "job FILL", "read in place", "hold filling", "job MOVE", "lost answer to a switch",
 	} {
 		if seen[what] == 0 {
 			t.Errorf("no history had %s", what)

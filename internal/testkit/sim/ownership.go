@@ -11,6 +11,9 @@ import (
 // keepTrash is short enough for the trash to expire within a history.
 const keepTrash = 20 * time.Second
 
+// removals are the holds after which a volume may go.
+var removals = []naming.Reason{naming.Delete, naming.Purge, naming.Revert, naming.Move}
+
 func holdOf(op *operation) naming.Hold {
 	if held := op.info.GetReserve().GetResources(); len(held) > 0 {
 		return naming.HoldOf(held[0])
@@ -22,7 +25,7 @@ func holdOf(op *operation) naming.Hold {
 func (w *world) noteWishes(op *operation) {
 	hold := holdOf(op)
 	for _, r := range op.info.Consumed() {
-		if hold.Reason == naming.Delete || hold.Reason == naming.Purge || hold.Reason == naming.Revert {
+		if slices.Contains(removals, hold.Reason) {
 			delete(w.mesos.owned, r.VolumeID())
 		}
 		v := w.plugin.volumes[r.VolumeID()]
@@ -37,7 +40,7 @@ func (w *world) noteWishes(op *operation) {
 				file.names = append(file.names, hold.Name)
 			case naming.Purge:
 				file.mayGoAt, file.rescuedAfter = w.now, 0
-			case naming.Delete, naming.Revert:
+			case naming.Delete, naming.Revert, naming.Move:
 				if file.rescuedAfter = 0; file.mayGoAt.IsZero() {
 					file.mayGoAt = w.now.Add(keepTrash)
 				}
@@ -48,8 +51,7 @@ func (w *world) noteWishes(op *operation) {
 
 func (w *world) askedToRemove(id string) bool {
 	return slices.ContainsFunc(w.mesos.operations, func(op *operation) bool {
-		reason := holdOf(op).Reason
-		return op.on(id) && (reason == naming.Delete || reason == naming.Purge || reason == naming.Revert)
+		return op.on(id) && slices.Contains(removals, holdOf(op).Reason)
 	})
 }
 

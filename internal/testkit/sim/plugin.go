@@ -49,7 +49,11 @@ type pluginVolume struct {
 	byJob, offered bool
 	// shadow and toFill mark the volumes of jobs that read and fill. whole means that one was offered filled.
 	shadow, toFill, whole, used bool
-	filled                      int
+	// arrival is the copy that the latest move made.
+	arrival *arrival
+	// lostTarget makes its move work up to the switch, and then get no answer.
+	lostTarget bool
+	filled     int
 	// These three are the plugin's own belief.
 	attached, staged, published bool
 	// These are the truth: the staging path and the target show the volume, and Prepare was called.

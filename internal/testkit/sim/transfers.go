@@ -44,6 +44,9 @@ func (w *world) fillSomeVolumes() {
 
 // transfer stands for restic and rsync. It takes a while, and may fail.
 func (w *world) transfer(ctx context.Context, t provider.Transfer) (string, error) {
+	if t.Job.GetKind() == record.Job_MOVE {
+		return "", w.callTarget(ctx, t)
+	}
 	var volumes []*pluginVolume
 	for _, path := range t.Paths {
 		volumes = append(volumes, w.plugin.volumes[strings.TrimSuffix(path, "/target")])
