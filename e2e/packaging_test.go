@@ -53,7 +53,8 @@ func TestThePackageReloadsOnUpgrade(t *testing.T) {
 	p.run("packaging/dist.sh", p.dir, "v1.2.3", runtime.GOARCH)
 	p.run("dpkg-deb", "--raw-extract", name+runtime.GOARCH+".deb", root)
 	listing := p.run("tar", "-tzf", name+"linux_"+runtime.GOARCH+".tar.gz")
-	for _, file := range []string{"bin/stowage", "lib/systemd/system/stowage.service", "share/stowage/examples/local.json", "share/bash-completion/completions/stowage",
+	for _, file := range []string{"bin/stowage", "lib/systemd/system/stowage.service", "share/stowage/examples/local.json",
+		"share/stowage/monitoring/alerts.yml", "share/stowage/monitoring/grafana.json", "share/bash-completion/completions/stowage",
 		"share/man/man1/stowage.1.gz", "share/man/man1/stowage-volume-create.1.gz"} {
 		if info, err := os.Stat(root + "/usr/" + file); err != nil || info.Size() == 0 ||
 			!strings.Contains(listing, "/"+file+"\n") {

@@ -30,7 +30,8 @@ done
 for example in packaging/examples/* packaging/stowage.default; do
 	sed "s|/usr/bin/stowage|$replacement|" "$example" >"$root/share/stowage/examples/${example##*/}"
 done
-for page in README.md CHANGELOG.md CONTRIBUTING.md docs/*.md; do
+install -D -m 644 -t "$root/share/stowage/monitoring" packaging/monitoring/alerts.yml packaging/monitoring/grafana.json
+for page in README.md CHANGELOG.md CONTRIBUTING.md docs/*.md docs/*.png; do
 	if [ -f "$page" ]; then
 		install -D -m 644 "$page" "$root/share/doc/stowage/$page"
 	fi

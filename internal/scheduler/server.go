@@ -32,6 +32,7 @@ func (s *scheduler) handler() http.Handler {
 	mux.Handle("POST "+schedulerapi.RemoveRoute, command(s, s.core.Remove))
 	s.routeHistory(mux)
 	s.routePools(mux)
+	mux.HandleFunc("GET /metrics", s.metrics)
 	s.routeSecrets(mux)
 	s.routeMoves(mux)
 	mux.Handle("POST "+backupapi.PoliciesRoute, node.Command(s.putPolicies))

@@ -33,7 +33,27 @@ func (d *daemon) startMetrics(mux *http.ServeMux) {
 		status, operations := d.status(ctx), d.operations(ctx)
 		return status, d.volumes(ctx, true), operations
 	})
+	d.metrics.WatchPools(scraping(d, d.pools))
+	d.metrics.WatchJobs(scraping(d, d.jobs))
 	mux.Handle("GET "+metrics.Route, d.metrics.Handler())
+}
+
+// scraping gives a question the time that a scrape has.
+func scraping[T any](d *daemon, question func(context.Context) T) func() T {
+	return func() T {
+		ctx, cancel := context.WithTimeout(d.lifetime, scrapePatience)
+		defer cancel()
+		return question(ctx)
+	}
+}
+
+func (d *daemon) pools(ctx context.Context) []metrics.Pool {
+	return gather(ctx, d, func(i *instance, p *provider.Provider) (pools []metrics.Pool) {
+		for profile, use := range p.Pools() {
+			pools = append(pools, metrics.Pool{Provider: i.config.Info.GetName(), Profile: profile, PoolUse: use})
+		}
+		return pools
+	})
 }
 
 func (d *daemon) metricsFor(key string) metrics.Provider {
