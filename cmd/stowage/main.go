@@ -57,6 +57,7 @@ func commands() []*cobra.Command {
 		newJoinCommand(),
 		newStatusCommand(),
 		newDoctorCommand(),
+		newUICommand(),
 		newCheckCommand(),
 		newHostCommand(),
 		newDeviceCommand(),

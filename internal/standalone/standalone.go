@@ -187,6 +187,7 @@ func (h *host) serve(ctx context.Context, listener net.Listener) (err error) {
 	if !h.NoProvider {
 		if err := h.awaitChildren(ctx); err == nil {
 			h.Log.Info("ready")
+			h.Log.Infof("to see it all in a browser, run: stowage ui --master %s", h.url())
 		} else if ctx.Err() == nil {
 			h.Log.WithError(err).Warn("not everything has come up: see stowage status")
 		}

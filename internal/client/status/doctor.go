@@ -113,7 +113,7 @@ func inspect(ctx context.Context, c *cluster.Cluster, s Survey) (result inspecti
 		e.profiles(ctx)
 		e.mounts(ctx)
 	}
-	result.findings = append(e.findings, examineServer(ctx, s.Host.Name, "the host's certificate", s.Node.Client, s.NodeErr)...)
+	result.findings = slices.Concat(e.findings, examineServer(ctx, s.Host.Name, "the host's certificate", s.Node.Client, s.NodeErr))
 	return result
 }
 

@@ -23,6 +23,8 @@ type Picture struct {
 	Hosts    []Report
 	Volumes  []cluster.Volume
 	Schedule Schedule
+	// Events are the scheduler's latest, oldest first.
+	Events []schedulerapi.Event
 	// Services are the sets, NFS servers and disk pools. While the scheduler does not answer, they come from its tasks.
 	Services []Service
 	Backups  backups.Survey
@@ -48,6 +50,8 @@ type Report struct {
 type Contents struct {
 	Jobs      []node.Job
 	Snapshots []node.Snapshot
+	// SnapshotsKnown is false if Snapshots may be empty only for lack of an answer.
+	SnapshotsKnown bool
 	// ContentsErr is why some of that is not known, though the host has answered.
 	ContentsErr error
 

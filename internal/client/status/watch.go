@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stowage/stowage/internal/api/schedulerapi"
 	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/client/cluster"
 )
@@ -54,7 +55,7 @@ type View struct {
 	Picture *Picture
 	// Err is why the last round gave no picture.
 	Err error
-	// Due is when the next picture should have come.
+	// Due is when a picture with the master's next answer should have come.
 	Due time.Time
 }
 
@@ -64,6 +65,7 @@ func (v View) Stale() bool { return v.Err != nil || time.Since(v.Due) > silence 
 type readings struct {
 	hosts       map[string]*hostReadings
 	schedule    reading[Schedule]
+	events      reading[[]schedulerapi.Event]
 	certificate reading[[]Finding]
 	unreachable reading[cluster.Answer[[]cluster.Absence]]
 }
@@ -95,33 +97,77 @@ func (w *Watcher) Latest(ctx context.Context) View {
 
 // Run takes pictures while they are wanted, until ctx ends.
 func (w *Watcher) Run(ctx context.Context) {
-	for {
+	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-			return
 		case <-w.wake:
 			w.watch(ctx)
 		}
 	}
 }
 
+// watch has a round for each answer of the master, and more between those of a slow one.
 func (w *Watcher) watch(ctx context.Context) {
+	if !w.stillWanted() {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	answers := make(chan masterAnswer)
+	go w.followMaster(ctx, answers)
 	// Answers from before an idle time must not pass for new ones.
 	w.readings = &readings{hosts: map[string]*hostReadings{}}
+	var master masterAnswer
+	var nextRound <-chan time.Time
 	for first := true; w.stillWanted(); first = false {
-		began := time.Now()
-		picture, masterTook, err := w.round(ctx)
-		// A master that is slow to answer is asked less often.
-		next := began.Add(roundPace)
-		if err == nil {
-			next = began.Add(max(roundPace, (1+restFactor)*masterTook))
+		select {
+		case master = <-answers:
+		case <-nextRound:
+		case <-ctx.Done():
+			return
+		}
+		// The margin lets a quick master's next answer come first.
+		nextRound = time.After(roundPace + roundPace/5)
+		began, view := time.Now(), View{Err: master.err, Due: master.nextDue}
+		if first || !view.Stale() {
+			view.Picture = w.round(ctx, master)
+			view.Due = view.Due.Add(time.Since(began))
 		}
 		w.mu.Lock()
-		w.view = View{Picture: cmp.Or(picture, w.view.Picture), Err: err, Due: next.Add(time.Since(began))}
-		if first {
+		view.Picture = cmp.Or(view.Picture, w.view.Picture)
+		if w.view = view; first {
 			close(w.woken)
 		}
 		w.mu.Unlock()
+	}
+}
+
+type masterAnswer struct {
+	hosts   []*cluster.Host
+	work    cluster.Work
+	err     error
+	nextDue time.Time
+}
+
+// followMaster asks a master less often the longer it takes to answer.
+func (w *Watcher) followMaster(ctx context.Context, answers chan<- masterAnswer) {
+	for {
+		var answer masterAnswer
+		began := time.Now()
+		limited, cancel := context.WithTimeout(ctx, masterLimit)
+		if answer.hosts, answer.err = w.cluster.Hosts(limited); answer.err == nil {
+			answer.work, answer.err = w.cluster.Work(limited)
+		}
+		cancel()
+		took, next := time.Since(began), began.Add(roundPace)
+		if answer.err == nil {
+			next = began.Add(min(max(roundPace, (1+restFactor)*took), masterLimit))
+		}
+		answer.nextDue = next.Add(took)
+		select {
+		case answers <- answer:
+		case <-ctx.Done():
+		}
 		if backoff.Sleep(ctx, time.Until(next)) != nil {
 			return
 		}
@@ -142,24 +188,16 @@ func (w *Watcher) stillWanted() bool {
 	return false
 }
 
-func (w *Watcher) round(ctx context.Context) (_ *Picture, masterTook time.Duration, _ error) {
-	c, began := w.cluster, time.Now()
-	limited, cancel := context.WithTimeout(ctx, masterLimit)
-	defer cancel()
-	hosts, err := c.Hosts(limited)
-	if err != nil {
-		return nil, 0, err
+// round returns nil if the master has failed.
+func (w *Watcher) round(ctx context.Context, master masterAnswer) *Picture {
+	if master.err != nil {
+		return nil
 	}
-	work, err := c.Work(limited)
-	if err != nil {
-		return nil, 0, err
-	}
-	masterTook = time.Since(began)
 	select {
-	case <-w.askAll(ctx, hosts):
+	case <-w.askAll(ctx, master.hosts):
 	case <-time.After(roundPatience):
 	}
-	return w.compose(hosts, work), masterTook, nil
+	return w.compose(master.hosts, master.work)
 }
 
 // askAll returns a channel that is closed once all who were asked have answered.
@@ -177,7 +215,17 @@ func (w *Watcher) askAll(ctx context.Context, hosts []*cluster.Host) <-chan stru
 		asking.Go(func() { h.refresh(ctx, c, host, formerAdmin) })
 	}
 	r.hosts = current
-	asking.Go(func() { r.schedule.refresh("", 0, func() Schedule { return readSchedule(ctx, c) }) })
+	asking.Go(func() {
+		r.schedule.refresh("", 0, func() Schedule { return readSchedule(ctx, c) })
+		if s, known, _ := r.schedule.latest(""); known && s.Err == nil {
+			r.events.refresh("", 0, func() []schedulerapi.Event {
+				ctx, cancel := context.WithTimeout(ctx, hostLimit)
+				defer cancel()
+				events, _ := s.Client.Events(ctx, schedulerapi.EventFilter{}) // An older scheduler has none.
+				return events
+			})
+		}
+	})
 	asking.Go(func() {
 		r.certificate.refresh("", slowRest, func() []Finding { return examineSchedulersCertificate(ctx, c) })
 	})
@@ -209,13 +257,17 @@ func (w *Watcher) compose(hosts []*cluster.Host, work cluster.Work) *Picture {
 	p, r := &Picture{Taken: time.Now()}, w.readings
 	for _, host := range hosts {
 		report := r.hosts[host.ID.GetValue()].report(host)
-		if report.Bare() && w.memories[host.ID.GetValue()] != nil {
+		m := w.memories[host.ID.GetValue()]
+		if m != nil && report.Bare() {
 			report.NodeErr = errVanished
+		}
+		if m != nil && report.Profiles == nil {
+			report.Equipment = m.equipment
 		}
 		if report.Awaited {
 			p.Awaited = append(p.Awaited, host.Name)
 		}
-		if !report.Bare() && (!report.Awaited || len(host.Providers) > 0 || w.memories[host.ID.GetValue()] != nil) {
+		if !report.Bare() && (!report.Awaited || len(host.Providers) > 0 || m != nil) {
 			p.Hosts = append(p.Hosts, report)
 		}
 	}
@@ -228,6 +280,7 @@ func (w *Watcher) compose(hosts []*cluster.Host, work cluster.Work) *Picture {
 	case !known:
 		p.Awaited = append(p.Awaited, "the scheduler")
 	}
+	p.Events, _, _ = r.events.latest("")
 	p.describe(work)
 	p.judge(w.cluster, work)
 	certificate, _, _ := r.certificate.latest("")
@@ -253,7 +306,7 @@ func (w *Watcher) addLost(p *Picture, listed []*cluster.Host) {
 				absences = append(absences, cluster.Absence{Host: m.host.Name, AgentID: id, Reason: "is no longer listed"})
 			}
 			host := &cluster.Host{ID: m.host.ID, Name: m.host.Name, Info: m.host.Info}
-			p.Hosts = append(p.Hosts, Report{Survey: Survey{Host: host, NodeErr: errSilent}, Lost: true})
+			p.Hosts = append(p.Hosts, Report{Survey: Survey{Host: host, NodeErr: errSilent}, Lost: true, Equipment: m.equipment})
 		}
 	}
 	slices.SortFunc(p.Hosts, func(a, b Report) int { return cmp.Compare(a.Host.Name, b.Host.Name) })

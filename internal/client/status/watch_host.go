@@ -30,9 +30,10 @@ type slowAnswers struct {
 
 // memory is what the master forgets of a host that is away.
 type memory struct {
-	host    *cluster.Host
-	admin   string
-	volumes []cluster.Volume
+	host      *cluster.Host
+	admin     string
+	volumes   []cluster.Volume
+	equipment Equipment
 }
 
 // premiseOf changes when the outcome of the slow checks is likely to.
@@ -77,6 +78,7 @@ func askContents(ctx context.Context, api cluster.Node) (c Contents) {
 	c.details, detailsErr = api.Details(ctx)
 	c.Jobs, jobsErr = api.Jobs(ctx)
 	c.Snapshots, snapshotsErr = api.Snapshots(ctx)
+	c.SnapshotsKnown = snapshotsErr == nil
 	c.site, c.siteErr = backups.Visit(ctx, api.Client, false)
 	c.ContentsErr = cmp.Or(unexplained(detailsErr), unexplained(jobsErr), unexplained(snapshotsErr))
 	return c
@@ -140,6 +142,7 @@ func (m *memory) recall(r Report, listed []cluster.Volume) (missing []cluster.Vo
 	if m.host = r.Host; r.NodeErr == nil {
 		m.admin = r.Node.Address()
 	}
+	m.equipment = r.Equipment
 	seen := map[string]bool{}
 	for _, p := range r.Host.Providers {
 		seen[p.Info.GetName()] = len(p.Resources) > 0
