@@ -9,6 +9,7 @@ import (
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/serve/providerconfig"
+	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/claim"
 )
 
@@ -41,9 +42,15 @@ func SpaceOf(v cluster.Volume) Space {
 // Storage is what some pools draw on together: the disks of a drive group, or else a plugin's own space.
 type Storage struct {
 	Provider, Group string
-	Devices         []deviceapi.Device
+	Devices         []DeviceUse
 	Space           Space
 	Pools           []PoolUse
+}
+
+// DeviceUse is one disk's part of a Storage. Only a disk of a pool has a Space, since a volume is wholly on one of those.
+type DeviceUse struct {
+	deviceapi.Device
+	Space Space
 }
 
 // PoolUse is one profile's part of a Storage. Profile is "" for the volumes that have none.
@@ -62,8 +69,8 @@ func (r Report) Capacity(volumes []cluster.Volume) (total Space, all []*Storage)
 		}
 		return all[i]
 	}
-	poolOf := func(provider, profile string) *PoolUse {
-		s := storageOf(provider, r.groupOf(profile))
+	poolOf := func(provider, group, profile string) *PoolUse {
+		s := storageOf(provider, cmp.Or(group, r.groupOf(profile)))
 		i := slices.IndexFunc(s.Pools, func(p PoolUse) bool { return p.Profile == profile })
 		if i < 0 {
 			i, s.Pools = len(s.Pools), append(s.Pools, PoolUse{Profile: profile})
@@ -71,10 +78,19 @@ func (r Report) Capacity(volumes []cluster.Volume) (total Space, all []*Storage)
 		return &s.Pools[i]
 	}
 	for _, pool := range cluster.Pools([]*cluster.Host{r.Host}) {
-		poolOf(pool.Provider, pool.Profile).Space.Free += pool.Free
+		poolOf(pool.Provider, "", pool.Profile).Space.Free += pool.Free
+	}
+	groups, spaces := map[string]string{}, map[string]Space{}
+	for _, d := range r.Devices {
+		if d.Claim != nil {
+			for _, id := range d.Claim.VolumeIDs {
+				groups[id] = d.ClaimedBy
+			}
+		}
 	}
 	for _, v := range volumes {
-		pool := poolOf(v.Provider, v.Profile)
+		spaces[v.ID] = SpaceOf(v)
+		pool := poolOf(v.Provider, groups[v.ID], v.Profile)
 		if pool.Space = pool.Space.Plus(SpaceOf(v)); v.Deleted.IsZero() {
 			pool.Volumes = append(pool.Volumes, v)
 		}
@@ -82,7 +98,7 @@ func (r Report) Capacity(volumes []cluster.Volume) (total Space, all []*Storage)
 	for _, d := range r.Devices {
 		if d.Claim != nil {
 			s := storageOf(strings.TrimPrefix(d.Claim.Provider, providerconfig.ProviderType+"."), d.ClaimedBy)
-			s.Devices = append(s.Devices, d)
+			s.Devices = append(s.Devices, useOf(d, spaces))
 		}
 	}
 	for _, s := range all {
@@ -98,6 +114,17 @@ func (r Report) Capacity(volumes []cluster.Volume) (total Space, all []*Storage)
 		return cmp.Or(cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.Group, b.Group))
 	})
 	return total, all
+}
+
+func useOf(d deviceapi.Device, volumes map[string]Space) DeviceUse {
+	use := DeviceUse{Device: d}
+	if d.Claim.Use == drivegroup.Pool && len(d.Claim.VolumeIDs) == d.Claim.Volumes && !d.Missing {
+		for _, id := range d.Claim.VolumeIDs {
+			use.Space = use.Space.Plus(volumes[id])
+		}
+		use.Space.Free = max(d.Size-use.Space.Total(), 0)
+	}
+	return use
 }
 
 func (r Report) groupOf(profile string) string {

@@ -86,7 +86,7 @@ func smallCluster() (state fleet.State) {
 		for _, disk := range [][2]string{{"nvme0n1", "fast"}, {"sdb", "bulk"}, {"sdc", "bulk"}} {
 			host.Devices = append(host.Devices, deviceapi.Device{
 				Name: disk[0], ID: disk[0], Path: "/dev/" + disk[0], Size: 931 * gib, ClaimedBy: disk[1],
-				Claim: &deviceapi.Claim{Provider: "local", Use: "pool", Volumes: 1},
+				Claim: &deviceapi.Claim{Provider: "local", Use: "pool"},
 			})
 		}
 		state.Hosts = append(state.Hosts, host)
@@ -96,6 +96,15 @@ func smallCluster() (state fleet.State) {
 	addSet(&state, "kafka", 0, "bulk", 400*gib, 54, 61, 47)
 	first := state.Hosts[0]
 	first.Volumes = append(first.Volumes, &fleet.Volume{Name: "media", Profile: "bulk", Size: 300 * gib, Used: 240 * gib})
+	for _, host := range state.Hosts {
+		for i, v := range host.Volumes {
+			claim := host.Devices[0].Claim
+			if v.Profile == "bulk" {
+				claim = host.Devices[1+i%2].Claim
+			}
+			claim.Volumes, claim.VolumeIDs = claim.Volumes+1, append(claim.VolumeIDs, v.ID())
+		}
+	}
 	first.Snapshots = []node.Snapshot{
 		{ID: "1", Name: "before-upgrade", VolumeID: "id-data-postgres-0", Bytes: 200 * gib, Taken: now.Add(-26 * time.Hour)},
 	}

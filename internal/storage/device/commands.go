@@ -63,11 +63,12 @@ func (m *Manager) Devices(ctx context.Context) ([]deviceapi.Device, error) {
 func (m *Manager) describeClaim(d *deviceapi.Device, c claim.Claim) {
 	volumes, _ := c.Volumes()
 	d.Claim = &deviceapi.Claim{
-		Provider: c.Provider(),
-		Use:      c.Use,
-		State:    c.State,
-		Volumes:  len(volumes),
-		Problem:  m.trouble(c.DeviceID),
+		Provider:  c.Provider(),
+		Use:       c.Use,
+		State:     c.State,
+		Volumes:   len(volumes),
+		VolumeIDs: volumes,
+		Problem:   m.trouble(c.DeviceID),
 	}
 	if d.Claim.Problem != "" && !d.Missing {
 		// A device with the claim's identity is present but cannot serve. It counts as missing unless the claim has

@@ -99,6 +99,8 @@ type Claim struct {
 	Use      drivegroup.Use `json:"use"`
 	State    ClaimState     `json:"state"`
 	Volumes  int            `json:"volumes"`
+	// VolumeIDs names those. A host of the first release does not tell.
+	VolumeIDs []string `json:"volumeIds,omitempty"`
 	// Problem says why the device does not serve.
 	Problem string `json:"problem,omitempty"`
 }
