@@ -186,6 +186,7 @@ func TestCpCopiesIntoAndOutOfAVolume(t *testing.T) {
 	c.Stowage("cp", "db-0:data/photos/.", "first")
 	testenv.Must(t, meanwhile.Wait())
 	same(local("first"), want)
+	testenv.Must(t, os.MkdirAll(c.inspect("data-db-0").Path+"/lost+found", 0o700))
 	c.Stowage("cp", "data-db-0:", "whole")
 	if got, _ := exec.Command("ls", "-A", local("whole")).Output(); string(got) != "photos\nrenamed\n" {
 		t.Errorf("the volume has %q", got)

@@ -35,7 +35,8 @@ send() {
 		enter "$item"
 		;;
 	esac
-	[ "$PWD" != "$top" ] || exec tar -cf - --exclude=./lost+found .
+	# BusyBox may lack this option, and ignores the variable.
+	[ "$PWD" != "$top" ] || TAR_OPTIONS="$TAR_OPTIONS --exclude=./lost+found"
 	exec tar -cf - .
 }
 
