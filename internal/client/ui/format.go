@@ -32,6 +32,7 @@ var functions = template.FuncMap{
 	"takenPercent": takenPercent,
 	"hostLink":     hostLink,
 	"commandLine":  status.CommandLine,
+	"contains":     strings.Contains,
 	"join":         strings.Join,
 	"someHosts":    func(hosts []string) some[string] { return someOf(hosts, 3) },
 	"someMembers":  func(members []member) some[member] { return someOf(members, 12) },

@@ -120,7 +120,7 @@ func smallCluster() (state fleet.State) {
 		}
 		host.Policies = append(host.Policies, policy)
 	}
-	state.Events = []schedulerapi.Event{{Time: now.Add(-time.Hour), Service: "kafka", Member: "kafka-2", Host: "node3", Message: "was launched"}}
+	state.Events = []schedulerapi.Event{{Time: now.Add(-time.Hour), Service: "kafka", Member: "kafka-2", Host: "node3", Message: "kafka-2 is running on node3"}}
 	return state
 }
 

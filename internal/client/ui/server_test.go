@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stowage/stowage/internal/api/node"
 	"github.com/stowage/stowage/internal/client/cluster"
@@ -137,6 +138,20 @@ func TestAHostThatIsAwayKeepsItsVolumesInSight(t *testing.T) {
 	})
 	await(t, url+"/volumes/data-kafka-1", "There is no such volume")
 	await(t, url, "No problem", "Hosts ready 2 of 2")
+}
+
+func TestRequestsCostTheMasterNothing(t *testing.T) {
+	t.Parallel()
+	f, began := fleet.Start(t, smallCluster()), time.Now()
+	url, _ := serve(t, f)
+	for range 200 {
+		get(t, url+"/jobs")
+	}
+	// A slow machine only raises the limit, since rounds go by the clock.
+	const callsInARound = 6
+	if calls, rounds := f.MasterCalls.Load(), 2+int64(time.Since(began).Seconds()); calls > callsInARound*rounds {
+		t.Errorf("the master had %d calls in at most %d rounds", calls, rounds)
+	}
 }
 
 func TestEmptyPagesSayWhatToType(t *testing.T) {
