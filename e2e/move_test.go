@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stowage/stowage/internal/api/node"
@@ -121,6 +123,57 @@ func TestAMemberMovesWhileItWrites(t *testing.T) {
 	c.prints("evacuated", "host", "ls")
 	c.fails("has been evacuated", "volume", "create", "w", "--size", "16MiB")
 	c.wantTrash("data-log-0", "data-log-0", "data-log-0")
+	c.Stowage("apply", "-f", c.WriteFile("bare.yaml", "kind: StatefulSet\nname: bare\ncommand: sleep 3600\n"))
+	c.Eventually("the member to find no host", func() bool {
+		return strings.Contains(daemonsOf(c.Cluster, "bare")["bare-0"].Reason, "no available host")
+	})
 	c.prints(fmt.Sprint(host, " takes new volumes again"), "resume", host)
+	c.Eventually("the member to run", func() bool { return daemonsOf(c.Cluster, "bare")["bare-0"].Status == "running" })
 	c.awaitFree(240 * mib)
+}
+
+func TestAnNFSServerAndABlockDeviceMove(t *testing.T) {
+	needGanesha(t)
+	t.Parallel()
+	s := startShuttle(t)
+	from, to := s.sites[0], s.sites[1]
+	move := func(name string, more ...string) []string {
+		return append([]string{"volume", "move", name, "--to", to.node.Hostname, "--to-provider", to.provider}, more...)
+	}
+	here := []string{"--host", from.node.Hostname, "--provider", from.provider}
+	s.createHolding("media", "first", here...)
+	s.createHolding("more", "second", here...)
+	server := strings.Replace(sharedServer, "256MiB", "16MiB", 1) +
+		"  - {volume: more, path: /more, clients: [{addresses: [127.0.0.1], access: rw, squash: none}]}\n"
+	s.Stowage("apply", "--wait", "-f", s.WriteFile("nfs.yaml", server))
+	s.prints("NFS clients of shared must mount again", move("media")...)
+	// On one host, only the named volume moves.
+	if !to.has(s.inspect("media")) || to.has(s.inspect("more")) != s.Real {
+		t.Errorf("the volumes are %+v", s.volumes())
+	}
+	client := nfsClient(firstExport(t, s.Cluster).Port)
+	s.Eventually("both files", func() bool {
+		return client.has("/media/f", []byte("first\n")) && client.has("/more/f", []byte("second\n"))
+	})
+
+	const profile = `{"csi_plugin_type_selector": {"plugin_type": "io.stowage.local"},
+		"volume_capabilities": {%s, "access_mode": {"mode": "SINGLE_NODE_WRITER"}}}`
+	for _, n := range s.Nodes {
+		text := fmt.Sprintf(`{"profile_matrix": {"default": `+profile+`, "raw": `+profile+`}}`, `"mount": {"fs_type": "ext4"}`, `"block": {}`)
+		s.must(os.WriteFile(n.ProfilesFile, []byte(text), 0o644))
+	}
+	s.Eventually("two pools of devices", func() bool {
+		return len(slices.DeleteFunc(s.pools(), func(p cluster.Pool) bool { return p.Profile != "raw" })) == 2
+	})
+	s.Stowage(append([]string{"volume", "create", "dev", "--size", "16MiB", "--profile", "raw"}, here...)...)
+	s.fails("cannot change between files and a block device", move("dev", "--profile", "default")...)
+	s.fails("cannot shrink", move("dev", "--size", "8MiB")...)
+	// Only a job mounts a device, so the first move makes one to write to.
+	s.Stowage(move("dev")...)
+	data := []byte(strings.Repeat("block", 1<<20))
+	s.must(os.WriteFile(s.inspect("dev").Path, data, 0))
+	s.Stowage(move("dev", "--size", "24MiB")...)
+	if got, err := os.ReadFile(s.inspect("dev").Path); err != nil || len(got) != 24*mib || !bytes.HasPrefix(got, data) {
+		t.Errorf("the device has %d bytes, or others than it had: %v", len(got), err)
+	}
 }

@@ -76,6 +76,9 @@ func (s *scheduler) survey(ctx context.Context, frameworkID string, questions co
 	if questions.Labels {
 		asking.Go(func() { survey.Labels = s.readLabels(ctx, hosts) })
 	}
+	if questions.Closed {
+		asking.Go(func() { survey.Closed = s.Cluster.ClosedHosts(ctx, hosts) })
+	}
 	if questions.Absences {
 		asking.Go(func() { survey.Absences = s.readAbsences(ctx, hosts) })
 	}

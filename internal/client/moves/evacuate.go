@@ -147,7 +147,7 @@ func (c Client) leftovers(host *cluster.Host, uses volumes.Uses) []Leftover {
 	for _, service := range uses.Services() {
 		for _, m := range service.Members {
 			if m.Host == host.Name && len(m.Volumes) == 0 && m.Status != schedulerapi.Stopped {
-				left = append(left, Leftover{Name: m.Name, Reason: "it is a member without volumes: drain the host and restart it"})
+				left = append(left, Leftover{Name: m.Name, Reason: "it is a member without volumes: stowage restart starts it elsewhere"})
 			}
 		}
 	}

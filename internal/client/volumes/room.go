@@ -56,16 +56,12 @@ func (p *creation) makeRoom(ctx context.Context) error {
 
 // withoutClosed leaves out the hosts that have been evacuated, where to erase makes no room. The hint names them.
 func (c *Client) withoutClosed(ctx context.Context, hosts []*cluster.Host) (open []*cluster.Host, hint string) {
-	for _, answer := range cluster.Each(hosts, func(host *cluster.Host) (cluster.Node, error) {
-		if slices.ContainsFunc(host.Total, func(r *mesos.Resource) bool { return r.IsPool() && !framework.Labelled(r) }) {
-			return cluster.Node{}, nil
-		}
-		return c.Cluster.Node(ctx, host)
-	}) {
-		if answer.Value.Greeting.Closed {
-			hint += fmt.Sprintf("\n%s has been evacuated, and offers no pools until: stowage resume %[1]s", answer.Host.Name)
+	closed := c.Cluster.ClosedHosts(ctx, hosts)
+	for _, host := range hosts {
+		if closed[host.ID.GetValue()] {
+			hint += fmt.Sprintf("\n%s has been evacuated, and offers no pools until: stowage resume %[1]s", host.Name)
 		} else {
-			open = append(open, answer.Host)
+			open = append(open, host)
 		}
 	}
 	return open, hint

@@ -195,6 +195,8 @@ func (c *Core) Unpause(move schedulerapi.Move, ended bool) {
 	c.hurry()
 }
 
+func (s *service) hasVolumes() bool { return len(s.Spec.Volumes(0)) > 0 }
+
 func (m *member) pausedToMove() bool { return m.Move != nil && m.Move.Paused }
 
 // describeMove amends the description of a member that has a move.

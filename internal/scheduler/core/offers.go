@@ -119,6 +119,10 @@ func (c *Core) serveResidents(d *deal) {
 // place finds hosts for members that are tied to none, preferring the host with the fewest of their set.
 func (c *Core) place(s *service, deals []*deal) {
 	now := c.Now()
+	if !c.asked.Closed && len(s.unplaced.values) > 0 && !s.hasVolumes() {
+		c.WantSurvey()
+		return
+	}
 	if len(s.Earlier) > 0 {
 		c.placeOutdated(s, deals)
 	}
@@ -160,7 +164,7 @@ func (c *Core) placeOutdated(s *service, deals []*deal) {
 
 func (c *Core) admits(rule placement.Rule, host *cluster.Host) bool {
 	labels := c.Labels[host.ID.GetValue()]
-	return rule.Matches(host.Info.GetHostname(), labels) || rule.Matches(host.Name, labels)
+	return !c.Closed[host.ID.GetValue()] && (rule.Matches(host.Info.GetHostname(), labels) || rule.Matches(host.Name, labels))
 }
 
 // surprise reports whether the offer has a disk with one of the member's names that no survey has shown.

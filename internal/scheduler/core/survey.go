@@ -21,6 +21,8 @@ const (
 // Questions are the parts of a Survey that cost more, and are read only when they are needed.
 type Questions struct {
 	Labels, Absences, History bool
+	// Closed is for members without volumes. The others find no pool on a host that has been evacuated.
+	Closed bool
 	// Agents are those to ask for their tasks. With History, all are asked.
 	Agents []string
 }
@@ -36,6 +38,7 @@ type Survey struct {
 
 	// The rest answers Questions. The maps are by agent ID.
 	Labels   map[string][]string
+	Closed   map[string]bool
 	Absences []cluster.Absence
 	// Ended are the tasks of the role's schedulers that have ended, as far as the master remembers.
 	Ended   []*mesos.Task
@@ -92,6 +95,7 @@ func (c *Core) questions() Questions {
 	}
 	for _, s := range c.services {
 		q.Labels = q.Labels || s.shape.Placement.Label != ""
+		q.Closed = q.Closed || !s.hasVolumes()
 	}
 	q.Agents = slices.Clone(c.recall.Unasked)
 	for _, task := range c.lingering {
