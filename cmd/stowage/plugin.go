@@ -17,10 +17,10 @@ import (
 )
 
 type pluginFlags struct {
-	pool, endpoint, claims, knownPools string
-	capacity                           size.Bytes
-	directories                        bool
-	log                                logFlags
+	pool, endpoint, claims, knownPools, volumeGroup string
+	capacity                                        size.Bytes
+	directories                                     bool
+	log                                             logFlags
 }
 
 func newPluginCommand() *cobra.Command {
@@ -30,8 +30,8 @@ func newPluginCommand() *cobra.Command {
 		GroupID: groupDaemons,
 		Short:   "Run the built-in CSI plugin for local storage",
 		Long: `Run the built-in CSI plugin, io.stowage.local. Each volume is a preallocated image in the pool's
-directory, on a loop device, so its size is enforced. Without root, volumes are plain
-directories and sizes are not enforced.`,
+directory, on a loop device, so its size is enforced. With --volume-group it is a logical volume
+instead. Without root, volumes are plain directories and sizes are not enforced.`,
 		Example: "  stowage plugin --pool /var/lib/stowage/pool --capacity 100GiB --endpoint unix:///run/stowage/csi.sock",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return flags.run(cmd) },
@@ -39,6 +39,8 @@ directories and sizes are not enforced.`,
 	cmd.Flags().StringVar(&flags.pool, "pool", "", "directory for the volumes and their records")
 	cmd.Flags().
 		Var(&flags.capacity, "capacity", "how much the volumes may take in all; it is remembered (default: four fifths of the space that is free at the first start)")
+	cmd.Flags().
+		StringVar(&flags.volumeGroup, "volume-group", "", "existing LVM volume group to make new volumes in, up to --capacity; it is remembered")
 	cmd.Flags().StringVar(&flags.endpoint, "endpoint", "", "socket to serve on, as unix://PATH (default: $CSI_ENDPOINT)")
 	cmd.Flags().
 		StringVar(&flags.claims, "claims", "", "directory of the device claims to serve (default: $"+plugin.ClaimsVariable+", which stowage serve sets)")
@@ -60,6 +62,8 @@ func (f *pluginFlags) run(cmd *cobra.Command) error {
 		return errors.New("no endpoint: pass --endpoint unix://PATH, or set CSI_ENDPOINT")
 	case socket == "" || socket == endpoint && !strings.HasPrefix(socket, "/"):
 		return fmt.Errorf("endpoint %q: use unix://PATH", endpoint)
+	case cmd.Flags().Changed("volume-group") && f.volumeGroup == "":
+		return errors.New("--volume-group is empty: vgs lists the names")
 	case cmd.Flags().Changed("capacity") && f.capacity < 1<<20:
 		return errors.New("--capacity is less than 1MiB")
 	}
@@ -79,6 +83,7 @@ func (f *pluginFlags) run(cmd *cobra.Command) error {
 		Pool:        f.pool,
 		Capacity:    int64(f.capacity),
 		Directories: f.directories,
+		VolumeGroup: f.volumeGroup,
 		Claims:      claim.Dir(cmp.Or(f.claims, os.Getenv(plugin.ClaimsVariable))),
 		KnownPools:  pooldir.Registry(cmp.Or(f.knownPools, os.Getenv(plugin.KnownPoolsVariable))),
 		Log:         log,

@@ -26,7 +26,9 @@ volumeClaimTemplates:
 
 // tenant makes and removes volumes until the power goes, and remembers what it was told had finished.
 type tenant struct {
-	name   string
+	name string
+	// flags are further ones for volume create.
+	flags  string
 	serial int
 	made   []string
 	// making and removing name the volume of the command that was cut short.
@@ -34,11 +36,15 @@ type tenant struct {
 	finished         atomic.Int32
 }
 
+func (n *tenant) create() string {
+	return "stowage volume create --size 16MiB " + n.making + " " + n.flags
+}
+
 func (n *tenant) work(h host) error {
 	for {
 		n.serial++
 		n.making = fmt.Sprint(n.name, n.serial)
-		if _, err := h.Try("stowage volume create --size 16MiB " + n.making); err != nil {
+		if _, err := h.Try(n.create()); err != nil {
 			return err
 		}
 		n.made, n.making = append(n.made, n.making), ""
@@ -56,7 +62,7 @@ func (n *tenant) work(h host) error {
 // repeat runs the command that was cut short again, as its user would.
 func (n *tenant) repeat(h host) {
 	if n.making != "" {
-		h.Run("stowage volume create --size 16MiB " + n.making)
+		h.Run(n.create())
 		n.made, n.making = append(n.made, n.making), ""
 	}
 	if n.removing != "" {

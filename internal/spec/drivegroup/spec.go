@@ -20,7 +20,14 @@ type Use string
 const (
 	Raw  Use = "raw"
 	Pool Use = "pool"
+	LVM  Use = "lvm"
 )
+
+// IsKnown reports whether this version has the use.
+func (u Use) IsKnown() bool { return u == Raw || u.HasProfile() }
+
+// HasProfile reports whether the devices are offered as capacity of a profile with their group's name.
+func (u Use) HasProfile() bool { return u == Pool || u == LVM }
 
 // Spec is a drive group in its normal form.
 type Spec struct {
@@ -72,8 +79,8 @@ func (s Spec) check() *fieldError {
 		return fault("name", "is missing")
 	case !IsName(s.Name):
 		return fault("name", "%.70q %s", s.Name, NameRule)
-	case s.Use != Raw && s.Use != Pool:
-		return fault("use", "%.20q is neither raw nor pool", s.Use)
+	case !s.Use.IsKnown():
+		return fault("use", "%.20q is not raw, pool or lvm", s.Use)
 	}
 	if err := s.Placement.Vet(); err != nil {
 		return fault("placement", "%v", err)

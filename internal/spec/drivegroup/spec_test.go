@@ -134,7 +134,7 @@ func TestRefusalsNameThePlace(t *testing.T) {
 		withDevices("{rotational: 2}"):                           "devices.rotational",
 		withDevices("{rotatonal: 1, size: 1T}"):                  "rotational",
 		withDevices("{all: true, filter_logic: xor}"):            "neither AND nor OR",
-		withDevices("{all: true}\nuse: lvm"):                     "f:4:1: use",
+		withDevices("{all: true}\nuse: zfs"):                     "f:4:1: use",
 		withDevices("{all: true}\nplacement: {lable: x}"):        "label",
 		withDevices("{all: true}\nplacement: {label: ''}"):       "placement.label: is empty",
 		withDevices("{all: true}\nplacement: {hosts: []}"):       "hosts is empty",

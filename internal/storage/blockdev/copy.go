@@ -39,6 +39,25 @@ func CopyUsed(ctx context.Context, to, from *os.File) error {
 	if err != nil {
 		return err
 	}
+	return copyExtents(ctx, to, from, extents, true)
+}
+
+// CopyDevice copies all of a device into one that reads as zeros. It does not sync.
+func CopyDevice(ctx context.Context, to, from *os.File) error {
+	size, err := Size(from)
+	if err != nil {
+		return err
+	}
+	return copyExtents(ctx, to, from, []extent{{0, size}}, true)
+}
+
+// CopyRange copies a part of a device over the same part of another. It does not sync.
+func CopyRange(ctx context.Context, to, from *os.File, offset, length int64) error {
+	return copyExtents(ctx, to, from, []extent{{offset, offset + length}}, false)
+}
+
+func copyExtents(ctx context.Context, to, from *os.File, extents []extent, skipZeros bool) error {
+	// Go aligns a buffer of this size to a page, as direct I/O needs.
 	buffer := buffers.Get().(*[MiB]byte)
 	defer buffers.Put(buffer)
 	for _, e := range extents {
@@ -47,7 +66,7 @@ func CopyUsed(ctx context.Context, to, from *os.File) error {
 			if _, err := from.ReadAt(chunk, at); err != nil || ctx.Err() != nil {
 				return errors.Join(err, ctx.Err())
 			}
-			if bytes.Equal(chunk, zeros[:len(chunk)]) {
+			if skipZeros && bytes.Equal(chunk, zeros[:len(chunk)]) {
 				continue
 			}
 			if _, err := to.WriteAt(chunk, at); err != nil {
@@ -109,6 +128,13 @@ func FillHoles(f *os.File, size int64) error {
 
 // WriteCount is how much a device has been given to write.
 type WriteCount struct{ written, discarded, underWay string }
+
+// KeepCounts turns a device's counters on, if it can. CountWrites fails if they are off.
+func KeepCounts(device *os.File) {
+	if number, err := Number(device); err == nil && Attribute(SysDir(number), "queue/iostats") == "0" {
+		_ = os.WriteFile(SysDir(number)+"/queue/iostats", []byte("1"), 0)
+	}
+}
 
 // CountWrites reads the kernel's counters for a device.
 func CountWrites(device *os.File) (WriteCount, error) {

@@ -28,9 +28,9 @@ func attachBeforeLabel(device *os.File, name string) (*Loop, error) {
 	if err != nil {
 		return nil, err
 	}
-	sector, err := unix.IoctlGetUint32(int(device.Fd()), unix.BLKSSZGET)
+	sector, err := SectorSize(device)
 	if err != nil {
-		return nil, fmt.Errorf("read the sector size of %s: %w", device.Name(), err)
+		return nil, err
 	}
 	return Attach(device, LoopOptions{SectorSize: sector, Bytes: LabelOffset(size), Name: name})
 }

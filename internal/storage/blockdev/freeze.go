@@ -58,6 +58,24 @@ func ThawDevice(device *os.File) {
 	}
 }
 
+// ShutDown makes the filesystem that is mounted from a device, if there is one, fail every call from now on. It writes
+// nothing more.
+func ShutDown(device *os.File) error {
+	const shutDown, withoutFlush = 0x8004587d, 2
+	root, err := OpenMounted(device)
+	if errors.Is(err, unix.EIO) {
+		// It has shut down already.
+		return nil
+	} else if root == nil {
+		return err
+	}
+	defer root.Close()
+	if err := unix.IoctlSetPointerInt(int(root.Fd()), shutDown, withoutFlush); !errors.Is(err, unix.EIO) {
+		return os.NewSyscallError("shut down "+root.Name(), err)
+	}
+	return nil
+}
+
 func thaw(root *os.File) error {
 	err := unix.IoctlSetInt(int(root.Fd()), fiThaw, 0)
 	if errors.Is(err, unix.EINVAL) {

@@ -16,9 +16,9 @@ import (
 // maxOutputBytes is how much is kept of each end of what a checker prints.
 const maxOutputBytes = 32 << 10
 
-// Repair runs a filesystem's checker on a loop device that nothing has mounted. Damage is an outcome, not an error.
-func Repair(ctx context.Context, loop *Loop, fsType string, discardLog bool) (*maintenancepb.RepairResponse, error) {
-	c := &checker{ctx: ctx, device: loop.File, name: "e2fsck"}
+// Repair runs a filesystem's checker on a device that nothing has mounted. Damage is an outcome, not an error.
+func Repair(ctx context.Context, device *os.File, fsType string, discardLog bool) (*maintenancepb.RepairResponse, error) {
+	c := &checker{ctx: ctx, device: device, name: "e2fsck"}
 	repair := c.repairExt4
 	if fsType == XFS {
 		c.name, c.discardLog, repair = "xfs_repair", discardLog, c.repairXFS
@@ -29,11 +29,11 @@ func Repair(ctx context.Context, loop *Loop, fsType string, discardLog bool) (*m
 	}
 	report := &maintenancepb.RepairResponse{Outcome: outcome, Checker: c.name, Output: c.output.String()}
 	if outcome == maintenancepb.RepairResponse_CLEAN || outcome == maintenancepb.RepairResponse_REPAIRED {
-		if report.LostAndFound, err = tidyLostAndFound(loop.File, fsType); err != nil {
+		if report.LostAndFound, err = tidyLostAndFound(device, fsType); err != nil {
 			report.Outcome, report.Output = maintenancepb.RepairResponse_DAMAGED, report.Output+err.Error()+"\n"
 		}
 	}
-	return report, loop.Sync()
+	return report, device.Sync()
 }
 
 type checker struct {

@@ -40,8 +40,8 @@ func FilesystemSector(image *os.File) (uint32, error) {
 	return DirectSector(image), nil
 }
 
-// Sector returns the device's sector size.
-func (l *Loop) Sector() (uint32, error) {
-	size, err := unix.IoctlGetUint32(int(l.Fd()), unix.BLKSSZGET)
-	return size, os.NewSyscallError("read the sector size of "+l.Name(), err)
+// SectorSize returns a device's sector size.
+func SectorSize(device *os.File) (uint32, error) {
+	size, err := unix.IoctlGetUint32(int(device.Fd()), unix.BLKSSZGET)
+	return size, os.NewSyscallError("read the sector size of "+device.Name(), err)
 }

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,6 +22,12 @@ func Zero(device *os.File, offset, length int64) error {
 		}
 	}
 	return device.Sync()
+}
+
+// Discard tells a device that its first bytes are no longer needed.
+func Discard(device *os.File, length int64) error {
+	span := [2]uint64{0, uint64(length)}
+	return os.NewSyscallError("discard "+device.Name(), ioctl(device, unix.BLKDISCARD, unsafe.Pointer(&span)))
 }
 
 // Zap erases every signature on a device that the caller holds exclusively, and its first and last MiB.

@@ -26,6 +26,7 @@ import (
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/spec/drivegroup"
+	"github.com/stowage/stowage/internal/storage/lvm"
 	"golang.org/x/sys/unix"
 )
 
@@ -63,6 +64,11 @@ type Claim struct {
 	Adoption string `json:"adoption,omitempty"`
 	// VolumeID is a raw device's volume, and is empty if that has the device's ID.
 	VolumeID string `json:"volumeId,omitempty"`
+	// VolumeGroup is the one that a disk for LVM is in, or is to join. Its disks all have the same Sector.
+	VolumeGroup string `json:"volumeGroup,omitempty"`
+	Sector      string `json:"sector,omitempty"`
+	// Unjoined means that the release began before the disk had joined its volume group.
+	Unjoined bool `json:"unjoined,omitempty"`
 
 	dir string
 }
@@ -131,7 +137,8 @@ func parse(data []byte, token string) (Claim, error) {
 		return c, fmt.Errorf("has format %d, from a newer Stowage; this one reads format %d", c.Format, format)
 	case err != nil:
 		return c, fmt.Errorf("damaged: %w", err)
-	case c.Format != format || c.Token != token || c.DeviceID == "" || c.Bytes <= 0 || (c.Use != drivegroup.Raw && c.Use != drivegroup.Pool):
+	case c.Format != format || c.Token != token || c.DeviceID == "" || c.Bytes <= 0 || !c.Use.IsKnown() ||
+		(c.Use == drivegroup.LVM) != lvm.IsGroupName(c.VolumeGroup):
 		return c, errors.New("damaged: a field is missing or wrong")
 	}
 	switch c.State {

@@ -26,18 +26,19 @@ var (
 // Label is what a device says of its own claim, which is enough for any host to adopt it.
 //
 // The label's note is the JSON of this, a newline, then Volume. Once a claim is ready, only serve writes the note of
-// a pool device, and only the plugin that of a raw one.
+// a pool or LVM device, and only the plugin that of a raw one.
 type Label struct {
 	// Token is empty for a device with no label.
 	Token string `json:"-"`
 	// Damaged means that the label has a note that cannot be read.
 	Damaged bool `json:"-"`
 
-	Use      drivegroup.Use `json:"use"`
-	Group    string         `json:"group"`
-	Provider string         `json:"provider"`
-	Adoption string         `json:"adoption,omitempty"`
-	VolumeID string         `json:"volumeId,omitempty"`
+	Use         drivegroup.Use `json:"use"`
+	Group       string         `json:"group"`
+	Provider    string         `json:"provider"`
+	Adoption    string         `json:"adoption,omitempty"`
+	VolumeID    string         `json:"volumeId,omitempty"`
+	VolumeGroup string         `json:"volumeGroup,omitempty"`
 	// Volume is the plugin's record of a raw device's volume. It is empty until the device is handed out.
 	Volume []byte `json:"-"`
 }
@@ -55,8 +56,7 @@ func ReadLabel(device *os.File) (Label, error) {
 	}
 	description, volume, _ := bytes.Cut(note, []byte("\n"))
 	label := Label{Token: token, Volume: volume}
-	if err := json.Unmarshal(description, &label); err != nil ||
-		label.Use != drivegroup.Raw && label.Use != drivegroup.Pool {
+	if err := json.Unmarshal(description, &label); err != nil || !label.Use.IsKnown() {
 		return Label{}, fmt.Errorf("the label of %s is from a newer Stowage", device.Name())
 	}
 	return label, nil
@@ -101,7 +101,7 @@ func (c Claim) TakeOver(ctx context.Context, volume []byte) error {
 }
 
 func (c Claim) description() ([]byte, error) {
-	label := Label{Use: c.Use, Group: c.Group, Provider: c.Provider(), Adoption: c.Adoption}
+	label := Label{Use: c.Use, Group: c.Group, Provider: c.Provider(), Adoption: c.Adoption, VolumeGroup: c.VolumeGroup}
 	if c.Use == drivegroup.Raw {
 		label.VolumeID = c.RawVolumeID()
 	}

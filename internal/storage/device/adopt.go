@@ -14,6 +14,7 @@ import (
 	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
+	"github.com/stowage/stowage/internal/storage/lvm"
 	"golang.org/x/sys/unix"
 )
 
@@ -108,7 +109,7 @@ func (m *Manager) commitAdoption(d *found, c *claim.Claim, label claim.Label, he
 	if err := w.clearLeftovers(d); err != nil {
 		return err
 	}
-	if c.Use == drivegroup.Pool {
+	if c.Use.HasProfile() {
 		now, _ := m.current() // Without the groups, the claims still give their profiles.
 		if err := m.config.Host.DefineProfiles(poolGroups(now, append(held, *c))); err != nil {
 			return err
@@ -154,6 +155,8 @@ func (m *Manager) readLabelToAdopt(d *found) (foundLabel, error) {
 		return foundLabel{}, errors.New("it is blank, so there is nothing to adopt; a drive group claims blank disks")
 	case label.Token == "":
 		return foundLabel{}, fmt.Errorf("it has no Stowage label, and holds %s", content)
+	case content.UUID == lvm.DiskUUID(label.Token):
+		return foundLabel{}, errors.New("its label is damaged, and does not name its volume group")
 	case content.UUID != label.Token:
 		return foundLabel{label, claim.Label{Token: label.Token, Use: drivegroup.Raw}}, nil
 	}
@@ -194,6 +197,14 @@ func (m *Manager) claimFromLabel(
 	c.Adoption, c.Arrival, c.By = rand.Text(), rand.Text(), earlier.By
 	if c.Use == drivegroup.Raw {
 		c.VolumeID = cmp.Or(label.VolumeID, earlier.RawVolumeID())
+	}
+	if c.Use == drivegroup.LVM {
+		c.VolumeGroup, c.Sector = label.VolumeGroup, sectorOf(d.Name)
+		if !lvm.IsMadeOfClaims(c.VolumeGroup) || !lvm.IsGroupName(c.VolumeGroup) {
+			return c, errors.New("its label names no volume group that Stowage made")
+		} else if err := lvm.CheckTools(); err != nil {
+			return c, err
+		}
 	}
 	now, _ := m.current() // Problems tells if the groups cannot be read.
 	c.Group = cmp.Or(request.Group, earlier.Group, label.Group, groupSelecting(now, d, c.Use), "adopted-"+string(c.Use))
@@ -238,7 +249,7 @@ func (m *Manager) checkGroup(c claim.Claim, now settings, held []claim.Claim) er
 		slices.ContainsFunc(held, func(h claim.Claim) bool { return h.Group == c.Group && h.Use != c.Use }) {
 		return fmt.Errorf("on this host it does not have use: %s", c.Use)
 	}
-	if c.Use == drivegroup.Pool {
+	if c.Use.HasProfile() {
 		return m.config.Host.CheckProfile(c.Group)
 	}
 	return nil
@@ -258,6 +269,9 @@ func (m *Manager) checkRivals(c claim.Claim, label claim.Label, held []claim.Cla
 		case !same && other.DeviceID == c.DeviceID:
 			return fmt.Errorf("drive group %s has claimed another disk with its ID: stowage device release comes first",
 				other.Group)
+		case !same && c.VolumeGroup != "" && other.VolumeGroup == c.VolumeGroup && (other.Group != c.Group || other.Provider() != c.Provider()):
+			return fmt.Errorf("%s, of the same volume group, is in drive group %s of provider %s: give those",
+				other.DeviceID, other.Group, other.Provider())
 		case !same && c.Use == drivegroup.Raw && other.Use == drivegroup.Raw && other.RawVolumeID() == c.RawVolumeID():
 			return fmt.Errorf("its volume has the ID %s, and so has the one on %s", c.RawVolumeID(), other.DeviceID)
 		}

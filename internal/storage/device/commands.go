@@ -155,7 +155,11 @@ func (m *Manager) Release(ctx context.Context, target deviceapi.Target) (devicea
 	if err != nil {
 		return deviceapi.Outcome{}, err
 	}
-	if c.Abandoned {
+	if c.Abandoned && c.HasJoined() && d == nil {
+		return deviceapi.Outcome{
+			Message: id + " released; the other disks of its volume group, if any, go on without it and its volumes, and only stowage device zap makes it available",
+		}, nil
+	} else if c.Abandoned {
 		return deviceapi.Outcome{
 			Message: id + " released; nothing was written to it, so stowage device adopt takes it in again, and only stowage device zap makes it available",
 		}, nil
@@ -179,7 +183,13 @@ func (m *Manager) beginRelease(c *claim.Claim, r relations, force bool) error {
 	failing := absence != nil || orphaned || m.trouble(c.DeviceID) != "" || isUnlabelled(*c, r)
 	c.Abandoned = c.Abandoned || absence != nil || force && failing || c.State == deviceapi.Adopting ||
 		c.Use == drivegroup.Pool && !poolIsBare(*c)
-	err := c.BeginRelease(force && failing)
+	var err error
+	if c.HasJoined() {
+		err = m.beginLeaving(c, force && failing)
+	} else {
+		c.Unjoined = c.Use == drivegroup.LVM
+		err = c.BeginRelease(force && failing)
+	}
 	if inUse, ok := errors.AsType[*claim.InUseError](err); ok {
 		advice := "remove its volumes first, with stowage volume rm --purge; those in the trash count too (stowage volume ls --trash)"
 		if failing {

@@ -92,7 +92,7 @@ func (m *Manager) admit(spec drivegroup.Spec, held []claim.Claim) error {
 	if i := slices.IndexFunc(held, func(c claim.Claim) bool { return c.Group == spec.Name && c.Use != spec.Use }); i >= 0 {
 		return fmt.Errorf("it has devices with use: %s; release them first, or choose another name", held[i].Use)
 	}
-	if spec.Use == drivegroup.Pool {
+	if spec.Use.HasProfile() {
 		return m.config.Host.CheckProfile(spec.Name)
 	}
 	return nil

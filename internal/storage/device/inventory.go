@@ -24,6 +24,8 @@ type found struct {
 	removable, zoned bool
 	// backing is a loop device's file.
 	backing string
+	// mapped is the device-mapper's name for it.
+	mapped string
 	// below are the devices that this one is made of, and holders those made of it.
 	below, holders []string
 	// uses are the ways in which the device or one of its partitions is in use.
@@ -133,7 +135,9 @@ func (d *found) readDisk(record udevRecord) {
 	if d.below = names(d.sysDir + "/slaves"); len(d.below) > 0 {
 		d.Parent = d.below[0]
 	}
-	d.Type = d.kind()
+	if d.Type = d.kind(); d.Type == "lvm" {
+		d.mapped = attribute("dm/name")
+	}
 	described := d.sysDir
 	if d.Type == "mpath" && d.Parent != "" {
 		described = filepath.Join(filepath.Dir(d.sysDir), d.Parent)

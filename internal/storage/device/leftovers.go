@@ -15,6 +15,9 @@ import (
 
 // clearLeftovers fails if a device is in use, other than by what a dead daemon left. It unmounts such a pool.
 func (w *worker) clearLeftovers(d *found) error {
+	if w.claim.Use == drivegroup.LVM && d.isHeldByOurVolumes() {
+		return nil
+	}
 	mounts, err := mountsOf(d)
 	if err != nil {
 		return err

@@ -20,7 +20,6 @@ import (
 
 	"github.com/stowage/stowage/checkpoint"
 	"github.com/stowage/stowage/internal/base/backoff"
-	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/sirupsen/logrus"
 )
@@ -264,12 +263,12 @@ func (m *Manager) Problems() []string {
 // poolGroups returns the groups that need a profile. A removed group keeps its own while it has pools.
 func poolGroups(s settings, held []claim.Claim) (groups []string) {
 	for _, g := range s.Groups {
-		if g.Spec.Use == drivegroup.Pool {
+		if g.Spec.Use.HasProfile() {
 			groups = append(groups, g.Spec.Name)
 		}
 	}
 	for _, c := range held {
-		if c.Use == drivegroup.Pool {
+		if c.Use.HasProfile() {
 			groups = append(groups, c.Group)
 		}
 	}

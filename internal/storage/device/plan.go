@@ -9,6 +9,7 @@ import (
 	"github.com/stowage/stowage/internal/api/node/deviceapi"
 	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/claim"
+	"github.com/stowage/stowage/internal/storage/lvm"
 )
 
 // choice is what one group wants of this host now.
@@ -51,6 +52,9 @@ func (m *Manager) plan(now settings, s survey) []choice {
 		}
 		if len(c.picks) > 0 {
 			c.provider, c.err = chooseProvider(m.config.Host.Providers(), g.Spec.Provider)
+		}
+		if len(c.picks) > 0 && c.err == nil && g.Spec.Use == drivegroup.LVM {
+			c.err = lvm.CheckTools()
 		}
 		choices = append(choices, c)
 	}
@@ -128,6 +132,13 @@ func (m *Manager) carryOut(c choice, r relations) (begun []*job, _ error) {
 		if r.hasRawVolume(p.ID) {
 			// Give the volume another ID, since the volume of an adopted disk already has this one.
 			fresh.VolumeID = p.ID + "-" + fresh.Token[:8]
+		}
+		if fresh.Use == drivegroup.LVM {
+			held, err := m.claims()
+			if err != nil {
+				return begun, err
+			}
+			chooseVolumeGroup(&fresh, held)
 		}
 		if err := fresh.Save(); err != nil {
 			return begun, fmt.Errorf("drive group %s: claim %s: %w", c.spec.Name, p.Path, err)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
+	"github.com/stowage/stowage/internal/storage/lvm"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
@@ -226,7 +227,7 @@ func (r relations) hasRawVolume(id string) bool {
 
 // owner says whose bytes a device is made of, if they are Stowage's or a tenant's.
 func (r relations) owner(d *found) string {
-	if strings.HasSuffix(d.backing, claim.ImageSuffix) {
+	if strings.HasSuffix(d.backing, claim.ImageSuffix) || lvm.IsOurDevice(d.mapped) {
 		return "a Stowage volume"
 	}
 	for _, name := range d.below {

@@ -87,7 +87,7 @@ func (t tables) describe(d *found) {
 		d.uses = append(d.uses, "Held by "+strings.Join(d.holders, " and "))
 	}
 	d.mayBeLeftOver = ourMountPoint.MatchString(d.Mountpoint) || ourMountPoint.MatchString(t.bound[d.Path]) ||
-		t.loops[d.Path] != ""
+		t.loops[d.Path] != "" || d.isHeldByOurVolumes()
 }
 
 // udevRecord is what udev's database has of one device. It adds to sysfs, and never makes a device available.

@@ -38,7 +38,7 @@ func (w *worker) run(r relations) error {
 		}
 	}
 	if w.claim.State == deviceapi.Releasing {
-		return w.release()
+		return w.release(absence)
 	}
 	if errors.Is(absence, claim.ErrAdopted) {
 		return errors.Join(absence, w.unmountPool(true))
@@ -49,6 +49,9 @@ func (w *worker) run(r relations) error {
 		if err := w.prepare(); err != nil {
 			return err
 		}
+	}
+	if w.claim.Use == drivegroup.LVM {
+		return w.serveVolumeGroup()
 	}
 	if w.claim.Use == drivegroup.Pool {
 		w.undescribed = w.describePool()
@@ -83,7 +86,7 @@ func whereabouts(c claim.Claim, r relations) (string, error) {
 // mustHaveLabel is false while the label is yet to be written, and while a tenant may write over it.
 func mustHaveLabel(c claim.Claim) bool {
 	volumes, _ := c.Volumes()
-	return c.State != deviceapi.Labelling && (c.Use == drivegroup.Pool || len(volumes) == 0)
+	return c.State != deviceapi.Labelling && (c.Use != drivegroup.Raw || len(volumes) == 0)
 }
 
 // checkLabelNow reads the label again, since the scan may be older than the last write of it.
@@ -132,6 +135,11 @@ func (w *worker) prepare() error {
 			return err
 		}
 	}
+	if w.claim.Use == drivegroup.LVM {
+		// LVM wants an exclusive hold of its own. The label keeps other daemons off meanwhile.
+		device.Close()
+		return w.joinVolumeGroup()
+	}
 	if err := w.claim.CheckLabel(device); err != nil {
 		return err
 	}
@@ -163,7 +171,12 @@ func (w *worker) label(device *os.File) error {
 	return blockdev.WriteLabel(device, w.claim.Token)
 }
 
-func (w *worker) release() error {
+func (w *worker) release(absence error) error {
+	if w.claim.HasJoined() {
+		if err := w.leaveVolumeGroup(absence); err != nil {
+			return err
+		}
+	}
 	if err := w.unmountPool(w.claim.Abandoned || w.claim.Name == ""); err != nil {
 		return err
 	}
@@ -189,8 +202,8 @@ func (w *worker) clean() error {
 	defer device.Close()
 	content, err := blockdev.Probe(w.ctx, device)
 	// A pool with no signature is one whose cleaning was cut short.
-	ownPool := w.claim.Use == drivegroup.Pool &&
-		(content.UUID == w.claim.Token || content.Signature == blockdev.Signature{})
+	ownPool := w.claim.Use.HasProfile() &&
+		(content.UUID == w.claim.Token || content.UUID == w.claim.Member().UUID || content.Signature == blockdev.Signature{})
 	if err != nil || !content.Empty() && !ownPool {
 		return err
 	}

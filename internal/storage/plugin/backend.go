@@ -3,8 +3,6 @@ package plugin
 import (
 	"context"
 	"os"
-
-	"github.com/stowage/stowage/internal/storage/blockdev"
 )
 
 // Backend is one kind of storage, bound to one volume or snapshot. The plugin keeps the records, the turns and the
@@ -23,7 +21,7 @@ type Backend interface {
 	// empty destroys the data too, but leaves the volume as if it were new.
 	empty(ctx context.Context) error
 	// attachIdle gives a checker the volume's device, unless the volume is in use. It returns nil if there is none.
-	attachIdle(ctx context.Context) (*blockdev.Loop, error)
+	attachIdle(ctx context.Context) (*os.File, error)
 	// check says why the volume cannot be reached, if it cannot. Like isAt and thaw, it needs no turn.
 	check() error
 	isAt(path string) bool
@@ -69,6 +67,8 @@ func (p *Plugin) backend(v *volume) Backend {
 		return directory{shelved{p, v}}
 	case diskKind:
 		return disk{p, v}
+	case logicalKind:
+		return logical{p, v}
 	}
 	return image{shelved{p, v}}
 }

@@ -81,7 +81,7 @@ type trial struct {
 // eachBackend runs a test on the cases that it applies to.
 func eachBackend(t *testing.T, applies func(backendCase) bool, test func(*testing.T, trial)) {
 	t.Parallel()
-	for _, s := range backendCases {
+	for _, s := range allBackendCases() {
 		if applies(s) {
 			t.Run(s.name, func(t *testing.T) { test(t, trial{s.start(t), s}) })
 		}
@@ -226,6 +226,9 @@ func (r trial) wantAllFreed(capacity int64) {
 // traces names what is on the pool's storage.
 func (r *rig) traces() (names []string) {
 	r.t.Helper()
+	if r.vg != "" {
+		return r.logicalTraces()
+	}
 	for _, dir := range []string{r.shelf.data, r.shelf.records} {
 		entries, err := os.ReadDir(dir)
 		must(r.t, err)

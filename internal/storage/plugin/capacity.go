@@ -3,6 +3,7 @@ package plugin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/stowage/stowage/internal/spec/drivegroup"
 	"github.com/stowage/stowage/internal/storage/blockdev"
 	"github.com/stowage/stowage/internal/storage/claim"
+	"github.com/stowage/stowage/internal/storage/lvm"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -21,12 +23,16 @@ import (
 // headroom is left free on a filesystem, for the state and for the images' own metadata.
 const headroom = 2 * blockdev.MiB
 
-// pool is a place for volumes: the plugin's own directory, or a claimed device.
+// pool is a place for volumes: the plugin's own directory, a claimed device, or a volume group.
 type pool struct {
-	claim    string
-	capacity int64
-	// available is what the filesystem can still give.
-	available int64
+	claim, volumeGroup string
+	capacity           int64
+	// available is what the filesystem or the volume group can still give, and largest how much of that in one piece.
+	available, largest int64
+}
+
+func (in pool) account() string {
+	return volume{Claim: in.claim, VolumeGroup: in.volumeGroup}.account()
 }
 
 func availableBytes(dir string) (int64, error) {
@@ -50,20 +56,27 @@ func coarse(bytes int64) int64 {
 	return wholeMiB(bytes >> drop << drop)
 }
 
-// pools returns the usable pools of a drive group, or with no group the plugin's own.
-func (p *Plugin) pools(ctx context.Context, group string) ([]pool, error) {
-	if group == "" {
+// pools returns the usable pools of a volume's kind and drive group, or with no group the plugin's own.
+func (p *Plugin) pools(ctx context.Context, v volume) ([]pool, error) {
+	if v.Kind == logicalKind {
+		pools, unusable := p.logicalPools(ctx, v)
+		if len(pools) == 0 {
+			return nil, unusable
+		}
+		return pools, nil
+	}
+	if v.Group == "" {
 		available, err := availableBytes(p.dir.Volumes())
-		return []pool{{"", p.mark.Capacity, available}}, err
+		return []pool{{capacity: p.mark.Capacity, available: available, largest: available}}, err
 	}
 	var pools []pool
 	claims := slices.DeleteFunc(p.claims(), func(c claim.Claim) bool {
-		return c.Use != drivegroup.Pool || c.Group != group || p.config.Directories
+		return c.Use != drivegroup.Pool || c.Group != v.Group || p.config.Directories
 	})
 	for _, c := range p.surveyed(ctx, claims) {
 		// An error means that the device is not mounted, which serve reports.
 		if available, err := availableBytes(c.ImageDir()); err == nil {
-			pools = append(pools, pool{c.Token, c.Capacity, available})
+			pools = append(pools, pool{claim: c.Token, capacity: c.Capacity, available: available, largest: available})
 		}
 	}
 	return pools, nil
@@ -71,7 +84,7 @@ func (p *Plugin) pools(ctx context.Context, group string) ([]pool, error) {
 
 // free is the room in a pool. It follows the filesystem only when that lacks the space. The caller holds mu.
 func (p *Plugin) free(in pool) int64 {
-	unpromised := wholeMiB(max(in.capacity-p.taken[in.claim], 0))
+	unpromised := wholeMiB(max(in.capacity-p.taken[in.account()], 0))
 	if in.available >= unpromised {
 		return unpromised
 	}
@@ -80,20 +93,22 @@ func (p *Plugin) free(in pool) int64 {
 
 // room is the exact free space, not the rounded figure. That may have dropped since the offer, and what was offered
 // must still fit. The caller holds mu.
-func (p *Plugin) room(in pool) int64 { return max(min(in.capacity-p.taken[in.claim], in.available), 0) }
+func (p *Plugin) room(in pool) int64 {
+	return max(min(in.capacity-p.taken[in.account()], in.largest), 0)
+}
 
 // poolsFor returns the pools that may take a new volume or snapshot. A snapshot stays with its source.
 func (p *Plugin) poolsFor(ctx context.Context, v volume, home string) ([]pool, error) {
 	if v.isSnapshot() {
-		only, err := p.poolOf(ctx, v.Group, home)
+		only, err := p.poolOf(ctx, v, home)
 		return []pool{only}, err
 	}
-	return p.pools(ctx, v.Group)
+	return p.pools(ctx, v)
 }
 
-func (p *Plugin) poolOf(ctx context.Context, group, token string) (pool, error) {
-	pools, err := p.pools(ctx, group)
-	if i := slices.IndexFunc(pools, func(each pool) bool { return each.claim == token }); i >= 0 {
+func (p *Plugin) poolOf(ctx context.Context, v volume, account string) (pool, error) {
+	pools, err := p.pools(ctx, v)
+	if i := slices.IndexFunc(pools, func(each pool) bool { return each.account() == account }); i >= 0 {
 		return pools[i], err
 	}
 	return pool{}, cmp.Or(err, fmt.Errorf("the volume's pool is not ready: %w", blockdev.ErrMissing))
@@ -105,6 +120,10 @@ func (p *Plugin) reserve(ctx context.Context, volumes []*volume, homes []string)
 	candidates := make([][]pool, len(volumes))
 	for i, v := range volumes {
 		if candidates[i], err = p.poolsFor(ctx, *v, homes[i]); err != nil {
+			if v.Kind == logicalKind && errors.Is(err, lvm.ErrPartial) {
+				// The caller would otherwise wait for a disk that may never come back.
+				return status.Errorf(codes.ResourceExhausted, "there is no room while %v", err)
+			}
 			return err
 		}
 	}
@@ -115,17 +134,17 @@ func (p *Plugin) reserve(ctx context.Context, volumes []*volume, homes []string)
 		var best int64
 		for _, candidate := range candidates[i] {
 			room := p.room(candidate)
-			if atHome := candidate.claim == homes[i]; atHome && (room >= v.Bytes || v.isSnapshot()) {
-				best, v.Claim = room, candidate.claim
+			if atHome := candidate.account() == homes[i]; atHome && (room >= v.Bytes || v.isSnapshot()) {
+				best, v.Claim, v.VolumeGroup = room, candidate.claim, candidate.volumeGroup
 				break
 			} else if room > best {
-				best, v.Claim = room, candidate.claim
+				best, v.Claim, v.VolumeGroup = room, candidate.claim, candidate.volumeGroup
 			}
 		}
-		needed[v.Claim], rooms[v.Claim] = needed[v.Claim]+v.Bytes, best
+		needed[v.account()], rooms[v.account()] = needed[v.account()]+v.Bytes, best
 	}
 	for _, v := range volumes {
-		switch need, room := needed[v.Claim], rooms[v.Claim]; {
+		switch need, room := needed[v.account()], rooms[v.account()]; {
 		case need <= room:
 		case v.isSnapshot():
 			return noRoom(need, room, "a snapshot counts in full against its volume's pool, where the room left is")
@@ -141,7 +160,7 @@ func (p *Plugin) reserve(ctx context.Context, volumes []*volume, homes []string)
 
 // reserveGrowth counts a volume at its new size.
 func (p *Plugin) reserveGrowth(ctx context.Context, v volume, more int64) error {
-	home, err := p.poolOf(ctx, v.Group, v.Claim)
+	home, err := p.poolOf(ctx, v, v.account())
 	if err != nil {
 		return err
 	}
@@ -166,16 +185,19 @@ func noRoom(needed, room int64, roomIs string) error {
 func (p *Plugin) GetCapacity(ctx context.Context, request *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	var total, largest int64
 	// Report no capacity for capabilities that the plugin does not support.
-	if _, unsupported := p.newAccess(request.GetVolumeCapabilities()); unsupported == nil {
-		pools, err := p.pools(ctx, request.GetParameters()[claim.GroupParameter])
-		if err != nil {
+	wanted, unknown := p.destination(request.GetParameters())
+	if _, unsupported := p.newAccess(request.GetVolumeCapabilities()); unsupported == nil && unknown == nil {
+		p.lookAtVolumeGroups(ctx, p.volumeGroupsOf(wanted.Group), (*lvm.Group).Look)
+		// A volume group that lacks a disk has no room.
+		pools, err := p.pools(ctx, wanted)
+		if err != nil && !errors.Is(err, blockdev.ErrMissing) {
 			return nil, err
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		for _, each := range pools {
 			total += p.free(each)
-			largest = max(largest, p.free(each))
+			largest = max(largest, min(p.free(each), wholeMiB(each.largest)))
 		}
 	}
 	return &csi.GetCapacityResponse{AvailableCapacity: total, MaximumVolumeSize: wrapperspb.Int64(largest)}, nil

@@ -13,7 +13,7 @@ import (
 	"github.com/stowage/stowage/internal/storage/claim"
 )
 
-// claims returns the claims whose devices are ready and present.
+// claims returns the claims on raw and pool devices that are ready and present.
 func (p *Plugin) claims() []claim.Claim {
 	if p.config.Claims == "" {
 		return nil
@@ -22,7 +22,9 @@ func (p *Plugin) claims() []claim.Claim {
 	if err != nil {
 		p.config.Log.WithError(err).Warn("cannot read every device claim")
 	}
-	return slices.DeleteFunc(claims, func(c claim.Claim) bool { return c.State != deviceapi.Ready || c.Name == "" })
+	return slices.DeleteFunc(claims, func(c claim.Claim) bool {
+		return c.State != deviceapi.Ready || c.Name == "" || c.Use == drivegroup.LVM
+	})
 }
 
 // claimOf returns the claim on a volume's device.
@@ -88,6 +90,11 @@ func (p *Plugin) claimedPlaceOf(id string) (place volume, found bool, err error)
 		case c.State != deviceapi.Ready:
 		case c.Use == drivegroup.Raw && c.RawVolumeID() == id:
 			return diskOf(c), true, nil
+		case c.Use == drivegroup.LVM:
+			held, holdErr := c.Holds(id)
+			if err = errors.Join(err, holdErr); held {
+				return volume{Group: c.Group, VolumeGroup: c.VolumeGroup}.logicalAt(id), true, nil
+			}
 		case c.Use == drivegroup.Pool:
 			held, holdErr := c.Holds(id)
 			if err = errors.Join(err, holdErr); held {

@@ -59,6 +59,8 @@ func (p *Plugin) clone(ctx context.Context, wanted volume, request *csi.CreateVo
 		case to.Bytes > limit:
 			return status.Errorf(codes.OutOfRange, "a copy of %s is a whole number of MiB, and at least %s", from.ID,
 				size.Format(from.Bytes))
+		case (to.Kind == logicalKind) != (wanted.Kind == logicalKind) && (to.Kind == logicalKind || to.Group != ""):
+			return refused("a clone cannot go between LVM and other storage: clone %s where it is, then use stowage volume move", from.ID)
 		case to.Kind == directoryKind && to.Group != "":
 			return refused("%s is a plain directory, which cannot be copied to a drive group", from.ID)
 		case to.Kind != directoryKind && p.config.Directories:

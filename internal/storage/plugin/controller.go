@@ -9,6 +9,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/internal/spec/drivegroup"
+	"github.com/stowage/stowage/internal/storage/lvm"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -133,6 +134,7 @@ func (p *Plugin) withoutGivenUp(volumes []volume) []volume {
 func (p *Plugin) page(ctx context.Context, token string, limit int32) (volumes []volume, next string, err error) {
 	claims := p.claims()
 	p.surveyed(ctx, claims)
+	p.lookAtVolumeGroups(ctx, p.volumeGroupPlaces(), (*lvm.Group).Look)
 	volumes = p.withoutGivenUp(slices.DeleteFunc(p.recorded(), volume.isSnapshot))
 	for _, c := range claims {
 		if c.Use == drivegroup.Raw {

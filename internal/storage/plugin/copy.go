@@ -171,7 +171,7 @@ func (c *copying) openSources(ctx context.Context) (homes []string, err error) {
 		}
 		to.Access = from.Access
 		to.Growing = to.Filled && to.Kind != directoryKind && (from.Growing || to.Bytes > from.Bytes)
-		homes = append(homes, from.Claim)
+		homes = append(homes, from.account())
 	}
 	return homes, nil
 }
@@ -220,7 +220,7 @@ func (c *copying) capture(ctx context.Context) error {
 	case len(live) == 0:
 	case errors.Is(err, context.DeadlineExceeded):
 		return refused("the copy would hold the task's writes back for more than %s, so it was given up: "+
-			"stop the task, or allow longer with the parameter %s", c.maxFreeze, maxFreezeParameter)
+			"stop the task, or allow longer with --max-freeze (in CSI, the parameter %s)", c.maxFreeze, maxFreezeParameter)
 	case errors.Is(err, blockdev.ErrFrozen):
 		return refused("%v: thaw it first", err)
 	case err != nil:

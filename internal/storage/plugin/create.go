@@ -10,6 +10,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stowage/stowage/internal/base/size"
@@ -120,12 +121,10 @@ func (p *Plugin) describe(request *csi.CreateVolumeRequest) (v volume, err error
 	case len(request.GetVolumeCapabilities()) == 0:
 		return v, missing("volume_capabilities")
 	}
-	v = volume{
-		ID:    p.idOf(request.GetName()),
-		Kind:  imageKind,
-		State: creating,
-		Group: request.GetParameters()[claim.GroupParameter],
+	if v, err = p.destination(request.GetParameters()); err != nil {
+		return v, invalid(err)
 	}
+	v.ID, v.State = p.idOf(request.GetName()), creating
 	if v.Access, err = p.newAccess(request.GetVolumeCapabilities()); err != nil {
 		return v, invalid(err)
 	}
@@ -133,8 +132,8 @@ func (p *Plugin) describe(request *csi.CreateVolumeRequest) (v volume, err error
 		return v, err
 	}
 	for key := range request.GetParameters() {
-		if key != claim.GroupParameter && key != maxFreezeParameter {
-			p.config.Log.Warnf("ignoring the parameter %q: the only ones are %s and %s", key, claim.GroupParameter,
+		if !slices.Contains(profileParameters, key) && key != maxFreezeParameter {
+			p.config.Log.Warnf("ignoring the parameter %q: the only ones are %s and %s", key, strings.Join(profileParameters, ", "),
 				maxFreezeParameter)
 		}
 	}
@@ -146,6 +145,9 @@ func (p *Plugin) describe(request *csi.CreateVolumeRequest) (v volume, err error
 		return v, err
 	}
 	least := minBytes(v.Access)
+	if v.Kind == logicalKind && v.Access == blockdev.Ext4 {
+		least = minLogicalExt4
+	}
 	if p.config.Directories {
 		v.Kind, least = directoryKind, blockdev.MiB
 	} else if v.Access != blockAccess {
@@ -197,7 +199,7 @@ func (p *Plugin) admit(ctx context.Context, volumes []*volume, homes []string) e
 	}
 	// Look before writing: the device may hold this volume although this host has lost every trace of it.
 	for _, v := range volumes {
-		_, occupied, err := p.examineFiles(ctx, *v)
+		_, occupied, err := p.read(ctx, *v)
 		if err == nil && !occupied {
 			continue
 		}

@@ -11,7 +11,6 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/base/erase"
-	"github.com/stowage/stowage/internal/storage/blockdev"
 	"golang.org/x/sys/unix"
 )
 
@@ -100,7 +99,7 @@ func (m directory) clear(target string) error {
 
 func (m directory) unpublish(_ context.Context, target string) error { return m.clear(target) }
 
-func (directory) attachIdle(context.Context) (*blockdev.Loop, error) { return nil, nil }
+func (directory) attachIdle(context.Context) (*os.File, error) { return nil, nil }
 
 func (m directory) prepareGrowth() error { return m.check() }
 

@@ -238,13 +238,13 @@ func (m disk) unpublish(ctx context.Context, target string) error {
 	return m.detachIfUnbound()
 }
 
-func (m disk) attachIdle(ctx context.Context) (*blockdev.Loop, error) {
+func (m disk) attachIdle(ctx context.Context) (*os.File, error) {
 	device, err := m.open(ctx, blockdev.Exclusive)
 	if err != nil {
 		return nil, err
 	}
 	defer device.Close()
-	return blockdev.AttachBeforeLabel(device)
+	return fileOf(blockdev.AttachBeforeLabel(device))
 }
 
 // empty makes a new filesystem, or zeroes a block volume.

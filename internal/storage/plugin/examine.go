@@ -50,6 +50,9 @@ func (p *Plugin) placeOf(id string) (place volume, possible bool, err error) {
 	if !isVolumeID(id) && !isSnapshotID(id) {
 		return place, false, err
 	}
+	if p.mark.VolumeGroup != "" {
+		return volume{VolumeGroup: p.mark.VolumeGroup}.logicalAt(id), true, nil
+	}
 	// Look in the plugin's own pool even if a claim could not be read, so that one bad claim does not block its
 	// volumes.
 	return volume{ID: id, Kind: imageKind, State: ready, origin: fromClaim}, true, nil
@@ -68,13 +71,7 @@ func (p *Plugin) successor(ctx context.Context, id string) (volume, bool) {
 // examine reads what is in a volume's place, and brings memory and the index up to date. The caller has the volume's
 // turn.
 func (p *Plugin) examine(ctx context.Context, place volume) (v volume, found bool, err error) {
-	if place.Kind == diskKind {
-		v, err = disk{p, &place}.examine(ctx)
-		found = true
-	} else {
-		v, found, err = p.examineFiles(ctx, place)
-	}
-	switch {
+	switch v, found, err = p.read(ctx, place); {
 	case err != nil:
 		return v, false, err
 	case !found || v.origin == fromClaim:
@@ -84,6 +81,18 @@ func (p *Plugin) examine(ctx context.Context, place volume) (v volume, found boo
 		return v, false, err
 	}
 	return v, true, p.index(v)
+}
+
+// read returns what is in a volume's place.
+func (p *Plugin) read(ctx context.Context, place volume) (v volume, found bool, err error) {
+	switch place.Kind {
+	case diskKind:
+		v, err = disk{p, &place}.examine(ctx)
+		return v, true, err
+	case logicalKind:
+		return logical{p, &place}.examine(ctx)
+	}
+	return p.examineFiles(ctx, place)
 }
 
 // release lets go of a place that holds no volume.

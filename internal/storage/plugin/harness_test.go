@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -35,6 +36,9 @@ type rig struct {
 	// group is the drive group that volumes go to, if any, and shelf is where their files are.
 	group string
 	shelf shelf
+	// vg is the volume group that they go to instead, if it is set, and layout has the further parameters.
+	vg     string
+	layout map[string]string
 }
 
 func quietLog() *logrus.Logger {
@@ -108,7 +112,11 @@ func createRequest(name, access string, bytes int64) *csi.CreateVolumeRequest {
 	}
 }
 
-func (r *rig) parameters() map[string]string { return map[string]string{claim.GroupParameter: r.group} }
+func (r *rig) parameters() map[string]string {
+	parameters := map[string]string{claim.GroupParameter: r.group}
+	maps.Copy(parameters, r.layout)
+	return parameters
+}
 
 func (r *rig) tryCreate(name, access string, bytes int64) (string, error) {
 	request := createRequest(name, access, bytes)

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
 	"github.com/stowage/stowage/internal/base/durable"
@@ -154,7 +153,7 @@ func (m image) publish(ctx context.Context, at publication) error {
 	if err != nil {
 		return err
 	}
-	if err := m.catchUp(ctx, loop, access); err != nil {
+	if err := m.p.catchUp(ctx, m.v, loop.File, access, func() error { return m.fitOn(ctx, loop, access) }); err != nil {
 		return err
 	}
 	switch access {
@@ -180,7 +179,7 @@ func (m image) publish(ctx context.Context, at publication) error {
 }
 
 func (m image) attach(ctx context.Context, file *os.File) (*blockdev.Loop, error) {
-	if err := m.format(ctx, file); err != nil {
+	if err := m.p.format(ctx, m.v, file); err != nil {
 		return nil, err
 	}
 	m.refill(file)
@@ -227,40 +226,10 @@ func (m image) keepSector(loop *blockdev.Loop) (err error) {
 	if m.v.Sector != 0 || m.v.unread != nil {
 		return nil //nolint:nilerr // The next mount records it.
 	}
-	if m.v.Sector, err = loop.Sector(); err != nil {
+	if m.v.Sector, err = blockdev.SectorSize(loop.File); err != nil {
 		return err
 	}
 	return m.p.save(*m.v)
-}
-
-func (m image) format(ctx context.Context, file *os.File) error {
-	if m.v.State == ready || m.v.State == creating {
-		return nil
-	}
-	if m.v.Growing {
-		if err := m.grow(); err != nil {
-			return err
-		}
-		m.v.Growing = false
-	}
-	untouched := m.v.State == blank
-	if untouched {
-		content, err := blockdev.Probe(ctx, file)
-		if err != nil {
-			return fmt.Errorf("cannot tell whether volume %s is blank: %w", m.v.ID, err)
-		} else if !content.Empty() {
-			return refused("volume %s was never formatted, yet holds %s: it is left as it is", m.v.ID, content)
-		}
-		if err := m.p.advance(m.v, preparing); err != nil {
-			return err
-		}
-	}
-	// Let mkfs outlast the call. Otherwise a volume that takes longer than the caller's deadline would never be ready.
-	filesystem := blockdev.Filesystem{Type: m.v.Access, UUID: uuid.NewString(), Zeroed: untouched}
-	if err := blockdev.FormatImage(context.WithoutCancel(ctx), file, filesystem); err != nil {
-		return err
-	}
-	return m.p.advance(m.v, ready)
 }
 
 func (m image) unpublish(ctx context.Context, target string) error {
@@ -306,13 +275,20 @@ func (m image) seizeIdle(ctx context.Context) (file *os.File, err error) {
 	return file, err
 }
 
-func (m image) attachIdle(ctx context.Context) (*blockdev.Loop, error) {
+func (m image) attachIdle(ctx context.Context) (*os.File, error) {
 	file, err := m.seizeIdle(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	return m.attach(ctx, file)
+	return fileOf(m.attach(ctx, file))
+}
+
+func fileOf(loop *blockdev.Loop, err error) (*os.File, error) {
+	if err != nil {
+		return nil, err
+	}
+	return loop.File, nil
 }
 
 func (m image) empty(ctx context.Context) error {
@@ -328,8 +304,7 @@ func (m image) empty(ctx context.Context) error {
 	if err := file.Sync(); err != nil {
 		return err
 	}
-	m.v.Access, m.v.Filled, m.v.SharesUUID, m.v.Growing = settle(m.v.Access), false, false, false
-	return m.p.advance(m.v, m.v.stateWhenCreated())
+	return m.p.markEmptied(m.v)
 }
 
 // freeBlocks empties an image that is about to be removed, unless it has another name. xfs frees a removed file's

@@ -3,7 +3,6 @@ package plugin
 import (
 	"context"
 	"errors"
-	"path/filepath"
 
 	"github.com/stowage/stowage/internal/storage/blockdev"
 )
@@ -52,18 +51,8 @@ func (m image) fitOn(ctx context.Context, loop *blockdev.Loop, access string) er
 	if err := loop.Refit(); err != nil || access == blockAccess {
 		return err
 	}
-	fsType, err := m.v.filesystemOn(ctx, loop)
-	if err != nil {
+	if err := m.v.growFilesystem(ctx, loop.File); err != nil {
 		return err
-	}
-	if isMounted(loop) {
-		err = blockdev.GrowMounted(loop.File, fsType)
-	} else {
-		// A check of a large filesystem can take longer than the caller waits.
-		err = blockdev.GrowIdle(context.WithoutCancel(ctx), loop.File, fsType)
-	}
-	if err != nil {
-		return refused("volume %s is larger, but its filesystem is not yet: %v", m.v.ID, err)
 	}
 	// Growth zeroes some of the new blocks, which a loop device does by punching holes.
 	file, err := m.open()
@@ -72,31 +61,4 @@ func (m image) fitOn(ctx context.Context, loop *blockdev.Loop, access string) er
 	}
 	m.refill(file)
 	return file.Close()
-}
-
-func isMounted(loop *blockdev.Loop) bool {
-	return blockdev.MountedType(filepath.Base(loop.Name())) != ""
-}
-
-// catchUp does what a clone or a growth has left for the next mount.
-func (m image) catchUp(ctx context.Context, loop *blockdev.Loop, access string) error {
-	if !m.v.SharesUUID && !m.v.Growing || m.v.unread != nil {
-		return nil //nolint:nilerr // A record that cannot be read does not stop a mount.
-	}
-	if m.v.SharesUUID && access != blockAccess && !isMounted(loop) {
-		if err := m.renewUUID(context.WithoutCancel(ctx), loop); err != nil {
-			return err
-		}
-	}
-	if m.v.Growing {
-		err := m.grow()
-		if err == nil {
-			err = m.fitOn(ctx, loop, access)
-		}
-		// A volume that cannot grow must still give its data. NodeExpandVolume reports the failure.
-		if m.v.Growing = err != nil; err != nil {
-			m.p.config.Log.WithField("volume", m.v.ID).WithError(err).Warn("it keeps its old size for now")
-		}
-	}
-	return m.p.save(*m.v)
 }

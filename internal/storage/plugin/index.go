@@ -37,15 +37,15 @@ func (p *Plugin) lookup(id string) (volume, bool) {
 // remember puts a volume in memory and counts its bytes. The caller holds mu.
 func (p *Plugin) remember(v volume) {
 	old := p.volumes[v.ID]
-	p.taken[old.Claim] -= old.Bytes
-	p.taken[v.Claim] += v.Bytes
+	p.taken[old.account()] -= old.Bytes
+	p.taken[v.account()] += v.Bytes
 	v.identity, v.unread = nil, nil
 	p.volumes[v.ID] = v
 }
 
-// indexEntry is what the store keeps of a volume, and is nil for one in the plugin's own pool.
+// indexEntry is what the store keeps of a volume, and is nil for one in the plugin's own directory.
 func indexEntry(v volume) ([]byte, error) {
-	if v.Claim == "" || v.origin != fromRecord || v.State == creating {
+	if v.account() == "" || v.origin != fromRecord || v.State == creating {
 		return nil, nil
 	}
 	v.Zeroed, v.Amendment = 0, ""
@@ -83,7 +83,7 @@ func (p *Plugin) index(v volume) error {
 // forget drops what is known of a volume in one place, which frees its bytes. The caller has the volume's turn.
 func (p *Plugin) forget(v volume) error {
 	old, known := p.lookup(v.ID)
-	if !known || old.Claim != v.Claim {
+	if !known || old.account() != v.account() {
 		return nil
 	}
 	if err := p.reindex(v.ID, nil); err != nil {
@@ -91,7 +91,7 @@ func (p *Plugin) forget(v volume) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.taken[old.Claim] -= old.Bytes
+	p.taken[old.account()] -= old.Bytes
 	delete(p.volumes, v.ID)
 	delete(p.tallies, v.ID)
 	return nil

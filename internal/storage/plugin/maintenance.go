@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"context"
+	"os"
 
 	"github.com/stowage/stowage/csiclient/maintenancepb"
 	"github.com/stowage/stowage/internal/storage/blockdev"
@@ -17,17 +18,17 @@ func (p *Plugin) Repair(ctx context.Context, request *maintenancepb.RepairReques
 		if err := m.check(); err != nil || v.State != ready || v.Access == blockAccess {
 			return err
 		}
-		loop, err := m.attachIdle(ctx)
-		if loop == nil {
+		device, err := m.attachIdle(ctx)
+		if device == nil {
 			return err
 		}
-		defer loop.Close()
-		fsType, err := v.filesystemOn(ctx, loop)
+		defer device.Close()
+		fsType, err := v.filesystemOn(ctx, device)
 		if err != nil {
 			return err
 		}
 		// A checker that is stopped half-way leaves more to repair, so it outlasts its caller.
-		if report, err = blockdev.Repair(context.WithoutCancel(ctx), loop, fsType, request.GetDiscardLog()); err == nil {
+		if report, err = blockdev.Repair(context.WithoutCancel(ctx), device, fsType, request.GetDiscardLog()); err == nil {
 			p.config.Log.WithField("volume", v.ID).Infof("checked: %s\n%s", report.GetOutcome(), report.GetOutput())
 		}
 		return err
@@ -37,11 +38,11 @@ func (p *Plugin) Repair(ctx context.Context, request *maintenancepb.RepairReques
 
 // filesystemOn returns the type of a volume's filesystem. It fails rather than guess, since the wrong checker could
 // destroy the data.
-func (v volume) filesystemOn(ctx context.Context, loop *blockdev.Loop) (string, error) {
+func (v volume) filesystemOn(ctx context.Context, device *os.File) (string, error) {
 	if v.Access != "" {
 		return v.Access, nil
 	}
-	signature, err := blockdev.ReadSignature(ctx, loop.File)
+	signature, err := blockdev.ReadSignature(ctx, device)
 	if err == nil && signature.Type != blockdev.Ext4 && signature.Type != blockdev.XFS {
 		err = refused(
 			"neither the record of volume %s nor its content says that it has ext4 or xfs: it is left as it is", v.ID)

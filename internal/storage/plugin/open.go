@@ -70,6 +70,7 @@ func (p *Plugin) lock() (err error) {
 }
 
 func (p *Plugin) unlock() (err error) {
+	p.volumeGroups.close()
 	if p.store != nil {
 		err = p.store.Close()
 	}
@@ -126,11 +127,22 @@ func (p *Plugin) load(ctx context.Context) error {
 	if err := p.surveyFiles(ctx, volume{}); err != nil {
 		return err
 	}
+	if err := p.adoptVolumeGroup(ctx); err != nil {
+		return err
+	}
 	if err := p.saveMark(filed, stored, outdated); err != nil {
 		return err
 	}
-	return p.noteUse(p.taken[""] > 0)
+	if p.mark.VolumeGroup != "" {
+		if _, err := p.volumeGroup(p.mark.VolumeGroup); err != nil {
+			return err
+		}
+	}
+	return p.noteUse(p.mayHaveVolumes())
 }
+
+// mayHaveVolumes is about the plugin's own pool. Only its mark says where its logical volumes are.
+func (p *Plugin) mayHaveVolumes() bool { return p.taken[""] > 0 || p.mark.VolumeGroup != "" }
 
 // checkKnown refuses a directory that only looks like the pool that was here.
 func (p *Plugin) checkKnown() error {

@@ -1,12 +1,12 @@
-// Package plugin is the built-in CSI plugin. A volume is a preallocated image on a loop device, a whole claimed
-// disk or, where neither can be had, a plain directory.
+// Package plugin is the built-in CSI plugin. A volume is a preallocated image on a loop device, a logical volume,
+// a whole claimed disk or, where none can be had, a plain directory.
 //
-// The truth about a volume, with its identity, is a record beside its data: a file in a directory of records, or the
-// note in a disk's label. So a pool or a disk alone brings its volumes back. The store, in JSON, may be lost or of any
+// The truth about a volume, with its identity, is a record beside its data: a file in a directory of records, a slot
+// in a volume group, or the note in a disk's label. So a pool or a disk alone brings its volumes back. The store, in JSON, may be lost or of any
 // age:
 //
 //	bucket "pool"     "pool"  a copy of the pooldir.Mark
-//	bucket "claimed"  <ID>    a volume on a claimed device, so that it is known while the device is away
+//	bucket "claimed"  <ID>    a volume on a claimed device or in a volume group, so that it is known while that is away
 //	bucket "volumes"  <ID>    a volume of format 1, until its record lies beside its data
 //
 // What is mounted or attached is never recorded: the kernel is asked each time, so a kill and a reboot need no
@@ -55,6 +55,8 @@ type Config struct {
 	Capacity int64
 	// Directories makes new volumes plain directories.
 	Directories bool
+	// VolumeGroup makes new volumes logical volumes in an existing group. The pool remembers it.
+	VolumeGroup string
 	// Claims is empty for a plugin that serves no devices.
 	Claims claim.Dir
 	// KnownPools is empty for a plugin that, at its start, cannot tell a missing pool from a new one.
@@ -69,11 +71,12 @@ type Plugin struct {
 	csi.UnimplementedGroupControllerServer
 	csi.UnimplementedNodeServer
 
-	config   Config
-	dir      pooldir.Dir
-	presence presence
-	turns    turns
-	errands  errands
+	config       Config
+	dir          pooldir.Dir
+	presence     presence
+	turns        turns
+	errands      errands
+	volumeGroups volumeGroups
 	// persist runs each durable write of a record or of the store. Tests cut it off at each in turn.
 	persist func(write func() error) error
 	// reflink is blockdev.Reflink. Tests make it slow.
@@ -95,9 +98,9 @@ type Plugin struct {
 
 	mu      sync.Mutex
 	volumes map[string]volume
-	// taken is the bytes that volumes take from each pool, by claim token. The plugin's own pool has none.
+	// taken is the bytes that volumes take from each pool, by account.
 	taken map[string]int64
-	// surveys is by claim token.
+	// surveys is by account.
 	surveys map[string]*survey
 	// tallies is by the ID of a directory volume.
 	tallies map[string]*tally
@@ -141,6 +144,7 @@ func (p *Plugin) Serve(ctx context.Context, listener net.Listener) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	background.Go(func() { p.keepSweeping(ctx) })
+	background.Go(func() { p.keepWatching(ctx) })
 	ended := make(chan error, 1)
 	background.Go(func() { ended <- server.Serve(listener) })
 	select {

@@ -95,7 +95,7 @@ func (p *Plugin) Close() (err error) {
 		at.end()
 		// Note that the pool is empty, so that another may take its place. Do not write a note that someone has
 		// deleted.
-		if noted, _ := p.config.KnownPools.Get(p.dir); noted != nil && at.users == 0 && p.taken[""] == 0 {
+		if noted, _ := p.config.KnownPools.Get(p.dir); noted != nil && at.users == 0 && !p.mayHaveVolumes() {
 			err = p.noteUse(false)
 		}
 	}

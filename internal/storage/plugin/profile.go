@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/stowage/stowage/internal/base/document"
 	"github.com/stowage/stowage/internal/core/record"
-	"github.com/stowage/stowage/internal/storage/claim"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/profiles"
 )
@@ -18,11 +18,12 @@ func CheckProfile(profile profiles.Profile) error {
 	capability := (&record.Class{Capability: profile.Capability}).CSI().Capability
 	_, accessErr := accessOf(capability)
 	_, optionsErr := parseMountOptions(capability.GetMount().GetMountFlags())
-	err := cmp.Or(accessErr, optionsErr)
+	_, layoutErr := parseLayout(profile.Parameters)
+	err := cmp.Or(accessErr, optionsErr, layoutErr)
 	for _, key := range slices.Sorted(maps.Keys(profile.Parameters)) {
-		if key != claim.GroupParameter {
+		if !slices.Contains(profileParameters, key) {
 			err = cmp.Or(err,
-				fmt.Errorf("the parameter %.80q has no effect: the only one is %s", key, claim.GroupParameter))
+				fmt.Errorf("the parameter %.80q has no effect: the only ones are %s", key, strings.Join(profileParameters, ", ")))
 		} else if profile.Parameters[key] == "" {
 			err = cmp.Or(err, fmt.Errorf("the parameter %s is empty: name a drive group, or leave it out", key))
 		}

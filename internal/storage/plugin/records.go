@@ -13,6 +13,7 @@ import (
 
 	"github.com/stowage/stowage/internal/base/durable"
 	"github.com/stowage/stowage/internal/storage/blockdev"
+	"github.com/stowage/stowage/internal/storage/lvm"
 	"github.com/stowage/stowage/internal/storage/twin"
 )
 
@@ -27,6 +28,7 @@ const (
 	imageKind     kind = "image"
 	directoryKind kind = "directory"
 	diskKind      kind = "disk"
+	logicalKind   kind = "logical"
 )
 
 type state string
@@ -56,6 +58,8 @@ type volume struct {
 	// them.
 	Claim string `json:"claim,omitempty"`
 	Group string `json:"group,omitempty"`
+	// VolumeGroup is that of a logical volume, whose Claim is the disk with its record. Only the index has it.
+	VolumeGroup string `json:"volumeGroup,omitempty"`
 	// Zeroed is how far the zeroing of a disk has come.
 	Zeroed int64 `json:"zeroed,omitempty"`
 	// Links are where a directory may be published.
@@ -84,6 +88,8 @@ type volume struct {
 	origin origin
 	// The rest is set only in the volume's turn.
 	identity []byte
+	// layout is known only while a logical volume is made.
+	layout lvm.Layout
 	// unread says why the record could not be read. The other fields are then only what was last known.
 	unread error
 }
@@ -103,6 +109,14 @@ const (
 // exists reports whether callers may know of the volume and use it.
 func (v volume) exists() bool { return v.State != creating && v.State != deleting }
 
+// account names the pool that the volume is charged to. It is empty for the plugin's own directory.
+func (v volume) account() string {
+	if v.VolumeGroup != "" {
+		return "lvm/" + v.VolumeGroup
+	}
+	return v.Claim
+}
+
 func isFileName(id string) bool {
 	return filepath.IsLocal(id) && filepath.Base(id) == id && id != "."
 }
@@ -112,7 +126,7 @@ func parseVolume(id string, data []byte) (volume, error) {
 	if err := json.Unmarshal(data, &v); err != nil {
 		return v, fmt.Errorf("the record of volume %q %w: %w", id, errDamaged, err)
 	}
-	if !slices.Contains([]kind{imageKind, directoryKind, diskKind}, v.Kind) ||
+	if !slices.Contains([]kind{imageKind, directoryKind, diskKind, logicalKind}, v.Kind) ||
 		!slices.Contains([]state{creating, blank, preparing, ready, deleting}, v.State) || v.Bytes <= 0 || !isFileName(id) {
 		return v, fmt.Errorf("the record of volume %q %w: a field is missing or wrong", id, errDamaged)
 	}
@@ -121,7 +135,7 @@ func parseVolume(id string, data []byte) (volume, error) {
 
 // encodeRecord gives what lies beside a volume's data: its JSON, a newline, then its identity.
 func encodeRecord(v volume) ([]byte, error) {
-	v.Claim, v.Group = "", ""
+	v.Claim, v.Group, v.VolumeGroup = "", "", ""
 	fields, err := json.Marshal(v)
 	return slices.Concat(fields, []byte("\n"), v.identity), err
 }
@@ -130,7 +144,7 @@ func encodeRecord(v volume) ([]byte, error) {
 func decodeRecord(place volume, record []byte) (volume, error) {
 	fields, identity, _ := bytes.Cut(record, []byte("\n"))
 	v, err := parseVolume(place.ID, fields)
-	v.Claim, v.Group, v.identity = place.Claim, place.Group, identity
+	v.Claim, v.Group, v.VolumeGroup, v.identity = place.Claim, place.Group, place.VolumeGroup, identity
 	return v, err
 }
 

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,15 +25,15 @@ const (
 // TestSanity runs csi-sanity in a process for each back end, since its framework runs once in a process.
 func TestSanity(t *testing.T) {
 	t.Parallel()
-	for _, s := range backendCases {
+	for _, s := range allBackendCases() {
 		if s.name == os.Getenv(sanityMode) {
 			runSanity(t, trial{s.start(t), s})
 			return
 		}
 	}
-	for _, s := range slices.DeleteFunc(slices.Clone(backendCases), func(s backendCase) bool { return !s.sanity }) {
+	for _, s := range slices.DeleteFunc(allBackendCases(), func(s backendCase) bool { return !s.sanity }) {
 		t.Run(s.name, func(t *testing.T) {
-			cmd := exec.Command("/proc/self/exe", "-test.run=^TestSanity$", "-ginkgo.no-color")
+			cmd := exec.Command("/proc/self/exe", "-test.run=^TestSanity$", "-ginkgo.no-color", fmt.Sprint("-lvm=", *withLVM))
 			cmd.Env = append(os.Environ(), sanityMode+"="+s.name)
 			if s.enforced {
 				s.start(t) // It skips the test where the back end cannot run.
@@ -104,6 +105,8 @@ func runSanity(t *testing.T, r trial) {
 	if left := r.traces(); len(left) > 0 || r.capacity() != capacity {
 		t.Fatalf("left behind: %v, with a capacity of %d out of %d", left, r.capacity(), capacity)
 	}
-	r.group = ""
-	r.wantNothingLeft()
+	if r.vg == "" {
+		r.group = ""
+		r.wantNothingLeft()
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/stowage/stowage/internal/storage/lvm"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -31,6 +32,7 @@ func (v volume) isSnapshot() bool { return isSnapshotID(v.ID) }
 // snapshots returns those that are known, finished or not, in the order of their IDs.
 func (p *Plugin) snapshots(ctx context.Context) []volume {
 	p.surveyed(ctx, p.claims())
+	p.lookAtVolumeGroups(ctx, p.volumeGroupPlaces(), (*lvm.Group).Current)
 	all := p.withoutGivenUp(slices.DeleteFunc(p.recorded(), func(v volume) bool { return !v.isSnapshot() }))
 	slices.SortFunc(all, byID)
 	return all
@@ -60,7 +62,7 @@ func (p *Plugin) describeSnapshot(ctx context.Context, name, source string) (*vo
 
 // shapeSnapshot puts a snapshot beside its volume, and charges it in full.
 func shapeSnapshot(to *volume, from volume) error {
-	to.Bytes, to.Group = from.Bytes, from.Group
+	to.Bytes, to.Group, to.layout = from.Bytes, from.Group, from.layout
 	return nil
 }
 

@@ -33,6 +33,16 @@ func (s *survey) finished() bool {
 	}
 }
 
+// await reports whether the survey has finished, after waiting until its deadline.
+func (s *survey) await(ctx context.Context) bool {
+	select {
+	case <-s.done:
+	case <-ctx.Done():
+	case <-time.After(time.Until(s.deadline)):
+	}
+	return s.finished()
+}
+
 // surveyed returns those of the claims whose volumes are all in memory, after counting any that are new.
 func (p *Plugin) surveyed(ctx context.Context, claims []claim.Claim) (counted []claim.Claim) {
 	surveys := make([]*survey, len(claims))
@@ -40,43 +50,42 @@ func (p *Plugin) surveyed(ctx context.Context, claims []claim.Claim) (counted []
 		surveys[i] = p.surveyOf(c)
 	}
 	for i, s := range surveys {
-		select {
-		case <-s.done:
-		case <-ctx.Done():
-		case <-time.After(time.Until(s.deadline)):
-		}
-		if s.finished() && s.err == nil {
+		if s.await(ctx) && s.err == nil {
 			counted = append(counted, claims[i])
 		}
 	}
 	return counted
 }
 
-// surveyOf starts a survey unless one is running, or the last is still valid. Each device has its own, so a hung one
-// does not hold up the others.
 func (p *Plugin) surveyOf(c claim.Claim) *survey {
+	return p.surveyOnce(c.Token, c.Arrival, c.DeviceID, func(ctx context.Context) error {
+		if c.Use == drivegroup.Raw {
+			return p.surveyOne(ctx, diskOf(c))
+		}
+		return p.surveyFiles(ctx, volume{Claim: c.Token, Group: c.Group})
+	})
+}
+
+// surveyOnce starts a survey unless one is running, or the last is still valid. Each device has its own, so a hung one
+// does not hold up the others.
+func (p *Plugin) surveyOnce(account, arrival, device string, count func(context.Context) error) *survey {
 	p.mu.Lock()
-	last := p.surveys[c.Token]
-	if last != nil && (!last.finished() || last.err == nil && last.arrival == c.Arrival) {
+	last := p.surveys[account]
+	if last != nil && (!last.finished() || last.err == nil && last.arrival == arrival) {
 		p.mu.Unlock()
 		return last
 	}
-	s := &survey{arrival: c.Arrival, deadline: time.Now().Add(surveyPatience), done: make(chan struct{})}
-	p.surveys[c.Token] = s
+	s := &survey{arrival: arrival, deadline: time.Now().Add(surveyPatience), done: make(chan struct{})}
+	p.surveys[account] = s
 	p.mu.Unlock()
 	stay := p.join()
 	go func() {
 		defer close(s.done)
 		defer p.leave()
-		if c.Use == drivegroup.Raw {
-			s.err = p.surveyOne(stay, diskOf(c))
-		} else {
-			s.err = p.surveyFiles(stay, volume{Claim: c.Token, Group: c.Group})
-		}
-		if s.err == nil {
+		if s.err = count(stay); s.err == nil {
 			p.askForSweep()
 		} else if last == nil || last.err == nil {
-			p.config.Log.WithField("device", c.DeviceID).WithError(s.err).Warn("cannot count the device's volumes")
+			p.config.Log.WithField("device", device).WithError(s.err).Warn("cannot count the device's volumes")
 		}
 	}()
 	return s
@@ -126,7 +135,7 @@ func (p *Plugin) tracesOn(s shelf, pool volume) ([]string, error) {
 		}
 	}
 	for _, v := range p.recorded() {
-		if v.Claim == pool.Claim {
+		if v.account() == pool.Claim {
 			ids[v.ID] = true
 		}
 	}
@@ -151,7 +160,7 @@ func (p *Plugin) surveyOne(ctx context.Context, place volume) error {
 		return nil
 	}
 	defer release()
-	if last, known := p.lookup(place.ID); known && last.Claim == place.Claim {
+	if last, known := p.lookup(place.ID); known && last.account() == place.account() {
 		last.Group = place.Group
 		place = last
 	} else if known && !p.isGivenUp(last) {

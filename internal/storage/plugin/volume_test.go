@@ -76,7 +76,7 @@ func TestNeitherMkfsNorATrimOnANewLoopDevicePunchesHoles(t *testing.T) {
 		path := r.imagePath(v.ID)
 		file, err := os.OpenFile(path, os.O_RDWR, 0)
 		must(t, err)
-		must(t, errors.Join(image{shelved{r.Plugin, &v}}.format(t.Context(), file), file.Close()))
+		must(t, errors.Join(r.format(t.Context(), &v, file), file.Close()))
 		formatted := allocated(t, path)
 		slot := looptest.NewSlot(t).Attach(path)
 		must(t, r.publish(v.ID, access))

@@ -45,6 +45,8 @@ type Mark struct {
 	// ID is random. It also salts volume IDs, so that two pools never give one name the same ID.
 	ID       string `json:"salt"`
 	Capacity int64  `json:"capacity"`
+	// VolumeGroup is where the pool's new volumes go, if not to its directory.
+	VolumeGroup string `json:"volumeGroup,omitempty"`
 }
 
 // ParseMark fails with ErrNoMark for damage, and otherwise for a format that is too new.
