@@ -54,7 +54,7 @@ func (m *Manager) Grow(disk *mesos.Resource, bytes int64, idle bool) error {
 			return err
 		}
 		if !idle || m.unmountIfIdle(v, deadline) != nil {
-			return nil
+			return nil //nolint:nilerr // The filesystem grows at its next mount.
 		}
 		return m.mount(v, deadline)
 	})

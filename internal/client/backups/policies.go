@@ -289,6 +289,7 @@ func handOut(ctx context.Context, c *cluster.Cluster, s Survey, policies []backu
 	case err != nil:
 		return fmt.Sprintf("the scheduler will tell the hosts that did not take it: %v", err), nil
 	case unscheduled != nil:
+		//nolint:nilerr // Every host took it, and backups need no scheduler.
 		return "no scheduler took it, so repeat the command for a host that is away or joins later; stowage doctor names those", nil
 	}
 	return "", nil

@@ -42,9 +42,12 @@ func Receive(ctx context.Context, conn io.ReadWriteCloser, target string, device
 	r := &receiver{in: bufio.NewReader(conn), replies: gob.NewEncoder(conn)}
 	r.parts = gob.NewDecoder(r.in)
 	go func() {
-		for backoff.Sleep(ctx, heartbeat) == nil && r.reply(reply{}) == nil {
+		defer cancel()
+		for backoff.Sleep(ctx, heartbeat) == nil {
+			if r.reply(reply{}) != nil {
+				return
+			}
 		}
-		cancel()
 	}()
 	receive := r.receiveFiles
 	if device {

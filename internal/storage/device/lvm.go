@@ -111,7 +111,7 @@ func (w *worker) leaveVolumeGroup(absence error) error {
 		return tool.Forget(w.ctx, disk, w.evict)
 	case w.claim.Abandoned || absence != nil:
 		// Its volumes are whole, and another host may have them. So the group stays as it is, and lacks the disk.
-		return nil
+		return nil //nolint:nilerr // The absence is a finding, not a failure.
 	}
 	return tool.Leave(w.ctx, disk)
 }
