@@ -157,6 +157,7 @@ func TestALaunchIsStoredBeforeItIsSent(t *testing.T) {
 	w := newWorld(t, 2, 4, 1024)
 	w.forgetful = true
 	w.apply("kind: StatefulSet\nname: db\ncommand: serve\n")
+	w.freshSurvey()
 	w.allocate()
 	w.deliverAndFlush()
 	w.wantLog("launch db-0")
