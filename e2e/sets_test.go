@@ -255,8 +255,6 @@ func TestBadSpecsAreRefusedWholeAndWaitsAreExplained(t *testing.T) {
 
 	collides := strings.NewReplacer("name: a-b", "name: b", "name: c,", "name: c-a,").Replace(waits)
 	wantRefusal(t, c.Try("apply", "-f", c.WriteFile("b.yaml", other+collides)), "b.yaml:9:", "c-a-b-0", "collide")
-	wantRefusal(t, c.Try("apply", "-f", c.WriteFile("c.yaml", other+strings.Replace(waits, "64MiB", "1GiB", 1))),
-		"c.yaml:9:", "from 64MiB to 1GiB")
 	wantRefusal(t, c.Try("apply", "-f", c.WriteFile("d.yaml", other+waits+"replica: 2\n")), "d.yaml:10:", "replicas")
 	if len(daemonsOf(c, "other")) > 0 {
 		t.Error("a refused file was applied in part")

@@ -104,7 +104,7 @@ func (c *Cluster) finish() {
 		_ = unix.Unmount(mount, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) // One that stays is reported below.
 	}
 	for _, node := range c.Nodes {
-		if err := errors.Join(blockdev.DetachLoopsBelow(node.PoolDir), standalone.Release(node.WorkDir)); err != nil {
+		if err := errors.Join(blockdev.DetachLoopsBelow(c.Dir), standalone.Release(node.WorkDir)); err != nil {
 			c.t.Error(err)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -91,15 +92,18 @@ func (m *Machine) Try(args ...string) Result {
 	cmd := m.c.Command(args...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(cmd.Env, "STOWAGE_MASTER=", "STOWAGE_CONFIG="+config), &stdout, &stderr
 	m.c.must(cmd.Start())
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
+	var ended atomic.Bool
+	go func() {
+		_ = cmd.Wait() // The result has the exit code.
+		ended.Store(true)
+	}()
 	m.c.Eventually("stowage "+strings.Join(args, " "), func() bool {
 		if asked, err := os.ReadFile(m.systemctl() + ".asked"); err == nil {
 			m.c.must(os.Remove(m.systemctl() + ".asked"))
 			m.manage(strings.Fields(string(asked)))
 			m.c.must(os.WriteFile(m.systemctl()+".done", []byte("\n"), 0))
 		}
-		return len(ended) > 0
+		return ended.Load()
 	})
 	return Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}
 }
