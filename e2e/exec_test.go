@@ -110,6 +110,23 @@ func TestExecRunsInAMember(t *testing.T) {
 	}
 }
 
+func TestExecRunsInAMemberOfAnotherUser(t *testing.T) {
+	testenv.NeedRoot(t)
+	t.Parallel()
+	c := startCLI(t, 1)
+	c.Stowage("apply", "--wait", "-f", c.WriteFile("db.yaml", idleSet+"user: nobody\n"))
+	// Mesos makes this directory as root, and standalone makes none.
+	sessions := filepath.Join(strings.TrimSpace(c.Stowage("exec", "db", "--", "pwd")), "containers")
+	c.must(os.Chown(sessions, 0, 0))
+	word := rand.Text()
+	echo := c.Command("exec", "db", "--", "sh", "-c", "id -un; cat")
+	echo.Stdin = strings.NewReader(word)
+	if got, err := echo.CombinedOutput(); string(got) != "nobody\n"+word || err != nil {
+		t.Errorf("it printed %q: %v", got, err)
+	}
+	runs{c.Cluster, t}.wantNoCopyOf(word)
+}
+
 // treeOf describes each entry below a directory.
 func treeOf(t *testing.T, dir string) map[string]string {
 	t.Helper()

@@ -34,7 +34,7 @@ func (t Task) Exec(ctx context.Context, argv []string, streams Streams) (status 
 		g.leave(ctx, err == nil)
 	}()
 	if status != 0 {
-		return 0, errors.New("the container lacks what the streams need: a writable /dev/shm, and the programs dd and mkfifo")
+		return 0, errors.New("the container lacks what the streams need: a writable sandbox and /dev/shm, and the programs dd and mkfifo")
 	}
 	type end struct {
 		status int
