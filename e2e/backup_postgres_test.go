@@ -17,7 +17,7 @@ func TestPostgreSQLComesBackFromS3AfterItsHostIsDestroyed(t *testing.T) {
 	testcluster.NeedMesos(t)
 	db, v := newPostgres(t), newVault(t)
 	v.repository, v.env = testenv.StartS3(t)
-	v.repository = "s3:" + v.repository + "/backups"
+	v.repository = "s3:" + v.repository
 	c := startCLIWith(t, testcluster.Options{Agents: 2, Capacity: "2GiB"})
 	c.addXFSProfile()
 	c.Stowage("apply", "--wait", "-f", c.WriteFile("db.yaml", postgresSet("db", db.bin, db.socketDir)))

@@ -33,6 +33,9 @@ func (c cli) siteOn(n *testcluster.Node) site {
 	return site{host: host{Cluster: c.Cluster, t: c.t, admin: admin}, node: n, provider: "local"}
 }
 
+// shuttlePort is one that both sites offer, for a server that keeps its port.
+const shuttlePort = "31430"
+
 // shuttle moves volumes between two sites: two hosts on Mesos, and two providers on standalone.
 type shuttle struct {
 	cli
@@ -41,7 +44,7 @@ type shuttle struct {
 
 func startShuttle(t testing.TB) shuttle {
 	testenv.NeedProgram(t, "rsync", "rsync")
-	s := shuttle{cli: startCLI(t, 2)}
+	s := shuttle{cli: startCLIWith(t, testcluster.Options{Agents: 2, CommonPorts: shuttlePort + "-" + shuttlePort})}
 	for i := range s.sites {
 		s.sites[i] = s.siteOn(s.Nodes[i%len(s.Nodes)])
 	}
@@ -197,7 +200,7 @@ func TestPostgreSQLIsMovedAndEvacuatedUnderLoad(t *testing.T) {
 	db, here, there := newPostgres(t), c.Nodes[0].Hostname, c.Nodes[1].Hostname
 	c.Stowage("volume", "create", "data-db-0", "--size", "320MiB", "--host", here)
 	c.createHolding("notes", "kept", "--host", here)
-	c.createHolding("theirs", "kept", "--host", here, "--role", "other")
+	c.Stowage("volume", "create", "theirs", "--size", "16MiB", "--host", here, "--role", "storage/other")
 	set := strings.Replace(postgresSet("db", db.bin, db.socketDir), ", profile: xfs", "", 1)
 	c.Stowage("apply", "--wait", "-f", c.WriteFile("db.yaml", set))
 	db.run("pgbench", "-i", "-q")
@@ -238,7 +241,7 @@ func TestPostgreSQLIsMovedAndEvacuatedUnderLoad(t *testing.T) {
 	}
 
 	c.wantHolding("notes", "kept")
-	c.prints("theirs stays: it is a volume of role other", "host", "evacuate", here, "--dry-run")
+	c.prints("theirs stays: it is a volume of role storage/other", "host", "evacuate", here, "--dry-run")
 	c.fails("has been evacuated", "volume", "move", "notes", "--to", here)
 	c.fails("has been evacuated", "volume", "create", "new", "--size", "16MiB", "--host", here)
 	c.Stowage("resume", here)

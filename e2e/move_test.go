@@ -145,6 +145,9 @@ func TestAnNFSServerAndABlockDeviceMove(t *testing.T) {
 	s.createHolding("more", "second", here...)
 	server := strings.Replace(sharedServer, "256MiB", "16MiB", 1) +
 		"  - {volume: more, path: /more, clients: [{addresses: [127.0.0.1], access: rw, squash: none}]}\n"
+	if s.Real {
+		server += "port: " + shuttlePort + "\n"
+	}
 	s.Stowage("apply", "--wait", "-f", s.WriteFile("nfs.yaml", server))
 	s.prints("NFS clients of shared must mount again", move("media")...)
 	// On one host, only the named volume moves.

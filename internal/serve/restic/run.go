@@ -159,8 +159,8 @@ func (r *Repository) once(outer context.Context, c call) error {
 	var readers lineReaders
 	cmd.Stderr = readers.add(func(line []byte) {
 		text, flaw := complaint(line)
-		// What follows the first flaw is only that restic was stopped.
-		if text = r.clean(text); text != "" && (!flawed || !c.strict) {
+		// What follows the first flaw, or the caller's end, is only that restic was stopped.
+		if text = r.clean(text); text != "" && ctx.Err() == nil {
 			said = append(said[max(0, len(said)-maxSaid+1):], text)
 		}
 		if flawed = flawed || flaw; flaw && c.strict {

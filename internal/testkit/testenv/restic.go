@@ -22,7 +22,7 @@ func NeedRestic(t testing.TB) {
 	}
 }
 
-// StartS3 runs MinIO on loopback until the test ends. It returns its URL, and the variables with which a client gets in.
+// StartS3 runs MinIO on loopback until the test ends. It returns the URL of a bucket, and the variables with which a client gets in.
 func StartS3(t testing.TB) (url string, env []string) {
 	t.Helper()
 	if _, err := exec.LookPath("minio"); err != nil {
@@ -34,6 +34,7 @@ func StartS3(t testing.TB) (url string, env []string) {
 	Must(t, listener.Close())
 	const user, key = "backups", "key-to-the-bucket"
 	dir, address := t.TempDir(), listener.Addr().String()
+	Must(t, os.MkdirAll(dir+"/data/bucket", 0o700))
 	server := exec.Command("minio", "server", "--quiet", "--address", address, "--certs-dir", dir+"/certs", dir+"/data")
 	server.Env = append(os.Environ(), "MINIO_ROOT_USER="+user, "MINIO_ROOT_PASSWORD="+key, "MINIO_BROWSER=off", "MINIO_UPDATE=off")
 	Must(t, server.Start())
@@ -46,5 +47,5 @@ func StartS3(t testing.TB) (url string, env []string) {
 		reply, err := http.Get(url + "/minio/health/cluster")
 		return err == nil && reply.Body.Close() == nil && reply.StatusCode == http.StatusOK
 	})
-	return url, []string{"AWS_ACCESS_KEY_ID=" + user, "AWS_SECRET_ACCESS_KEY=" + key}
+	return url + "/bucket", []string{"AWS_ACCESS_KEY_ID=" + user, "AWS_SECRET_ACCESS_KEY=" + key}
 }
