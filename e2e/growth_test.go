@@ -70,7 +70,7 @@ func TestASetsVolumesGrowWithItsSpecAndAsTheyFill(t *testing.T) {
 
 func TestAVolumeThatGrewUnderRunHasItsSizeAfterwards(t *testing.T) {
 	t.Parallel()
-	c := startCLIWith(t, testcluster.Options{Capacity: "128MiB"})
+	c := startCLIWith(t, testcluster.Options{Capacity: "256MiB"})
 	c.createHolding("v", "kept")
 	task := c.Command("run", "-v", "v:d", "sh", "-c", "cd d; read line")
 	input, err := task.StdinPipe()
@@ -78,6 +78,10 @@ func TestAVolumeThatGrewUnderRunHasItsSizeAfterwards(t *testing.T) {
 	testenv.Must(t, task.Start())
 	c.Eventually("the task", func() bool { return c.inspect("v").State == cluster.StateInUse })
 	c.prints("grown from 16MiB to 64MiB", "volume", "resize", "v", "64MiB")
+	c.Stowage("snapshot", "create", "v")
+	if pools := c.pools(); len(pools) != 1 || pools[0].Provisioned != 128*mib {
+		t.Errorf("with a snapshot of the grown volume, the pools are %+v", pools)
+	}
 	_, err = io.WriteString(input, "\n")
 	testenv.Must(t, errors.Join(err, task.Wait()))
 

@@ -20,7 +20,8 @@ func newPoolCommand() *cobra.Command {
 		Long: `List the capacity that each provider has for each profile.
 
 Profiles that draw on the same storage may each report all of it as free.
-TRASH is what removed volumes take until they expire or are purged.`,
+TRASH is what removed volumes take until they expire or are purged.
+It and PROVISIONED include snapshots, on each host that answers.`,
 		Args: argsLike(0, 0),
 	}
 	flags.bindHost(list, &host, "list only this host's pools")
@@ -31,7 +32,7 @@ TRASH is what removed volumes take until they expire or are purged.`,
 		}
 		warnOfHiddenDisks(ctx, call, hosts)
 		header := []string{"HOST", "PROVIDER", "PROFILE", "ROLE", "FREE", "PROVISIONED", "VOLUMES", "TRASH"}
-		return printList(call.printer, cluster.Pools(hosts), header, func(p cluster.Pool) []string {
+		return printList(call.printer, call.cluster.Pools(ctx, hosts), header, func(p cluster.Pool) []string {
 			return []string{
 				p.Host,
 				p.Provider,
