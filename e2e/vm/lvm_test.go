@@ -30,7 +30,9 @@ func TestLVMBackend(t *testing.T) {
 		"thick":  "^TestBackend/^thick-",
 		"sanity": "^TestSanity/^(thin|thick)-",
 	} {
-		t.Run(name, func(t *testing.T) { startForLVM(t).GoTest("./internal/storage/plugin", "-lvm", "-test.run="+pattern) })
+		t.Run(name, func(t *testing.T) {
+			t.Log(startForLVM(t).GoTest("./internal/storage/plugin", "-lvm", "-test.run="+pattern))
+		})
 	}
 }
 

@@ -133,6 +133,7 @@ func (m *Machine) InstallProgram(pkg string) {
 // GoTest builds the tests of a package, named from the top of the repository, and runs them as root in the machine,
 // with the package's testdata and flags such as -test.run=X. A test that lacks something there fails, as in CI.
 // The machine has no Go, so tests that need the program stowage use the one that Install has put there.
+// While they run, /run/tests.log has their output so far.
 func (m *Machine) GoTest(pkg string, flags ...string) string {
 	m.t.Helper()
 	const limit = time.Hour
@@ -144,8 +145,8 @@ func (m *Machine) GoTest(pkg string, flags ...string) string {
 	if _, err := os.Stat(testdata); err == nil {
 		m.CopyIn(testdata, dir+"/testdata")
 	}
-	output, err := m.try(fmt.Sprintf("cd %s; CI=true STOWAGE_BIN=/usr/bin/stowage ./tests -test.v -test.timeout=%v %s 2>&1",
-		Quote(dir), limit, Quote(flags...)), limit+Patience)
+	output, err := m.try(fmt.Sprintf(`cd %s; CI=true STOWAGE_BIN=/usr/bin/stowage ./tests -test.v -test.timeout=%v %s 2>&1 |
+		tee /run/tests.log`, Quote(dir), limit, Quote(flags...)), limit+Patience)
 	testenv.Must(m.t, err)
 	if !strings.Contains(output, "--- PASS") && !strings.Contains(output, "ns/op") {
 		m.t.Fatalf("nothing in %s ran with %q:\n%s", pkg, flags, output)
