@@ -100,9 +100,9 @@ func TestLVMComesBackFromItsDisksAlone(t *testing.T) {
 	_, err := r.ControllerModifyVolume(t.Context(), &csi.ControllerModifyVolumeRequest{VolumeId: id, MutableParameters: identity})
 	must(t, err)
 
-	// Its tenant makes a volume group of the same name in it.
+	// Its tenant makes a volume group of the same name in it, with a /dev of its own as a guest would have.
 	theirs := newLoopDisk(t, r.dir, 16*mib).Path
-	looptest.Run(t, "vgcreate", "--devices", theirs, r.vg, theirs)
+	looptest.Run(t, "vgcreate", "--config", `devices/dir="`+r.dir+`"`, "--devices", theirs, r.vg, theirs)
 	content, err := os.ReadFile(theirs)
 	must(t, err)
 	looptest.Patch(t, theirs, 0, make([]byte, mib))
