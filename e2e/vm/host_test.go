@@ -97,13 +97,15 @@ func mesosStage(t *testing.T) vm.Stage {
 	return vm.Stage{
 		Name: "mesos",
 		Files: map[string]string{
+			// Without the module, Mesos copies each image in place of an overlay.
+			"/etc/modules-load.d/overlay.conf": "overlay\n",
 			"/etc/systemd/system/mesos-master.service": fmt.Sprintf(masterUnit,
 				inMesos(t, "sbin/mesos-master", "bin/mesos-master")),
 			"/etc/systemd/system/mesos-agent.service": fmt.Sprintf(agentUnit,
 				inMesos(t, "sbin/mesos-agent", "bin/mesos-agent"),
 				filepath.Dir(inMesos(t, "libexec/mesos/mesos-executor", "libexec/mesos-executor"))),
 		},
-		Script: "mkdir -p " + images + "; systemctl enable --now mesos-master mesos-agent",
+		Script: "modprobe overlay; mkdir -p " + images + "; systemctl enable --now mesos-master mesos-agent",
 		Ready:  `curl -s 127.0.0.1:5050/slaves | grep '"active":true'`,
 	}
 }

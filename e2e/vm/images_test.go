@@ -68,7 +68,8 @@ func TestSetsWithAnImageKeepTheirData(t *testing.T) {
 		h.Run("stowage rm --yes " + set)
 	}
 
-	// Mesos mounts this volume outside the image, so the command's data would be thrown away.
+	// Mesos follows the image's link on the host, and mounts the volume there. The command's data would be thrown away.
+	h.Run("mkdir /srv/real")
 	h.WriteFile("/root/linked.yaml", setThroughALink)
 	h.Run("stowage apply -f /root/linked.yaml")
 	h.Await("grep -rs --include stderr 'is not the volume' " + workDir + "/slaves")
