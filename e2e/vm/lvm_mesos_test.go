@@ -54,8 +54,9 @@ func TestLVMVolumesDoWhatImagesDoUnderMesos(t *testing.T) {
 	h.Run("stowage backup create data-writer-0 --timeout 4m")
 	h.Run("stowage volume create restored --from-backup data-writer-0 --timeout 4m")
 	h.Run("stowage volume clone data-writer-0 cloned")
-	h.Expect("stowage run --timeout 4m -v restored -v cloned -- sh -ec 'cat restored/starts cloned/starts; df restored cloned' | "+
-		"grep -o '^start\\|^/dev/mapper/stowage_fast'", "start\nstart\n/dev/mapper/stowage_fast\n/dev/mapper/stowage_fast")
+	h.Expect("stowage run --timeout 4m -v restored -v cloned -- cat restored/starts cloned/starts", "start\nstart")
+	// Four volumes and their pool. The backup's copy is gone.
+	h.Expect(logicalVolumes, "5")
 	h.Run("stowage volume rm --purge restored cloned")
 
 	t.Log("a revert, the trash and a repair")
