@@ -20,6 +20,8 @@ func TestInitSetsUpAHostAndCanBeRunAgain(t *testing.T) {
 	h := startInitialised(t)
 	h.Expect("systemctl is-enabled stowage stowage-scheduler; systemctl is-active stowage stowage-scheduler",
 		"enabled\nenabled\nactive\nactive")
+	// A reload can remove the cgroups of a container that is being launched, which Mesos then never lets go of.
+	h.Expect("journalctl --output cat _PID=1 | grep -o '^Reloading\\|^Starting stowage.service' | tail -n 1", "Starting stowage.service")
 	pid := h.pid("stowage")
 	h.Run("stowage init --timeout 4m")
 	if h.pid("stowage") != pid {

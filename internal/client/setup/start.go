@@ -38,14 +38,17 @@ func (s Systemctl) Check(ctx context.Context) error {
 
 // Start enables the units, and starts them. It restarts one only if its settings have changed.
 func (p *Plan) Start(ctx context.Context, c *cluster.Cluster, systemctl Systemctl, progress func(doing string)) error {
+	// Reload once, before anything starts. A reload removes empty cgroups, such as those of a plugin that is being launched.
+	for _, unit := range p.Units {
+		if err := systemctl.run(ctx, "enable", "--no-reload", unit); err != nil {
+			return err
+		}
+	}
 	if err := systemctl.run(ctx, "daemon-reload"); err != nil {
 		return err
 	}
 	for _, unit := range p.Units {
 		progress("starting " + unit)
-		if err := systemctl.run(ctx, "enable", unit); err != nil {
-			return err
-		}
 		mark := p.request.Root.restartMark(unit)
 		var err error
 		switch {

@@ -19,6 +19,9 @@ const (
 	stopGrace     = 3 * time.Second
 )
 
+// errUndestroyed means that the container's ID stays taken, so that nothing can be launched under it.
+var errUndestroyed = errors.New("the agent failed to destroy the plugin's container, and keeps it until you restart the agent")
+
 // agent is the part of the agent's operator API that deals with containers.
 type agent struct{ client *mesos.Client }
 
@@ -76,7 +79,9 @@ func (a agent) wait(ctx context.Context, id string, timeout time.Duration) (stri
 		Type:          agentpb.Call_WAIT_CONTAINER.Enum(),
 		WaitContainer: &agentpb.Call_WaitContainer{ContainerId: &mesos.ContainerID{Value: &id}},
 	})
-	if err != nil && !answered(err, http.StatusNotFound) {
+	if answered(err, http.StatusInternalServerError) {
+		return "", fmt.Errorf("%w: %w", errUndestroyed, err)
+	} else if err != nil && !answered(err, http.StatusNotFound) {
 		return "", err
 	}
 	end, how := reply.GetWaitContainer(), "ended"

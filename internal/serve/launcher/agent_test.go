@@ -39,6 +39,8 @@ type fakeContainer struct {
 	socket, sandbox string
 	status          int32
 	ended           chan struct{}
+	// undestroyed is a container whose isolators could not be cleaned up.
+	undestroyed bool
 }
 
 func listens(c *fakeContainer) { _ = os.WriteFile(c.socket, nil, 0o600) }
@@ -131,6 +133,8 @@ func (a *fakeAgent) answer(call *agentpb.Call) (reply *agentpb.Response, code in
 	case agentpb.Call_WAIT_CONTAINER:
 		if awaited = a.running[call.WaitContainer.ContainerId.GetValue()]; awaited == nil {
 			code = http.StatusNotFound
+		} else if awaited.undestroyed {
+			return reply, http.StatusInternalServerError, nil
 		}
 	case agentpb.Call_KILL_CONTAINER:
 		id, signal := call.KillContainer.ContainerId.GetValue(), syscall.Signal(call.KillContainer.GetSignal())

@@ -104,6 +104,9 @@ func (c *container) supervise(ctx context.Context) {
 			}
 			if lastFailure = err.Error(); c.upSince.IsZero() {
 				c.report("cannot start the plugin: " + lastFailure + c.stderrTail())
+			} else if errors.Is(err, errUndestroyed) {
+				c.lastEnd = lastFailure
+				c.reportUnlessListening(lastFailure)
 			}
 		}
 		if delays.Wait(ctx) != nil {

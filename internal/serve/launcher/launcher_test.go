@@ -279,6 +279,15 @@ func TestAPluginWithoutItsSocketIsReplaced(t *testing.T) {
 	})
 }
 
+func TestAContainerThatTheAgentCannotDestroyIsExplained(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.behave = func(c *fakeContainer) { c.undestroyed = true }
+		r.start(both)
+		r.pass(time.Minute)
+		r.expect(1, 0, errUndestroyed.Error())
+	})
+}
+
 func TestSupervisionOutlastsTheAgent(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.refusal = http.StatusUnauthorized
