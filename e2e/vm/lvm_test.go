@@ -3,11 +3,8 @@ package vm
 import (
 	"flag"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -112,16 +109,6 @@ func (h host) diskUnder(volume string) vm.Disk {
 	return vm.Disk{}
 }
 
-// expectCounted checks that the member goes on from beyond a number, and that both of its volumes have all up to that.
-func (h host) expectCounted(flushed string, logs []string) {
-	h.t.Helper()
-	h.Await("test -s /run/flushed")
-	h.Run("test $(head -n 1 /run/flushed) -gt " + flushed)
-	for _, log := range logs {
-		h.Run(fmt.Sprintf("head -n %s %s | cmp - <(seq %[1]s)", flushed, log))
-	}
-}
-
 func TestLVMSetComesThroughRebootPowerCutsAndALostDisk(t *testing.T) {
 	shared := vm.Disk{Serial: "shared", Size: 512 << 20, SectorSize: 4096}
 	h := startStandalone(t, fmt.Sprintf(`vgcreate data %s; lvcreate -n thick -L 4m data; lvcreate -n thin -V 4m -L 8m -T data/pool
@@ -158,39 +145,16 @@ func TestLVMSetComesThroughRebootPowerCutsAndALostDisk(t *testing.T) {
 
 	tenants := []*tenant{{name: "a", flags: "--profile fast"}, {name: "b"}}
 	for cut := range *cuts {
-		var working sync.WaitGroup
-		var off atomic.Bool
-		for _, n := range tenants {
-			working.Go(func() {
-				if err := n.work(h); !off.Load() {
-					t.Error(err)
-				}
-			})
-		}
+		cutPower := h.load(tenants)
 		time.Sleep(5*time.Second + rand.N(20*time.Second))
 		flushed = h.Run(lastFlushed)
-		off.Store(true)
-		h.CutPower()
-		working.Wait()
+		cutPower()
 		h.PowerOn()
 		h.expectCounted(flushed, logs)
 
-		want := map[string]int{"fast-counter-0 in-use": 1, "share-counter-0 in-use": 1, "other available": 1}
-		for _, n := range tenants {
-			n.repeat(h)
-			for _, name := range n.made {
-				want[name+" available"] = 1
-			}
-		}
-		got := map[string]int{}
-		for _, v := range h.volumes() {
-			got[v.Name+" "+v.State]++
-		}
-		if !maps.Equal(got, want) {
-			t.Fatalf("after cut %d the volumes are %v, want %v", cut+1, got, want)
-		}
-		h.Await(fmt.Sprintf("test $(lvs --noheadings -o lv_name | grep -c 'stowage_vol\\|stowage_scratch') = %d", len(want)))
-		t.Logf("cut %d kept the count of %s, and the volumes %v", cut+1, flushed, got)
+		volumes := h.expectVolumes(tenants, "fast-counter-0 in-use", "share-counter-0 in-use", "other available")
+		h.Await(fmt.Sprintf("test $(lvs --noheadings -o lv_name | grep -c 'stowage_vol\\|stowage_scratch') = %d", len(volumes)))
+		t.Logf("cut %d kept the count of %s, and the volumes %v", cut+1, flushed, volumes)
 	}
 	h.Expect(onVolume("other", "cat data/f"), "kept\nmore")
 	h.Run("diff /root/theirs <(" + theirs + ")")

@@ -3,7 +3,6 @@ package vm
 import (
 	"flag"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -71,6 +70,57 @@ func (n *tenant) repeat(h host) {
 	}
 }
 
+// load sets the tenants to work. The function cuts the power under them.
+func (h host) load(tenants []*tenant) (cutPower func()) {
+	var working sync.WaitGroup
+	var off atomic.Bool
+	for _, n := range tenants {
+		n.finished.Store(0)
+		working.Go(func() {
+			if err := n.work(h); !off.Load() {
+				h.t.Error(err)
+			}
+		})
+	}
+	return func() {
+		off.Store(true)
+		h.CutPower()
+		working.Wait()
+	}
+}
+
+// expectVolumes repeats what a cut broke off, and checks that the volumes are the tenants' and the others, once each.
+// Each is given and returned as its name and state.
+func (h host) expectVolumes(tenants []*tenant, others ...string) (got []string) {
+	h.t.Helper()
+	want := slices.Clone(others)
+	for _, n := range tenants {
+		n.repeat(h)
+		for _, name := range n.made {
+			want = append(want, name+" available")
+		}
+	}
+	for _, v := range h.volumes() {
+		got = append(got, v.Name+" "+v.State)
+	}
+	slices.Sort(got)
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
+		h.t.Fatalf("after a cut the volumes are %q, want %q", got, want)
+	}
+	return got
+}
+
+// expectCounted checks that the member goes on from beyond a number, and that each of its logs has all up to that.
+func (h host) expectCounted(flushed string, logs []string) {
+	h.t.Helper()
+	h.Await("test -s /run/flushed")
+	h.Run("test $(head -n 1 /run/flushed) -gt " + flushed)
+	for _, log := range logs {
+		h.Run(fmt.Sprintf("head -n %s %s | cmp - <(seq %[1]s)", flushed, log))
+	}
+}
+
 func TestPowerCutsUnderLoadLoseNothingThatWasReported(t *testing.T) {
 	h := startHost(t)
 	h.Run("sync")
@@ -78,47 +128,19 @@ func TestPowerCutsUnderLoadLoseNothingThatWasReported(t *testing.T) {
 	log := h.path("data-counter-0") + "/log"
 	tenants := []*tenant{{name: "a"}, {name: "b"}}
 
-	for cut := range *cuts {
-		var working sync.WaitGroup
-		var off atomic.Bool
-		for _, n := range tenants {
-			n.finished.Store(0)
-			working.Go(func() {
-				if err := n.work(h); !off.Load() {
-					t.Error(err)
-				}
-			})
-		}
+	for range *cuts {
+		cutPower := h.load(tenants)
 		h.Eventually("the load", func() bool {
 			return t.Failed() || tenants[0].finished.Load() > 0 && tenants[1].finished.Load() > 0
 		})
 		time.Sleep(rand.N(10 * time.Second))
 		flushed := h.Run("tail -n 1 /run/flushed")
-		off.Store(true)
-		h.CutPower()
-		working.Wait()
+		cutPower()
 		h.PowerOn()
 		h.awaitReady()
-
-		// The member goes on from what its volume holds.
-		h.Await("test -s /run/flushed")
-		h.Run(fmt.Sprintf("test $(head -n 1 /run/flushed) -gt %s; head -n %[1]s %s | cmp - <(seq %[1]s)", flushed, log))
-
-		want := map[string]int{"data-counter-0 in-use": 1}
-		for _, n := range tenants {
-			n.repeat(h)
-			for _, name := range n.made {
-				want[name+" available"] = 1
-			}
-		}
-		got := map[string]int{}
-		for _, v := range h.volumes() {
-			got[v.Name+" "+v.State]++
-		}
-		if !maps.Equal(got, want) {
-			t.Fatalf("after cut %d the volumes are %v, want %v", cut+1, got, slices.Sorted(maps.Keys(want)))
-		}
-		h.Await(fmt.Sprintf("test $(ls /var/lib/stowage/pool/volumes | wc -l) = %d", len(want)))
+		h.expectCounted(flushed, []string{log})
+		volumes := h.expectVolumes(tenants, "data-counter-0 in-use")
+		h.Await(fmt.Sprintf("test $(ls /var/lib/stowage/pool/volumes | wc -l) = %d", len(volumes)))
 	}
 	h.expectHealthy()
 }

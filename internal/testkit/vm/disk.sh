@@ -19,7 +19,7 @@ mkdir -p "$root/var/log/journal"
 # Nothing but a test may use the processor, or take a port.
 for unit in apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer e2scrub_reap.service \
 	fstrim.timer getty.target nfs-ganesha.service nfs-ganesha-lock.service postgresql.service rpcbind.service \
-	rpcbind.socket; do
+	rpcbind.socket containerd.service docker.service docker.socket docker-registry.service; do
 	ln -sf /dev/null "$root/etc/systemd/system/$unit"
 done
 

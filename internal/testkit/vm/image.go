@@ -30,10 +30,11 @@ type image struct {
 	// disk is the directory with disk.raw, kernel and initrd.
 	disk string
 	// saved is the directory with the memory and the root disk of a VM that was running.
-	saved string
+	saved   string
+	cgroups Cgroups
 }
 
-func prepareImage(t testing.TB) image {
+func prepareImage(t testing.TB, cgroups Cgroups) image {
 	t.Helper()
 	root := cached(t, "root", []string{rootScript}, func(dir string) {
 		onHost(t, exec.Command("sh", "-c", rootScript, "root.sh", dir))
@@ -43,7 +44,7 @@ func prepareImage(t testing.TB) image {
 	onHost(t, goCommand(t, "build", "-trimpath", "-buildvcs=false", "-o", agent, "./internal/testkit/vm/guest"))
 	program, err := os.ReadFile(agent)
 	testenv.Must(t, err)
-	var i image
+	i := image{cgroups: cgroups}
 	i.disk = cached(t, "disk", []string{root, diskScript, string(program), listing(t, MesosPrefix())}, func(dir string) {
 		onHost(t, exec.Command("sh", "-c", diskScript, "disk.sh", root, agent, dir, MesosPrefix()))
 	})

@@ -29,9 +29,15 @@ const (
 	qemu        = "qemu-system-x86_64"
 	rootDisk    = "root.qcow2"
 	savedMemory = "memory"
-	// Mesos' Linux launcher needs cgroups v1, and refuses the hybrid layout.
-	kernelArgs = "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps fsck.mode=skip " +
-		"systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1"
+	kernelArgs  = "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps fsck.mode=skip "
+)
+
+// Cgroups is a layout of cgroups, as the kernel arguments that choose it. Mesos refuses the hybrid one.
+type Cgroups string
+
+const (
+	CgroupsV1 Cgroups = "systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1"
+	CgroupsV2 Cgroups = "systemd.unified_cgroup_hierarchy=1"
 )
 
 // Machine is one VM. Scripts may run in it from several goroutines, but only the test's may change its power or disks.
@@ -54,8 +60,14 @@ type Machine struct {
 // Its clock goes on from when it was saved, until it boots again: a jump would set off its daemons' timeouts.
 func Start(t testing.TB, stages ...Stage) *Machine {
 	t.Helper()
+	return CgroupsV1.Start(t, stages...)
+}
+
+// Start returns such a machine with this layout.
+func (c Cgroups) Start(t testing.TB, stages ...Stage) *Machine {
+	t.Helper()
 	need(t)
-	i := prepareImage(t)
+	i := prepareImage(t, c)
 	for _, stage := range stages {
 		i = i.after(t, stage)
 	}
@@ -89,7 +101,7 @@ func (i image) qemuArgs(dir string) []string {
 	args := []string{
 		"-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "4G",
 		"-nodefaults", "-display", "none", "-nic", "none", "-no-reboot",
-		"-kernel", i.disk + "/kernel", "-initrd", i.disk + "/initrd", "-append", kernelArgs,
+		"-kernel", i.disk + "/kernel", "-initrd", i.disk + "/initrd", "-append", kernelArgs + string(i.cgroups),
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file=" + filepath.Join(dir, rootDisk),
 		"-device", "virtio-scsi-pci", "-device", "virtio-rng-pci", "-device", "virtio-serial-pci",
 		"-chardev", "file,id=console,append=on,path=" + dir + "/console.log", "-serial", "chardev:console",

@@ -5,7 +5,7 @@ root=$1
 
 packages="linux-image-cloud-amd64 systemd-sysv udev dbus kmod procps iproute2 curl acl fdisk busybox-static
 libsasl2-modules e2fsprogs xfsprogs lvm2 thin-provisioning-tools fio postgresql rsync
-nfs-common nfs-ganesha nfs-ganesha-vfs libnfs-utils"
+nfs-common nfs-ganesha nfs-ganesha-vfs libnfs-utils docker.io docker-registry"
 
 # shellcheck disable=SC2016 # The variables are apt's.
 source=$(apt-get indextargets --format '$(CODENAME) $(REPO_URI)' 'Label: Debian' 'Identifier: Packages' | sort | head -n 1)
