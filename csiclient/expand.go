@@ -43,10 +43,12 @@ func (c *Client) NodeExpand(ctx context.Context, a Attachment, bytes int64) erro
 	if err != nil || !p.nodeExpands {
 		return err
 	}
-	request := &csi.NodeExpandVolumeRequest{
-		VolumeId: a.VolumeID, VolumePath: a.TargetPath, StagingTargetPath: a.StagingPath,
-		CapacityRange: &csi.CapacityRange{RequiredBytes: bytes}, VolumeCapability: a.Capability,
-	}
-	expand := call{csi.Node_NodeExpandVolume_FullMethodName, attaching, a.VolumeID, &request.Secrets, c.options.Secrets.Expand}
-	return c.send(ctx, p.node, expand, request, &csi.NodeExpandVolumeResponse{})
+	return p.byEitherPath(a, func(a Attachment) error {
+		request := &csi.NodeExpandVolumeRequest{
+			VolumeId: a.VolumeID, VolumePath: a.TargetPath, StagingTargetPath: a.StagingPath,
+			CapacityRange: &csi.CapacityRange{RequiredBytes: bytes}, VolumeCapability: a.Capability,
+		}
+		expand := call{csi.Node_NodeExpandVolume_FullMethodName, attaching, a.VolumeID, &request.Secrets, c.options.Secrets.Expand}
+		return c.send(ctx, p.node, expand, request, &csi.NodeExpandVolumeResponse{})
+	})
 }

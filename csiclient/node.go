@@ -12,18 +12,14 @@ func (c *Client) NodeStage(ctx context.Context, a Attachment) error {
 	if err != nil || !p.Stage {
 		return err
 	}
-	request := &csi.NodeStageVolumeRequest{
-		VolumeId: a.VolumeID, PublishContext: a.PublishContext, StagingTargetPath: a.StagingPath,
-		VolumeCapability: a.Capability, VolumeContext: a.Context,
-	}
-	stage := call{
-		csi.Node_NodeStageVolume_FullMethodName,
-		attaching,
-		a.VolumeID,
-		&request.Secrets,
-		c.options.Secrets.NodeStage,
-	}
-	return c.send(ctx, p.node, stage, request, &csi.NodeStageVolumeResponse{})
+	return p.byEitherPath(a, func(a Attachment) error {
+		request := &csi.NodeStageVolumeRequest{
+			VolumeId: a.VolumeID, PublishContext: a.PublishContext, StagingTargetPath: a.StagingPath,
+			VolumeCapability: a.Capability, VolumeContext: a.Context,
+		}
+		stage := call{csi.Node_NodeStageVolume_FullMethodName, attaching, a.VolumeID, &request.Secrets, c.options.Secrets.NodeStage}
+		return c.send(ctx, p.node, stage, request, &csi.NodeStageVolumeResponse{})
+	})
 }
 
 // NodeUnstage undoes NodeStage.
@@ -32,9 +28,11 @@ func (c *Client) NodeUnstage(ctx context.Context, a Attachment) error {
 	if err != nil || !p.Stage {
 		return err
 	}
-	request := &csi.NodeUnstageVolumeRequest{VolumeId: a.VolumeID, StagingTargetPath: a.StagingPath}
-	unstage := call{method: csi.Node_NodeUnstageVolume_FullMethodName, lane: attaching, volume: a.VolumeID}
-	return c.send(ctx, p.node, unstage, request, &csi.NodeUnstageVolumeResponse{})
+	return p.byBothPaths(a.StagingPath, func(path string) error {
+		request := &csi.NodeUnstageVolumeRequest{VolumeId: a.VolumeID, StagingTargetPath: path}
+		unstage := call{method: csi.Node_NodeUnstageVolume_FullMethodName, lane: attaching, volume: a.VolumeID}
+		return c.send(ctx, p.node, unstage, request, &csi.NodeUnstageVolumeResponse{})
+	})
 }
 
 // NodePublish makes a volume appear at its target path.
@@ -43,18 +41,14 @@ func (c *Client) NodePublish(ctx context.Context, a Attachment) error {
 	if err != nil {
 		return err
 	}
-	request := &csi.NodePublishVolumeRequest{
-		VolumeId: a.VolumeID, PublishContext: a.PublishContext, StagingTargetPath: a.StagingPath, TargetPath: a.TargetPath,
-		VolumeCapability: a.Capability, VolumeContext: a.Context,
-	}
-	publish := call{
-		csi.Node_NodePublishVolume_FullMethodName,
-		attaching,
-		a.VolumeID,
-		&request.Secrets,
-		c.options.Secrets.NodePublish,
-	}
-	return c.send(ctx, p.node, publish, request, &csi.NodePublishVolumeResponse{})
+	return p.byEitherPath(a, func(a Attachment) error {
+		request := &csi.NodePublishVolumeRequest{
+			VolumeId: a.VolumeID, PublishContext: a.PublishContext, StagingTargetPath: a.StagingPath, TargetPath: a.TargetPath,
+			VolumeCapability: a.Capability, VolumeContext: a.Context,
+		}
+		publish := call{csi.Node_NodePublishVolume_FullMethodName, attaching, a.VolumeID, &request.Secrets, c.options.Secrets.NodePublish}
+		return c.send(ctx, p.node, publish, request, &csi.NodePublishVolumeResponse{})
+	})
 }
 
 // NodeUnpublish undoes NodePublish. Some plugins answer NotFound for a volume that is gone.
@@ -63,9 +57,11 @@ func (c *Client) NodeUnpublish(ctx context.Context, a Attachment) error {
 	if err != nil {
 		return err
 	}
-	request := &csi.NodeUnpublishVolumeRequest{VolumeId: a.VolumeID, TargetPath: a.TargetPath}
-	unpublish := call{method: csi.Node_NodeUnpublishVolume_FullMethodName, lane: attaching, volume: a.VolumeID}
-	return c.send(ctx, p.node, unpublish, request, &csi.NodeUnpublishVolumeResponse{})
+	return p.byBothPaths(a.TargetPath, func(path string) error {
+		request := &csi.NodeUnpublishVolumeRequest{VolumeId: a.VolumeID, TargetPath: path}
+		unpublish := call{method: csi.Node_NodeUnpublishVolume_FullMethodName, lane: attaching, volume: a.VolumeID}
+		return c.send(ctx, p.node, unpublish, request, &csi.NodeUnpublishVolumeResponse{})
+	})
 }
 
 // VolumeStats returns the usage and health of a published volume, as far as the plugin tells them.
@@ -77,10 +73,13 @@ func (c *Client) VolumeStats(ctx context.Context, a Attachment) (Stats, error) {
 	}
 	var usageErr, healthErr error
 	if p.reportsHealth {
-		stats.Problem, healthErr = c.health(ctx, p, a)
+		healthErr = p.byEitherPath(a, func(a Attachment) (err error) {
+			stats.Problem, err = c.health(ctx, p, a)
+			return err
+		})
 	}
 	if p.reportsUsage {
-		usageErr = c.addUsage(ctx, p, a, &stats)
+		usageErr = p.byEitherPath(a, func(a Attachment) error { return c.addUsage(ctx, p, a, &stats) })
 	}
 	// One answer is worth having without the other: a sick volume often cannot be measured.
 	switch {

@@ -20,6 +20,7 @@ import (
 	"github.com/stowage/stowage/internal/core/record"
 	"github.com/stowage/stowage/internal/core/workdir"
 	"github.com/stowage/stowage/internal/serve/migrate/builtinpb"
+	localplugin "github.com/stowage/stowage/internal/storage/plugin"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/profiles"
 )
@@ -83,6 +84,10 @@ func (p Provider) checkBuiltinCanRun(plan *Plan) error {
 		}) {
 			return fmt.Errorf("%s: the built-in provider needs a container with the %s: add one first", p.Config.Path, service)
 		}
+	}
+	if plugin := p.Config.Info.GetStorage().GetPlugin(); plugin.GetType() != localplugin.Name && p.WorkDir.Plugin(plugin) != p.WorkDir.AgentPlugin(plugin) {
+		plan.warn("the built-in provider gives the plugin only paths through the link %s: if the plugin looks for them "+
+			"in the mount table, put the directory in the link's place first", filepath.Join(p.WorkDir.Work(), "csi"))
 	}
 	if p.Config.Secrets != (csiclient.SecretFiles{}) {
 		plan.warn("the built-in provider sends the plugin no secrets")
