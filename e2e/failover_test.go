@@ -51,7 +51,15 @@ func namesOfVolumes(c *testcluster.Cluster) (names []string) {
 }
 
 func TestFailoverLosesNothingAndMakesNothingTwice(t *testing.T) {
-	c := testcluster.StartReplicated(t, testcluster.Options{Agents: 2, Capacity: "4GiB"})
+	for name, replication := range map[string]testcluster.Replication{
+		"three ZooKeepers": {ZooKeepers: 3, Options: testcluster.Options{Agents: 2, Capacity: "4GiB"}},
+		"TLS":              {TLS: true, Options: testcluster.Options{Capacity: "8GiB"}},
+	} {
+		t.Run(name, func(t *testing.T) { failOverUnderCreates(t, testcluster.StartReplicated(t, replication)) })
+	}
+}
+
+func failOverUnderCreates(t *testing.T, c *testcluster.Replicated) {
 	c.Stowage("apply", "--wait", "-f", diarySet(c.Cluster, "db", 2, ""))
 
 	// Both streams ask for the same names, and reach the masters in different ways.
@@ -83,7 +91,15 @@ func TestFailoverLosesNothingAndMakesNothingTwice(t *testing.T) {
 			c.Stowage("scale", "db", fmt.Sprint(replicas))
 		}
 		time.Sleep(rand.N(time.Second))
+		if len(c.ZooKeepers) == 1 {
+			c.KillLeader()
+			continue
+		}
+		// The leader's host takes a server of ZooKeeper with it.
+		server := c.ZooKeepers[kill%len(c.ZooKeepers)]
+		server.Kill()
 		c.KillLeader()
+		server.Start()
 	}
 	progress()
 	restart := c.FreezeLeader()
@@ -123,7 +139,7 @@ func TestFailoverLosesNothingAndMakesNothingTwice(t *testing.T) {
 }
 
 func TestFailoverGuardsTheVolumesOfAnAgentThatHasNotReturned(t *testing.T) {
-	c := testcluster.StartReplicated(t, testcluster.Options{Agents: 2})
+	c := testcluster.StartReplicated(t, testcluster.Replication{Options: testcluster.Options{Agents: 2}})
 	near, far := c.Nodes[0], c.Nodes[1]
 	// The name "twice" is in the trash on one host, and in use on the other.
 	c.Stowage("volume", "create", "twice", "--size", "16MiB", "--host", near.Hostname)
@@ -161,7 +177,7 @@ func TestFailoverGuardsTheVolumesOfAnAgentThatHasNotReturned(t *testing.T) {
 }
 
 func TestFailoverLeaksNoDiskOfAPool(t *testing.T) {
-	masters := testcluster.StartReplicated(t, testcluster.Options{})
+	masters := testcluster.StartReplicated(t, testcluster.Replication{})
 	c := cli{masters.Cluster, t}
 	for _, role := range []string{"", "team"} {
 		fields := "size: 16MiB\nspare: 24"

@@ -20,7 +20,7 @@ import (
 func TestZooKeeperNamesTheLeader(t *testing.T) {
 	testcluster.NeedMesos(t)
 	t.Parallel()
-	server := testenv.StartZooKeeper(t)
+	server := testenv.StartZooKeepers(t, 1)[0].Address
 	conn, _, err := zk.Connect([]string{server}, testenv.Patience, zk.WithLogger(log.New(io.Discard, "", 0)))
 	testenv.Must(t, err)
 	defer conn.Close()

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stowage/stowage/internal/base/access"
 	"github.com/stowage/stowage/internal/testkit/testenv"
 	"github.com/stowage/stowage/mesos"
 	"github.com/stowage/stowage/mesos/masterpb"
@@ -62,6 +63,9 @@ type Cluster struct {
 	binary            string
 	daemons           []*daemon
 	master, scheduler *daemon
+	// files are those for TLS, if any, and tlsEnv has Mesos use them.
+	files  access.Files
+	tlsEnv []string
 }
 
 // Start returns once every host has a pool of the profile "default", and the scheduler is up.

@@ -19,22 +19,44 @@ type Replicated struct {
 	*Cluster
 	// List is the masters as --master takes them, and Password is ZooKeeper's.
 	List, Password string
+	ZooKeepers     []*testenv.ZooKeeper
 	masters        map[string]*daemon
 }
 
+// Replication shapes such a cluster.
+type Replication struct {
+	Options
+	// ZooKeepers is the number of ZooKeeper's servers, by default one.
+	ZooKeepers int
+	// TLS has Mesos insist on TLS and client certificates. It allows one agent.
+	TLS bool
+}
+
 // StartReplicated is Start on real Mesos, with ZooKeeper and a replicated registry.
-func StartReplicated(t testing.TB, options Options) *Replicated {
+func StartReplicated(t testing.TB, replication Replication) *Replicated {
 	t.Helper()
 	NeedMesos(t)
-	zooKeeper := testenv.StartZooKeeper(t)
-	r := &Replicated{Cluster: newCluster(t, options), Password: rand.Text(), masters: map[string]*daemon{}}
-	r.Master = fmt.Sprintf("zk://mesos:%s@%s/mesos", r.Password, zooKeeper)
-	var urls []string
+	ensemble := testenv.StartZooKeepers(t, max(1, replication.ZooKeepers))
+	r := &Replicated{
+		Cluster: newCluster(t, replication.Options), ZooKeepers: ensemble, Password: rand.Text(), masters: map[string]*daemon{},
+	}
+	var servers, urls []string
+	for _, server := range ensemble {
+		servers = append(servers, server.Address)
+	}
+	place := fmt.Sprintf("://mesos:%s@%s/mesos", r.Password, strings.Join(servers, ","))
+	if r.Master = "zk" + place; replication.TLS {
+		r.Master = "zk+https" + place
+		r.issueCertificate()
+		r.requireTLS()
+	}
 	for i := range 3 {
 		name := fmt.Sprint("master", i+1)
 		master, url := r.newMesosDaemon(name, "mesos-master", "127.0.0.1", "--work_dir="+r.Dir+"/"+name,
-			"--zk="+r.Master, "--quorum=2", "--zk_session_timeout=3secs")
-		master.start()
+			"--zk=zk"+place, "--quorum=2", "--zk_session_timeout=3secs")
+		if master.start(); replication.TLS {
+			r.needWorkingTLS(url)
+		}
 		r.masters[url], urls = master, append(urls, url)
 	}
 	r.List = strings.Join(urls, ",")
@@ -49,7 +71,7 @@ func StartReplicated(t testing.TB, options Options) *Replicated {
 func (r *Replicated) leader(except ...*daemon) (leader *daemon) {
 	r.t.Helper()
 	client := http.Client{
-		Timeout: time.Second, Transport: &http.Transport{DisableKeepAlives: true},
+		Timeout: time.Second, Transport: r.transport(),
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	testenv.Eventually(r.t, "a leading master", func() bool {

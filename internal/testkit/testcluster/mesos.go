@@ -58,7 +58,10 @@ func (c *Cluster) newMesosDaemon(name, program, ip string, args ...string) (d *d
 		append(
 			[]string{c.installed("sbin/"+program, "bin/"+program), "--ip=" + ip, "--hostname=" + ip, "--port=" + port},
 			args...)...)
-	d.env = []string{"LIBPROCESS_IP=" + ip, "TMPDIR=" + c.Dir}
+	d.env = append([]string{"LIBPROCESS_IP=" + ip, "TMPDIR=" + c.Dir}, c.tlsEnv...)
+	if c.tlsEnv != nil {
+		return d, "https://" + address
+	}
 	return d, "http://" + address
 }
 
@@ -137,7 +140,7 @@ func (c *Cluster) newNode(i int) *Node {
 		name+"-agent",
 		"mesos-agent",
 		n.Hostname,
-		"--master="+strings.TrimPrefix(c.Master, "http://"),
+		"--master="+strings.NewReplacer("http://", "", "zk+https://", "zk://", "https://", "").Replace(c.Master),
 		"--work_dir="+workDir,
 		"--runtime_dir="+workDir+"/run",
 		"--fetcher_cache_dir="+workDir+"/fetch",

@@ -3,7 +3,6 @@ package testcluster
 import (
 	"context"
 	"errors"
-	"net/http"
 	"os"
 	"slices"
 	"syscall"
@@ -32,7 +31,7 @@ type Node struct {
 }
 
 func (c *Cluster) call(url string, call, reply proto.Message) error {
-	client, err := mesos.NewMasterClient(url, &http.Transport{DisableKeepAlives: true})
+	client, err := mesos.NewMasterClient(url, c.transport())
 	if err != nil {
 		return err
 	}
