@@ -188,6 +188,7 @@ func (g *Group) inSession(ctx context.Context, work func(*session, *Report) erro
 	if err != nil {
 		return err
 	}
+	s.known = r.devices()
 	return work(s, r)
 }
 
@@ -209,12 +210,12 @@ func (g *Group) change(ctx context.Context, work func(*session, *Report) error) 
 // alter runs a command that changes the group's metadata.
 func (s *session) alter(command string, args ...string) error {
 	s.changed = true
-	return s.do(command, args...)
+	return s.commit(command, args...)
 }
 
 // addThin runs a command that only adds a thin volume, which spares the reading of a new report.
 func (g *Group) addThin(s *session, v Volume, args ...string) error {
-	if err := s.do("lvcreate", append(args, creationArgs(v.Name, v.tags[0])...)...); err != nil {
+	if err := s.commit("lvcreate", append(args, creationArgs(v.Name, v.tags[0])...)...); err != nil {
 		s.changed = true
 		return err
 	}

@@ -42,14 +42,14 @@ func (t Tool) Join(ctx context.Context, disk Member, bytes int64, wipe, joined f
 		return err
 	}
 	// It ends before the claim's label. Extents of 1 MiB give each volume exactly its size.
-	if err := s.do("pvcreate", "--yes", "--uuid", disk.UUID, "--norestorefile", "--metadatasize", bytesArg(metadataArea(bytes)),
+	if err := s.commit("pvcreate", "--yes", "--uuid", disk.UUID, "--norestorefile", "--metadatasize", bytesArg(metadataArea(bytes)),
 		"--setphysicalvolumesize", bytesArg(blockdev.LabelOffset(bytes)), disk.Path); err != nil {
 		return err
 	}
 	if isFirst {
-		err = s.do("vgcreate", "--physicalextentsize", "1m", t.Name, disk.Path)
+		err = s.commit("vgcreate", "--physicalextentsize", "1m", t.Name, disk.Path)
 	} else {
-		err = s.do("vgextend", t.Name, disk.Path)
+		err = s.commit("vgextend", t.Name, disk.Path)
 	}
 	if err != nil {
 		return err
@@ -115,9 +115,9 @@ func (t Tool) Leave(ctx context.Context, disk string) error {
 		}
 	}
 	if len(r.Disks) == 1 {
-		return s.do("vgremove", t.Name)
+		return s.commit("vgremove", t.Name)
 	}
-	return s.do("vgreduce", t.Name, d.Path)
+	return s.commit("vgreduce", t.Name, d.Path)
 }
 
 // checkOutside returns unread, unless LVM says that a disk is in no group, as after a Leave that was cut short.
@@ -170,5 +170,5 @@ func (t Tool) Forget(ctx context.Context, disk string, evict func(device uint64)
 		}
 	}
 	// Only this can remove a thin pool that cannot be activated. All that it removes was found to be Stowage's.
-	return s.do("vgreduce", "--removemissing", "--force", t.Name)
+	return s.commit("vgreduce", "--removemissing", "--force", t.Name)
 }

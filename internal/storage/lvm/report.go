@@ -124,6 +124,16 @@ func parseReport(name string, output []byte) (*Report, error) {
 	return r, nil
 }
 
+// devices returns the paths of the disks that are there.
+func (r *Report) devices() (paths []string) {
+	for _, d := range r.Disks {
+		if d.Path != "" {
+			paths = append(paths, d.Path)
+		}
+	}
+	return paths
+}
+
 // volumes folds the hidden parts of each volume into it.
 func (raw rawReport) volumes() map[string]Volume {
 	bare := func(name string) string { return strings.Trim(name, "[]") }

@@ -79,7 +79,7 @@ func (s *session) takeBackDisks(r *Report) (*Report, error) {
 		return r, nil
 	}
 	for _, d := range back {
-		if err := s.do("vgextend", "--restoremissing", s.Name, d.Path); err != nil {
+		if err := s.commit("vgextend", "--restoremissing", s.Name, d.Path); err != nil {
 			return r, nil //nolint:nilerr // The disk stays missing, and its volumes' errors give this command.
 		}
 	}

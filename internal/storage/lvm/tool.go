@@ -45,6 +45,8 @@ type session struct {
 	Tool
 	lock    *os.File
 	members []Member
+	// known are the disks of a group that Stowage did not make, by the last report.
+	known []string
 	// changed means that the last report no longer holds.
 	changed bool
 }
@@ -117,6 +119,9 @@ func (t Tool) members() ([]Member, error) {
 func (s *session) end() { unlock(s.lock) }
 
 func (s *session) devices() (paths []string) {
+	if s.Members == nil {
+		return s.known
+	}
 	for _, m := range s.members {
 		if m.Path != "" {
 			paths = append(paths, m.Path)
@@ -153,6 +158,10 @@ func (s *session) run(program string, args ...string) ([]byte, error) {
 		defer outputs[i].Close()
 	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = s.lock, outputs[0], outputs[1]
+	// LVM also prints remarks, as when it meets a damaged disk, so a report needs a file of its own.
+	if program == "lvm" && slices.Contains([]string{"fullreport", "pvs"}, args[0]) {
+		cmd.Env, cmd.Stdout, cmd.ExtraFiles = append(cmd.Env, "LVM_REPORT_FD=3"), nil, outputs[:1]
+	}
 	if err := cmd.Run(); err != nil {
 		said, _ := os.ReadFile(outputs[1].Name())
 		return nil, fmt.Errorf("%s %s: %w: %s", program, args[0], err, bytes.Join(bytes.Fields(said), []byte(" ")))
@@ -182,6 +191,11 @@ func (s *session) do(command string, args ...string) error {
 	return err
 }
 
+// commit runs a command that writes the group's metadata.
+func (s *session) commit(command string, args ...string) error {
+	return errors.Join(s.do(command, args...), flush(s.devices()))
+}
+
 func (s *session) dmsetup(args ...string) error {
 	if !hearsUdev() {
 		args = append(args, "--noudevsync")
@@ -193,7 +207,34 @@ func (s *session) dmsetup(args ...string) error {
 // path is how commands name a logical volume.
 func (s *session) path(name string) string { return s.Name + "/" + name }
 
+// report reads the group, and first mends what a power cut has left of its metadata.
 func (s *session) report() (*Report, error) {
+	r, err := s.reportAsItIs()
+	suspects := s.devices()
+	if err != nil && s.Members == nil {
+		suspects = s.strays()
+	}
+	tried, unmended := s.mend(suspects)
+	if tried && unmended != nil && err == nil {
+		// A disk that had only just joined has no earlier text, and takes the others'.
+		_ = s.commit("vgck", "--updatemetadata", s.Name) // The group works without that copy.
+	}
+	if tried {
+		r, err = s.reportAsItIs()
+	}
+	if err != nil {
+		return nil, errors.Join(err, unmended)
+	}
+	return r, nil
+}
+
+// strays returns the physical volumes on which LVM finds no metadata that it can read.
+func (s *session) strays() []string {
+	paths, _ := s.lvm("pvs", "--noheadings", "-o", "pv_name", "--select", "pv_mda_count=0")
+	return strings.Fields(string(paths))
+}
+
+func (s *session) reportAsItIs() (*Report, error) {
 	output, err := s.lvm("fullreport", append(slices.Clone(reportArgs), s.Name)...)
 	if err != nil {
 		return nil, fmt.Errorf("the volume group %s cannot be read: %w: %w", s.Name, blockdev.ErrMissing, err)
@@ -205,6 +246,7 @@ func (s *session) report() (*Report, error) {
 	for i, d := range r.Disks {
 		r.Disks[i].closed = d.closed || slices.ContainsFunc(s.members, func(m Member) bool { return m.UUID == d.UUID && m.Leaving })
 	}
+	s.known = r.devices()
 	return r, nil
 }
 

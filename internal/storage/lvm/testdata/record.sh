@@ -40,3 +40,13 @@ thin_delta --metadata-snap --snap1 1 --snap2 2 /dev/mapper/data-stowage_pool--a_
 dmsetup message $tpool 0 release_metadata_snap
 vgremove --yes --force data
 losetup --detach "${disks[@]}"
+
+# A ring of metadata so small that its last texts wrap around.
+file=$(mktemp)
+truncate --size 16M "$file"
+disk=$(losetup --find --show "$file")
+vgcreate --devices "$disk" --metadatasize 32k --dataalignment 4k data "$disk"
+for tag in $(seq 36); do vgchange --devices "$disk" --addtag "$tag" data; done
+head -c 65536 "$file" | gzip -n >ring.gz
+losetup --detach "$disk"
+rm "$file"
