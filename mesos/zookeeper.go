@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 )
@@ -77,7 +79,13 @@ func (e ensemble) leader(ctx context.Context) (string, error) {
 }
 
 func (e ensemble) ask(ctx context.Context, server string) (string, error) {
-	conn, _, err := zk.Connect([]string{server}, searchLimit, zk.WithLogger(log.New(io.Discard, "", 0)))
+	var reached atomic.Bool
+	conn, _, err := zk.Connect([]string{server}, searchLimit, zk.WithLogger(log.New(io.Discard, "", 0)),
+		zk.WithDialer(func(network, address string, timeout time.Duration) (net.Conn, error) {
+			conn, err := net.DialTimeout(network, address, timeout)
+			reached.CompareAndSwap(false, err == nil)
+			return conn, err
+		}))
 	if err != nil {
 		return "", err
 	}
@@ -95,6 +103,10 @@ func (e ensemble) ask(ctx context.Context, server string) (string, error) {
 	}
 	if err != nil {
 		go conn.Close() // Without a session, this takes a second.
+		// While the servers hold an election of their own, each hangs up on its clients.
+		if reached.Load() && (errors.Is(err, zk.ErrNoServer) || errors.Is(err, zk.ErrConnectionClosed)) {
+			err = fmt.Errorf("%w: %w", ErrNoLeader, err)
+		}
 		return "", err
 	}
 	conn.Close()
