@@ -162,7 +162,8 @@ func TestAVolumeIsSharedOverNFS(t *testing.T) {
 
 // libnfs 4.0 cannot encode an NFS 4 write of more than about 3.8 kB, and nfs-cp writes as much as one read
 // gives it. So a large file has to come from a server that gives little at a time.
-const tricklingServer = `NFS_CORE_PARAM { NFS_Port = %d; Bind_Addr = 127.0.0.1; Protocols = 4; Enable_NLM = false; Enable_RQUOTA = false; Enable_UDP = false; }
+const tricklingServer = `NFS_CORE_PARAM { NFS_Port = %d; Bind_Addr = 127.0.0.1; Protocols = 4; Enable_NLM = false; Enable_RQUOTA = false; Enable_UDP = false;
+  Allow_Set_Io_Flusher_Fail = true; }
 NFSV4 { Graceless = true; RecoveryRoot = "%s"; }
 EXPORT { Export_Id = 1; Path = "%s"; Pseudo = "/source"; Access_Type = RO; MaxRead = 3584; PrefRead = 3584; Protocols = 4; FSAL { Name = VFS; } }
 `

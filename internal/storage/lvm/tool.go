@@ -215,15 +215,15 @@ func (s *session) report() (*Report, error) {
 		suspects = s.strays()
 	}
 	tried, unmended := s.mend(suspects)
-	if tried && unmended != nil && err == nil {
-		// A disk that had only just joined has no earlier text, and takes the others'.
-		_ = s.commit("vgck", "--updatemetadata", s.Name) // The group works without that copy.
-	}
 	if tried {
 		r, err = s.reportAsItIs()
 	}
 	if err != nil {
 		return nil, errors.Join(err, unmended)
+	}
+	if tried && len(r.Missing()) == 0 {
+		// This gives every disk the newest text, also one that had only just joined and has no earlier one.
+		_ = s.commit("vgck", "--updatemetadata", s.Name) // The group works without.
 	}
 	return r, nil
 }
