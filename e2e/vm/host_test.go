@@ -35,10 +35,11 @@ After=network.target mesos-master.service
 
 [Service]
 Environment=LIBPROCESS_IP=127.0.0.1 MESOS_ISOLATION=filesystem/linux,docker/runtime,cgroups/all
+Environment=MESOS_DOCKER_REGISTRY=` + images + `
 EnvironmentFile=-` + agentSettings + `
 ExecStart=%s --master=127.0.0.1:5050 --ip=127.0.0.1 --hostname=node1 --work_dir=` + workDir + ` \
   --launcher_dir=%s --launcher=linux \
-  --image_providers=docker --docker_registry=` + images + ` --docker_store_dir=/var/lib/mesos-images \
+  --image_providers=docker --docker_store_dir=/var/lib/mesos-images \
   --resources=cpus:4;mem:3072;disk:1024 --registration_backoff_factor=10ms --executor_registration_timeout=5mins \
   --executor_reregistration_timeout=15secs
 Delegate=true
@@ -74,10 +75,14 @@ func startHost(t *testing.T) host {
 	})
 }
 
-// startWith returns a host that shows its state if the test fails.
 func startWith(t *testing.T, stages ...vm.Stage) host {
 	t.Helper()
-	h := host{vm.Start(t, stages...), t}
+	return asHost(t, vm.Start(t, stages...))
+}
+
+// asHost has the machine show its state if the test fails.
+func asHost(t *testing.T, m *vm.Machine) host {
+	h := host{m, t}
 	t.Cleanup(func() {
 		if t.Failed() {
 			state, _ := h.Try("set +e; exec 2>&1; stowage ps; stowage volume ls; stowage doctor; " +

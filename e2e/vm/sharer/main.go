@@ -1,25 +1,27 @@
 // Command sharer is a framework for tests. It runs a script on the only volume, which it first makes a shared one,
-// because Mesos gives no other to a task read-only: sharer RW|RO USER SCRIPT
+// because Mesos gives no other to a task read-only: sharer [-docker IMAGE] RW|RO USER SCRIPT
 package main
 
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log"
-	"os"
 	"slices"
 
 	"github.com/stowage/stowage/internal/framework"
 	"github.com/stowage/stowage/mesos"
 )
 
+var image = flag.String("docker", "", "an image to run the script in, with the Docker containerizer")
+
 func main() {
-	if len(os.Args) != 4 {
-		log.Fatal("usage: sharer RW|RO USER SCRIPT")
+	if flag.Parse(); flag.NArg() != 3 {
+		log.Fatal("usage: sharer [-docker IMAGE] RW|RO USER SCRIPT")
 	}
-	mode := mesos.Volume_Mode(mesos.Volume_Mode_value[os.Args[1]])
-	if err := run(context.Background(), mode, os.Args[2], os.Args[3]); err != nil {
+	mode := mesos.Volume_Mode(mesos.Volume_Mode_value[flag.Arg(0)])
+	if err := run(context.Background(), mode, flag.Arg(1), flag.Arg(2)); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -84,13 +86,18 @@ func next(offer *mesos.Offer, mode mesos.Volume_Mode, script string) *mesos.Offe
 		return framework.Retreat(volume)
 	}
 	volume.Disk.Volume.Mode = &mode
+	var container *mesos.ContainerInfo
+	if *image != "" {
+		container = &mesos.ContainerInfo{Type: mesos.ContainerInfo_DOCKER.Enum(), Docker: &mesos.ContainerInfo_DockerInfo{Image: image}}
+	}
 	return &mesos.Offer_Operation{
 		Type: mesos.Offer_Operation_LAUNCH.Enum(),
 		Launch: &mesos.Offer_Operation_Launch{TaskInfos: []*mesos.TaskInfo{{
-			Name:    new("sharer"),
-			TaskId:  &mesos.TaskID{Value: new("sharer")},
-			AgentId: offer.GetAgentId(),
-			Command: &mesos.CommandInfo{Value: &script},
+			Name:      new("sharer"),
+			TaskId:    &mesos.TaskID{Value: new("sharer")},
+			AgentId:   offer.GetAgentId(),
+			Container: container,
+			Command:   &mesos.CommandInfo{Value: &script},
 			Resources: []*mesos.Resource{
 				volume, mesos.Scalar("cpus", 0.1).AllocatedTo(role), mesos.Scalar("mem", 64).AllocatedTo(role),
 			},
