@@ -165,6 +165,7 @@ func (s *scheduler) send(ctx context.Context, calls []*schedulerpb.Call) {
 
 func (s *scheduler) disconnect() {
 	s.session = nil
+	s.lostMaster.Store(new(time.Now()))
 	s.core.Disconnected()
 	for waiter := range s.surveyWaiters {
 		waiter <- errDisconnected

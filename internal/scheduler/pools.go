@@ -35,7 +35,7 @@ func (s *scheduler) routePools(mux *http.ServeMux) {
 // poolCommand serves a change, once a survey has shown that this scheduler still has the role.
 func poolCommand[Request, Reply any](s *scheduler, change func(Request) (Reply, error)) http.HandlerFunc {
 	return node.Command(func(ctx context.Context, request Request) (none Reply, _ error) {
-		if err := s.awaitSurvey(ctx, listingAge); err != nil {
+		if err := s.awaitSurveyForChange(ctx, listingAge); err != nil {
 			return none, node.Refusal(http.StatusServiceUnavailable, "%w", err)
 		}
 		reply, err := change(request)

@@ -44,6 +44,8 @@ type scheduler struct {
 	policyLock sync.Mutex
 	// term is nil until the master has shown that this scheduler may have the role.
 	term atomic.Pointer[term]
+	// lostMaster is when the last session ended, if one has.
+	lostMaster atomic.Pointer[time.Time]
 	// interlopers carries what a survey finds of a successor to the session.
 	interlopers chan error
 	// moveBegun has the stored moves looked at again.

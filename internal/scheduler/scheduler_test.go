@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sirupsen/logrus/hooks/test"
@@ -68,6 +69,25 @@ func TestWithoutAMasterTheAPIListsButChangesNothing(t *testing.T) {
 		t.Error(err)
 	}
 	wantError(t, Run(t.Context(), optionsWithoutLeader(t, dir, "other")), "belongs to the role storage")
+}
+
+func TestAChangeWaitsOnlyWhileTheMasterMayBeFailingOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, lost := &scheduler{jobs: make(chan func())}, time.Now()
+		defer close(s.jobs)
+		go func() {
+			for job := range s.jobs {
+				job()
+			}
+		}()
+		s.lostMaster.Store(&lost)
+		for range 2 {
+			err := s.awaitSurveyForChange(t.Context(), 0)
+			if waited := time.Since(lost).Truncate(time.Second); !errors.Is(err, errDisconnected) || waited != failoverPatience {
+				t.Errorf("got %v, %v after the master was lost", err, waited)
+			}
+		}
+	})
 }
 
 func TestATCPAddressNeedsAGuard(t *testing.T) {

@@ -79,7 +79,7 @@ func decide[Request, Reply any](
 ) (none Reply, _ error) {
 	var reply Reply
 	var refusal error
-	err := s.awaitSurvey(ctx, 0)
+	err := s.awaitSurveyForChange(ctx, 0)
 	if err == nil {
 		err = s.do(ctx, func() { reply, refusal = change(request) })
 	}

@@ -2,11 +2,13 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/stowage/stowage/internal/base/backoff"
 	"github.com/stowage/stowage/internal/client/cluster"
 	"github.com/stowage/stowage/internal/client/devices"
 	"github.com/stowage/stowage/internal/scheduler/core"
@@ -15,7 +17,10 @@ import (
 	"github.com/stowage/stowage/mesos/masterpb"
 )
 
-const hostsLimit = 20 * time.Second
+const (
+	hostsLimit       = 20 * time.Second
+	failoverPatience = 30 * time.Second
+)
 
 func (s *scheduler) beginSurvey(ctx context.Context, questions core.Questions) {
 	session := s.session
@@ -161,5 +166,17 @@ func (s *scheduler) awaitSurvey(ctx context.Context, maxAge time.Duration) error
 		return err
 	case <-ctx.Done():
 		return context.Cause(ctx)
+	}
+}
+
+// awaitSurveyForChange is awaitSurvey through a failover of the master. In a longer outage it fails at once.
+func (s *scheduler) awaitSurveyForChange(ctx context.Context, maxAge time.Duration) error {
+	for {
+		err := s.awaitSurvey(ctx, maxAge)
+		lost := s.lostMaster.Load()
+		if !errors.Is(err, errDisconnected) || lost == nil || time.Since(*lost) > failoverPatience ||
+			backoff.Sleep(ctx, busyTick) != nil {
+			return err
+		}
 	}
 }
