@@ -75,6 +75,8 @@ func TestDriveGroupsOnHotPluggedDisksThatAreRenamed(t *testing.T) {
 	h.Run("cmp -n 32M /dev/zero " + newcomer.Path())
 
 	// Disks that are pulled while mounted are missed, and serve again when they are back.
+	// With nothing left to write, their filesystems do not notice.
+	h.Run("sync")
 	h.Unplug(native)
 	h.Unplug(raw)
 	h.Await("test $(stowage device ls | grep -c Missing) = 2")

@@ -6,11 +6,12 @@ import (
 
 const (
 	registry = "localhost:5000"
-	// The units that the packages bring are masked. With the variable, Docker does without AppArmor's tools.
+	// The units that the packages bring are masked. Without securityfs, Docker needs no tools for AppArmor.
 	startDocker = `echo '{version: 0.1, http: {addr: "127.0.0.1:5000"}, storage: {filesystem: {rootdirectory: /srv/registry}}}' >/root/registry.yml
+		umount /sys/kernel/security
 		systemd-run --unit registry docker-registry serve /root/registry.yml
 		systemd-run --unit dockerd --property Type=notify --property Delegate=true --property TimeoutStartSec=5m \
-			--setenv container=vm dockerd --bridge=none --iptables=false`
+			dockerd --bridge=none --iptables=false`
 	agentWithDocker = "MESOS_CONTAINERIZERS=docker,mesos\nMESOS_DOCKER_REGISTRY=http://" + registry + "\n"
 
 	setFromRegistry = `kind: StatefulSet

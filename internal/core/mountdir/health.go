@@ -3,6 +3,8 @@ package mountdir
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -27,9 +29,48 @@ func (d Dir) CheckHealth(id string) error {
 			return err
 		}
 		return fmt.Errorf("%w: it has turned read-only", ErrFailed)
+	case hasLostItsDisk(target):
+		return fmt.Errorf("%w: the disk under it was removed", ErrFailed)
 	default:
 		return nil
 	}
+}
+
+// blockDevices is a variable for tests, which cannot remove a disk.
+var blockDevices = "/sys/dev/block"
+
+// hasLostItsDisk looks for a filesystem's disk, also behind a loop device. The filesystem itself notices the loss only
+// when it next writes, and a disk that comes back is another device.
+func hasLostItsDisk(path string) bool {
+	const loopMajor = 7
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return false
+	}
+	name, gone := findDevice(stat.Dev)
+	if gone || unix.Major(stat.Dev) != loopMajor {
+		return gone
+	}
+	loop, err := os.Open("/dev/" + name)
+	if err != nil {
+		return false
+	}
+	defer loop.Close()
+	info, err := unix.IoctlLoopGetStatus64(int(loop.Fd()))
+	if err != nil {
+		return errors.Is(err, unix.EIO) // The filesystem with the image has shut down.
+	}
+	_, gone = findDevice(info.Device)
+	return gone
+}
+
+// findDevice returns a block device's name. It is not gone if the number is no disk's, or there is no sysfs to ask.
+func findDevice(number uint64) (name string, gone bool) {
+	link, err := os.Readlink(fmt.Sprintf("%s/%d:%d", blockDevices, unix.Major(number), unix.Minor(number)))
+	if errors.Is(err, fs.ErrNotExist) && unix.Major(number) != 0 {
+		return "", unix.Access(blockDevices, unix.F_OK) == nil
+	}
+	return filepath.Base(link), false
 }
 
 // isMountedReadOnly reads the mount's own flag, which the kernel leaves alone when a filesystem stops writing after an

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -85,4 +86,27 @@ func TestNoFlagStopsAWipe(t *testing.T) {
 			write(t, filepath.Join(target, "the next owner's"))
 		})
 	}
+}
+
+func TestAFilesystemWhoseDiskWasRemovedHasFailed(t *testing.T) {
+	dir := looptest.Dir(t)
+	disk := looptest.Filesystem(t, dir+"/pool", 64<<20)
+	image := looptest.Filesystem(t, dir+"/pool/volume", 16<<20)
+	d := Dir(dir + "/csi")
+	_, target := d.Paths(id)
+	must(t, cmp.Or(os.MkdirAll(target, 0o755), unix.Mount(dir+"/pool/volume", target, "", unix.MS_BIND, "")))
+	defer func(was string) { blockDevices = was }(blockDevices)
+
+	for _, present := range [][]*looptest.Slot{{disk, image}, {image}, {disk}} {
+		blockDevices = t.TempDir()
+		for _, slot := range present {
+			number, err := os.ReadFile("/sys/block/" + slot.Name + "/dev")
+			must(t, cmp.Or(err, os.Symlink(slot.Name, filepath.Join(blockDevices, strings.TrimSpace(string(number))))))
+		}
+		if err := d.CheckHealth(id); errors.Is(err, ErrFailed) != (len(present) < 2) {
+			t.Errorf("with %s and %d more, its health is %v", present[0].Name, len(present)-1, err)
+		}
+	}
+	blockDevices = dir + "/no-sysfs"
+	must(t, d.CheckHealth(id))
 }
