@@ -43,30 +43,34 @@ func areasOf(disk io.ReaderAt) (areas []area, err error) {
 	if _, err := disk.ReadAt(start, 0); err != nil {
 		return nil, err
 	}
-	for label := range slices.Chunk(start, sector) {
+	for _, offset := range areaOffsets(start) {
+		a, err := areaAt(disk, offset)
+		if err != nil {
+			return nil, err
+		}
+		areas = append(areas, a)
+	}
+	return areas, nil
+}
+
+// areaOffsets reads the label, which may be in any of the sectors. After the disk's UUID and size it has two lists
+// of places, each ended by zeros: those of the data, and those of the metadata.
+func areaOffsets(sectors []byte) (offsets []int64) {
+	const lists, placeBytes = 72, 16
+	for label := range slices.Chunk(sectors, sector) {
 		if !bytes.HasPrefix(label, []byte("LABELONE")) {
 			continue
 		}
-		// The label, the UUID and the size are followed by two lists of places, each ended by zeros: data, then metadata.
-		const lists, placeBytes = 72, 16
-		inMetadata := false
-		for rest := label[lists:]; len(rest) >= placeBytes; rest = rest[placeBytes:] {
-			offset := int64(binary.LittleEndian.Uint64(rest))
-			if offset == 0 && inMetadata {
-				break
-			} else if offset == 0 {
-				inMetadata = true
-			} else if inMetadata {
-				a, err := areaAt(disk, offset)
-				if err != nil {
-					return nil, err
-				}
-				areas = append(areas, a)
+		for rest, list := label[lists:], 0; len(rest) >= placeBytes && list < 2; rest = rest[placeBytes:] {
+			if offset := int64(binary.LittleEndian.Uint64(rest)); offset == 0 {
+				list++
+			} else if list == 1 {
+				offsets = append(offsets, offset)
 			}
 		}
 		break
 	}
-	return areas, nil
+	return offsets
 }
 
 // areaAt gives an area with no text if its header is damaged, which no power cut does to a single sector.
