@@ -29,6 +29,9 @@ var (
 type Metrics struct {
 	registry *prometheus.Registry
 
+	// beforeAsking is gathered first, because the others make CSI calls of their own.
+	beforeAsking *prometheus.Registry
+
 	operations, rpcs, rpcErrors, terminations, subscriptions, disconnections *prometheus.CounterVec
 	operationSeconds, rpcSeconds                                             *prometheus.HistogramVec
 	rpcsPending                                                              *prometheus.GaugeVec
@@ -48,6 +51,7 @@ func New(node Node) *Metrics {
 		return factory.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: latencyBuckets},
 			[]string{"provider", label})
 	}
+	beforeAsking := prometheus.NewRegistry()
 	return &Metrics{
 		registry: registry,
 		operations: counter("stowage_operations_total",
@@ -61,7 +65,8 @@ func New(node Node) *Metrics {
 		terminations:   counter("stowage_plugin_container_terminations_total", "Plugin containers that ended unasked."),
 		subscriptions:  counter("stowage_provider_subscriptions_total", "Subscriptions that the agent admitted."),
 		disconnections: counter("stowage_provider_disconnections_total", "Subscriptions that ended."),
-		rpcsPending: factory.NewGaugeVec(
+		beforeAsking:   beforeAsking,
+		rpcsPending: promauto.With(beforeAsking).NewGaugeVec(
 			prometheus.GaugeOpts{Name: "stowage_csi_rpcs_pending", Help: "CSI calls in flight."}, []string{"provider"}),
 	}
 }
@@ -69,7 +74,7 @@ func New(node Node) *Metrics {
 // Handler answers a scrape.
 func (m *Metrics) Handler() http.Handler {
 	// A compressor takes a megabyte, which is many times the size of the reply.
-	return promhttp.HandlerFor(m.registry,
+	return promhttp.HandlerFor(prometheus.Gatherers{m.beforeAsking, m.registry},
 		promhttp.HandlerOpts{MaxRequestsInFlight: 8, DisableCompression: true, ErrorHandling: promhttp.ContinueOnError})
 }
 
