@@ -53,7 +53,7 @@ func StartReplicated(t testing.TB, replication Replication) *Replicated {
 	for i := range 3 {
 		name := fmt.Sprint("master", i+1)
 		master, url := r.newMesosDaemon(name, "mesos-master", "127.0.0.1", "--work_dir="+r.Dir+"/"+name,
-			"--zk=zk"+place, "--quorum=2", "--zk_session_timeout=3secs")
+			"--zk=zk"+place, "--quorum=2", "--zk_session_timeout=3secs", "--registry_fetch_timeout=8secs")
 		if master.start(); replication.TLS {
 			r.needWorkingTLS(url)
 		}
@@ -67,7 +67,7 @@ func StartReplicated(t testing.TB, replication Replication) *Replicated {
 }
 
 // leader waits for a master that leads and has read its registry. It starts those again that have ended, as a
-// supervisor would: a master exits when it loses its session with ZooKeeper.
+// supervisor would: a master exits when it loses its session with ZooKeeper, or cannot read the registry in time.
 func (r *Replicated) leader(except ...*daemon) (leader *daemon) {
 	r.t.Helper()
 	client := http.Client{
