@@ -103,7 +103,8 @@ func (i image) qemuArgs(dir string) []string {
 		"-nodefaults", "-display", "none", "-nic", "none", "-no-reboot",
 		"-kernel", i.disk + "/kernel", "-initrd", i.disk + "/initrd", "-append", kernelArgs + string(i.cgroups),
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file=" + filepath.Join(dir, rootDisk),
-		"-device", "virtio-scsi-pci", "-device", "virtio-rng-pci", "-device", "virtio-serial-pci",
+		// With event indexes, the emulated controller once stopped for good under a deep queue.
+		"-device", "virtio-scsi-pci,event_idx=off", "-device", "virtio-rng-pci", "-device", "virtio-serial-pci",
 		"-chardev", "file,id=console,append=on,path=" + dir + "/console.log", "-serial", "chardev:console",
 		"-qmp", "unix:" + dir + "/monitor,server=on,wait=off",
 	}
